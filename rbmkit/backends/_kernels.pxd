@@ -1,0 +1,78 @@
+# kernels/kernels.h documents these.
+from libc.stdint cimport uint64_t
+
+
+cdef extern from "kernels.h" nogil:
+    const size_t c_row_padding "ROW_PADDING"
+    const float c_padding_bias "PADDING_BIAS"
+    const size_t c_tabulated_inputs "TABULATED_INPUTS"
+
+    ctypedef struct matrix:
+        float *data
+        size_t n_rows, n_cols, stride
+
+    ctypedef struct bit_rows:
+        uint64_t *data
+        size_t n_rows, n_words
+
+    ctypedef struct layer:
+        matrix weights
+        float *bias
+        float *input_bias
+
+    ctypedef struct inference:
+        layer units
+        bit_rows bits, draws
+        matrix values, means
+        double *free_energy
+        uint64_t key
+
+    ctypedef struct chain_run:
+        layer up, down
+        bit_rows visible, hidden
+        bint from_hidden
+        size_t n_steps, first_step, first_chain
+        uint64_t key
+        const double *betas
+        const float *base_visible
+        const float *base_hidden
+        double *log_weights
+
+    ctypedef struct outer_sum:
+        bit_rows rows
+        matrix means
+        const float *weights
+        float keep, scale
+        layer target
+
+    ctypedef struct adam_update:
+        layer params, gradient, first, second, average
+        const float *visible_offset
+        const float *hidden_offset
+        float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
+
+    ctypedef struct pseudolikelihood_run:
+        layer up, down, gradient
+        bit_rows rows
+        double *values
+        float gradient_scale
+
+    ctypedef struct enumeration:
+        layer units
+        uint64_t first_block
+        size_t n_blocks, block_size
+        double *log_sums
+
+    ctypedef struct kernel_table:
+        const char *name
+        bint (*infer)(const inference *, int) noexcept nogil
+        bint (*run_chains)(const chain_run *, int) noexcept nogil
+        bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
+        bint (*adam_step)(const adam_update *, int) noexcept nogil
+        bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
+        bint (*enumerate)(const enumeration *, int) noexcept nogil
+        void (*transpose)(matrix, matrix, int) noexcept nogil
+        void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil
+        void (*count_bits)(bit_rows, const double *, double *) noexcept nogil
+
+    const kernel_table *supported_kernels(size_t index)

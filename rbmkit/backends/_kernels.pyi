@@ -1,0 +1,40 @@
+from rbmkit.backends.interface import AdamStep
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, Keys
+from rbmkit.params import Floats
+
+ROW_PADDING: int
+PADDING_BIAS: float
+TABULATED_INPUTS: int
+
+def instruction_sets() -> list[str]: ...
+
+class Layer:
+    def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
+
+class Kernels:
+    instruction_set: str
+    n_threads: int
+    def __init__(self, instruction_set: str, n_threads: int) -> None: ...
+    def infer(
+        self, units: Layer, bits: Bits | None, values: Floats | None, means: Floats | None,
+        draws: Bits | None, free_energy: Floats | None, key: Key,
+    ) -> None: ...
+    def run_chains(
+        self, up: Layer, down: Layer, visible: Bits, hidden: Bits, from_hidden: bool, n_steps: int,
+        first_step: int, first_chain: int, key: Key, path: tuple[Floats, Floats, Floats, Floats] | None,
+    ) -> None: ...
+    def add_outer_sum(
+        self, target: Layer, rows: Bits, means: Floats, weights: Floats, keep: float, scale: float
+    ) -> None: ...
+    def adam_step(
+        self, params: Layer, gradient: Layer, first: Layer, second: Layer, average: Layer,
+        visible_offset: Floats, hidden_offset: Floats, step: AdamStep,
+    ) -> None: ...
+    def pseudolikelihood(
+        self, up: Layer, down: Layer, rows: Bits, values: Floats, gradient: Layer | None, gradient_scale: float,
+    ) -> None: ...
+    def enumerate(self, units: Layer, first_block: int, block_size: int, log_sums: Floats) -> None: ...
+    def transpose(self, source: Layer, target: Layer) -> None: ...
+    def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...
+    def count_bits(self, rows: Bits, weights: Floats, counts: Floats) -> None: ...

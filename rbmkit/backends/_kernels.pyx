@@ -1,0 +1,211 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
+"""The boundary to the C kernels: check shapes, hand over pointers, release the GIL."""
+
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
+
+ROW_PADDING = c_row_padding
+PADDING_BIAS = c_padding_bias
+TABULATED_INPUTS = c_tabulated_inputs
+
+
+def instruction_sets():
+    """The names of the kernels that this processor can run, fastest first."""
+    names = []
+    while supported_kernels(len(names)):
+        names.append(supported_kernels(len(names)).name.decode())
+    return names
+
+
+cdef int require(bint condition) except -1:
+    if not condition:
+        raise ValueError("A kernel was given arrays whose shapes do not fit together.")
+    return 0
+
+
+cdef int succeed(bint done) except -1:
+    if not done:
+        raise MemoryError("A kernel could not allocate its working memory.")
+    return 0
+
+
+cdef bint is_padded(size_t length, size_t n_units) noexcept:
+    return length >= n_units and length % c_row_padding == 0
+
+
+cdef bit_rows as_bits(const uint64_t[:, ::1] rows, size_t n_units) except *:
+    require(<size_t>rows.shape[1] == (n_units + 63) // 64)
+    return bit_rows(<uint64_t *>&rows[0, 0], rows.shape[0], rows.shape[1])
+
+
+cdef matrix as_matrix(const float[:, ::1] array, size_t n_rows, size_t n_cols) except *:
+    require(<size_t>array.shape[0] == n_rows and <size_t>array.shape[1] == n_cols)
+    return matrix(<float *>&array[0, 0], n_rows, n_cols, n_cols)
+
+
+cdef float *as_padded(const float[::1] array, size_t n_units) except NULL:
+    require(is_padded(array.shape[0], n_units))
+    return <float *>&array[0]
+
+
+cdef double *as_doubles(const double[::1] array, size_t length) except? NULL:
+    require(<size_t>array.shape[0] == length)
+    return <double *>&array[0]
+
+
+cdef class Layer:
+    """One direction of a model, over padded arrays that it keeps alive."""
+
+    cdef layer c
+    cdef size_t n_inputs, n_units
+    cdef object arrays
+
+    def __cinit__(self, const float[:, ::1] weights, bias, input_bias, size_t n_units):
+        self.n_inputs, self.n_units = weights.shape[0], n_units
+        require(self.n_inputs and n_units and is_padded(weights.shape[1], n_units))
+        self.c.weights = matrix(<float *>&weights[0, 0], self.n_inputs, n_units, weights.shape[1])
+        self.c.bias = as_padded(bias, n_units)
+        self.c.input_bias = as_padded(input_bias, self.n_inputs)
+        self.arrays = weights, bias, input_bias
+
+    cdef layer twin(self, Layer other) except *:
+        require(other is not None and other.n_inputs == self.n_inputs)
+        require(other.n_units == self.n_units and other.c.weights.stride == self.c.weights.stride)
+        return other.c
+
+    cdef layer opposite(self, Layer other) except *:
+        require(other is not None)
+        require(other.n_inputs == self.n_units and other.n_units == self.n_inputs)
+        return other.c
+
+
+cdef class Kernels:
+    """The kernels for one instruction set, on some number of threads."""
+
+    cdef const kernel_table *table
+    cdef readonly str instruction_set
+    cdef readonly int n_threads
+
+    def __cinit__(self, str instruction_set, int n_threads):
+        self.table = supported_kernels(instruction_sets().index(instruction_set))
+        self.instruction_set = instruction_set
+        self.n_threads = max(n_threads, 1)
+
+    def infer(
+        self, Layer units not None, bits, values, means, draws, free_energy, uint64_t key
+    ):
+        cdef inference job
+        cdef size_t n_rows = len(values if bits is None else bits)
+        memset(&job, 0, sizeof(job))
+        job.units, job.key = units.c, key
+        if bits is not None:
+            job.bits = as_bits(bits, units.n_inputs)
+        else:
+            job.values = as_matrix(values, n_rows, units.n_inputs)
+        if means is not None:
+            job.means = as_matrix(means, n_rows, units.n_units)
+        if draws is not None:
+            job.draws = as_bits(draws, units.n_units)
+            require(job.draws.n_rows == n_rows)
+        if free_energy is not None:
+            job.free_energy = as_doubles(free_energy, n_rows)
+        with nogil:
+            done = self.table.infer(&job, self.n_threads)
+        succeed(done)
+
+    def run_chains(
+        self, Layer up not None, Layer down, visible, hidden, bint from_hidden, size_t n_steps,
+        size_t first_step, size_t first_chain, uint64_t key, path,
+    ):
+        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights)."""
+        cdef chain_run run
+        memset(&run, 0, sizeof(run))
+        run.up, run.down = up.c, up.opposite(down)
+        run.visible, run.hidden = as_bits(visible, up.n_inputs), as_bits(hidden, up.n_units)
+        require(run.visible.n_rows == run.hidden.n_rows)
+        run.from_hidden, run.key = from_hidden, key
+        run.n_steps, run.first_step, run.first_chain = n_steps, first_step, first_chain
+        if path is not None:
+            run.betas = as_doubles(path[0], n_steps + 1)
+            run.base_visible = as_padded(path[1], up.n_inputs)
+            run.base_hidden = as_padded(path[2], up.n_units)
+            run.log_weights = as_doubles(path[3], run.visible.n_rows)
+        with nogil:
+            done = self.table.run_chains(&run, self.n_threads)
+        succeed(done)
+
+    def add_outer_sum(
+        self, Layer target not None, rows, means, const float[::1] weights not None, float keep,
+        float scale,
+    ):
+        cdef outer_sum job
+        job.target, job.keep, job.scale = target.c, keep, scale
+        job.rows = as_bits(rows, target.n_inputs)
+        job.means = as_matrix(means, job.rows.n_rows, target.n_units)
+        require(<size_t>weights.shape[0] == job.rows.n_rows)
+        job.weights = &weights[0]
+        with nogil:
+            done = self.table.add_outer_sum(&job, self.n_threads)
+        succeed(done)
+
+    def adam_step(
+        self, Layer params not None, Layer gradient, Layer first, Layer second, Layer average,
+        visible_offset, hidden_offset, step,
+    ):
+        cdef adam_update job
+        job.params, job.gradient = params.c, params.twin(gradient)
+        job.first, job.second = params.twin(first), params.twin(second)
+        job.average = params.twin(average)
+        job.visible_offset = as_padded(visible_offset, params.n_inputs)
+        job.hidden_offset = as_padded(hidden_offset, params.n_units)
+        job.rate, job.gradient_scale = step.rate, step.gradient_scale
+        job.weight_decay, job.averaging = step.weight_decay, step.averaging
+        job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
+        with nogil:
+            done = self.table.adam_step(&job, self.n_threads)
+        succeed(done)
+
+    def pseudolikelihood(
+        self, Layer up not None, Layer down, rows, values, Layer gradient, float gradient_scale
+    ):
+        cdef pseudolikelihood_run job
+        memset(&job, 0, sizeof(job))
+        job.up, job.down = up.c, up.opposite(down)
+        job.rows = as_bits(rows, up.n_inputs)
+        job.values = as_doubles(values, job.rows.n_rows)
+        if gradient is not None:
+            job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+        with nogil:
+            done = self.table.pseudolikelihood(&job, self.n_threads)
+        succeed(done)
+
+    def enumerate(self, Layer units not None, uint64_t first_block, size_t block_size, log_sums):
+        cdef enumeration job
+        job.units, job.first_block, job.block_size = units.c, first_block, block_size
+        job.n_blocks = len(log_sums)
+        job.log_sums = as_doubles(log_sums, job.n_blocks)
+        require(units.n_inputs < 64)
+        n_looped = units.n_inputs - min(units.n_inputs, c_tabulated_inputs)
+        require((first_block + job.n_blocks) * block_size <= (<uint64_t>1) << n_looped)
+        with nogil:
+            done = self.table.enumerate(&job, self.n_threads)
+        succeed(done)
+
+    def transpose(self, Layer source not None, Layer target):
+        source.opposite(target)
+        with nogil:
+            self.table.transpose(source.c.weights, target.c.weights, self.n_threads)
+
+    def draw_bits(self, probabilities, const uint64_t[::1] row_keys not None, bits):
+        cdef matrix values = as_matrix(probabilities, len(row_keys), probabilities.shape[1])
+        cdef bit_rows rows = as_bits(bits, values.n_cols)
+        require(rows.n_rows == values.n_rows)
+        with nogil:
+            self.table.draw_bits(values, &row_keys[0], rows, self.n_threads)
+
+    def count_bits(self, rows, weights, counts):
+        cdef bit_rows bits = as_bits(rows, len(counts))
+        cdef double *row_weights = as_doubles(weights, bits.n_rows)
+        cdef double *totals = as_doubles(counts, len(counts))
+        with nogil:
+            self.table.count_bits(bits, row_weights, totals)

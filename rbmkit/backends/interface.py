@@ -1,0 +1,102 @@
+"""What a back end provides. Everything above this layer is written against `Model`."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from rbmkit.bits import Bits
+from rbmkit.keys import Key
+from rbmkit.params import Base, Floats, Params
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedRows:
+    """The gradient of Σᵣ wᵣ F(vᵣ), kept as its factors so that a step can add it in place."""
+
+    rows: Bits
+    hidden_means: Floats
+    weights: Floats
+
+
+# Gradients are those of a loss: a step goes against them.
+Gradient = Params | WeightedRows
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The arrays that Adam keeps, each made by `Model.adopt`."""
+
+    first: Params
+    second: Params
+    average: Params
+
+
+@dataclass(frozen=True, eq=False)
+class AdamStep:
+    """The numbers of one step; the rate and epsilon include Adam's bias corrections."""
+
+    visible_offset: Floats
+    hidden_offset: Floats
+    rate: float
+    gradient_scale: float
+    weight_decay: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    averaging: float
+
+
+class Model(Protocol):
+    """An RBM's parameters, and the operations on them. Only the two steps change it."""
+
+    @property
+    def params(self) -> Params:
+        """The live parameters, for reading only."""
+
+    def with_params(self, params: Params) -> Self:
+        """A model on the same back end, with a copy of ``params``."""
+
+    def adopt(self, params: Params) -> Params:
+        """A copy of ``params`` in this back end's own layout."""
+
+    def hidden_means(self, visible: Bits | Floats) -> Floats:
+        """p(h = 1 | v), for packed bits or for probabilities."""
+
+    def visible_means(self, hidden: Bits | Floats) -> Floats:
+        """p(v = 1 | h)."""
+
+    def free_energy(self, visible: Bits | Floats) -> Floats:
+        """F(v) for each row, in float64."""
+
+    def means_and_draws(self, visible: Bits, key: Key) -> tuple[Floats, Bits]:
+        """The hidden means, and hidden states drawn from them."""
+
+    def means_and_free_energy(self, visible: Bits) -> tuple[Floats, Floats]:
+        """The hidden means and F(v), from one pass."""
+
+    def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
+        """Visible states after ``n_steps`` sweeps. A hidden start skips the first half sweep."""
+
+    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
+        """Sweep once at each of ``betas[1:]``, on the geometric path from base (0) to model (1).
+
+        Returns the last states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ), where f is
+        the unnormalised probability of the visible units.
+        """
+
+    def pseudo_log_likelihood(self, visible: Bits) -> Floats:
+        """Σᵢ log p(vᵢ | the other units) for each row."""
+
+    def pseudolikelihood_gradient(self, visible: Bits) -> Params:
+        """The gradient of minus the mean pseudo-log-likelihood."""
+
+    def exact_log_z(self) -> float:
+        """log Z, by summing over the states of the smaller layer."""
+
+    def dense(self, gradient: Gradient) -> Params:
+        """The gradient as arrays."""
+
+    def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
+        """θ ← θ − rate · (gradient + weight_decay · W)."""
+
+    def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
+        """Take a centred Adam step, and update ``moments`` in place."""

@@ -1,0 +1,11 @@
+/* The kernels, compiled for AVX-512. */
+#include "system.h"
+
+#if defined(__x86_64__)
+BEGIN_TARGET("avx512f,avx512dq,avx2,fma,bmi,bmi2,popcnt")
+#define LANES 16
+#define TABLE rbmkit_avx512
+#define TABLE_NAME "avx512"
+#include "table.h"
+END_TARGET
+#endif

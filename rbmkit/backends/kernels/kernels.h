@@ -1,0 +1,113 @@
+/* The kernels' interface: plain records, and one table of functions per instruction set.
+ *
+ * Every result is computed in an order that does not depend on `n_threads`. Functions that
+ * return `bool` return false when they run out of memory.
+ */
+#ifndef RBMKIT_KERNELS_H
+#define RBMKIT_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A "padded" row can be read up to the next multiple of this many floats. */
+#define ROW_PADDING 16
+
+/* Biases are padded with this value, so that padding units are never on and need no masks. */
+#define PADDING_BIAS (-1e30f)
+
+/* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
+#define TABULATED_INPUTS 6
+
+/* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out. */
+typedef struct {
+    float *data;
+    size_t n_rows, n_cols, stride;
+} matrix;
+
+/* Rows of binary units: unit i is bit i % 64 of word i / 64, and unused bits are zero. */
+typedef struct {
+    uint64_t *data;
+    size_t n_rows, n_words;
+} bit_rows;
+
+/* One direction of the model: fields = bias + inputs · weights, both padded. */
+typedef struct {
+    matrix weights;
+    float *bias;
+    float *input_bias;
+} layer;
+
+/* Condition on `bits`, or else on `values`, and fill in whichever outputs are given. */
+typedef struct {
+    layer units;
+    bit_rows bits;
+    matrix values;
+    matrix means;
+    bit_rows draws;
+    double *free_energy;
+    uint64_t key;
+} inference;
+
+/* Advance Gibbs chains in place. With `betas` (n_steps + 1 of them), anneal as well. */
+typedef struct {
+    layer up, down;
+    bit_rows visible, hidden;
+    bool from_hidden;
+    size_t n_steps, first_step, first_chain;
+    uint64_t key;
+    const double *betas;
+    const float *base_visible, *base_hidden;
+    double *log_weights;
+} chain_run;
+
+/* target = keep · target + scale · Σ weights[r] · rows[r] ⊗ means[r], and likewise the biases. */
+typedef struct {
+    bit_rows rows;
+    matrix means;
+    const float *weights;
+    float keep, scale;
+    layer target;
+} outer_sum;
+
+/* One centred Adam step. All five records are laid out as the model's upward layer. */
+typedef struct {
+    layer params, gradient, first, second, average;
+    const float *visible_offset, *hidden_offset;
+    float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging;
+} adam_update;
+
+/* Per-row log pseudolikelihood and, if `gradient` is given, the gradient of minus its sum. */
+typedef struct {
+    layer up, down;
+    bit_rows rows;
+    double *values;
+    layer gradient;
+    float gradient_scale;
+} pseudolikelihood_run;
+
+/* log Σ exp(−F) over each of `n_blocks` runs of `block_size` × 2^TABULATED_INPUTS input states. */
+typedef struct {
+    layer units;
+    uint64_t first_block;
+    size_t n_blocks, block_size;
+    double *log_sums;
+} enumeration;
+
+typedef struct {
+    const char *name;
+    bool (*infer)(const inference *, int n_threads);
+    bool (*run_chains)(const chain_run *, int n_threads);
+    bool (*add_outer_sum)(const outer_sum *, int n_threads);
+    bool (*adam_step)(const adam_update *, int n_threads);
+    bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
+    bool (*enumerate)(const enumeration *, int n_threads);
+    void (*transpose)(matrix source, matrix target, int n_threads);
+    void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);
+    void (*count_bits)(bit_rows rows, const double *weights, double *counts);
+} kernel_table;
+
+/* The `index`-th fastest table that this processor can run, or null past the last. */
+const kernel_table *supported_kernels(size_t index);
+
+#endif

@@ -1,0 +1,17 @@
+/* A small thread pool that survives `fork` and shares cores politely. */
+#ifndef RBMKIT_POOL_H
+#define RBMKIT_POOL_H
+
+#include <stddef.h>
+
+typedef void (*pool_task)(const void *context, size_t index);
+
+/* Run task(context, i) for every i below n_tasks, on the caller and up to n_threads − 1 workers.
+ *
+ * Each thread starts on its own stretch of indices, so repeated calls find their data in the same
+ * core's cache, and then helps with the others. When the pool is busy the caller works alone.
+ * Tasks run with subnormal floats flushed to zero, which are a hundred times slower on x86.
+ */
+void pool_run(pool_task task, const void *context, size_t n_tasks, int n_threads);
+
+#endif

@@ -1,0 +1,170 @@
+/* sums += inputs · weights, for one panel of columns. Most of a fit's time is spent here.
+ *
+ * Binary inputs select rows of weights to add. The 64 rows that one word of inputs can select fit
+ * in the first-level cache, so every input row takes its turn on them before the next 64 are read.
+ */
+#pragma once
+#include "bits.h"
+#include "tiling.h"
+
+enum {
+    LINE_FLOATS = 16,
+    /* Above this many of 64 inputs, it is quicker to subtract the others from the total. */
+    MOSTLY_ON = 40,
+    /* The sums of a block of real-valued rows fill most of the vector registers. */
+    BLOCK_ROWS = 3,
+    BLOCK_VECTORS = LANES == 16 ? 8 : 4,
+    /* The most rows whose sums a task keeps on its stack. */
+    MAX_CHUNK_ROWS = 256,
+};
+
+/* Call function(..., n) with n as a constant, so that arrays of n vectors become registers. */
+#define WITH_CONSTANT(n, function, ...)      \
+    switch (n) {                             \
+    case 1: function(__VA_ARGS__, 1); break; \
+    case 2: function(__VA_ARGS__, 2); break; \
+    case 3: function(__VA_ARGS__, 3); break; \
+    case 4: function(__VA_ARGS__, 4); break; \
+    case 5: function(__VA_ARGS__, 5); break; \
+    case 6: function(__VA_ARGS__, 6); break; \
+    case 7: function(__VA_ARGS__, 7); break; \
+    case 8: function(__VA_ARGS__, 8); break; \
+    }
+
+INLINE void add_selected(vec *sum, const float *weights, size_t stride, uint64_t selected,
+                         float sign, int n_vectors) {
+    FOR_EACH_BIT(bit, selected) {
+        const float *row = weights + bit * stride;
+        /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
+        __asm__("" : "+r"(row));
+        UNROLLED for (int k = 0; k < n_vectors; k++) sum[k] += sign * load(row + k * LANES);
+    }
+}
+
+INLINE void prefetch_floats(const float *row, int n_vectors) {
+    UNROLLED for (int col = 0; col < n_vectors * LANES; col += LINE_FLOATS)
+        __builtin_prefetch(row + col, 0, 2);
+}
+
+/* Start fetching `count` of the `wanted` rows of weights, and return the others. */
+INLINE uint64_t prefetch_rows(const float *weights, size_t stride, uint64_t wanted, size_t count,
+                              int n_vectors) {
+    for (; wanted && count; wanted &= wanted - 1, count--)
+        prefetch_floats(weights + __builtin_ctzll(wanted) * stride, n_vectors);
+    return wanted;
+}
+
+INLINE uint64_t word_or_zero(bit_rows rows, size_t row, size_t word) {
+    return rows.data ? words_of(rows, row)[word] : 0;
+}
+
+INLINE uint64_t changed_anywhere(bit_rows now, bit_rows before, size_t word) {
+    uint64_t changed = 0;
+    for (size_t r = 0; r < now.n_rows && word < now.n_words; r++)
+        changed |= words_of(now, r)[word] ^ word_or_zero(before, r, word);
+    return changed;
+}
+
+INLINE void add_word(matrix sums, bit_rows now, bit_rows before, matrix weights, size_t word,
+                     int n_vectors) {
+    const float *rows = row_of(weights, word * WORD_BITS);
+    uint64_t upcoming = changed_anywhere(now, before, word + 1);
+    const float *next_rows = upcoming ? rows + WORD_BITS * weights.stride : rows;
+    size_t prefetches = ceil_div(__builtin_popcountll(upcoming), now.n_rows);
+    uint64_t all = low_bits(weights.n_rows - word * WORD_BITS);
+    vec total[PANEL_VECTORS] = {0};
+    bool has_total = false;
+
+    for (size_t r = 0; r < now.n_rows; r++) {
+        upcoming = prefetch_rows(next_rows, weights.stride, upcoming, prefetches, n_vectors);
+        uint64_t on = words_of(now, r)[word], was_on = word_or_zero(before, r, word);
+        uint64_t plus = on & ~was_on, minus = was_on & ~on;
+        if (!(plus | minus))
+            continue;
+        vec sum[PANEL_VECTORS] = {0};
+        if (!minus && __builtin_popcountll(plus) > MOSTLY_ON) {
+            if (!has_total)
+                add_selected(total, rows, weights.stride, all, 1.0f, n_vectors);
+            has_total = true;
+            UNROLLED for (int k = 0; k < n_vectors; k++) sum[k] = total[k];
+            minus = all & ~plus;
+            plus = 0;
+        }
+        add_selected(sum, rows, weights.stride, plus, 1.0f, n_vectors);
+        add_selected(sum, rows, weights.stride, minus, -1.0f, n_vectors);
+        float *out = row_of(sums, r);
+        UNROLLED for (int k = 0; k < n_vectors; k++)
+            store(out + k * LANES, load(out + k * LANES) + sum[k]);
+    }
+}
+
+/* sums += (now − before) · weights. `before` may be left out. */
+static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix weights) {
+    for (size_t word = 0; word < now.n_words; word++)
+        WITH_CONSTANT(sums.n_cols / LANES, add_word, sums, now, before, weights, word)
+}
+
+INLINE void add_block(float *const out[BLOCK_ROWS], const float *const in[BLOCK_ROWS],
+                      uint64_t used, const float *weights, size_t stride, size_t col,
+                      int n_vectors) {
+    vec sum[BLOCK_ROWS][PANEL_VECTORS];
+    UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
+        UNROLLED for (int k = 0; k < n_vectors; k++) sum[r][k] = load(out[r] + col + k * LANES);
+    FOR_EACH_BIT(bit, used) {
+        const float *row = weights + bit * stride + col;
+        UNROLLED for (int k = 0; k < n_vectors; k++) {
+            vec w = load(row + k * LANES);
+            UNROLLED for (int r = 0; r < BLOCK_ROWS; r++) sum[r][k] += in[r][bit] * w;
+        }
+    }
+    UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
+        UNROLLED for (int k = 0; k < n_vectors; k++) store(out[r] + col + k * LANES, sum[r][k]);
+}
+
+INLINE uint64_t nonzero_anywhere(const float *const in[BLOCK_ROWS], size_t n_inputs) {
+    uint64_t used = 0;
+    for (size_t i = 0; i < n_inputs; i += LANES) {
+        ivec any = {0};
+        UNROLLED for (int r = 0; r < BLOCK_ROWS; r++) any |= (ivec)load_within(in[r], i, n_inputs);
+        used |= (uint64_t)sign_bits(any != 0) << i;
+    }
+    return used;
+}
+
+/* sums += values · weights, skipping the inputs that are zero throughout a block of rows. */
+static void add_real_product(matrix sums, matrix values, matrix weights) {
+    size_t prefetches = ceil_div(WORD_BITS, ceil_div(sums.n_rows, BLOCK_ROWS));
+    for (size_t first = 0; first < weights.n_rows; first += WORD_BITS) {
+        size_t n_inputs = smaller(WORD_BITS, weights.n_rows - first), next = first + n_inputs;
+        uint64_t upcoming = low_bits(weights.n_rows - next);
+        for (size_t row = 0; row < sums.n_rows; row += BLOCK_ROWS) {
+            if (upcoming)
+                upcoming = prefetch_rows(row_of(weights, next), weights.stride, upcoming,
+                                         prefetches, (int)(sums.n_cols / LANES));
+            float *out[BLOCK_ROWS];
+            const float *in[BLOCK_ROWS];
+            /* A short block repeats its last row, which then gets the same sum twice over. */
+            for (int r = 0; r < BLOCK_ROWS; r++) {
+                out[r] = row_of(sums, smaller(row + r, sums.n_rows - 1));
+                in[r] = row_of(values, smaller(row + r, sums.n_rows - 1)) + first;
+            }
+            uint64_t used = nonzero_anywhere(in, n_inputs);
+            for (size_t col = 0; col < sums.n_cols && used; col += BLOCK_VECTORS * LANES)
+                WITH_CONSTANT(smaller(BLOCK_VECTORS, (sums.n_cols - col) / LANES), add_block, out,
+                              in, used, row_of(weights, first), weights.stride, col)
+        }
+    }
+}
+
+/* fields = bias + inputs · weights, for one tile. */
+static void compute_fields(matrix fields, layer units, bit_rows bits, matrix values, tile t) {
+    for (size_t r = 0; r < t.n_rows; r++)
+        copy_floats(row_of(fields, r), units.bias + t.first_col, t.n_cols);
+    matrix weights = panel_of(units.weights, t);
+    if (bits.data) {
+        add_bit_product(fields, some_rows(bits, t.first_row, t.n_rows), (bit_rows){0}, weights);
+    } else {
+        values.data = row_of(values, t.first_row);
+        add_real_product(fields, values, weights);
+    }
+}

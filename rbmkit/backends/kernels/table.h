@@ -1,0 +1,21 @@
+/* Instantiate every kernel for the including file's LANES, and export them as TABLE. */
+#include "adam.h"
+#include "chains.h"
+#include "enumerate.h"
+#include "infer.h"
+#include "outer_sum.h"
+#include "pseudolikelihood.h"
+#include "transpose.h"
+
+const kernel_table TABLE = {
+    .name = TABLE_NAME,
+    .infer = infer,
+    .run_chains = run_chains,
+    .add_outer_sum = add_outer_sum,
+    .adam_step = adam_step,
+    .pseudolikelihood = pseudolikelihood,
+    .enumerate = enumerate,
+    .transpose = transpose,
+    .draw_bits = draw_bits,
+    .count_bits = count_bits,
+};

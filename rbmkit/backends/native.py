@@ -1,0 +1,238 @@
+"""The native back end: `Model` on the vectorised, threaded kernels."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy.special import logsumexp
+
+from rbmkit import bits
+from rbmkit.backends._kernels import TABULATED_INPUTS, Kernels, Layer, instruction_sets
+from rbmkit.backends.interface import AdamStep, Gradient, Moments, WeightedRows
+from rbmkit.backends.layout import PaddedParams, padded_vector
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, Keys
+from rbmkit.params import Base, Floats, Params
+
+# Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
+# of a second. A slice is counted in weights visited, whatever the number of threads.
+SLICE_WORK = 2_000_000_000
+# The kernel sums fields afresh this often anyway, so slices cost little.
+SLICE_STEPS = 32
+MAX_SLICE_CHAINS = 1024
+# What a unit's sigmoid and draw cost, and one factor of the pseudolikelihood, in weights visited.
+UNIT_COST = 64
+FLIP_COST = 8
+# Exact sums: values of the high bits per task, and softplus terms per slice.
+ENUMERATION_BLOCK = 16
+ENUMERATION_SLICE = 2**27
+
+
+def choose_kernels(n_threads: int = 1) -> Kernels:
+    """The fastest kernels that this processor runs, unless RBMKIT_ISA names others."""
+    available = instruction_sets()
+    name = os.environ.get("RBMKIT_ISA") or available[0]
+    if name not in available:
+        raise ValueError(
+            f"RBMKIT_ISA is {name!r}, which this processor cannot run. "
+            f"Unset it, or choose from {available}."
+        )
+    return Kernels(name, n_threads)
+
+
+def draw_bits(probabilities: Floats, keys: Keys) -> Bits:
+    """Turn each row of probabilities into bits, with the random numbers of its own key."""
+    rows = bits.zeros(*probabilities.shape)
+    choose_kernels().draw_bits(np.ascontiguousarray(probabilities, np.float32), keys, rows)
+    return rows
+
+
+def count_bits(rows: Bits, n_units: int, weights: Floats) -> Floats:
+    """For each unit, the total weight of the rows in which it is on."""
+    counts = np.zeros(n_units)
+    choose_kernels().count_bits(rows, np.ascontiguousarray(weights, np.float64), counts)
+    return counts
+
+
+def _slices(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+class NativeModel:
+    """`Model` in float32. It alone owns the transposed weights, and renews them after a step."""
+
+    def __init__(self, params: PaddedParams, kernels: Kernels) -> None:
+        self.params = params
+        self.kernels = kernels
+        self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
+        self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
+        self._transposed: Layer | None = None
+        self._transposed_is_current = False
+        self._scratch_gradient: PaddedParams | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_model, (self.params, self.kernels.n_threads)
+
+    def with_params(self, params: Params) -> Self:
+        return type(self)(PaddedParams.copy_of(params), self.kernels)
+
+    def adopt(self, params: Params) -> Params:
+        return PaddedParams.copy_of(params, padding=0)
+
+    def _down(self) -> Layer:
+        if self._transposed is None:
+            self._transposed = self.params.empty_down_layer()
+        if not self._transposed_is_current:
+            self.kernels.transpose(self.params.up, self._transposed)
+            self._transposed_is_current = True
+        return self._transposed
+
+    def _infer(
+        self, layer: Layer, rows: Bits | Floats, means: Floats | None, energy: Floats | None
+    ) -> None:
+        for part in _slices(len(rows), SLICE_WORK // self._row_work + 1):
+            is_packed = rows.dtype == np.uint64
+            self.kernels.infer(
+                layer,
+                cast("Bits", rows[part]) if is_packed else None,
+                None if is_packed else np.ascontiguousarray(rows[part], np.float32),
+                None if means is None else means[part],
+                None,
+                None if energy is None else energy[part],
+                0,
+            )
+
+    def hidden_means(self, visible: Bits | Floats) -> Floats:
+        means = np.empty((len(visible), self._n_hidden), np.float32)
+        self._infer(self.params.up, visible, means, None)
+        return means
+
+    def visible_means(self, hidden: Bits | Floats) -> Floats:
+        means = np.empty((len(hidden), self._n_visible), np.float32)
+        self._infer(self._down(), hidden, means, None)
+        return means
+
+    def free_energy(self, visible: Bits | Floats) -> Floats:
+        energy = np.empty(len(visible))
+        self._infer(self.params.up, visible, None, energy)
+        return energy
+
+    def means_and_draws(self, visible: Bits, key: Key) -> tuple[Floats, Bits]:
+        means = np.empty((len(visible), self._n_hidden), np.float32)
+        draws = bits.zeros(len(visible), self._n_hidden)
+        self.kernels.infer(self.params.up, visible, None, means, draws, None, key)
+        return means, draws
+
+    def means_and_free_energy(self, visible: Bits) -> tuple[Floats, Floats]:
+        means, energy = np.empty((len(visible), self._n_hidden), np.float32), np.empty(len(visible))
+        self._infer(self.params.up, visible, means, energy)
+        return means, energy
+
+    def _chain_slices(self, n_chains: int, n_steps: int) -> Iterator[tuple[slice, slice]]:
+        size = SLICE_WORK // (self._row_work * min(max(n_steps, 1), SLICE_STEPS))
+        n_parts = -(-n_chains // min(max(size, 8), MAX_SLICE_CHAINS))
+        for chains in _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1):
+            for steps in _slices(n_steps, SLICE_STEPS):
+                yield chains, steps
+
+    def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
+        visible = bits.zeros(len(start), self._n_visible) if from_hidden else start.copy()
+        hidden = start.copy() if from_hidden else bits.zeros(len(start), self._n_hidden)
+        for chains, steps in self._chain_slices(len(start), n_steps):
+            self.kernels.run_chains(
+                self.params.up, self._down(), visible[chains], hidden[chains],
+                from_hidden and steps.start == 0,
+                steps.stop - steps.start, steps.start, chains.start, key, None,
+            )  # fmt: skip
+        return visible
+
+    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
+        visible, hidden = start.copy(), bits.zeros(len(start), self._n_hidden)
+        betas, log_weights = np.ascontiguousarray(betas, np.float64), np.zeros(len(start))
+        b, c = padded_vector(base.visible_bias), padded_vector(base.hidden_bias)
+        for chains, steps in self._chain_slices(len(start), len(betas) - 1):
+            self.kernels.run_chains(
+                self.params.up, self._down(), visible[chains], hidden[chains], False,
+                steps.stop - steps.start, steps.start, chains.start, key,
+                (betas[steps.start : steps.stop + 1], b, c, log_weights[chains]),
+            )  # fmt: skip
+        return visible, log_weights
+
+    def _pseudolikelihood(self, visible: Bits, gradient: Layer | None) -> Floats:
+        values = np.empty(len(visible))
+        size = min(SLICE_WORK // (FLIP_COST * self._row_work) + 4, 256)
+        for part in _slices(len(visible), size):
+            self.kernels.pseudolikelihood(
+                self.params.up, self._down(), visible[part], values[part], gradient, 1 / len(values)
+            )
+        return values
+
+    def pseudo_log_likelihood(self, visible: Bits) -> Floats:
+        return self._pseudolikelihood(visible, None)
+
+    def pseudolikelihood_gradient(self, visible: Bits) -> Params:
+        gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        self._pseudolikelihood(visible, gradient.up)
+        return gradient
+
+    def exact_log_z(self) -> float:
+        n_inputs, n_units = sorted([self._n_visible, self._n_hidden])
+        layer = self.params.up if n_inputs == self._n_visible else self._down()
+        n_high_states = 2 ** max(n_inputs - TABULATED_INPUTS, 0)
+        block_size = min(n_high_states, ENUMERATION_BLOCK)
+        block_terms = block_size * 2**TABULATED_INPUTS * (n_units + UNIT_COST)
+        log_z = -np.inf
+        for blocks in _slices(n_high_states // block_size, ENUMERATION_SLICE // block_terms + 1):
+            log_sums = np.empty(blocks.stop - blocks.start)
+            self.kernels.enumerate(layer, blocks.start, block_size, log_sums)
+            log_z = np.logaddexp(log_z, logsumexp(log_sums))
+        return float(log_z)
+
+    def _add_rows(self, target: Layer, term: WeightedRows, keep: float, scale: float) -> None:
+        weights = np.ascontiguousarray(term.weights, np.float32)
+        self.kernels.add_outer_sum(target, term.rows, term.hidden_means, weights, keep, scale)
+
+    def dense(self, gradient: Gradient) -> Params:
+        if isinstance(gradient, Params):
+            return gradient
+        total = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        self._add_rows(total.up, gradient, keep=1, scale=-1)
+        return total
+
+    def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
+        self._transposed_is_current = False
+        if isinstance(gradient, WeightedRows):
+            self._add_rows(self.params.up, gradient, keep=1 - rate * weight_decay, scale=rate)
+            return
+        self.params.weights[...] *= 1 - rate * weight_decay
+        for value, slope in zip(self.params.arrays, gradient.arrays, strict=True):
+            value -= rate * slope
+
+    def _padded(self, gradient: Gradient) -> PaddedParams:
+        if isinstance(gradient, PaddedParams):
+            return gradient
+        if isinstance(gradient, Params):
+            return PaddedParams.copy_of(gradient, padding=0)
+        if self._scratch_gradient is None:
+            self._scratch_gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        total = self._scratch_gradient
+        total.visible_bias.fill(0)
+        total.hidden_bias.fill(0)
+        self._add_rows(total.up, gradient, keep=0, scale=-1)
+        return total
+
+    def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
+        self._transposed_is_current = False
+        first, second, average = (
+            cast("PaddedParams", record).up
+            for record in (moments.first, moments.second, moments.average)
+        )
+        mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
+        slope = self._padded(gradient).up
+        self.kernels.adam_step(self.params.up, slope, first, second, average, mu, lam, step)
+
+
+def _restore_model(params: PaddedParams, n_threads: int) -> NativeModel:
+    """A pickle may be opened on another processor, so the kernels are chosen again."""
+    return NativeModel(params, choose_kernels(n_threads))

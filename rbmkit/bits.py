@@ -1,0 +1,35 @@
+"""Rows of binary units, packed 64 to a word. Unused bits of the last word are zero."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bits = NDArray[np.uint64]
+
+WORD_BITS = 64
+
+
+def n_words(n_units: int) -> int:
+    return -(-n_units // WORD_BITS)
+
+
+def zeros(n_rows: int, n_units: int) -> Bits:
+    return np.zeros((n_rows, n_words(n_units)), np.uint64)
+
+
+def pack(states: NDArray[Any]) -> Bits:
+    """Pack a two-dimensional array of zeros and ones."""
+    octets = np.packbits(states.astype(bool, copy=False), axis=1, bitorder="little")
+    rows = zeros(*states.shape)
+    rows.view(np.uint8)[:, : octets.shape[1]] = octets
+    return rows
+
+
+def unpack(rows: Bits, n_units: int) -> NDArray[np.uint8]:
+    return np.unpackbits(rows.view(np.uint8), axis=1, count=n_units, bitorder="little")
+
+
+def repeat_to(rows: Bits, n_rows: int) -> Bits:
+    """Cycle through ``rows`` until there are ``n_rows``."""
+    return rows[np.arange(n_rows) % len(rows)]

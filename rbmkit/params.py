@@ -1,0 +1,47 @@
+"""Plain records of parameters.
+
+The model is p(v, h) ∝ exp(b·v + c·h + v·W h), and its free energy is
+F(v) = −b·v − Σⱼ softplus(cⱼ + v·W[:, j]), so that log p(v) = −F(v) − log Z.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Params:
+    """W (visible × hidden), b and c; or a gradient with respect to them."""
+
+    weights: Floats
+    visible_bias: Floats
+    hidden_bias: Floats
+
+    @property
+    def n_visible(self) -> int:
+        return len(self.visible_bias)
+
+    @property
+    def n_hidden(self) -> int:
+        return len(self.hidden_bias)
+
+    @property
+    def arrays(self) -> tuple[Floats, Floats, Floats]:
+        return self.weights, self.visible_bias, self.hidden_bias
+
+
+@dataclass(frozen=True, eq=False)
+class Base:
+    """Independent units in both layers: a model with no weights, where annealing starts."""
+
+    visible_bias: Floats
+    hidden_bias: Floats
+
+    @property
+    def log_z(self) -> float:
+        biases = np.concatenate([self.visible_bias, self.hidden_bias], dtype=np.float64)
+        return float(np.logaddexp(0, biases).sum())
