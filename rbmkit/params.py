@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 
+# Far above any real model, and low enough that sums of parameters cannot overflow float32.
+MAX_MAGNITUDE = 1e15
+
 
 @dataclass(frozen=True, eq=False)
 class Params:
@@ -32,6 +35,10 @@ class Params:
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats]:
         return self.weights, self.visible_bias, self.hidden_bias
+
+    def is_in_range(self) -> bool:
+        """Whether every parameter is a number of at most `MAX_MAGNITUDE`."""
+        return all(-MAX_MAGNITUDE <= a.min() <= a.max() <= MAX_MAGNITUDE for a in self.arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,74 @@
+"""Training rows: shuffled, weighted and cut into batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, fold
+from rbmkit.params import Floats
+
+Indices = NDArray[np.intp]
+
+# Rows are fetched this many cells at a time, so that small batches share the cost of a fetch.
+FETCH_CELLS = 2**20
+
+
+class Source(Protocol):
+    """Rows that can be read in any order."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def bits(self, index: Indices, key: Key) -> Bits:
+        """These rows, with any probabilities drawn by ``key``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A source, with its rows' weights and its units' smoothed frequencies.
+
+    Weights decide how often a row is drawn. That is less noisy than weighting the gradient when
+    they are uneven, and no objective needs to know about them.
+    """
+
+    source: Source
+    weights: Floats | None
+    base_rates: Floats
+
+    def _order(self, n_rows: int, key: Key) -> Indices:
+        rng = np.random.default_rng(key)
+        if self.weights is None:
+            return rng.choice(self.source.shape[0], n_rows, replace=False)
+        return resample(self.weights, n_rows, rng)
+
+    def pick(self, n_rows: int, key: Key) -> Bits:
+        """Random rows; fewer than asked for if there are fewer."""
+        order = self._order(min(n_rows, self.source.shape[0]), key)
+        return self.source.bits(order, fold(key, 0))
+
+    def n_batches(self, batch_size: int) -> int:
+        return -(-self.source.shape[0] // batch_size)
+
+    def epoch(self, batch_size: int, key: Key) -> Iterator[Bits]:
+        """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
+        n_rows, n_units = self.source.shape
+        order, n_batches = self._order(n_rows, key), self.n_batches(batch_size)
+        per_fetch = FETCH_CELLS // (batch_size * n_units) + 1
+        for first in range(0, n_batches, per_fetch):
+            last = min(first + per_fetch, n_batches)
+            edges = [batch * n_rows // n_batches for batch in range(first, last + 1)]
+            rows = self.source.bits(order[edges[0] : edges[-1]], fold(key, first))
+            for start, stop in pairwise(edges):
+                yield rows[start - edges[0] : stop - edges[0]]
+
+
+def resample(weights: Floats, n_draws: int, rng: np.random.Generator) -> Indices:
+    """Shuffled indices, each within one of its expected count (systematic resampling)."""
+    edges = np.cumsum(weights)
+    points = (np.arange(n_draws) + 1 - rng.random()) / n_draws * edges[-1]
+    return rng.permutation(np.searchsorted(edges, points))

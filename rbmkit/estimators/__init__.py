@@ -1,0 +1,1 @@
+"""Validation, defaults and fitted attributes. The mathematics lives in the layers below."""

@@ -1,0 +1,92 @@
+"""How numbers become bits or probabilities, and how states go back to the user's scale."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmkit.estimators.messages import warn
+from rbmkit.estimators.table import Extent
+from rbmkit.params import Floats
+
+# Zeros and ones are taken for a mistake when the model reads them as closer than this.
+LEAST_BIT_CONTRAST = 0.1
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """``off`` maps to 0 and ``on`` to 1: linearly, or by a ``cut`` if there is one.
+
+    The first fit freezes it. ``two_valued`` says that the fit saw no value between the two.
+    """
+
+    off: float = 0.0
+    on: float = 1.0
+    cut: float | None = None
+    two_valued: bool = False
+
+    @classmethod
+    def learn(cls, extent: Extent, binarize: float | str) -> Self:
+        low, high = extent.low, extent.high
+        if not isinstance(binarize, str):
+            return cls._with_cut(extent, float(binarize))
+        if low >= 0 and high <= 1:
+            return cls()
+        if low == high:
+            low, high = min(low, 0), max(high, 0)
+        if not extent.two_valued or extent.low == extent.high:
+            warn(
+                f"X ranges from {extent.low:g} to {extent.high:g}, so it is read as probabilities, "
+                f"with {low:g} as 0 and {high:g} as 1. That suits grey levels. For counts, pass "
+                "binarize=0; for another cut, pass that number; or scale X to [0, 1] yourself."
+            )
+        return cls(low, high, two_valued=extent.two_valued)
+
+    @classmethod
+    def _with_cut(cls, extent: Extent, cut: float) -> Self:
+        if not extent.low <= cut < extent.high and extent.low < extent.high:
+            warn(
+                f"X ranges from {extent.low:g} to {extent.high:g}, so binarize={cut:g} turns every "
+                f"cell {'on' if cut < extent.low else 'off'}. Choose a cut within that range."
+            )
+        if 0 <= cut < 1:
+            return cls(cut=cut)
+        return cls(min(extent.low, cut), extent.high if extent.high > cut else cut + 1, cut)
+
+    @property
+    def keeps_bits(self) -> bool:
+        return self.off == 0 and self.on == 1
+
+    def gives_bits(self, extent: Extent) -> bool:
+        """Whether data of this extent leaves nothing to chance."""
+        at_the_ends = all(not self.off < end < self.on for end in (extent.low, extent.high))
+        return self.cut is not None or (extent.two_valued and at_the_ends)
+
+    def check(self, extent: Extent) -> None:
+        """Warn about later data that seems to be on another scale."""
+        scale = f"The model reads {self.off:g} as off and {self.on:g} as on"
+        cure = "Put X on the scale of the training data."
+        found = f"X ranges from {extent.low:g} to {extent.high:g}"
+        zero, one = self.probabilities(np.array([0.0, 1.0]))
+        # As float32, so that the same data in either precision passes.
+        low, high, off, on = np.float32([extent.low, extent.high, self.off, self.on])
+        if self.cut is None and (low < off or high > on):
+            warn(f"{scale}, but {found}. Values outside are clipped. {cure}")
+        elif self.two_valued and not self.gives_bits(extent):
+            warn(f"{scale}, but {found}. Values between are read as probabilities. {cure}")
+        elif low >= 0 and 0 < high <= 1 and one - zero < LEAST_BIT_CONTRAST:
+            warn(f"{scale}, but {found}, so all its cells look alike. {cure}")
+
+    def probabilities(self, values: NDArray[Any]) -> Floats:
+        if self.cut is not None:
+            return (values > self.cut).astype(np.float32)
+        if not self.keeps_bits:
+            values = np.subtract(values, self.off, dtype=np.float64) / (self.on - self.off)
+        return np.clip(values, 0, 1).astype(np.float32, copy=False)
+
+    def decode(self, probabilities: NDArray[Any]) -> NDArray[Any]:
+        """Back on the user's scale, so that what the model gives out can be passed in again."""
+        if self.keeps_bits:
+            return probabilities
+        return (1.0 - probabilities) * self.off + probabilities * self.on

@@ -1,0 +1,126 @@
+"""The user's matrix, in whatever container, read a chunk at a time and never copied whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing, check_array
+
+from rbmkit import bits
+from rbmkit.bits import Bits
+from rbmkit.data import Indices
+
+# An array's chunk stays in the cache between passes. Frames and sparse matrices are slow to slice.
+ARRAY_CHUNK_CELLS = 2**17
+OTHER_CHUNK_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and the greatest value, and whether there is no other."""
+
+    low: float
+    high: float
+    two_valued: bool
+
+    @property
+    def is_bits(self) -> bool:
+        return self.two_valued and {self.low, self.high} <= {0, 1}
+
+    def join(self, other: "Extent") -> "Extent":
+        ends = {self.low, self.high, other.low, other.high}
+        return Extent(min(ends), max(ends), self.two_valued and other.two_valued and len(ends) <= 2)
+
+
+class Table:
+    """A checked two-dimensional input.
+
+    Attributes
+    ----------
+    extent : Extent
+    packed : Bits or None
+        The rows, if they are dense and hold only zeros and ones.
+    """
+
+    def __init__(self, X: Any, name: str = "X") -> None:
+        self._name = name
+        self._is_frame = hasattr(X, "columns") and hasattr(X, "shape") and 0 not in X.shape
+        if np.ma.is_masked(X):
+            row, column = np.argwhere(np.atleast_2d(X.mask))[0][:2]
+            raise self._missing("a masked cell", row, column)
+        self._X = X if self._is_frame else self._checked(X)
+        self.shape: tuple[int, int] = self._X.shape
+        self.is_sparse = sparse.issparse(self._X)
+        self.packed: Bits | None = None
+        self.extent = self._scan()
+
+    def _checked(self, X: Any) -> Any:
+        if sparse.issparse(X) and X.ndim == 2:
+            X = _canonical(X)
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+        if is_plain:
+            return X
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=self._name)
+        if X.dtype.kind not in "biufO":
+            raise ValueError(f"{self._name} holds {X.dtype} values. Convert them to numbers.")
+        return X.astype(np.float64) if X.dtype == object else X
+
+    def rows(self, index: slice | Indices) -> Any:
+        """An array, or a CSR matrix."""
+        return self._checked(_safe_indexing(self._X, index)) if self._is_frame else self._X[index]
+
+    def parts(self) -> Iterator[slice]:
+        n_rows, n_columns = self.shape
+        cells = ARRAY_CHUNK_CELLS if isinstance(self._X, np.ndarray) else OTHER_CHUNK_CELLS
+        size = cells // n_columns + 1
+        return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+    def _scan(self) -> Extent:
+        packed = None if self.is_sparse else bits.zeros(*self.shape)
+        extent = None
+        for part in self.parts():
+            chunk = self.rows(part)
+            self.dtype: np.dtype[Any] = chunk.dtype
+            ones = None if packed is None or sparse.issparse(chunk) else chunk == 1
+            n_ones = 0 if ones is None else np.count_nonzero(ones)
+            if packed is not None and ones is not None and n_ones == np.count_nonzero(chunk != 0):
+                packed[part] = bits.pack(ones)
+                found = Extent(float(n_ones == ones.size), float(n_ones > 0), True)
+            else:
+                packed, found = None, self._extent_of(chunk, part.start)
+            extent = found if extent is None else extent.join(found)
+        assert extent is not None
+        self.packed = packed
+        return extent
+
+    def _extent_of(self, chunk: Any, first_row: int) -> Extent:
+        values: NDArray[Any] = chunk
+        if sparse.issparse(chunk):
+            is_full = chunk.nnz == chunk.shape[0] * chunk.shape[1]
+            values = chunk.data if is_full else np.append(chunk.data, 0)
+        low, high = values.min(), values.max()
+        if not (np.isfinite(low) and np.isfinite(high)):
+            dense = chunk.toarray() if sparse.issparse(chunk) else chunk
+            row, column = np.argwhere(~np.isfinite(dense))[0]
+            what = "NaN" if np.isnan(dense[row, column]) else "infinity"
+            raise self._missing(what, first_row + row, column)
+        return Extent(float(low), float(high), bool(((values == low) | (values == high)).all()))
+
+    def _missing(self, what: str, row: int, column: int) -> ValueError:
+        label = repr(self._X.columns[column]) if self._is_frame else column
+        return ValueError(
+            f"{self._name} contains {what} in row {row}, column {label}. Drop the row, or fill in "
+            "the cell first, for example with sklearn.impute.SimpleImputer."
+        )
+
+
+def _canonical(X: Any) -> Any:
+    """CSR with no duplicates, which are summed in a type wide enough to hold the sum."""
+    if X.format == "csr" and X.has_canonical_format:
+        return X
+    entries = X.tocoo()
+    values = entries.data.astype(np.int64) if X.dtype.kind in "iu" else entries.data
+    return sparse.csr_array((values, (entries.row, entries.col)), X.shape)

@@ -1,0 +1,29 @@
+"""Contrastive divergence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbmkit.backends.interface import Gradient, Model, WeightedRows
+from rbmkit.bits import Bits
+from rbmkit.data import Data
+from rbmkit.keys import Key
+from rbmkit.objectives.interface import contrast_weights
+
+
+@dataclass(frozen=True)
+class ContrastiveDivergence:
+    """Contrast the data with chains started at the data (Hinton, 2002).
+
+    The update is biased, and is the gradient of no function.
+    """
+
+    n_steps: int
+
+    def init(self, model: Model, data: Data, key: Key) -> None:
+        return None
+
+    def step(self, model: Model, batch: Bits, state: None, key: Key) -> tuple[Gradient, None]:
+        rows = np.concatenate([batch, model.gibbs(batch, self.n_steps, key)])
+        weights = contrast_weights(len(batch), len(batch))
+        return WeightedRows(rows, model.hidden_means(rows), weights), state

@@ -1,0 +1,24 @@
+"""The facts that a bug report or a benchmark needs."""
+
+import platform
+from importlib.metadata import version
+
+from rbmkit.backends._kernels import instruction_sets
+from rbmkit.estimators.resources import kernels_for
+
+__version__ = "0.1.0"
+
+
+def show_versions() -> None:
+    """Print the versions of rbmkit and what it runs on, the kernels in use and the threads."""
+    kernels = kernels_for(None)
+    facts = {
+        "rbmkit": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")},
+        "kernels": f"{kernels.instruction_set} (available: {', '.join(instruction_sets())})",
+        "threads": kernels.n_threads,
+    }
+    for name, value in facts.items():
+        print(f"{name:>12}: {value}")
