@@ -10,10 +10,11 @@ from rbmkit.backends.native import draw_bits
 from rbmkit.bits import Bits
 from rbmkit.data import FETCH_CELLS, Data
 from rbmkit.keys import Key, fold, row_keys
-from rbmkit.params import Floats
+from rbmkit.params import Floats, Params
 
-N_KEPT_CHAINS = 128
+N_KEPT_CHAINS = 256
 KEPT_CHAIN_SWEEPS = 16
+GUESS_SWEEPS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +61,12 @@ def varied_starts(model: Model, n_chains: int, key: Key) -> Bits:
     visible = every_density(n_chains - n_chains // 2, model.params.n_visible, fold(key, 0))
     hidden = every_density(n_chains // 2, model.params.n_hidden, fold(key, 1))
     return np.concatenate([visible, model.gibbs(hidden, 1, fold(key, 2), from_hidden=True)])
+
+
+def sweep_work(params: Params) -> int:
+    return params.weights.size + 64 * (params.n_visible + params.n_hidden)
+
+
+def guess_landmarks(model: Model, key: Key) -> Landmarks:
+    chains = model.gibbs(varied_starts(model, N_KEPT_CHAINS, fold(key, 0)), GUESS_SWEEPS, fold(key, 1))
+    return Landmarks(None, chains)

@@ -1,0 +1,88 @@
+"""The search for modes that annealing from base rates misses.
+
+Scouts settle from starts of every density. A state that forward chains could not have reached
+shows itself by a large reverse weight. Its mode is then weighed by annealing from a base fitted
+to it, and gets a route of its own if it matters.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import entr
+
+from rbmkit import bits
+from rbmkit.backends.interface import Model
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, fold
+from rbmkit.params import Base, Floats
+from rbmkit.partition.bennett import log_mean_exp
+from rbmkit.partition.routes import Route
+from rbmkit.sampling import varied_starts
+
+N_SCOUTS = 128
+SCOUT_SWEEPS = 64
+N_KEPT_SCOUTS = 32
+MEAN_FIELD_STEPS = 20
+MAX_PROBES = 8
+PROBE_CHAINS = 8
+PROBE_STEPS = 32
+# A reverse weight this far above log Z marks a state that annealing seldom reaches.
+STRANDED_NATS = 4.0
+# A route serves a state whose reverse weight is at most this far above the route's mass.
+SERVED_NATS = 2.0
+# A mode this far below log Z is left out.
+NEGLIGIBLE_NATS = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    route: Route
+    log_mass: float
+
+
+def mean_field(model: Model, rows: Bits) -> tuple[Floats, Floats]:
+    """Visible means that approach a fixed point near each row, and their lower bounds on log Z."""
+    means = model.visible_means(model.hidden_means(rows))
+    for _ in range(MEAN_FIELD_STEPS):
+        means = model.visible_means(model.hidden_means(means))
+    exact = means.astype(np.float64)
+    return means, (entr(exact) + entr(1 - exact)).sum(axis=1) - model.free_energy(means)
+
+
+def send_scouts(model: Model, key: Key) -> Bits:
+    """The most promising states that short chains from varied starts find, best first."""
+    scouts = model.gibbs(varied_starts(model, N_SCOUTS, fold(key, 0)), SCOUT_SWEEPS, fold(key, 1))
+    means, bounds = mean_field(model, scouts)
+    order = np.argsort(-bounds, kind="stable")
+    _, firsts = np.unique(bits.pack(means[order] > 0.5), axis=0, return_index=True)
+    return scouts[order[np.sort(firsts)[:N_KEPT_SCOUTS]]]
+
+
+def _base_around(model: Model, means: Floats) -> Base:
+    W, b, c = model.params.arrays
+    hidden = model.hidden_means(means[None])[0]
+    # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
+    return Base(b + np.einsum("ij,j->i", W, hidden), c + np.einsum("i,ij->j", means, W))
+
+
+def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: Key) -> list[Mode]:
+    """The distinct modes among ``stranded`` that are not negligible beside ``log_z``."""
+    if not len(stranded):
+        return []
+    means, bounds = mean_field(model, stranded)
+    waiting = np.argsort(-bounds, kind="stable")
+    modes = []
+    for probe in range(MAX_PROBES):
+        route = Route(_base_around(model, means[waiting[0]]))
+        terms = route.forward(model, PROBE_CHAINS, PROBE_STEPS, fold(key, 2 * probe))[1]
+        log_mass = max(log_mean_exp(route.log_weights(terms)), float(bounds[waiting[0]]))
+        terms = route.reverse(model, stranded[waiting], PROBE_STEPS, fold(key, 2 * probe + 1))
+        elsewhere = route.log_weights(terms) > log_mass + SERVED_NATS
+        # A base that does not hold on to its state leads where the other routes do.
+        if log_mass > (log_z + SERVED_NATS if elsewhere[0] else least):
+            modes.append(Mode(route, log_mass))
+            log_z, least = max(log_z, log_mass), max(least, log_mass - NEGLIGIBLE_NATS)
+        waiting = waiting[1:][elsewhere[1:]]
+        if not len(waiting):
+            break
+    return [mode for mode in modes if mode.log_mass > log_z - NEGLIGIBLE_NATS]
