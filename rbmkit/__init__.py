@@ -1,0 +1,22 @@
+"""Fast restricted Boltzmann machines with a log-likelihood that you can trust.
+
+The names here and in `rbmkit.datasets` are the public interface. Other modules may change.
+"""
+
+from rbmkit import datasets
+from rbmkit.estimators.comparison import Comparison, compare
+from rbmkit.estimators.rbm import RBM
+from rbmkit.mixing import Mixing
+from rbmkit.partition.record import LogZ
+from rbmkit.versions import __version__, show_versions
+
+__all__ = [
+    "RBM",
+    "Comparison",
+    "LogZ",
+    "Mixing",
+    "__version__",
+    "compare",
+    "datasets",
+    "show_versions",
+]

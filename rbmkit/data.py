@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,22 @@ class Source(Protocol):
 
     def bits(self, index: Indices, key: Key) -> Bits:
         """These rows, with any probabilities drawn by ``key``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """How often each unit was on, in how many rows."""
+
+    on: Floats
+    n_rows: float
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.on + other.on, self.n_rows + other.n_rows)
+
+    @property
+    def base_rates(self) -> Floats:
+        """With half a row added each way, so that no unit is certain."""
+        return (self.on + 0.5) / (self.n_rows + 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 `kernels/random.h` holds the same generator in C, and credits its constants.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,11 @@ _MASK = 2**64 - 1
 
 def fold(key: Key, index: _AnyKey) -> _AnyKey:
     """Derive an independent key for each index."""
-    x = (key + (index + 1) * 0x9E3779B97F4A7C15) & _MASK
+    x: Any = (key + (index + 1) * 0x9E3779B97F4A7C15) & _MASK
     x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _MASK
-    return x ^ (x >> 31)
+    folded: _AnyKey = x ^ (x >> 31)
+    return folded
 
 
 def split(key: Key, n_keys: int) -> list[Key]:
@@ -37,4 +38,4 @@ def uniform(keys: Keys, n_units: int) -> NDArray[np.float32]:
     x = low + np.arange(n_units, dtype=np.uint32) * np.uint32(0x9E3779B9)
     x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
     x = (x ^ (x >> 15) ^ salt) * np.uint32(0x846CA68B)
-    return ((x >> 1) | 1).astype(np.float32) * np.float32(2.0**-31)
+    return np.asarray((x >> 1) | 1, np.float32) * np.float32(2.0**-31)

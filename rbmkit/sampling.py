@@ -6,15 +6,21 @@ import numpy as np
 
 from rbmkit import bits
 from rbmkit.backends.interface import Model
-from rbmkit.backends.native import draw_bits
+from rbmkit.backends.native import UNIT_COST, draw_bits
 from rbmkit.bits import Bits
 from rbmkit.data import FETCH_CELLS, Data
 from rbmkit.keys import Key, fold, row_keys
 from rbmkit.params import Floats, Params
 
 N_KEPT_CHAINS = 256
-KEPT_CHAIN_SWEEPS = 16
-GUESS_SWEEPS = 256
+# Kept chains take this many sweeps away from their rows: the fewer after a short run, when the
+# model mixes at once, and for a large model, so that Ctrl-C is not kept waiting.
+KEPT_CHAIN_SWEEPS = (2, 16)
+KEPT_CHAIN_WORK = 1e10
+TRAINED_ROWS_PER_SWEEP = 16
+# With no data to start from, chains need far longer to settle.
+GUESS_SWEEPS = (128, 1024)
+GUESS_WORK = 2e11
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,30 +31,46 @@ class Landmarks:
     chains: Bits
 
 
-def evolve_from_data(model: Model, data: Data, n_chains: int, key: Key) -> Bits:
+def sweep_work(params: Params) -> int:
+    """The cost of one sweep of one chain, in weights visited."""
+    return params.weights.size + UNIT_COST * (params.n_visible + params.n_hidden)
+
+
+def _evolve(model: Model, data: Data, n_chains: int, n_trained: float, key: Key) -> Bits:
+    affordable = min(n_trained / TRAINED_ROWS_PER_SWEEP, KEPT_CHAIN_WORK / sweep_work(model.params))
+    least, most = KEPT_CHAIN_SWEEPS
+    n_sweeps = int(min(max(affordable / n_chains, least), most))
     starts = bits.repeat_to(data.pick(n_chains, fold(key, 0)), n_chains)
-    return model.gibbs(starts, KEPT_CHAIN_SWEEPS, fold(key, 1))
+    return model.gibbs(starts, n_sweeps, fold(key, 1))
 
 
-def find_landmarks(model: Model, data: Data, key: Key) -> Landmarks:
-    return Landmarks(data.base_rates, evolve_from_data(model, data, N_KEPT_CHAINS, key))
+def find_landmarks(model: Model, data: Data, n_trained: float, key: Key) -> Landmarks:
+    """``n_trained`` counts the rows of all updates so far."""
+    return Landmarks(data.base_rates, _evolve(model, data, N_KEPT_CHAINS, n_trained, key))
 
 
 def renew_landmarks(old: Landmarks, model: Model, data: Data, share: float, key: Key) -> Landmarks:
     """Give new data, which is ``share`` of all seen so far, that share of the chains."""
     chains = old.chains.copy()
     renewed = np.random.default_rng(key).random(len(chains)) < share
-    if renewed.any():
-        chains[renewed] = evolve_from_data(model, data, int(renewed.sum()), key)
+    if n_renewed := int(renewed.sum()):
+        chains[renewed] = _evolve(model, data, n_renewed, data.source.shape[0] / share, key)
     return Landmarks(data.base_rates, chains)
+
+
+def starting_chains(model: Model, landmarks: Landmarks | None, n_chains: int, key: Key) -> Bits:
+    """A first guess at samples of the model."""
+    if landmarks:
+        return model.gibbs(bits.repeat_to(landmarks.chains, n_chains), KEPT_CHAIN_SWEEPS[1], key)
+    n_sweeps = int(np.clip(GUESS_WORK / (n_chains * sweep_work(model.params)), *GUESS_SWEEPS))
+    return model.gibbs(varied_starts(model, n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
 
 
 def draw_independent(rates: Floats, n_rows: int, key: Key) -> Bits:
     """Rows whose units are independent, and on at these rates."""
-    parts = np.array_split(row_keys(key, n_rows), min(n_rows * len(rates) // FETCH_CELLS + 1, n_rows))
-    return np.concatenate(
-        [draw_bits(np.broadcast_to(rates, (len(keys), len(rates))), keys) for keys in parts]
-    )
+    keys, size = row_keys(key, n_rows), FETCH_CELLS // len(rates) + 1
+    parts = (keys[start : start + size] for start in range(0, n_rows, size))
+    return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 
 
 def varied_starts(model: Model, n_chains: int, key: Key) -> Bits:
@@ -61,12 +83,3 @@ def varied_starts(model: Model, n_chains: int, key: Key) -> Bits:
     visible = every_density(n_chains - n_chains // 2, model.params.n_visible, fold(key, 0))
     hidden = every_density(n_chains // 2, model.params.n_hidden, fold(key, 1))
     return np.concatenate([visible, model.gibbs(hidden, 1, fold(key, 2), from_hidden=True)])
-
-
-def sweep_work(params: Params) -> int:
-    return params.weights.size + 64 * (params.n_visible + params.n_hidden)
-
-
-def guess_landmarks(model: Model, key: Key) -> Landmarks:
-    chains = model.gibbs(varied_starts(model, N_KEPT_CHAINS, fold(key, 0)), GUESS_SWEEPS, fold(key, 1))
-    return Landmarks(None, chains)

@@ -24,6 +24,8 @@ MONITORED_ROWS = 128
 MAX_RECORDS = 100
 REPORT_SECONDS = 0.1
 
+Report = Callable[[float], None]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -87,7 +89,7 @@ def initial_params(base_rates: Floats, n_hidden: int, key: Key) -> Params:
     return Params(weights, logit(base_rates) - weights.sum(axis=1) / 2, hidden_bias)
 
 
-def train(progress: Progress, plan: Plan, data: Data, report: Callable[[float], None]) -> None:
+def train(progress: Progress, plan: Plan, data: Data, report: Report) -> None:
     """Follow the plan, calling ``report`` now and then with the fraction done."""
     start = last_report = perf_counter()
     progress.follow(plan, data)

@@ -17,24 +17,54 @@ class Kernels:
     n_threads: int
     def __init__(self, instruction_set: str, n_threads: int) -> None: ...
     def infer(
-        self, units: Layer, bits: Bits | None, values: Floats | None, means: Floats | None,
-        draws: Bits | None, free_energy: Floats | None, key: Key,
+        self,
+        units: Layer,
+        bits: Bits | None,
+        values: Floats | None,
+        means: Floats | None,
+        draws: Bits | None,
+        free_energy: Floats | None,
+        key: Key,
     ) -> None: ...
     def run_chains(
-        self, up: Layer, down: Layer, visible: Bits, hidden: Bits, from_hidden: bool, n_steps: int,
-        first_step: int, first_chain: int, key: Key, path: tuple[Floats, Floats, Floats, Floats] | None,
+        self,
+        up: Layer,
+        down: Layer,
+        visible: Bits,
+        hidden: Bits,
+        from_hidden: bool,
+        n_steps: int,
+        first_step: int,
+        first_chain: int,
+        key: Key,
+        path: tuple[Floats, Floats, Floats, Floats] | None,
     ) -> None: ...
     def add_outer_sum(
         self, target: Layer, rows: Bits, means: Floats, weights: Floats, keep: float, scale: float
     ) -> None: ...
     def adam_step(
-        self, params: Layer, gradient: Layer, first: Layer, second: Layer, average: Layer,
-        visible_offset: Floats, hidden_offset: Floats, step: AdamStep,
+        self,
+        params: Layer,
+        gradient: Layer,
+        first: Layer,
+        second: Layer,
+        average: Layer,
+        visible_offset: Floats,
+        hidden_offset: Floats,
+        step: AdamStep,
     ) -> None: ...
     def pseudolikelihood(
-        self, up: Layer, down: Layer, rows: Bits, values: Floats, gradient: Layer | None, gradient_scale: float,
+        self,
+        up: Layer,
+        down: Layer,
+        rows: Bits,
+        values: Floats,
+        gradient: Layer | None,
+        gradient_scale: float,
     ) -> None: ...
-    def enumerate(self, units: Layer, first_block: int, block_size: int, log_sums: Floats) -> None: ...
+    def enumerate(
+        self, units: Layer, first_block: int, block_size: int, log_sums: Floats
+    ) -> None: ...
     def transpose(self, source: Layer, target: Layer) -> None: ...
     def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...
     def count_bits(self, rows: Bits, weights: Floats, counts: Floats) -> None: ...

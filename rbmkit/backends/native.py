@@ -62,6 +62,9 @@ def _slices(length: int, size: int) -> Iterator[slice]:
 class NativeModel:
     """`Model` in float32. It alone owns the transposed weights, and renews them after a step."""
 
+    # Kernels under this key of a deep copy's memo go to every model in the copy.
+    KERNELS_IN_MEMO = -1
+
     def __init__(self, params: PaddedParams, kernels: Kernels) -> None:
         self.params = params
         self.kernels = kernels
@@ -73,6 +76,10 @@ class NativeModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_model, (self.params, self.kernels.n_threads)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
+        return type(self)(PaddedParams.copy_of(self.params), kernels)
 
     def with_params(self, params: Params) -> Self:
         return type(self)(PaddedParams.copy_of(params), self.kernels)

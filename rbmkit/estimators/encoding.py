@@ -70,7 +70,7 @@ class Encoding:
         found = f"X ranges from {extent.low:g} to {extent.high:g}"
         zero, one = self.probabilities(np.array([0.0, 1.0]))
         # As float32, so that the same data in either precision passes.
-        low, high, off, on = np.float32([extent.low, extent.high, self.off, self.on])
+        low, high, off, on = np.array([extent.low, extent.high, self.off, self.on], np.float32)
         if self.cut is None and (low < off or high > on):
             warn(f"{scale}, but {found}. Values outside are clipped. {cure}")
         elif self.two_valued and not self.gives_bits(extent):
@@ -83,10 +83,10 @@ class Encoding:
             return (values > self.cut).astype(np.float32)
         if not self.keeps_bits:
             values = np.subtract(values, self.off, dtype=np.float64) / (self.on - self.off)
-        return np.clip(values, 0, 1).astype(np.float32, copy=False)
+        return np.asarray(np.clip(values, 0, 1), np.float32)
 
     def decode(self, probabilities: NDArray[Any]) -> NDArray[Any]:
         """Back on the user's scale, so that what the model gives out can be passed in again."""
         if self.keeps_bits:
             return probabilities
-        return (1.0 - probabilities) * self.off + probabilities * self.on
+        return np.asarray((1.0 - probabilities) * self.off + probabilities * self.on)

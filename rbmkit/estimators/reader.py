@@ -10,7 +10,7 @@ from scipy import sparse
 from rbmkit import bits
 from rbmkit.backends.native import count_bits, draw_bits
 from rbmkit.bits import WORD_BITS, Bits
-from rbmkit.data import Indices
+from rbmkit.data import Counts, Indices
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.table import Table
 from rbmkit.keys import Key, Keys, fold, row_keys
@@ -94,7 +94,10 @@ class Reader:
     def all_bits(self, key: Key) -> Bits:
         return np.concatenate([self.bits(part, fold(key, part.start)) for part in self._parts()])
 
-    def column_sums(self, weights: Floats | None) -> Floats:
+    def scoring_bits(self) -> Bits:
+        return np.concatenate([self._scoring_bits(part) for part in self._parts()])
+
+    def counts(self, weights: Floats | None) -> Counts:
         weights = np.ones(self.shape[0]) if weights is None else weights
         sums = np.zeros(self.shape[1])
         for part in self._parts():
@@ -102,13 +105,14 @@ class Reader:
                 sums += count_bits(self._certain_bits(part), len(sums), weights[part])
             else:
                 sums += np.einsum("r,ri->i", weights[part], self._probabilities(part))
-        return sums
+        return Counts(sums, self.shape[0])
 
 
 def _keys_from_values(probabilities: Floats) -> Keys:
     patterns = (probabilities + np.float32(0)).view(np.uint32)  # Adding 0 turns −0 into 0.
     multipliers = row_keys(SCORING_KEY, probabilities.shape[1]) | np.uint64(1)
-    return fold(SCORING_KEY, np.einsum("ri,i->r", patterns, multipliers))
+    sums: Keys = np.einsum("ri,i->r", patterns, multipliers)
+    return fold(SCORING_KEY, sums)
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
@@ -118,7 +122,7 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None
     weights: Any = np.asarray(sample_weight, dtype=np.float64)
     if weights.shape not in [(), (n_rows,)]:
         raise ValueError(
-            f"sample_weight has shape {weights.shape}. Give one weight for each of the {n_rows} rows."
+            f"sample_weight has shape {weights.shape}. Give one for each of the {n_rows} rows."
         )
     if not (np.isfinite(weights).all() and weights.min() >= 0):
         raise ValueError("sample_weight holds a negative or non-finite value. Use 0 to drop a row.")

@@ -75,6 +75,18 @@ RULES = {
     "verbose": FLAG | integer(0),
 }
 
+LEAST_CHAINS = 16
+
+
+def check_effort(method: str, methods: tuple[str, ...], n_steps: Any, n_chains: Any) -> None:
+    """Check the arguments of an estimate of log Z."""
+    one_of(*methods).check("method", method)
+    (integer(1) | NONE).check("n_steps", n_steps)
+    (integer(LEAST_CHAINS) | NONE).check("n_chains", n_chains)
+    if n_steps is not None and method in ("exact", "importance", "bridge"):
+        raise ValueError(f"method={method!r} takes no n_steps. Leave it out, or use method='ais'.")
+
+
 AUTO_BATCH_SIZE = 100
 AUTO_UPDATES = 5000
 MAX_AUTO_EPOCHS = 500
@@ -96,7 +108,7 @@ class Settings:
 def resolve(
     given: Mapping[str, Any], shape: tuple[int, int], n_rows_seen: float, open_ended: bool
 ) -> tuple[Settings, Plan]:
-    """Settle a run on data of this shape. An open-ended run is one pass over a piece of a stream."""
+    """Settle a run on data of this shape. An open-ended run is one pass over part of a stream."""
 
     def setting(name: str, auto: Any) -> Any:
         return auto if isinstance(given[name], str) else given[name]
@@ -109,8 +121,12 @@ def resolve(
     n_hidden = given["n_components"]
     settings = Settings(
         batch_size=batch_size,
-        learning_rate=float(setting("learning_rate", _rate(given["optimizer"], n_visible, n_hidden))),
-        weight_decay=float(setting("weight_decay", _decay(method, n_rows_seen, n_visible, n_hidden))),
+        learning_rate=float(
+            setting("learning_rate", _rate(given["optimizer"], n_visible, n_hidden))
+        ),
+        weight_decay=float(
+            setting("weight_decay", _decay(method, n_rows_seen, n_visible, n_hidden))
+        ),
         gibbs_steps=int(setting("gibbs_steps", AUTO_GIBBS_STEPS[method])),
         n_chains=int(setting("n_chains", nominal_size)),
     )

@@ -68,6 +68,13 @@ class Table:
             raise ValueError(f"{self._name} holds {X.dtype} values. Convert them to numbers.")
         return X.astype(np.float64) if X.dtype == object else X
 
+    def require_width(self, n_units: int, layer: str) -> None:
+        if self.shape[1] != n_units:
+            raise ValueError(
+                f"{self._name} has {self.shape[1]} columns, but the model has {n_units} {layer} "
+                "units. Give one column for each."
+            )
+
     def rows(self, index: slice | Indices) -> Any:
         """An array, or a CSR matrix."""
         return self._checked(_safe_indexing(self._X, index)) if self._is_frame else self._X[index]

@@ -25,6 +25,6 @@ class Objective(Protocol):
 @lru_cache(maxsize=8)
 def contrast_weights(n_data: int, n_negatives: int) -> Floats:
     """Weights w for which Σ wᵣ F(vᵣ) is mean F(data) − mean F(negatives)."""
-    weights = np.repeat(np.float32([1 / n_data, -1 / n_negatives]), [n_data, n_negatives])
+    weights = np.repeat([1 / n_data, -1 / n_negatives], [n_data, n_negatives]).astype(np.float32)
     weights.flags.writeable = False
     return weights

@@ -88,4 +88,6 @@ def _best_normalizer(logits: Floats, n_data: int) -> float:
     # Relative to the logits too, or rounding would swallow it in a diverged model.
     margin = log(len(logits)) + 1 + 1e-9 * abs(logits).max()
     bracket = logits.min() - margin, logits.max() + margin
-    return float(brentq(lambda a: expit(logits - a).sum() - n_data, *bracket, xtol=1e-7, disp=False))
+    return float(
+        brentq(lambda a: expit(logits - a).sum() - n_data, *bracket, xtol=1e-7, disp=False)
+    )

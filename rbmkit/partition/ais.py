@@ -6,44 +6,42 @@ and bring the population towards the model's distribution. Once the two directio
 are pooled until the error is small enough.
 """
 
-from dataclasses import dataclass, field, replace
-from math import hypot, log
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
-from scipy.special import logit
 
-from rbmkit import bits
 from rbmkit.backends.interface import Model
 from rbmkit.bits import Bits
 from rbmkit.keys import Key, fold, split
-from rbmkit.params import Base, Params
+from rbmkit.params import Params
 from rbmkit.partition import modes
-from rbmkit.partition.bennett import Joined, join, log_mean_exp
 from rbmkit.partition.record import LogZ
-from rbmkit.partition.routes import Round, Route, exchange, redraw, mixture_weights, play_round
-from rbmkit.sampling import Landmarks, guess_landmarks, sweep_work
+from rbmkit.partition.routes import Round, Route, base_for, exchange, play_round, redraw
+from rbmkit.partition.tally import STUCK_NATS, Tally
+from rbmkit.sampling import Landmarks, starting_chains, sweep_work
 
 N_CHAINS = 256
 FIRST_STEPS = 64
-MAX_ROUTES = 8
-MAX_SEARCHES = 4
 # The budget is this much work, within these bounds on sweeps of one chain.
-BUDGET_WORK = 4e12
+BUDGET_WORK = 8e12
 BUDGET_SWEEPS = (1_000_000, 16_000_000)
+MAX_ROUNDS = 1000
 # Rounds are pooled from this overlap on; those that cost next to nothing aim higher.
 FAIR_OVERLAP = 0.38
 GOOD_OVERLAP = 0.85
 CHEAP_WORK = 1e10
-LEAST_OVERLAP = 0.1
-LEAST_ESS = 20
-# A chain whose reverse weight stays this far above log Z has had no check from forward chains.
-STUCK_NATS = 10.0
 # The most error that passes as reliable when the caller fixes the effort.
 LOOSE_TOLERANCE = 0.2
-# The chains from the data are found to carry less than e^−this of the mass.
-FAR_NATS = 3.0
-N_WITNESSES = 16
-RATE_SMOOTHING = 1e-3
+
+MAX_ROUTES = 8
+MAX_SEARCHES = 4
+MAX_REDRAWS = 8
+# From this length on, a round's estimate is good enough to tell which minor modes matter.
+SETTLED_STEPS = 512
+# A route this far below the best is dropped, and a mode this far below log Z may go without one.
+DEAD_NATS = 20.0
+TOLERATED_NATS = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,156 +63,150 @@ class Annealed:
     n_steps: int
 
 
-@dataclass
-class _Run:
-    model: Model
-    routes: list[Route]
-    population: Bits
-    scouts: Bits
-    n_steps: int
-    pooled: list[Round] = field(default_factory=list)
-    n_sweeps: int = 0
-    suspect: bool = False
-    n_searches: int = 0
-    # The mass of the largest mode that was found and has no route.
-    left_out: float = -np.inf
-
-    @property
-    def round_sweeps(self) -> int:
-        return 2 * len(self.routes) * len(self.population) * self.n_steps
-
-    def joined(self) -> Joined:
-        forward = np.array([played.forward for played in self.pooled])
-        return join(forward, np.array([played.reverse for played in self.pooled]))
-
-
 def sweep_budget(params: Params) -> int:
     return int(np.clip(BUDGET_WORK / sweep_work(params), *BUDGET_SWEEPS))
-
-
-def base_for(model: Model, chains: Bits, base_rates: "np.ndarray | None") -> Base:
-    """Independent units at the data's rates or, with no data, at those of the chains."""
-    hidden = model.hidden_means(chains)
-    smooth = lambda means: RATE_SMOOTHING + (1 - 2 * RATE_SMOOTHING) * means.mean(axis=0)
-    if base_rates is None:
-        base_rates = smooth(model.visible_means(hidden))
-    return Base(logit(base_rates), logit(smooth(hidden)))
 
 
 def anneal_both_ways(
     model: Model, landmarks: Landmarks | None, effort: Effort, key: Key
 ) -> Annealed:
-    start_key, scout_key, rounds_key, witness_key = split(key, 4)
-    rates = landmarks.base_rates if landmarks else None
-    chains = landmarks.chains if landmarks else guess_landmarks(model, start_key).chains
-    n_chains = effort.n_chains or N_CHAINS
-    run = _Run(
-        model,
-        routes=[Route(base_for(model, chains, rates))],
-        population=bits.repeat_to(chains, n_chains),
-        scouts=modes.send_scouts(model, scout_key),
-        n_steps=min(FIRST_STEPS, effort.n_steps or FIRST_STEPS),
-    )
-    budget = sweep_budget(model.params) * max(n_chains / N_CHAINS, 1)
-    home = run.routes[0]
-    for index in range(10**9):
-        play_key, search_key, exchange_key, settle_key = split(fold(rounds_key, index), 4)
-        played = play_round(model, run.routes, run.population, run.n_steps, play_key)
-        run.n_sweeps += run.round_sweeps
-        run.pooled.append(played)
-        joined = run.joined()
-        found = _search(run, played, joined, search_key)
-        is_wrong = run.suspect or joined.forward > joined.value + 2
+    run = _Run(model, landmarks, effort, fold(key, 0))
+    for index in count():
+        if run.play(is_first=index == 0, key=fold(key, index + 1)):
+            break
+    return Annealed(run.estimate(), run.population, tuple(run.routes), run.n_steps)
+
+
+class _Run:
+    """The state between rounds."""
+
+    def __init__(self, model: Model, landmarks: Landmarks | None, effort: Effort, key: Key) -> None:
+        self.model, self.effort = model, effort
+        self.base_rates = landmarks.base_rates if landmarks else None
+        self.population = starting_chains(
+            model, landmarks, effort.n_chains or N_CHAINS, fold(key, 0)
+        )
+        self.routes = [Route(base_for(model, self.population, self.base_rates))]
+        self.scouts = modes.send_scouts(model, fold(key, 1))
+        self.n_steps = min(FIRST_STEPS, effort.n_steps or FIRST_STEPS)
+        self.budget = sweep_budget(model.params) * max(len(self.population) / N_CHAINS, 1)
+        self.tally = Tally(())
+        self.n_sweeps = self.n_searches = self.n_redraws = 0
+        self.has_new_routes = False
+        # The mass of the largest mode that was found and has no route.
+        self.left_out = -np.inf
+
+    @property
+    def round_sweeps(self) -> int:
+        return 2 * len(self.routes) * len(self.population) * self.n_steps
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.round_sweeps * sweep_work(self.model.params) < CHEAP_WORK
+
+    def play(self, is_first: bool, key: Key) -> bool:
+        """Play one round, and say whether it was the last."""
+        play_key, search_key, move_key = split(key, 3)
+        played = play_round(self.model, self.routes, self.population, self.n_steps, play_key)
+        self.n_sweeps += self.round_sweeps
+        self.tally = Tally((*self.tally.rounds, played))
+        found = self._search(played, search_key)
+        was_wrong = self._move_population(played, move_key)
+        self.has_new_routes = bool(found)
+        n_steps = self.n_steps if found else self._next_length()
+        if is_first or found or was_wrong or n_steps > self.n_steps:
+            self._replan(played, found)
+            self.n_steps = n_steps
+            return False
+        if self.effort.n_steps or (len(self.tally.rounds) > 1 and not self._doubt()):
+            return True
+        is_spent = self.n_sweeps + self.round_sweeps > self.budget
+        if is_spent or not self.tally.overlaps or len(self.tally.rounds) >= MAX_ROUNDS:
+            return True
+        if self.tally.drifts:
+            self.tally = Tally(self.tally.rounds[len(self.tally.rounds) // 2 :])
+        return False
+
+    def _search(self, played: Round, key: Key) -> list[modes.Mode]:
+        """New modes that deserve a route, from the states that forward chains seldom reach."""
+        joined = self.tally.joined
+        limit = joined.forward + (modes.STRANDED_NATS if self.is_cheap else STUCK_NATS)
+        self.scouts = modes.still_stranded(
+            self.model, self.routes, self.scouts, self.n_steps, limit, fold(key, 0)
+        )
+        lucky = played.forward > min(joined.value, joined.forward) + modes.STRANDED_NATS
+        stranded = [self.scouts, self.population[played.reverse > limit]]
+        if self.is_cheap or self.tally.misses_mass:
+            stranded.append(played.ends[lucky])
+        least = joined.forward + modes.SERVED_NATS
+        if self.n_steps >= SETTLED_STEPS or joined.overlap > FAIR_OVERLAP:
+            least = min(joined.value, least) - modes.NEGLIGIBLE_NATS
+        found = modes.weigh_modes(
+            self.model, np.concatenate(stranded), joined.forward, least, fold(key, 1)
+        )
+        if joined.overlap > FAIR_OVERLAP and not found:
+            self.scouts = self.scouts[:0]
+        best = max([joined.forward, *(mode.log_mass for mode in found)])
+        n_alive = int(np.count_nonzero(played.log_masses > best - DEAD_NATS))
+        room = max(min(MAX_ROUTES, len(self.population) // 2) - n_alive, 0)
+        room = room if self.n_searches < MAX_SEARCHES else 0
+        self.left_out = found[room].log_mass if len(found) > room else -np.inf
+        return found[:room]
+
+    def _move_population(self, played: Round, key: Key) -> bool:
+        """Move it towards the model, and say whether it had to be drawn anew."""
+        joined = self.tally.joined
+        is_wrong = self.has_new_routes or (self.tally.misses_mass and self.n_redraws < MAX_REDRAWS)
         if is_wrong:
-            run.population = redraw(run.population, played, max(joined.forward, joined.value), exchange_key)
+            self.n_redraws += 1
+            moved = redraw(self.population, played, max(joined.forward, joined.value), fold(key, 0))
         else:
-            run.population = exchange(run.population, played, exchange_key)
-        run.suspect = bool(found)
-        run.population = model.gibbs(run.population, run.n_steps // 4 + 1, settle_key)
-        n_steps = run.n_steps if found else _next_length(run, joined, effort, budget)
-        if TRACE and index<12: print(index, len(run.routes), run.n_steps, len(run.scouts), *[round(float(x),2) for x in (*vars(joined).values(), _stuck(run, joined))], [round(m.log_mass,1) for m in found], is_wrong)
-        if found or n_steps > run.n_steps or index == 0 or is_wrong and index < 20:
-            _replan(run, played, found, rates)
-            run.n_steps = n_steps
-        elif effort.n_steps or not _doubt(run, joined, effort.tolerance) and len(run.pooled) > 1:
-            break
-        elif run.n_sweeps + run.round_sweeps > budget or joined.overlap < LEAST_OVERLAP:
-            break
-    tolerance = max(effort.tolerance, LOOSE_TOLERANCE) if effort.n_steps else effort.tolerance
-    doubt = _doubt(run, joined, tolerance)
-    log_z = LogZ(
-        value=joined.value, stderr=_stderr(run, joined), forward=joined.forward, reverse=joined.reverse,
-        ess=joined.ess, method="ais", reliable=not doubt, message=doubt,
-    )
-    return Annealed(log_z, run.population, tuple(run.routes), run.n_steps)
+            moved = exchange(self.population, played, fold(key, 0))
+        self.population = self.model.gibbs(moved, self.n_steps // 4 + 1, fold(key, 1))
+        return is_wrong
 
-TRACE = False
+    def _next_length(self) -> int:
+        if self.effort.n_steps:
+            is_near = 16 * self.n_steps > self.effort.n_steps
+            return self.effort.n_steps if is_near else 4 * self.n_steps
+        overlap, wanted = self.tally.joined.overlap, GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
+        is_stuck = len(self.tally.rounds) > 1 and self.tally.stuck_nats > self.effort.tolerance
+        if overlap >= wanted and not is_stuck:
+            return self.n_steps
+        factor = 4 if overlap < 0.75 * wanted else 2
+        # Leave enough for three rounds.
+        affordable = (self.budget - self.n_sweeps) / (3 * self.round_sweeps)
+        return int(self.n_steps * min(factor, affordable)) if affordable > 1.5 else self.n_steps
 
-def _search(run: _Run, played: Round, joined: Joined, key: Key) -> list[modes.Mode]:
-    limit = joined.forward + modes.STRANDED_NATS
-    if len(run.scouts):
-        weights = mixture_weights(run.model, run.routes, run.scouts, run.n_steps, fold(key, 0))
-        run.scouts = run.scouts[weights > limit]
-    lucky = played.ends[played.forward > min(joined.value, joined.forward) + modes.STRANDED_NATS]
-    stranded = np.concatenate([run.scouts, lucky, run.population[played.reverse > limit]])
-    least = joined.forward + 2
-    if run.n_steps >= 512 or joined.overlap > FAIR_OVERLAP:
-        least = min(joined.value, least) - 3
-    found = modes.weigh_modes(run.model, stranded, joined.forward, least, fold(key, 1))
-    if joined.overlap > FAIR_OVERLAP and not found:
-        run.scouts = run.scouts[:0]
-    alive = np.count_nonzero(played.log_masses > max([joined.forward] + [m.log_mass for m in found]) - 20)
-    room = min(MAX_ROUTES, len(run.population) // 2) - alive if run.n_searches < MAX_SEARCHES else 0
-    room = max(room, 0)
-    found.sort(key=lambda mode: -mode.log_mass)
-    run.left_out = max((mode.log_mass for mode in found[room:]), default=-np.inf)
-    return found[:room]
+    def _replan(self, played: Round, found: list[modes.Mode]) -> None:
+        is_alive = played.log_masses > played.log_masses.max() - DEAD_NATS
+        kept = [self.routes[k].adapted(played.variances[k]) for k in np.flatnonzero(is_alive)]
+        self.n_searches += bool(found)
+        if not self.n_searches:
+            kept = [replace(kept[0], base=base_for(self.model, self.population, self.base_rates))]
+        self.routes = kept + [mode.route for mode in found]
+        self.tally = Tally(())
 
+    def _doubt(self) -> str:
+        if self.left_out > self.tally.joined.value - TOLERATED_NATS:
+            return "the model has more separate modes than annealing can follow"
+        is_fixed = self.effort.n_steps is not None
+        return self.tally.doubt(max(self.effort.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
 
-def _replan(run, played, found, rates):
-    best = played.log_masses.max()
-    kept = [
-        route.adapted(variances)
-        for route, variances, log_mass in zip(run.routes, played.variances, played.log_masses)
-        if log_mass > best - 20
-    ]
-    if len(run.routes) == 1 and run.n_searches == 0 and not found:
-        kept = [replace(kept[0], base=base_for(run.model, run.population, rates))]
-    run.routes = kept + [mode.route for mode in found]
-    run.n_searches += bool(found)
-    run.pooled = []
-
-
-def _next_length(run: _Run, joined: Joined, effort: Effort, budget: float) -> int:
-    if effort.n_steps:
-        return effort.n_steps if 16 * run.n_steps > effort.n_steps else 4 * run.n_steps
-    is_cheap = run.round_sweeps * sweep_work(run.model.params) < CHEAP_WORK
-    wanted = GOOD_OVERLAP if is_cheap else FAIR_OVERLAP
-    is_stuck = len(run.pooled) > 1 and _stuck(run, joined) > effort.tolerance
-    if joined.overlap >= wanted and not is_stuck:
-        return run.n_steps
-    factor = 4 if joined.overlap < 0.75 * wanted else 2
-    # Leave enough for three rounds.
-    affordable = (budget - run.n_sweeps) / (3 * run.round_sweeps)
-    return int(run.n_steps * min(factor, affordable)) if affordable > 1.5 else run.n_steps
-
-
-def _stuck(run: _Run, joined: Joined) -> float:
-    least = np.min([played.reverse for played in run.pooled], axis=0)
-    return -log(max(float(np.mean(least < joined.value + STUCK_NATS)), 1 / len(least)))
-
-
-def _stderr(run: _Run, joined: Joined) -> float:
-    return hypot(joined.stderr, _stuck(run, joined) / 2)
-
-
-def _doubt(run: _Run, joined: Joined, tolerance: float) -> str:
-    if joined.overlap < LEAST_OVERLAP or joined.ess < LEAST_ESS:
-        return "overlap"
-    if run.left_out > joined.value - 2:
-        return "left out"
-    if joined.forward > joined.value + 1:
-        return "forward"
-    if _stderr(run, joined) > tolerance:
-        return "stderr"
-    return ""
+    def estimate(self) -> LogZ:
+        joined, doubt = self.tally.joined, self._doubt()
+        message = (
+            f"log Z is not reliable after {self.n_sweeps:,} sweeps: {doubt}. Spend more, with "
+            f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps}); or train a smoother "
+            "model, with method='sml' or more weight_decay."
+        )
+        return LogZ(
+            value=max(joined.value, self.left_out),
+            stderr=self.tally.stderr,
+            forward=joined.forward,
+            reverse=joined.reverse,
+            ess=joined.ess,
+            method="ais",
+            reliable=not doubt,
+            message=message if doubt else "",
+        )

@@ -5,6 +5,7 @@ shows itself by a large reverse weight. Its mode is then weighed by annealing fr
 to it, and gets a route of its own if it matters.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,8 @@ from rbmkit.bits import Bits
 from rbmkit.keys import Key, fold
 from rbmkit.params import Base, Floats
 from rbmkit.partition.bennett import log_mean_exp
-from rbmkit.partition.routes import Route
-from rbmkit.sampling import varied_starts
+from rbmkit.partition.routes import Route, base_for, mixture_weights
+from rbmkit.sampling import Landmarks, varied_starts
 
 N_SCOUTS = 128
 SCOUT_SWEEPS = 64
@@ -31,7 +32,11 @@ STRANDED_NATS = 4.0
 # A route serves a state whose reverse weight is at most this far above the route's mass.
 SERVED_NATS = 2.0
 # A mode this far below log Z is left out.
-NEGLIGIBLE_NATS = 3.5
+NEGLIGIBLE_NATS = 3.0
+# The mass is far from the data if most chains from the data lead to less than e^−this of it.
+FAR_NATS = 3.0
+N_WITNESSES = 16
+WITNESS_STEPS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,14 @@ def send_scouts(model: Model, key: Key) -> Bits:
     return scouts[order[np.sort(firsts)[:N_KEPT_SCOUTS]]]
 
 
+def still_stranded(
+    model: Model, routes: Sequence[Route], scouts: Bits, n_steps: int, limit: float, key: Key
+) -> Bits:
+    if not len(scouts):
+        return scouts
+    return scouts[mixture_weights(model, routes, scouts, n_steps, key) > limit]
+
+
 def _base_around(model: Model, means: Floats) -> Base:
     W, b, c = model.params.arrays
     hidden = model.hidden_means(means[None])[0]
@@ -66,7 +79,7 @@ def _base_around(model: Model, means: Floats) -> Base:
 
 
 def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: Key) -> list[Mode]:
-    """The distinct modes among ``stranded`` that are not negligible beside ``log_z``."""
+    """The distinct modes among ``stranded`` that are not negligible, heaviest first."""
     if not len(stranded):
         return []
     means, bounds = mean_field(model, stranded)
@@ -85,4 +98,21 @@ def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: K
         waiting = waiting[1:][elsewhere[1:]]
         if not len(waiting):
             break
+    modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > log_z - NEGLIGIBLE_NATS]
+
+
+def far_from_data(model: Model, landmarks: Landmarks, log_z: float, key: Key) -> str:
+    """A message if chains from the data lead to only a small part of Z, and else nothing.
+
+    Reverse weights overestimate the mass around their starts, so this errs towards silence.
+    """
+    route = Route(base_for(model, landmarks.chains, landmarks.base_rates))
+    terms = route.reverse(model, landmarks.chains[:N_WITNESSES], WITNESS_STEPS, key)
+    cost = log_z - float(np.median(route.log_weights(terms)))
+    if cost < FAR_NATS:
+        return ""
+    return (
+        f"The model puts most of its mass far from the data, which costs each row {cost:,.0f} nats "
+        "or more. The score counts this. Train with method='sml', or with more weight_decay."
+    )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, log_expit, logsumexp, softmax
+from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
 from rbmkit.backends.interface import Model
 from rbmkit.bits import Bits
@@ -23,6 +23,19 @@ from rbmkit.sampling import draw_independent
 N_STAGES = 16
 # This share of the steps stays where it was when the stages are moved.
 INERTIA = 0.3
+RATE_SMOOTHING = 1e-3
+
+
+def base_for(model: Model, chains: Bits, base_rates: Floats | None) -> Base:
+    """Independent units at the data's rates or, with no data, at those of the chains."""
+
+    def rates(means: Floats) -> Floats:
+        return np.asarray(RATE_SMOOTHING + (1 - 2 * RATE_SMOOTHING) * means.mean(0, np.float64))
+
+    hidden = model.hidden_means(chains)
+    if base_rates is None:
+        base_rates = rates(model.visible_means(hidden))
+    return Base(logit(base_rates), logit(rates(hidden)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +52,9 @@ class Route:
         edges = np.arange(N_STAGES + 1) * n_steps // N_STAGES
         return [betas[edges[k] : edges[k + 1] + 1] for k in range(N_STAGES)]
 
-    def _walk(self, model: Model, rows: Bits, stages: list[Floats], key: Key) -> tuple[Bits, Floats]:
+    def _walk(
+        self, model: Model, rows: Bits, stages: list[Floats], key: Key
+    ) -> tuple[Bits, Floats]:
         terms = np.empty((N_STAGES, len(rows)))
         for k, betas in enumerate(stages):
             rows, terms[k] = model.anneal(rows, self.base, betas, fold(key, k))

@@ -65,7 +65,8 @@ static void step_block(const void *context, size_t block) {
             vec hidden_offset = load(job.hidden_offset + j);
             vec centred = load(job.gradient.weights.data + at) -
                           offset * load(job.gradient.bias + j) - visible_gradient * hidden_offset;
-            vec gradient = job.gradient_scale * (centred + job.weight_decay * load(weights.data + at));
+            vec gradient =
+                job.gradient_scale * (centred + job.weight_decay * load(weights.data + at));
             vec change = adam_change(&job, gradient, job.first.weights.data + at,
                                      job.second.weights.data + at);
             move_and_average(&job, change, weights.data + at, job.average.weights.data + at);

@@ -29,20 +29,23 @@ INLINE void put_bits(uint64_t *row, size_t col, unsigned bits) {
 INLINE double sum_where_on(const uint64_t *row, size_t n_words, const float *values) {
     double sum = 0;
     for (size_t w = 0; w < n_words; w++)
-        FOR_EACH_BIT(bit, row[w]) sum += values[w * WORD_BITS + bit];
+        FOR_EACH_BIT (bit, row[w])
+            sum += values[w * WORD_BITS + bit];
     return sum;
 }
 
 static void count_bits(bit_rows rows, const double *weights, double *counts) {
     for (size_t r = 0; r < rows.n_rows; r++)
         for (size_t w = 0; w < rows.n_words; w++)
-            FOR_EACH_BIT(bit, words_of(rows, r)[w]) counts[w * WORD_BITS + bit] += weights[r];
+            FOR_EACH_BIT (bit, words_of(rows, r)[w])
+                counts[w * WORD_BITS + bit] += weights[r];
 }
 
 /* Transpose 64 × 64 bits in place, by swapping ever smaller off-diagonal blocks. */
 INLINE void transpose_bits(uint64_t block[WORD_BITS]) {
     uint64_t mask = UINT32_MAX;
-    UNROLLED for (int size = WORD_BITS / 2; size; size /= 2, mask ^= mask << size)
+    UNROLLED
+    for (int size = WORD_BITS / 2; size; size /= 2, mask ^= mask << size)
         for (int first = 0; first < WORD_BITS; first += 2 * size)
             for (int i = first; i < first + size; i++) {
                 uint64_t differs = ((block[i] >> size) ^ block[i + size]) & mask;

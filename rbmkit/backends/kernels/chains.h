@@ -182,9 +182,12 @@ static bool run_chains(const chain_run *run, int n_threads) {
         .n_groups = by_chains ? round_up(ceil_div(n_chains, MAX_CHUNK_ROWS), n_threads) : 1,
         .threads_per_group = by_chains ? 1 : n_threads,
     };
-    void *blocks[] = {plan.hidden.fields.data,        plan.visible.fields.data,
-                      plan.hidden.summed_inputs.data, plan.visible.summed_inputs.data,
-                      plan.afresh,                    plan.panel_weights};
+    void *blocks[] = {plan.hidden.fields.data,
+                      plan.visible.fields.data,
+                      plan.hidden.summed_inputs.data,
+                      plan.visible.summed_inputs.data,
+                      plan.afresh,
+                      plan.panel_weights};
     enum { N_BLOCKS = sizeof blocks / sizeof *blocks };
     bool allocated = true;
     for (int i = 0; i < N_BLOCKS; i++)

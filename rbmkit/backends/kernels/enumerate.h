@@ -22,7 +22,8 @@ typedef struct {
 /* Σ over the inputs that are on of their weights to the units from `col` on. */
 INLINE vec state_fields(matrix weights, uint64_t state, size_t col) {
     vec sum = {0};
-    FOR_EACH_BIT(input, state) sum += load(row_of(weights, input) + col);
+    FOR_EACH_BIT (input, state)
+        sum += load(row_of(weights, input) + col);
     return sum;
 }
 

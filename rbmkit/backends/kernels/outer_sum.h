@@ -56,7 +56,8 @@ static void add_outer_tile(const void *context, size_t index) {
         size_t n_rows = smaller(WORD_BITS, job->rows.n_rows - first);
         matrix terms = {(float *)scratch, n_rows, t.n_cols, t.n_cols};
         weigh_means(job, t, first, terms, total);
-        bit_rows selected = {plan->selections + first * job->rows.n_words + t.first_row, t.n_rows, 1};
+        bit_rows selected = {plan->selections + first * job->rows.n_words + t.first_row, t.n_rows,
+                             1};
         add_bit_product(target, selected, (bit_rows){0}, terms);
     }
     for (size_t k = 0; k < t.n_cols && t.first_row == 0; k += LANES) {
@@ -72,7 +73,8 @@ static void add_visible_sums(const void *context, size_t word) {
     vec sums[WORD_BITS / LANES] = {0};
     for (size_t r = 0; r < job->rows.n_rows; r++) {
         uint64_t on = words_of(job->rows, r)[word];
-        UNROLLED for (int k = 0; k < WORD_BITS / LANES; k++)
+        UNROLLED
+        for (int k = 0; k < WORD_BITS / LANES; k++)
             sums[k] += choose(lanes_of(on >> k * LANES), splat(job->weights[r]), splat(0.0f));
     }
     for (size_t k = 0; k < WORD_BITS && first + k < job->target.weights.n_rows; k += LANES) {

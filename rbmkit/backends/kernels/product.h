@@ -33,16 +33,19 @@ enum {
 
 INLINE void add_selected(vec *sum, const float *weights, size_t stride, uint64_t selected,
                          float sign, int n_vectors) {
-    FOR_EACH_BIT(bit, selected) {
+    FOR_EACH_BIT (bit, selected) {
         const float *row = weights + bit * stride;
         /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
         __asm__("" : "+r"(row));
-        UNROLLED for (int k = 0; k < n_vectors; k++) sum[k] += sign * load(row + k * LANES);
+        UNROLLED
+        for (int k = 0; k < n_vectors; k++)
+            sum[k] += sign * load(row + k * LANES);
     }
 }
 
 INLINE void prefetch_floats(const float *row, int n_vectors) {
-    UNROLLED for (int col = 0; col < n_vectors * LANES; col += LINE_FLOATS)
+    UNROLLED
+    for (int col = 0; col < n_vectors * LANES; col += LINE_FLOATS)
         __builtin_prefetch(row + col, 0, 2);
 }
 
@@ -86,14 +89,17 @@ INLINE void add_word(matrix sums, bit_rows now, bit_rows before, matrix weights,
             if (!has_total)
                 add_selected(total, rows, weights.stride, all, 1.0f, n_vectors);
             has_total = true;
-            UNROLLED for (int k = 0; k < n_vectors; k++) sum[k] = total[k];
+            UNROLLED
+            for (int k = 0; k < n_vectors; k++)
+                sum[k] = total[k];
             minus = all & ~plus;
             plus = 0;
         }
         add_selected(sum, rows, weights.stride, plus, 1.0f, n_vectors);
         add_selected(sum, rows, weights.stride, minus, -1.0f, n_vectors);
         float *out = row_of(sums, r);
-        UNROLLED for (int k = 0; k < n_vectors; k++)
+        UNROLLED
+        for (int k = 0; k < n_vectors; k++)
             store(out + k * LANES, load(out + k * LANES) + sum[k]);
     }
 }
@@ -108,24 +114,35 @@ INLINE void add_block(float *const out[BLOCK_ROWS], const float *const in[BLOCK_
                       uint64_t used, const float *weights, size_t stride, size_t col,
                       int n_vectors) {
     vec sum[BLOCK_ROWS][PANEL_VECTORS];
-    UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
-        UNROLLED for (int k = 0; k < n_vectors; k++) sum[r][k] = load(out[r] + col + k * LANES);
-    FOR_EACH_BIT(bit, used) {
+    UNROLLED
+    for (int r = 0; r < BLOCK_ROWS; r++)
+        UNROLLED
+    for (int k = 0; k < n_vectors; k++)
+        sum[r][k] = load(out[r] + col + k * LANES);
+    FOR_EACH_BIT (bit, used) {
         const float *row = weights + bit * stride + col;
-        UNROLLED for (int k = 0; k < n_vectors; k++) {
+        UNROLLED
+        for (int k = 0; k < n_vectors; k++) {
             vec w = load(row + k * LANES);
-            UNROLLED for (int r = 0; r < BLOCK_ROWS; r++) sum[r][k] += in[r][bit] * w;
+            UNROLLED
+            for (int r = 0; r < BLOCK_ROWS; r++)
+                sum[r][k] += in[r][bit] * w;
         }
     }
-    UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
-        UNROLLED for (int k = 0; k < n_vectors; k++) store(out[r] + col + k * LANES, sum[r][k]);
+    UNROLLED
+    for (int r = 0; r < BLOCK_ROWS; r++)
+        UNROLLED
+    for (int k = 0; k < n_vectors; k++)
+        store(out[r] + col + k * LANES, sum[r][k]);
 }
 
 INLINE uint64_t nonzero_anywhere(const float *const in[BLOCK_ROWS], size_t n_inputs) {
     uint64_t used = 0;
     for (size_t i = 0; i < n_inputs; i += LANES) {
         ivec any = {0};
-        UNROLLED for (int r = 0; r < BLOCK_ROWS; r++) any |= (ivec)load_within(in[r], i, n_inputs);
+        UNROLLED
+        for (int r = 0; r < BLOCK_ROWS; r++)
+            any |= (ivec)load_within(in[r], i, n_inputs);
         used |= (uint64_t)sign_bits(any != 0) << i;
     }
     return used;

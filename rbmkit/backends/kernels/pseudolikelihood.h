@@ -36,7 +36,9 @@ typedef struct {
     vec when[2];
 } flip_factor;
 
-INLINE flip_factor flip_factor_of(vec w) { return (flip_factor){{exponential(w), exponential(-w)}}; }
+INLINE flip_factor flip_factor_of(vec w) {
+    return (flip_factor){{exponential(w), exponential(-w)}};
+}
 
 INLINE ivec units_on(const flip_plan *plan, size_t row, size_t col) {
     return lanes_of(words_of(plan->job->rows, row)[col / WORD_BITS] >> col % WORD_BITS);
@@ -70,16 +72,19 @@ static void add_log_products(const flip_plan *plan, size_t col, size_t first, si
         const float *p[GROUP], *q[GROUP];
         ivec on[GROUP];
         vec product[GROUP];
-        UNROLLED for (int r = 0; r < GROUP; r++) {
+        UNROLLED
+        for (int r = 0; r < GROUP; r++) {
             p[r] = row_of(plan->p, group_row(plan, row, r)) + first;
             q[r] = row_of(plan->q, group_row(plan, row, r)) + first;
             on[r] = units_on(plan, group_row(plan, row, r), col);
             product[r] = splat(1.0f);
         }
         for (size_t j = 0; j < n; j++)
-            UNROLLED for (int r = 0; r < GROUP; r++)
-                product[r] *= q[r][j] + p[r][j] * choose(on[r], factors[j].when[1], factors[j].when[0]);
-        UNROLLED for (int r = 0; r < GROUP; r++)
+            UNROLLED
+        for (int r = 0; r < GROUP; r++)
+            product[r] *= q[r][j] + p[r][j] * choose(on[r], factors[j].when[1], factors[j].when[0]);
+        UNROLLED
+        for (int r = 0; r < GROUP; r++)
             if (row + r < plan->x.n_rows)
                 add_log_odds(plan, row + r, col, logarithm(product[r]));
     }
@@ -153,7 +158,8 @@ INLINE void add_flipped_means(const flip_plan *plan, size_t col, size_t first, s
     const float *flips[GROUP];
     uint64_t on[GROUP];
     vec x[GROUP], p[GROUP], q[GROUP], a[GROUP];
-    UNROLLED for (int r = 0; r < GROUP; r++) {
+    UNROLLED
+    for (int r = 0; r < GROUP; r++) {
         size_t at = group_row(plan, row, r);
         flips[r] = at == row + r ? row_of(plan->flips, at) + first : no_flips;
         on[r] = words_of(plan->job->rows, at)[first / WORD_BITS];
@@ -165,25 +171,31 @@ INLINE void add_flipped_means(const flip_plan *plan, size_t col, size_t first, s
     for (size_t i = 0; i < n; i++) {
         vec flipped[GROUP], totals[GROUP], sum = sums[i];
         if (factors) {
-            UNROLLED for (int r = 0; r < GROUP; r++) {
+            UNROLLED
+            for (int r = 0; r < GROUP; r++) {
                 flipped[r] = p[r] * factors[i].when[on[r] >> i & 1];
                 totals[r] = q[r] + flipped[r];
             }
             invert_group(totals);
-            UNROLLED for (int r = 0; r < GROUP; r++) flipped[r] *= totals[r];
+            UNROLLED
+            for (int r = 0; r < GROUP; r++)
+                flipped[r] *= totals[r];
         } else {
             vec w = load(row_of(plan->job->up.weights, first + i) + col);
-            UNROLLED for (int r = 0; r < GROUP; r++)
+            UNROLLED
+            for (int r = 0; r < GROUP; r++)
                 flipped[r] = sigmoid(on[r] >> i & 1 ? x[r] - w : x[r] + w);
         }
-        UNROLLED for (int r = 0; r < GROUP; r++) {
+        UNROLLED
+        for (int r = 0; r < GROUP; r++) {
             vec signed_g = splat(flips[r][i]);
             sum += signed_g * flipped[r];
             a[r] += absolute(signed_g) * flipped[r];
         }
         sums[i] = sum;
     }
-    UNROLLED for (int r = 0; r < GROUP; r++)
+    UNROLLED
+    for (int r = 0; r < GROUP; r++)
         if (row + r < plan->x.n_rows)
             store(row_of(plan->a, row + r) + col, a[r]);
 }

@@ -8,13 +8,17 @@ typedef struct {
 
 /* Interleaving the two halves of the rows log2(LANES) times transposes a square. */
 INLINE void transpose_square(vec rows[LANES]) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED
+    for (int round = 1; round < LANES; round *= 2) {
         vec zipped[LANES];
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+        UNROLLED
+        for (int i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_LOW);
             zipped[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_HIGH);
         }
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            rows[i] = zipped[i];
     }
 }
 
@@ -25,11 +29,13 @@ static void transpose_strip(const void *context, size_t strip) {
     for (size_t row = 0; row < job.source.n_rows; row += LANES)
         for (size_t col = strip * ROW_PADDING; col < end_col; col += LANES) {
             vec square[LANES];
-            UNROLLED for (size_t i = 0; i < LANES; i++)
+            UNROLLED
+            for (size_t i = 0; i < LANES; i++)
                 square[i] = row + i < job.source.n_rows ? load(row_of(job.source, row + i) + col)
                                                         : splat(0.0f);
             transpose_square(square);
-            UNROLLED for (size_t i = 0; i < LANES; i++)
+            UNROLLED
+            for (size_t i = 0; i < LANES; i++)
                 if (col + i < end_col)
                     store(row_of(job.target, col + i) + row, square[i]);
         }

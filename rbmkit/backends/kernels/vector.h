@@ -85,7 +85,8 @@ INLINE ivec lanes_of(uint64_t bits) {
 }
 
 INLINE float sum_lanes(vec x) {
-    UNROLLED for (int width = LANES; width > 1; width /= 2)
+    UNROLLED
+    for (int width = LANES; width > 1; width /= 2)
         x = SHUFFLE(x, x, ZIP_LOW) + SHUFFLE(x, x, ZIP_HIGH);
     return x[0];
 }

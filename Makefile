@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv, given only Python and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
+	$(wildcard rbmkit/backends/kernels/*)
+C_SOURCES := $(wildcard rbmkit/backends/kernels/* tests/native/*.c benchmarks/*/*.c)
+
+.PHONY: demo test lint format benchmark-tools
+
+demo: .venv/built
+	$(BIN)/python -m benchmarks.demo
+
+test: .venv/built .venv/has-test
+	$(BIN)/python -m pytest
+
+lint: .venv/built .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.pxd
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/has-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_SOURCES)
+
+benchmark-tools: .venv/built .venv/has-benchmark
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	touch $@
+
+.venv/built: .venv/created pyproject.toml $(NATIVE)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/has-%: .venv/created pyproject.toml
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@

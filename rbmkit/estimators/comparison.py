@@ -1,0 +1,120 @@
+"""Which of two models fits some rows better, and by how much."""
+
+from dataclasses import dataclass
+from math import hypot, inf, sqrt
+from typing import Any
+
+import numpy as np
+
+from rbmkit.estimators.messages import warn
+from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.resources import Seed
+from rbmkit.estimators.settings import check_effort
+from rbmkit.keys import fold
+from rbmkit.partition import ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The result of `compare`, in nats.
+
+    Attributes
+    ----------
+    difference : float
+        The mean log-likelihood of ``a`` less that of ``b``: positive if ``a`` is better.
+    stderr : float
+        Its standard error, from both the rows and log Z.
+    log_z_ratio, log_z_ratio_stderr : float
+        log Z of ``b`` less log Z of ``a``, and its standard error.
+    method : str
+        How the ratio was found.
+    reliable : bool
+        Whether the ratio passed every check.
+    message : str
+        If not, what went wrong and what to do.
+    """
+
+    difference: float
+    stderr: float
+    log_z_ratio: float
+    log_z_ratio_stderr: float
+    method: str
+    reliable: bool
+    message: str
+
+
+def compare(
+    a: RBM,
+    b: RBM,
+    X: Any,
+    *,
+    method: str = "auto",
+    n_steps: int | None = None,
+    n_chains: int | None = None,
+    random_state: Seed = None,
+) -> Comparison:
+    """Compare two fitted models on the same rows. Their hidden sizes may differ.
+
+    Rows are paired, so the error is far smaller than that of two separate scores. It warns if the
+    result is not reliable.
+
+    Parameters
+    ----------
+    a, b : RBM
+    X : array-like of shape (n_samples, n_features)
+    method : {"auto", "exact", "importance", "bridge", "ais", "separate"}, default="auto"
+        How to get the ratio of the two Z. ``"importance"`` weighs draws from ``a``, ``"bridge"``
+        draws from both, and ``"ais"`` anneals from each model to the other. ``"separate"``
+        estimates each log Z by itself. ``"auto"`` takes the first of exact, bridge, ais and
+        separate that is cheap and meets the models' ``score_tol``.
+    n_steps : int, optional
+        Temperatures of annealing. By default as many as needed.
+    n_chains : int, optional
+        Draws from each model.
+    random_state : int, RandomState or Generator, optional
+        By default the models' own seeds, so that every call gives the same result.
+
+    Examples
+    --------
+    >>> from rbmkit import RBM, compare
+    >>> from rbmkit.datasets import load_binarized_digits
+    >>> digits = load_binarized_digits()
+    >>> large, small = (RBM(n, random_state=0).fit(digits.train) for n in (16, 4))
+    >>> result = compare(large, small, digits.test)
+    >>> result.difference > 5 * result.stderr
+    True
+    """
+    for name, model in [("a", a), ("b", b)]:
+        if not isinstance(model, RBM):
+            raise TypeError(
+                f"{name} is a {type(model).__name__}. Pass a fitted RBM; RBM.from_params makes one "
+                "from any model's weights."
+            )
+    check_effort(method, ratio.METHODS, n_steps, n_chains)
+    survey_a, survey_b = a._survey(random_state), b._survey(random_state)
+    if a.n_features_in_ != b.n_features_in_:
+        raise ValueError(
+            f"a has {a.n_features_in_} visible units and b has {b.n_features_in_}. Compare models "
+            "that were trained on the same columns."
+        )
+    rows = a._read(X).scoring_bits()
+    if not np.array_equal(rows, b._read(X).scoring_bits()):
+        raise ValueError(
+            "a and b turn X into different bits, so their likelihoods cannot be compared. Train "
+            "both with the same binarize, on data of the same scale."
+        )
+    key = fold(survey_a.key, survey_b.key)
+    log_ratio = ratio.log_z_ratio(survey_a, survey_b, method, n_steps, n_chains, key)
+    if not log_ratio.reliable:
+        warn(log_ratio.message)
+    gains = survey_b.model.free_energy(rows) - survey_a.model.free_energy(rows)
+    row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
+    return Comparison(
+        difference=float(gains.mean()) + log_ratio.value,
+        stderr=hypot(row_error, log_ratio.stderr),
+        log_z_ratio=log_ratio.value,
+        log_z_ratio_stderr=log_ratio.stderr,
+        method=log_ratio.method,
+        reliable=log_ratio.reliable,
+        message=log_ratio.message,
+    )

@@ -1,0 +1,53 @@
+"""Log-likelihoods from a log Z, with a warning wherever the number should be doubted."""
+
+from math import log
+
+import numpy as np
+
+from rbmkit.estimators.memory import digest
+from rbmkit.estimators.messages import warn
+from rbmkit.estimators.reader import Reader
+from rbmkit.estimators.settings import NUMBER, Rule
+from rbmkit.params import Floats
+from rbmkit.partition.record import LogZ
+from rbmkit.partition.survey import Survey
+
+LOG_Z = Rule(lambda x: isinstance(x, LogZ), "the result of log_partition") | NUMBER
+# No row has a probability above 1, give or take this many nats and standard errors.
+SLACK_NATS, SLACK_ERRORS = 0.01, 4.0
+SLACK_SHARE = 1e-5
+
+
+def log_likelihoods(survey: Survey, reader: Reader, log_z: LogZ | float | None) -> Floats:
+    if log_z is None:
+        log_z = survey.log_z()
+    LOG_Z.check("log_z", log_z)
+    slack = SLACK_NATS + SLACK_SHARE * abs(float(log_z))
+    if isinstance(log_z, LogZ):
+        if log_z._owner not in (None, digest(survey.model.params)):
+            raise ValueError(
+                "log_z belongs to another model, or to this one before it changed. Call "
+                "log_partition again."
+            )
+        slack += SLACK_ERRORS * log_z.stderr
+        if log_z.message:
+            warn(log_z.message)
+    scores = -reader.map_bits(survey.model.free_energy) - float(log_z)
+    if scores.max() > slack:
+        warn(
+            f"Row {scores.argmax()} gets a probability above 1, so log Z is at least "
+            f"{scores.max():.3g} nats too low and every score too high. Pass "
+            "log_z=model.log_partition(data=X), which starts chains from these rows."
+        )
+    return np.asarray(scores)
+
+
+def check_against_coin_flips(survey: Survey, mean_score: float) -> None:
+    """A model that came with no data cannot know where it lies, but the rows being scored tell."""
+    coin_flips = -survey.model.params.n_visible * log(2)
+    if survey.landmarks is None and mean_score < 10 * coin_flips:
+        warn(
+            f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "
+            f"where coin flips score {coin_flips:,.0f}. The score counts this. Train with "
+            "method='sml', or with more weight_decay."
+        )

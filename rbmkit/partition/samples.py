@@ -1,0 +1,76 @@
+"""Draws from a model: by plain Gibbs sampling if it mixes, and else by way of annealing."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from rbmkit import bits
+from rbmkit.backends.interface import Model
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, fold
+from rbmkit.mixing import Mixing
+from rbmkit.params import Floats
+from rbmkit.partition.ais import Annealed
+from rbmkit.partition.routes import exchange, play_round
+from rbmkit.sampling import Landmarks, sweep_work, varied_starts
+
+BURN_IN_TIMES = 5
+LEAST_BURN_IN = 20
+# Copies of an annealed chain go their own ways for this many sweeps.
+PARTING_SWEEPS = (100, 1000)
+PARTING_WORK = 2e11
+# Exchanges with freshly annealed chains that make copies independent, and the work they may take.
+N_EXCHANGES = 6
+EXCHANGE_WORK = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Log weights of draws, with what `Samples` knows about them."""
+
+    values: Floats
+    n_independent: int
+    doubt: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """``doubt`` says why the rows may not follow the model, if there is such a reason."""
+
+    rows: Bits
+    n_independent: int
+    doubt: str = ""
+
+    def weighed(self, log_weights: Floats) -> Weights:
+        return Weights(log_weights, self.n_independent, self.doubt)
+
+
+def after_burn_in(
+    model: Model, landmarks: Landmarks | None, mixing: Mixing, n_samples: int, key: Key
+) -> Samples:
+    """One chain for each sample."""
+    if landmarks:
+        seeds = landmarks.chains
+    else:
+        seeds = model.gibbs(varied_starts(model, 256, fold(key, 0)), mixing.n_steps, fold(key, 1))
+    starts = bits.repeat_to(np.random.default_rng(key).permutation(seeds), n_samples)
+    n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), LEAST_BURN_IN)
+    return Samples(model.gibbs(starts, n_sweeps, fold(key, 2)), n_samples)
+
+
+def after_annealing(model: Model, annealed: Annealed, n_samples: int, key: Key) -> Samples:
+    """Chains that start from the annealed population, which gives each mode its due."""
+    work = sweep_work(model.params)
+    pool = np.random.default_rng(key).permutation(annealed.population)
+    chain_work = N_EXCHANGES * 2 * len(annealed.routes) * annealed.n_steps * work
+    n_affordable = min(n_samples, int(EXCHANGE_WORK / chain_work))
+    if n_affordable >= min(n_samples, len(pool)) and annealed.log_z.reliable:
+        pool = bits.repeat_to(pool, max(n_affordable, 2 * len(annealed.routes)))
+        for turn in range(N_EXCHANGES):
+            played = play_round(model, annealed.routes, pool, annealed.n_steps, fold(key, 2 * turn))
+            pool = exchange(pool, played, fold(key, 2 * turn + 1))
+    n_sweeps = int(np.clip(PARTING_WORK / (n_samples * work), *PARTING_SWEEPS))
+    rows = model.gibbs(bits.repeat_to(pool, n_samples), n_sweeps, fold(key, 2 * N_EXCHANGES))
+    doubt = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
+    return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else doubt)

@@ -1,0 +1,116 @@
+"""What can be found out about one model, each thing at most once."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import expit
+
+from rbmkit.backends.interface import Model
+from rbmkit.bits import Bits
+from rbmkit.keys import Key, fold
+from rbmkit.mixing import Mixing, diagnose_mixing
+from rbmkit.params import Floats, Params
+from rbmkit.partition import exact, samples
+from rbmkit.partition.ais import Annealed, Effort, anneal_both_ways
+from rbmkit.partition.bridge import bridge_sampling
+from rbmkit.partition.importance import importance_sampling
+from rbmkit.partition.modes import far_from_data
+from rbmkit.partition.record import LogZ
+from rbmkit.partition.routes import base_for
+from rbmkit.partition.samples import Samples, Weights
+from rbmkit.sampling import N_KEPT_CHAINS, Landmarks, draw_independent, starting_chains
+
+METHODS = ("auto", "exact", "ais", "importance", "bridge")
+IMPORTANCE_DRAWS = 100_000
+CHECK_DRAWS = 256
+BRIDGE_DRAWS = 4096
+
+_ANNEALING, _MIXING, _WITNESS, _ONE_STEP = range(4)
+
+
+@dataclass
+class Findings:
+    """The part of a survey that is worth keeping. It holds no copy of the parameters."""
+
+    annealed: Annealed | None = None
+    mixing: Mixing | None = None
+    estimates: dict[tuple[str, int | None, int | None], LogZ] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """``findings`` must stem from the same model, landmarks, tolerance and key."""
+
+    model: Model
+    landmarks: Landmarks | None
+    tolerance: float
+    key: Key
+    findings: Findings = field(default_factory=Findings)
+
+    def mixing(self) -> Mixing:
+        if self.findings.mixing is None:
+            key = fold(self.key, _MIXING)
+            self.findings.mixing = diagnose_mixing(self.model, self.landmarks, key)
+        return self.findings.mixing
+
+    def _anneal(self, n_steps: int | None, n_chains: int | None) -> Annealed:
+        is_default = n_steps is None and n_chains is None
+        if is_default and self.findings.annealed:
+            return self.findings.annealed
+        effort = Effort(self.tolerance, n_steps, n_chains)
+        annealed = anneal_both_ways(self.model, self.landmarks, effort, fold(self.key, _ANNEALING))
+        if is_default:
+            self.findings.annealed = annealed
+        return annealed
+
+    def sample(self, n_samples: int, key: Key) -> Samples:
+        if self.mixing().mixed:
+            return samples.after_burn_in(self.model, self.landmarks, self.mixing(), n_samples, key)
+        return samples.after_annealing(self.model, self._anneal(None, None), n_samples, key)
+
+    def log_z(
+        self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None
+    ) -> LogZ:
+        if method == "auto":
+            method = "exact" if exact.is_cheap(self.model.params) else "ais"
+        request = (method, None, None) if method == "exact" else (method, n_steps, n_chains)
+        if request not in self.findings.estimates:
+            self.findings.estimates[request] = self._with_remark(self._estimate(*request))
+        return self.findings.estimates[request]
+
+    def _estimate(self, method: str, n_steps: int | None, n_chains: int | None) -> LogZ:
+        if method == "exact":
+            return exact.exact_log_z(self.model)
+        if method == "ais":
+            return self._anneal(n_steps, n_chains).log_z
+        return self._in_one_step(method, n_chains, fold(self.key, _ONE_STEP))
+
+    def _in_one_step(self, method: str, n_draws: int | None, key: Key) -> LogZ:
+        """Compare the model with independent visible units directly."""
+        chains = starting_chains(self.model, self.landmarks, N_KEPT_CHAINS, fold(key, 0))
+        bias = base_for(self.model, chains, None).visible_bias
+        base = self.model.with_params(Params(np.zeros((len(bias), 1)), bias, np.zeros(1)))
+        base_log_z = base.exact_log_z()
+
+        def log_weights(rows: Bits) -> Floats:
+            return base_log_z + base.free_energy(rows) - self.model.free_energy(rows)
+
+        def reverse(n_samples: int) -> Weights:
+            drawn = self.sample(n_samples, fold(key, 2))
+            return drawn.weighed(log_weights(drawn.rows))
+
+        n_draws = n_draws or (IMPORTANCE_DRAWS if method == "importance" else BRIDGE_DRAWS)
+        forward = Weights(
+            log_weights(draw_independent(expit(bias), n_draws, fold(key, 1))), n_draws
+        )
+        if method == "importance":
+            return importance_sampling(forward, lambda: reverse(CHECK_DRAWS))
+        return bridge_sampling(forward, reverse(n_draws))
+
+    def _with_remark(self, log_z: LogZ) -> LogZ:
+        if not self.landmarks or not (log_z.reliable or log_z.method == "ais"):
+            return log_z
+        # An estimate that may be far too high would make any model look guilty.
+        proven = log_z.value if log_z.reliable else min(log_z.value, log_z.forward)
+        remark = far_from_data(self.model, self.landmarks, proven, fold(self.key, _WITNESS))
+        return replace(log_z, message=f"{log_z.message} {remark}".strip())

@@ -1,0 +1,85 @@
+"""Rounds of annealing taken together: their estimate, its error, and the reasons to doubt it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import hypot, log
+
+import numpy as np
+
+from rbmkit.params import Floats
+from rbmkit.partition.bennett import Joined, join, log_mean_exp
+from rbmkit.partition.routes import Round
+
+LEAST_OVERLAP = 0.1
+LEAST_ESS = 20
+# A chain whose reverse weight stays this far above log Z has had no check from forward chains.
+STUCK_NATS = 10.0
+# Forward weights above this quantile of the reverse ones should carry next to none of Z.
+TAIL_QUANTILE = 0.98
+MAX_TAIL_SHARE = 0.5
+MAX_DRIFT_ERRORS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Rounds that used the same routes and as many steps."""
+
+    rounds: tuple[Round, ...]
+
+    @cached_property
+    def forward(self) -> Floats:
+        return np.array([played.forward for played in self.rounds])
+
+    @cached_property
+    def reverse(self) -> Floats:
+        return np.array([played.reverse for played in self.rounds])
+
+    @cached_property
+    def joined(self) -> Joined:
+        return join(self.forward, self.reverse)
+
+    @property
+    def stuck_nats(self) -> float:
+        """How much lower log Z would be if the stuck chains sat in modes of no weight."""
+        least = self.reverse.min(axis=0)
+        free = np.count_nonzero(least < self.joined.value + STUCK_NATS)
+        return log(len(least) / max(int(free), 1))
+
+    @property
+    def stderr(self) -> float:
+        return hypot(self.joined.stderr, self.stuck_nats / 2)
+
+    @property
+    def overlaps(self) -> bool:
+        return self.joined.overlap >= LEAST_OVERLAP and self.joined.ess >= LEAST_ESS
+
+    @property
+    def misses_mass(self) -> bool:
+        """Whether forward chains found much mass where the population hardly goes."""
+        in_tail = self.forward > np.quantile(self.reverse, TAIL_QUANTILE)
+        tail = log_mean_exp(np.where(in_tail, self.forward, -np.inf)) if in_tail.any() else -np.inf
+        value = self.joined.value
+        return tail > value + log(MAX_TAIL_SHARE) or self.joined.forward > value + 2
+
+    @property
+    def drifts(self) -> bool:
+        """Whether the population is still on its way, so that early and late rounds disagree."""
+        half = len(self.rounds) // 2
+        if not half:
+            return False
+        early, late = Tally(self.rounds[:half]).joined, Tally(self.rounds[half:]).joined
+        return abs(early.value - late.value) > MAX_DRIFT_ERRORS * hypot(early.stderr, late.stderr)
+
+    def doubt(self, tolerance: float) -> str:
+        if not self.overlaps:
+            gap = self.joined.reverse - self.joined.forward
+            return (
+                f"forward and reverse chains hardly overlap (their estimates are {gap:.3g} apart)"
+            )
+        if self.misses_mass:
+            return "forward chains found mass that the reverse chains do not account for"
+        if self.drifts:
+            return "the estimate was still drifting"
+        if self.stderr > tolerance:
+            return f"its standard error of {self.stderr:.2g} is above {tolerance:g}"
+        return ""
