@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from rbmkit import datasets
 from rbmkit.backends._kernels import instruction_sets
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
@@ -26,3 +27,13 @@ def data_folder():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return datasets.load_binarized_digits()
+
+
+@pytest.fixture(scope="session")
+def mnist(data_folder):
+    return datasets.load_binarized_mnist()

@@ -3,17 +3,18 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel
-from rbmkit.data import Data
+from rbmkit.data import Counts, Data
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.memory import Memory, check_range
 from rbmkit.estimators.messages import warn
@@ -28,7 +29,9 @@ from rbmkit.training import Plan, Progress, Record, Report, initial_params, trai
 
 _INITIAL, _TRAINING, _LANDMARKS, SCORING = range(4)
 # Training has gone wrong if the pseudolikelihood is this much worse than that of independent units.
-WORSE_FACTOR, WORSE_NATS = 1.25, 1.0
+# A piece of a stream may be unlike all before it, so it gets more slack.
+WORSE_FACTOR, WORSE_STREAM_FACTOR, WORSE_NATS = 1.25, 4.0, 1.0
+SETTLING_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,7 @@ def run(
     counts = reader.counts(weights)
     if open_ended and old and old.counts:
         counts += old.counts
+        start = start and _with_settled_biases(start, old.counts, counts)
     data = Data(reader, weights, counts.base_rates)
     settings, plan = resolve(given, table.shape, counts.n_rows, open_ended)
     progress = _progress(start, data, given["n_components"], kernels_for(given["n_threads"]), key)
@@ -94,10 +98,19 @@ def run(
         landmarks = find_landmarks(model, data, n_trained, landmarks_key)
     if not interruption:
         _warn_if_diverged(progress, plan, settings)
-    memory = Memory(encoding, key, landmarks, counts, progress)
+    is_stream = open_ended and (old is None or old.is_stream)
+    memory = Memory(encoding, key, landmarks, counts, progress, is_stream)
     return Outcome(
         model.params, memory, settings, progress.records, progress.n_epochs, interruption
     )
+
+
+def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
+    """A stream may begin with too few rows to set the first visible biases. Make up for that."""
+    if old.n_rows >= SETTLING_ROWS or not start.memory.is_stream:
+        return start
+    bias = start.params.visible_bias + logit(new.base_rates) - logit(old.base_rates)
+    return replace(start, params=replace(start.params, visible_bias=bias))
 
 
 def _progress(
@@ -147,7 +160,8 @@ def _warn_if_diverged(progress: Progress, plan: Plan, settings: Settings) -> Non
     if plan.n_epochs == 0 or not progress.records:
         return
     last = progress.records[-1]
-    if last.pseudo_log_likelihood < WORSE_FACTOR * last.independent_log_likelihood - WORSE_NATS:
+    factor = WORSE_STREAM_FACTOR if plan.open_ended else WORSE_FACTOR
+    if last.pseudo_log_likelihood < factor * last.independent_log_likelihood - WORSE_NATS:
         warn(
             f"Training diverged: the pseudo-log-likelihood is {last.pseudo_log_likelihood:.4g}, "
             f"far below the {last.independent_log_likelihood:.4g} of independent units. Lower "

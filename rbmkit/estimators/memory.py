@@ -27,6 +27,8 @@ class Memory:
     landmarks: Landmarks | None = None
     counts: Counts | None = None
     progress: Progress | None = None
+    # Whether it has known nothing but partial_fit.
+    is_stream: bool = False
     _findings: dict[tuple[bytes, float, Key], Findings] = field(default_factory=dict, init=False)
 
     def findings(self, params: Params, tolerance: float, key: Key) -> Findings:

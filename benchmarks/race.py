@@ -1,0 +1,123 @@
+"""Time the sides in turn on the same work, each in a process of its own, and check their results."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+from scipy.special import expit
+
+from benchmarks.memory import with_peak_memory
+
+PEERS = ("sklearn", "torch", "jax")
+# Thread pools spin for a while after their work, and would slow the next side.
+SETTLING_SECONDS = 0.12
+LEAST_TIMED_SECONDS = 0.05
+
+_prepared = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: np.ndarray
+    mebibytes: float
+
+    @property
+    def median(self):
+        return float(np.median(self.seconds))
+
+    @property
+    def spread(self):
+        """The interquartile range, as a share of the median."""
+        return float(np.ptp(np.percentile(self.seconds, [25, 75]))) / self.median
+
+
+def _prepare(side, work, arguments):
+    global _prepared
+    _prepared = None
+    module = import_module(f"benchmarks.sides.{side}")
+    if not hasattr(module, work):
+        return None
+    _prepared = getattr(module, work)(*arguments)
+    return with_peak_memory(_prepared)
+
+
+def _time():
+    start, n_calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < LEAST_TIMED_SECONDS:
+        _prepared()
+        n_calls += 1
+    return elapsed / n_calls
+
+
+@contextmanager
+def lanes(**sides):
+    """A worker for each ``label=(side, environment)``."""
+    with ExitStack() as stack:
+        workers = {}
+        for label, (side, environment) in sides.items():
+            context = multiprocessing.get_context("spawn")
+            worker = ProcessPoolExecutor(1, context, _set_environment, [environment])
+            workers[label] = side, stack.enter_context(worker)
+        yield workers
+
+
+def _set_environment(environment):
+    os.environ.update(environment)
+
+
+def race(workers, work, arguments, n_repeats):
+    """A `Timing` for each side that has this work. The first side's result is the standard."""
+    first_runs = {}
+    for label, (side, worker) in workers.items():
+        if outcome := worker.submit(_prepare, side, work, arguments).result():
+            first_runs[label] = outcome
+            CHECKS[work](arguments, next(iter(first_runs.values()))[0], outcome[0], label)
+    seconds = {label: [] for label in first_runs}
+    for _ in range(n_repeats):
+        for label in first_runs:
+            time.sleep(SETTLING_SECONDS)
+            seconds[label].append(workers[label][1].submit(_time).result())
+    return {label: Timing(np.array(seconds[label]), first_runs[label][1]) for label in seconds}
+
+
+def _same_arrays(arguments, ours, theirs, label):
+    np.testing.assert_allclose(theirs, ours, atol=1e-3 * abs(ours).max(), err_msg=label)
+
+
+def _same_means(arguments, ours, theirs, label):
+    """Chains have other random numbers on each side, so they agree only within their spread."""
+    error = np.sqrt((np.var(ours) + np.var(theirs)) / len(ours))
+    if len(ours) >= 10 and abs(np.mean(ours) - np.mean(theirs)) > 5 * error:
+        raise AssertionError(f"{label} gives {np.mean(theirs)}, not {np.mean(ours)} ± {error}.")
+
+
+def _same_free_energy(arguments, ours, theirs, label):
+    W, b, c = arguments[0]
+    ours, theirs = (v @ b + np.logaddexp(0, v @ W + c).sum(axis=1) for v in (ours, theirs))
+    _same_means(arguments, ours, theirs, label)
+
+
+def _same_fit(arguments, ours, theirs, label):
+    """The sides start and shuffle differently, but must come to reconstruct rows about as well."""
+    rows = arguments[1][:200]
+    ours, theirs = (
+        np.mean((rows - expit(expit(rows @ W + c) @ W.T + b)) ** 2) for W, b, c in (ours, theirs)
+    )
+    # scikit-learn's zero biases put it far behind after a few updates.
+    is_behind = label == "sklearn" and len(arguments[1]) / arguments[2] < 200
+    if not (is_behind or 0.6 * ours < theirs < 1.6 * ours):
+        raise AssertionError(f"{label} reconstructs with an error of {theirs}, not {ours}.")
+
+
+CHECKS = {
+    "gibbs": _same_free_energy,
+    "anneal": _same_means,
+    "epoch": _same_fit,
+    "pseudolikelihood": _same_arrays,
+    "transform": _same_arrays,
+}

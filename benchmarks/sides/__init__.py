@@ -1,0 +1,12 @@
+"""The same work, as each library does it best.
+
+A side has up to five functions. Each prepares its arrays and returns a function that does the work:
+
+    gibbs(params, rows, n_steps)                    the last visible states
+    anneal(params, base_bias, rows, n_steps)        the log weights
+    epoch(params, rows, batch_size, rate)           the parameters after SML-1 with plain SGD
+    pseudolikelihood(params, rows)                  the gradient of the weights
+    transform(params, rows)                         the hidden means
+
+``params`` is (W, b, c), with W visible × hidden. All arrays are float32.
+"""

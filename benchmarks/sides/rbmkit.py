@@ -1,0 +1,45 @@
+"""rbmkit: through its estimator wherever that offers the work."""
+
+import numpy as np
+
+from rbmkit import RBM, bits
+from rbmkit.params import Base
+
+
+def _rbm(params):
+    W, b, c = params
+    return RBM.from_params(W.T, b, c)
+
+
+def gibbs(params, rows, n_steps):
+    rbm = _rbm(params)
+    return lambda: rbm.gibbs(rows, n_steps)
+
+
+def anneal(params, base_bias, rows, n_steps):
+    model, base = _rbm(params)._model(), Base(base_bias, np.zeros_like(params[2]))
+    return lambda: model.anneal(bits.pack(rows), base, np.linspace(0, 1, n_steps + 1), 0)[1]
+
+
+def epoch(params, rows, batch_size, rate):
+    """A whole ``fit``, with its checks, its own initial weights and its closing work."""
+    rbm = RBM(
+        len(params[2]), optimizer="sgd", learning_rate=rate, weight_decay=0, batch_size=batch_size,
+        gibbs_steps=1, n_iter=1, random_state=0,
+    )  # fmt: skip
+
+    def run():
+        rbm.fit(rows)
+        return rbm.components_.T, rbm.intercept_visible_, rbm.intercept_hidden_
+
+    return run
+
+
+def pseudolikelihood(params, rows):
+    model = _rbm(params)._model()
+    return lambda: model.pseudolikelihood_gradient(bits.pack(rows)).weights
+
+
+def transform(params, rows):
+    rbm = _rbm(params)
+    return lambda: rbm.transform(rows)

@@ -1,0 +1,103 @@
+"""PyTorch, eager and in place.
+
+Its own generator is serial and slower than NumPy's, so the noise comes from NumPy. With
+``torch.compile`` a sweep was slower still.
+"""
+
+import numpy as np
+import torch
+from torch.nn.functional import softplus
+
+torch.set_grad_enabled(False)
+torch.set_flush_denormal(True)
+RNG = np.random.Generator(np.random.SFC64(0))
+# The pseudolikelihood's cube of rows × visible × hidden goes in blocks that fit the cache.
+BLOCK_CELLS = 2**18
+
+
+def _tensors(*arrays):
+    return [torch.from_numpy(np.array(array)) for array in arrays]
+
+
+def _noise(like):
+    return torch.from_numpy(RNG.random(like.shape, np.float32))
+
+
+def _draw(fields):
+    return fields.sigmoid_().gt_(_noise(fields))
+
+
+def gibbs(params, rows, n_steps):
+    W, b, c, start = _tensors(*params, rows)
+    down = W.T.contiguous()
+
+    def run():
+        v = start
+        for _ in range(n_steps):
+            v = _draw(torch.addmm(b, _draw(torch.addmm(c, v, W)), down))
+        return v.numpy()
+
+    return run
+
+
+def anneal(params, base_bias, rows, n_steps):
+    W, b, c, base, start = _tensors(*params, base_bias, rows)
+    down, gap = W.T.contiguous(), b - base
+
+    def run():
+        v, log_weights = start, torch.zeros(len(start), dtype=torch.float64)
+        for step in range(n_steps):
+            before, beta = step / n_steps, (step + 1) / n_steps
+            x = torch.addmm(c, v, W)
+            old = softplus(before * x)
+            log_weights += softplus(x.mul_(beta)).sub_(old).sum(1).addmv_(v, gap, alpha=1 / n_steps)
+            v = _draw(torch.addmm(base + beta * gap, _draw(x), down, alpha=beta))
+        return log_weights.numpy()
+
+    return run
+
+
+def epoch(params, rows, batch_size, rate):
+    def run():
+        W, b, c = _tensors(*params)
+        data, h = torch.from_numpy(rows), torch.zeros(batch_size, len(c))
+        signs = torch.tensor([1.0, -1.0]).repeat_interleave(batch_size) * (rate / batch_size)
+        for index in torch.randperm(len(rows)).view(-1, batch_size):
+            v = torch.cat([data[index], _draw(torch.addmm(b, h, W.T))])
+            means = torch.addmm(c, v, W).sigmoid_()
+            h = _noise(h).lt_(means[batch_size:])
+            b.addmv_(v.T, signs)
+            c.addmv_(means.T, signs)
+            W.addmm_(v.T, means.mul_(signs[:, None]))
+        return W.numpy(), b.numpy(), c.numpy()
+
+    return run
+
+
+def pseudolikelihood(params, rows):
+    """By the same product form as rbmkit's kernel, which is far quicker than autograd."""
+    W, b, c, v = _tensors(*params, rows)
+    width = max(BLOCK_CELLS // len(c), 1)
+
+    def run():
+        x, s = torch.addmm(c, v, W), 1 - 2 * v
+        p, q = x.sigmoid(), (-x).sigmoid()
+        gradient, shifts = torch.zeros_like(W), torch.zeros_like(x)
+        factors, choices = torch.cat([W.exp(), (-W).exp()]), torch.arange(len(b)) + len(b) * v.long()
+        for first in range(0, len(b), width):
+            part = slice(first, first + width)
+            for r in range(len(v)):
+                flipped = factors.index_select(0, choices[r, part]).mul_(p[r])
+                totals = flipped + q[r]
+                flipped.div_(totals)
+                g = totals.log_().sum(1).addcmul_(s[r, part], b[part]).sigmoid_()
+                gradient[part].addcmul_(flipped, (s[r, part] * g)[:, None])
+                shifts[r] += g @ flipped - g.sum() * p[r]
+        return gradient.addmm_(v.T, shifts).div_(len(v)).numpy()
+
+    return run
+
+
+def transform(params, rows):
+    W, _, c = _tensors(*params)
+    return lambda: torch.addmm(c, torch.from_numpy(rows), W).sigmoid_().numpy()

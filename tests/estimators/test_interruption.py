@@ -1,0 +1,48 @@
+"""Ctrl-C stops the work and leaves a usable model."""
+
+import signal
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from rbmkit import RBM
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    """The calls below would run for hours, so they end only if the signal gets through."""
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("method", ["sml", "cd", "pseudolikelihood", "nce"])
+def test_an_interrupted_fit_keeps_what_it_learned(digits, method):
+    rbm = RBM(13, method=method, n_iter=10**8, random_state=0)
+    with ctrl_c_after(1):
+        rbm.fit(digits.train)
+    untrained = RBM(13, n_iter=0).fit(digits.train)
+    assert rbm.score(digits.test) > untrained.score(digits.test) + 1
+    assert np.isfinite(rbm.partial_fit(digits.train).components_).all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rbm, X: rbm.gibbs(X, 10**9),
+        lambda rbm, X: rbm.log_partition("exact"),
+        lambda rbm, X: rbm.log_partition("ais", n_steps=10**7),
+    ],
+)
+def test_long_calls_can_be_interrupted(digits, call):
+    rbm = RBM(33, n_iter=1, random_state=0).fit(digits.train)
+    before = rbm.transform(digits.test)
+    with ctrl_c_after(0.2):
+        call(rbm, digits.test)
+    assert np.array_equal(rbm.transform(digits.test), before)

@@ -1,0 +1,58 @@
+"""Samples against enumerated probabilities."""
+
+import numpy as np
+import pytest
+
+from rbmkit import bits
+from rbmkit.params import Params
+from tests import truth
+from tests.models import estimator, native, two_modes, unpacked
+
+N_CHAINS = 100_000
+
+
+def p_value_of_chains(sampled, claimed):
+    rows = native(sampled).gibbs(bits.zeros(N_CHAINS, sampled.n_visible), 40, 1)
+    return truth.fit_p_value(unpacked(rows, sampled), truth.probabilities(claimed))
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (3, 11)])
+def test_the_sampler_passes_a_test_that_a_biased_one_fails(instruction_set, monkeypatch, shape):
+    monkeypatch.setenv("RBMKIT_ISA", instruction_set)
+    params = truth.random_params(*shape)
+    biased = Params(params.weights, params.visible_bias + 0.03, params.hidden_bias)
+    assert p_value_of_chains(params, params) > 1e-3
+    assert p_value_of_chains(biased, params) < 1e-6
+
+
+@pytest.mark.parametrize("scale", [3, 50])
+def test_a_sweep_leaves_exact_samples_exact(scale):
+    params = truth.random_params(7, 5, scale)
+    rows = estimator(params).gibbs(truth.exact_samples(params, N_CHAINS), 3, random_state=0)
+    p = truth.probabilities(params)
+    if p.max() > 1 - 1 / N_CHAINS:
+        assert np.mean(truth.state_numbers(rows) == p.argmax()) > 0.9999
+    else:
+        assert truth.fit_p_value(rows, p) > 1e-3
+
+
+@pytest.mark.parametrize("params", [truth.random_params(6, 4, 2), two_modes(6, 4, 1.3, 1.0)])
+def test_sample_follows_the_model(params):
+    rbm = estimator(params)
+    assert rbm.diagnose_mixing().mixed
+    assert truth.fit_p_value(rbm.sample(20_000, random_state=0), truth.probabilities(params)) > 1e-3
+
+
+@pytest.mark.parametrize("data", [None, np.zeros((20, 12))], ids=["no data", "data in one mode"])
+def test_sample_weighs_modes_that_gibbs_chains_cannot_cross(data):
+    params = two_modes(12, 8, 4.0, log_odds=1.5)
+    rbm = estimator(params, data)
+    assert not rbm.diagnose_mixing().mixed
+    share = rbm.sample(4000, random_state=0).mean()
+    assert share == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.025)
+
+
+def test_sampling_is_fresh_unless_seeded():
+    rbm = estimator(truth.random_params(20, 4))
+    assert (rbm.sample(9, random_state=3) == rbm.sample(9, random_state=3)).all()
+    assert (rbm.sample(9) != rbm.sample(9)).any()
