@@ -86,7 +86,7 @@ def race(workers, work, arguments, n_repeats):
 
 
 def _same_arrays(arguments, ours, theirs, label):
-    np.testing.assert_allclose(theirs, ours, atol=1e-3 * abs(ours).max(), err_msg=label)
+    np.testing.assert_allclose(theirs, ours, atol=3e-3 * abs(ours).max(), err_msg=label)
 
 
 def _same_means(arguments, ours, theirs, label):

@@ -145,6 +145,6 @@ def _record(progress: Progress, data: Data, rows: Bits, seconds: float) -> Recor
         )
     score = progress.model.with_params(params).pseudo_log_likelihood(rows).mean()
     rates = data.base_rates
-    on = count_bits(rows, len(rates), np.full(len(rows), 1 / len(rows)))
+    on = count_bits(rows, len(rates), None) / len(rows)
     independent = np.sum(on * np.log(rates) + (1 - on) * np.log1p(-rates))
     return Record(progress.n_epochs, progress.n_updates, seconds, float(score), float(independent))

@@ -26,7 +26,7 @@ def params_of(rbm):
 
 
 def data_of(rows, weights=None):
-    reader = Reader(Table(rows), Encoding())
+    reader = Reader(Table(rows, choose_kernels()), Encoding())
     return Data(reader, weights, reader.counts(weights).base_rates)
 
 

@@ -10,6 +10,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct matrix:
         float *data
         size_t n_rows, n_cols, stride
+        bint is_turned
 
     ctypedef struct bit_rows:
         uint64_t *data
@@ -63,6 +64,12 @@ cdef extern from "kernels.h" nogil:
         size_t n_blocks, block_size
         double *log_sums
 
+    ctypedef struct packing:
+        const void *data
+        size_t n_cols, cell_bytes
+        uint64_t one
+        bit_rows bits
+
     ctypedef struct kernel_table:
         const char *name
         bint (*infer)(const inference *, int) noexcept nogil
@@ -73,6 +80,7 @@ cdef extern from "kernels.h" nogil:
         bint (*enumerate)(const enumeration *, int) noexcept nogil
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil
+        bint (*pack_bits)(const packing *, int) noexcept nogil
         void (*count_bits)(bit_rows, const double *, double *) noexcept nogil
 
     const kernel_table *supported_kernels(size_t index)

@@ -1,3 +1,6 @@
+import numpy as np
+from numpy.typing import NDArray
+
 from rbmkit.backends.interface import AdamStep
 from rbmkit.bits import Bits
 from rbmkit.keys import Key, Keys
@@ -29,7 +32,7 @@ class Kernels:
     def run_chains(
         self,
         up: Layer,
-        down: Layer,
+        down: Layer | None,
         visible: Bits,
         hidden: Bits,
         from_hidden: bool,
@@ -67,4 +70,5 @@ class Kernels:
     ) -> None: ...
     def transpose(self, source: Layer, target: Layer) -> None: ...
     def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...
-    def count_bits(self, rows: Bits, weights: Floats, counts: Floats) -> None: ...
+    def pack_bits(self, cells: NDArray[np.uint8], n_cols: int, one: int, bits: Bits) -> bool: ...
+    def count_bits(self, rows: Bits, weights: Floats | None, counts: Floats) -> None: ...

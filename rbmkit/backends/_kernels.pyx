@@ -40,7 +40,7 @@ cdef bit_rows as_bits(const uint64_t[:, ::1] rows, size_t n_units) except *:
 
 cdef matrix as_matrix(const float[:, ::1] array, size_t n_rows, size_t n_cols) except *:
     require(<size_t>array.shape[0] == n_rows and <size_t>array.shape[1] == n_cols)
-    return matrix(<float *>&array[0, 0], n_rows, n_cols, n_cols)
+    return matrix(<float *>&array[0, 0], n_rows, n_cols, n_cols, False)
 
 
 cdef float *as_padded(const float[::1] array, size_t n_units) except NULL:
@@ -63,7 +63,9 @@ cdef class Layer:
     def __cinit__(self, const float[:, ::1] weights, bias, input_bias, size_t n_units):
         self.n_inputs, self.n_units = weights.shape[0], n_units
         require(self.n_inputs and n_units and is_padded(weights.shape[1], n_units))
-        self.c.weights = matrix(<float *>&weights[0, 0], self.n_inputs, n_units, weights.shape[1])
+        self.c.weights = matrix(
+            <float *>&weights[0, 0], self.n_inputs, n_units, weights.shape[1], False
+        )
         self.c.bias = as_padded(bias, n_units)
         self.c.input_bias = as_padded(input_bias, self.n_inputs)
         self.arrays = weights, bias, input_bias
@@ -72,6 +74,12 @@ cdef class Layer:
         require(other is not None and other.n_inputs == self.n_inputs)
         require(other.n_units == self.n_units and other.c.weights.stride == self.c.weights.stride)
         return other.c
+
+    cdef layer turned(self) noexcept:
+        """The other direction, over the same memory."""
+        cdef matrix weights = self.c.weights
+        weights.n_rows, weights.n_cols, weights.is_turned = self.n_units, self.n_inputs, True
+        return layer(weights, self.c.input_bias, self.c.bias)
 
     cdef layer opposite(self, Layer other) except *:
         require(other is not None)
@@ -117,10 +125,13 @@ cdef class Kernels:
         self, Layer up not None, Layer down, visible, hidden, bint from_hidden, size_t n_steps,
         size_t first_step, size_t first_chain, uint64_t key, path,
     ):
-        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights)."""
+        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights).
+
+        With no ``down``, the weights are transposed a block at a time as they are used.
+        """
         cdef chain_run run
         memset(&run, 0, sizeof(run))
-        run.up, run.down = up.c, up.opposite(down)
+        run.up, run.down = up.c, up.turned() if down is None else up.opposite(down)
         run.visible, run.hidden = as_bits(visible, up.n_inputs), as_bits(hidden, up.n_units)
         require(run.visible.n_rows == run.hidden.n_rows)
         run.from_hidden, run.key = from_hidden, key
@@ -203,9 +214,19 @@ cdef class Kernels:
         with nogil:
             self.table.draw_bits(values, &row_keys[0], rows, self.n_threads)
 
+    def pack_bits(self, const unsigned char[:, ::1] cells not None, size_t n_cols, one, bits):
+        """``cells`` is the bytes of the rows, and ``one`` the bit pattern of 1 in their type."""
+        cdef packing job = packing(
+            &cells[0, 0], n_cols, cells.shape[1] // n_cols, one, as_bits(bits, n_cols)
+        )
+        require(job.bits.n_rows == <size_t>cells.shape[0])
+        with nogil:
+            is_binary = self.table.pack_bits(&job, self.n_threads)
+        return is_binary
+
     def count_bits(self, rows, weights, counts):
         cdef bit_rows bits = as_bits(rows, len(counts))
-        cdef double *row_weights = as_doubles(weights, bits.n_rows)
-        cdef double *totals = as_doubles(counts, len(counts))
+        cdef double *row_weights = NULL if weights is None else as_doubles(weights, bits.n_rows)
+        cdef double *totals = as_doubles(counts, 64 * bits.n_words)
         with nogil:
             self.table.count_bits(bits, row_weights, totals)

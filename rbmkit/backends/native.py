@@ -1,10 +1,11 @@
 """The native back end: `Model` on the vectorised, threaded kernels."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from rbmkit import bits
@@ -17,10 +18,14 @@ from rbmkit.params import Base, Floats, Params
 
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
-SLICE_WORK = 2_000_000_000
+SLICE_WORK = 4_000_000_000
 # The kernel sums fields afresh this often anyway, so slices cost little.
 SLICE_STEPS = 32
-MAX_SLICE_CHAINS = 1024
+LEAST_SLICE_CHAINS, MAX_SLICE_CHAINS = 32, 1024
+# A second copy of this many weights or more pushes the first out of the cache. For a few sweeps it
+# is then quicker to transpose each block as it is needed.
+CACHED_WEIGHTS = 2**17
+MAX_TURNED_STEPS = 4
 # What a unit's sigmoid and draw cost, and one factor of the pseudolikelihood, in weights visited.
 UNIT_COST = 64
 FLIP_COST = 8
@@ -48,11 +53,22 @@ def draw_bits(probabilities: Floats, keys: Keys) -> Bits:
     return rows
 
 
-def count_bits(rows: Bits, n_units: int, weights: Floats) -> Floats:
-    """For each unit, the total weight of the rows in which it is on."""
-    counts = np.zeros(n_units)
-    choose_kernels().count_bits(rows, np.ascontiguousarray(weights, np.float64), counts)
-    return counts
+def pack_if_binary(values: NDArray[Any], kernels: Kernels) -> Bits | None:
+    """The rows as bits, if they hold only 0 and 1. Other layouts than C's are copied."""
+    if values.itemsize not in (1, 4, 8):
+        values = values.astype(np.float32 if values.itemsize == 2 else np.float64)
+    values = np.require(values, requirements=["C", "ALIGNED"])
+    one = int.from_bytes(np.ones(1, values.dtype).tobytes(), "little")
+    rows = bits.zeros(*values.shape)
+    return rows if kernels.pack_bits(values.view(np.uint8), values.shape[1], one, rows) else None
+
+
+def count_bits(rows: Bits, n_units: int, weights: Floats | None) -> Floats:
+    """For each unit, the number or the total weight of the rows in which it is on."""
+    counts = np.zeros(rows.shape[1] * bits.WORD_BITS)
+    weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
+    choose_kernels().count_bits(rows, weights, counts)
+    return counts[:n_units]
 
 
 def _slices(length: int, size: int) -> Iterator[slice]:
@@ -95,6 +111,10 @@ class NativeModel:
             self._transposed_is_current = True
         return self._transposed
 
+    def _down_if_it_pays(self, n_steps: int) -> Layer | None:
+        most_steps = MAX_TURNED_STEPS if self.params.weights.size >= CACHED_WEIGHTS else 1
+        return self._down() if self._transposed_is_current or n_steps > most_steps else None
+
     def _infer(
         self, layer: Layer, rows: Bits | Floats, means: Floats | None, energy: Floats | None
     ) -> None:
@@ -136,19 +156,21 @@ class NativeModel:
         self._infer(self.params.up, visible, means, energy)
         return means, energy
 
-    def _chain_slices(self, n_chains: int, n_steps: int) -> Iterator[tuple[slice, slice]]:
+    def _chain_slices(self, n_chains: int, n_steps: int) -> Iterable[tuple[slice, slice]]:
         size = SLICE_WORK // (self._row_work * min(max(n_steps, 1), SLICE_STEPS))
-        n_parts = -(-n_chains // min(max(size, 8), MAX_SLICE_CHAINS))
-        for chains in _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1):
-            for steps in _slices(n_steps, SLICE_STEPS):
-                yield chains, steps
+        n_parts = -(-n_chains // min(max(size, LEAST_SLICE_CHAINS), MAX_SLICE_CHAINS))
+        if n_parts == 1 and 0 < n_steps <= SLICE_STEPS:
+            return [(slice(0, n_chains), slice(0, n_steps))]
+        parts = _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1)
+        return ((chains, steps) for chains in parts for steps in _slices(n_steps, SLICE_STEPS))
 
     def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
         visible = bits.zeros(len(start), self._n_visible) if from_hidden else start.copy()
         hidden = start.copy() if from_hidden else bits.zeros(len(start), self._n_hidden)
+        down = self._down_if_it_pays(n_steps)
         for chains, steps in self._chain_slices(len(start), n_steps):
             self.kernels.run_chains(
-                self.params.up, self._down(), visible[chains], hidden[chains],
+                self.params.up, down, visible[chains], hidden[chains],
                 from_hidden and steps.start == 0,
                 steps.stop - steps.start, steps.start, chains.start, key, None,
             )  # fmt: skip

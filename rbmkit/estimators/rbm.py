@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit import bits
+from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel
 from rbmkit.data import Data
@@ -172,7 +173,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         rbm._keep(PaddedParams.copy_of(params), Memory(Encoding(), key=0))
         rbm.n_features_in_ = params.n_visible
         if data is not None:
-            table = Table(data, "data")
+            table = Table(data, rbm._kernels(), "data")
             table.require_width(params.n_visible, "visible")
             validate_data(rbm, data, skip_check_array=True)
             encoding = Encoding.learn(table.extent, "auto")
@@ -203,7 +204,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def inverse_transform(self, H: Any) -> Floats:
         """The visible means given hidden states or means, on the scale of the training data."""
-        model, table = self._model(), Table(H, "H")
+        model, table = self._model(), Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden")
         Encoding().check(table.extent)
         reader = Reader(table, Encoding())
@@ -309,7 +310,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         goes_on = (open_ended or self.warm_start) and self.__sklearn_is_fitted__()
         start = fitting.Start(self._params(), self._memory) if goes_on else None
         with self._unchanged_on_error():
-            table = Table(X)
+            table = Table(X, self._kernels())
             validate_data(self, X, reset=not goes_on, skip_check_array=True)
             weights = check_weights(sample_weight, table.shape[0])
             outcome = fitting.run(given, table, weights, start, open_ended)
@@ -343,17 +344,20 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def _params(self) -> Params:
         return params_from(self.components_, self.intercept_visible_, self.intercept_hidden_)
 
+    def _kernels(self) -> Kernels:
+        return kernels_for(**self._checked("n_threads"))
+
     def _model(self, checked: bool = True) -> NativeModel:
         """The public attributes as they are now, since users may edit them."""
         check_is_fitted(self)
         params = self._params()
         if checked:
             check_range(params)
-        return NativeModel(PaddedParams.view_of(params), kernels_for(**self._checked("n_threads")))
+        return NativeModel(PaddedParams.view_of(params), self._kernels())
 
     def _read(self, X: Any, name: str = "X") -> Reader:
         check_is_fitted(self)
-        table = Table(X, name)
+        table = Table(X, self._kernels(), name)
         is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
         if not (is_plain and table.shape[1] == self.n_features_in_):
             validate_data(self, X, reset=False, skip_check_array=True)

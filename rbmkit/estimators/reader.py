@@ -43,7 +43,7 @@ class Reader:
 
     def _certain_bits(self, index: slice | Indices) -> Bits:
         if self._packed is not None:
-            return self._packed[index]
+            return self._packed[index] if isinstance(index, slice) else self._packed.take(index, 0)
         if not self._table.is_sparse or self._encoding.probabilities(np.zeros(1))[0]:
             return bits.pack(self._probabilities(index))
         entries = self._table.rows(index).tocoo()
@@ -98,13 +98,15 @@ class Reader:
         return np.concatenate([self._scoring_bits(part) for part in self._parts()])
 
     def counts(self, weights: Floats | None) -> Counts:
-        weights = np.ones(self.shape[0]) if weights is None else weights
         sums = np.zeros(self.shape[1])
         for part in self._parts():
+            shares = None if weights is None else weights[part]
             if self._is_binary:
-                sums += count_bits(self._certain_bits(part), len(sums), weights[part])
+                sums += count_bits(self._certain_bits(part), len(sums), shares)
+            elif shares is None:
+                sums += self._probabilities(part).sum(axis=0, dtype=np.float64)
             else:
-                sums += np.einsum("r,ri->i", weights[part], self._probabilities(part))
+                sums += np.einsum("r,ri->i", shares, self._probabilities(part))
         return Counts(sums, self.shape[0])
 
 

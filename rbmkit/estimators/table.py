@@ -10,11 +10,13 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 
 from rbmkit import bits
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import pack_if_binary
 from rbmkit.bits import Bits
 from rbmkit.data import Indices
 
-# An array's chunk stays in the cache between passes. Frames and sparse matrices are slow to slice.
-ARRAY_CHUNK_CELLS = 2**17
+# Frames and sparse matrices are slow to slice, so their chunks are larger.
+ARRAY_CHUNK_CELLS = 2**19
 OTHER_CHUNK_CELLS = 2**22
 
 
@@ -45,7 +47,7 @@ class Table:
         The rows, if they are dense and hold only zeros and ones.
     """
 
-    def __init__(self, X: Any, name: str = "X") -> None:
+    def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         self._name = name
         self._is_frame = hasattr(X, "columns") and hasattr(X, "shape") and 0 not in X.shape
         if np.ma.is_masked(X):
@@ -55,7 +57,7 @@ class Table:
         self.shape: tuple[int, int] = self._X.shape
         self.is_sparse = sparse.issparse(self._X)
         self.packed: Bits | None = None
-        self.extent = self._scan()
+        self.extent = self._scan(kernels)
 
     def _checked(self, X: Any) -> Any:
         if sparse.issparse(X) and X.ndim == 2:
@@ -85,19 +87,20 @@ class Table:
         size = cells // n_columns + 1
         return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
-    def _scan(self) -> Extent:
+    def _scan(self, kernels: Kernels) -> Extent:
         packed = None if self.is_sparse else bits.zeros(*self.shape)
         extent = None
         for part in self.parts():
             chunk = self.rows(part)
             self.dtype: np.dtype[Any] = chunk.dtype
-            ones = None if packed is None or sparse.issparse(chunk) else chunk == 1
-            n_ones = 0 if ones is None else np.count_nonzero(ones)
-            if packed is not None and ones is not None and n_ones == np.count_nonzero(chunk != 0):
-                packed[part] = bits.pack(ones)
-                found = Extent(float(n_ones == ones.size), float(n_ones > 0), True)
-            else:
+            is_candidate = packed is not None and not sparse.issparse(chunk)
+            rows = pack_if_binary(chunk, kernels) if is_candidate else None
+            if packed is None or rows is None:
                 packed, found = None, self._extent_of(chunk, part.start)
+            else:
+                packed[part] = rows
+                is_full = bool(chunk[0].all() and chunk.all())
+                found = Extent(float(is_full), float(rows.any()), True)
             extent = found if extent is None else extent.join(found)
         assert extent is not None
         self.packed = packed

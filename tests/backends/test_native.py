@@ -89,6 +89,7 @@ def test_hidden_draws_match(case):
 
 @pytest.mark.parametrize("n_steps", [1, 2, 35])
 def test_gibbs_chains_match(case, n_steps):
+    # One step runs on the weights as they are, and more on their transpose.
     same_chains(*case.both(lambda model: model.gibbs(case.rows, n_steps, 7)))
     same_chains(*case.both(lambda model: model.gibbs(case.hidden, n_steps, 7, from_hidden=True)))
 
@@ -143,6 +144,17 @@ def test_exact_log_z_matches(instruction_set, shape, scale):
     Case(instruction_set, *shape, 1, scale).agree(lambda model: model.exact_log_z())
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "i4", "f4", ">f4", "i8", "f8", "g"])
+@pytest.mark.parametrize("n_units", [1, 64, 77, 700])
+def test_only_zeros_and_ones_are_packed(instruction_set, rng, dtype, n_units):
+    values, kernels = rng.integers(2, size=(300, n_units)).astype(dtype), Kernels(instruction_set, 3)
+    assert_array_equal(native.pack_if_binary(values, kernels), bits.pack(values))
+    for row, column in [(0, 0), (299, -1)] if dtype != "?" else []:
+        spoiled = values.copy()
+        spoiled[row, column] = 3
+        assert native.pack_if_binary(spoiled, kernels) is None
+
+
 def test_bits_are_drawn_and_counted(instruction_set, monkeypatch, rng):
     monkeypatch.setenv("RBMKIT_ISA", instruction_set)
     p = rng.uniform(-0.2, 1.2, (50, 77)).clip(0, 1).astype(np.float32)
@@ -150,6 +162,7 @@ def test_bits_are_drawn_and_counted(instruction_set, monkeypatch, rng):
     expected = keys.uniform(row_keys, 77) <= p
     assert_array_equal(native.draw_bits(p, row_keys), bits.pack(expected))
     assert_allclose(native.count_bits(bits.pack(expected), 77, weights), weights @ expected)
+    assert_array_equal(native.count_bits(bits.pack(expected), 77, None), expected.sum(axis=0))
 
 
 @pytest.mark.parametrize("n_rows", [9, 200])

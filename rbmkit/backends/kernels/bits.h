@@ -34,13 +34,6 @@ INLINE double sum_where_on(const uint64_t *row, size_t n_words, const float *val
     return sum;
 }
 
-static void count_bits(bit_rows rows, const double *weights, double *counts) {
-    for (size_t r = 0; r < rows.n_rows; r++)
-        for (size_t w = 0; w < rows.n_words; w++)
-            FOR_EACH_BIT (bit, words_of(rows, r)[w])
-                counts[w * WORD_BITS + bit] += weights[r];
-}
-
 /* Transpose 64 × 64 bits in place, by swapping ever smaller off-diagonal blocks. */
 INLINE void transpose_bits(uint64_t block[WORD_BITS]) {
     uint64_t mask = UINT32_MAX;
@@ -52,4 +45,28 @@ INLINE void transpose_bits(uint64_t block[WORD_BITS]) {
                 block[i] ^= differs << size;
                 block[i + size] ^= differs;
             }
+}
+
+/* The rows from `first` on in which each unit of one word is on, for up to 64 rows. */
+INLINE void rows_by_unit(uint64_t square[WORD_BITS], bit_rows rows, size_t first, size_t word) {
+    for (size_t r = 0; r < WORD_BITS; r++)
+        square[r] = first + r < rows.n_rows ? words_of(rows, first + r)[word] : 0;
+    transpose_bits(square);
+}
+
+/* `weights` may be left out. `counts` has room for whole words. */
+static void count_bits(bit_rows rows, const double *weights, double *counts) {
+    for (size_t first = 0; first < rows.n_rows; first += WORD_BITS)
+        for (size_t word = 0; word < rows.n_words; word++) {
+            uint64_t square[WORD_BITS];
+            double *totals = counts + word * WORD_BITS;
+            rows_by_unit(square, rows, first, word);
+            for (size_t unit = 0; unit < WORD_BITS; unit++) {
+                if (!weights)
+                    totals[unit] += __builtin_popcountll(square[unit]);
+                else
+                    FOR_EACH_BIT (r, square[unit])
+                        totals[unit] += weights[first + r];
+            }
+        }
 }

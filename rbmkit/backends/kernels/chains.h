@@ -172,7 +172,9 @@ static bool run_chains(const chain_run *run, int n_threads) {
     size_t n_chains = run->visible.n_rows;
     size_t n_panels = make_tiling(1, run->up.weights.n_cols, 1, 1).n_panels;
     n_threads = threads_for(run->n_steps * product_work(n_chains, run->up.weights), n_threads);
-    bool by_chains = n_chains >= (size_t)n_threads * CHAINS_PER_THREAD;
+    /* Split by chains, every thread would have to transpose all of the turned weights. */
+    bool by_chains =
+        n_chains >= (size_t)n_threads * CHAINS_PER_THREAD && !run->down.weights.is_turned;
     chain_plan plan = {
         .run = run,
         .hidden = open_layer(run->up, run->base_hidden, run->hidden, run->visible),

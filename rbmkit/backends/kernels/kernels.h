@@ -19,10 +19,12 @@
 /* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
 #define TABULATED_INPUTS 6
 
-/* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out. */
+/* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out.
+ * The weights of a product may be column-major instead, which `is_turned` says. */
 typedef struct {
     float *data;
     size_t n_rows, n_cols, stride;
+    bool is_turned;
 } matrix;
 
 /* Rows of binary units: unit i is bit i % 64 of word i / 64, and unused bits are zero. */
@@ -94,6 +96,15 @@ typedef struct {
     double *log_sums;
 } enumeration;
 
+/* Contiguous rows of numbers, each `cell_bytes` wide. `one` is the bit pattern of 1 in their type.
+ */
+typedef struct {
+    const void *data;
+    size_t n_cols, cell_bytes;
+    uint64_t one;
+    bit_rows bits;
+} packing;
+
 typedef struct {
     const char *name;
     bool (*infer)(const inference *, int n_threads);
@@ -104,6 +115,8 @@ typedef struct {
     bool (*enumerate)(const enumeration *, int n_threads);
     void (*transpose)(matrix source, matrix target, int n_threads);
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);
+    /* False unless every cell is 0 or 1. */
+    bool (*pack_bits)(const packing *, int n_threads);
     void (*count_bits)(bit_rows rows, const double *weights, double *counts);
 } kernel_table;
 

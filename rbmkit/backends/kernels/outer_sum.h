@@ -18,13 +18,9 @@ typedef struct {
 static void select_rows(const void *context, size_t block) {
     const outer_plan *plan = context;
     bit_rows rows = plan->job->rows;
-    size_t first = block * WORD_BITS, n_rows = smaller(WORD_BITS, rows.n_rows - first);
-    for (size_t word = 0; word < rows.n_words; word++) {
-        uint64_t *square = plan->selections + (block * rows.n_words + word) * WORD_BITS;
-        for (size_t r = 0; r < WORD_BITS; r++)
-            square[r] = r < n_rows ? words_of(rows, first + r)[word] : 0;
-        transpose_bits(square);
-    }
+    for (size_t word = 0; word < rows.n_words; word++)
+        rows_by_unit(plan->selections + (block * rows.n_words + word) * WORD_BITS, rows,
+                     block * WORD_BITS, word);
 }
 
 static void scale_rows(matrix m, float factor) {

@@ -6,11 +6,13 @@
 #pragma once
 #include "bits.h"
 #include "tiling.h"
+#include "transpose.h"
 
 enum {
     LINE_FLOATS = 16,
     /* Above this many of 64 inputs, it is quicker to subtract the others from the total. */
     MOSTLY_ON = 40,
+    SUMS_AHEAD = 8,
     /* The sums of a block of real-valued rows fill most of the vector registers. */
     BLOCK_ROWS = 3,
     BLOCK_VECTORS = LANES == 16 ? 8 : 4,
@@ -68,26 +70,35 @@ INLINE uint64_t changed_anywhere(bit_rows now, bit_rows before, size_t word) {
     return changed;
 }
 
-INLINE void add_word(matrix sums, bit_rows now, bit_rows before, matrix weights, size_t word,
-                     int n_vectors) {
-    const float *rows = row_of(weights, word * WORD_BITS);
-    uint64_t upcoming = changed_anywhere(now, before, word + 1);
-    const float *next_rows = upcoming ? rows + WORD_BITS * weights.stride : rows;
-    size_t prefetches = ceil_div(__builtin_popcountll(upcoming), now.n_rows);
-    uint64_t all = low_bits(weights.n_rows - word * WORD_BITS);
+/* Rows of weights that will be needed next, to be fetched a few at a time meanwhile. */
+typedef struct {
+    const float *rows;
+    size_t stride, per_turn;
+    uint64_t wanted;
+} lookahead;
+
+INLINE void add_word(matrix sums, bit_rows now, bit_rows before, size_t word, matrix block,
+                     lookahead next, int n_vectors) {
+    uint64_t all = low_bits(block.n_rows);
     vec total[PANEL_VECTORS] = {0};
     bool has_total = false;
+    /* They are on their first visit; when they are weights, another core may hold them. */
+    bool sums_are_cold = word == 0;
 
     for (size_t r = 0; r < now.n_rows; r++) {
-        upcoming = prefetch_rows(next_rows, weights.stride, upcoming, prefetches, n_vectors);
+        next.wanted = prefetch_rows(next.rows, next.stride, next.wanted, next.per_turn, n_vectors);
         uint64_t on = words_of(now, r)[word], was_on = word_or_zero(before, r, word);
         uint64_t plus = on & ~was_on, minus = was_on & ~on;
+        if (sums_are_cold && r + SUMS_AHEAD < now.n_rows && words_of(now, r + SUMS_AHEAD)[word])
+            UNROLLED
+        for (int col = 0; col < n_vectors * LANES; col += LINE_FLOATS)
+            __builtin_prefetch(row_of(sums, r + SUMS_AHEAD) + col, 1);
         if (!(plus | minus))
             continue;
         vec sum[PANEL_VECTORS] = {0};
         if (!minus && __builtin_popcountll(plus) > MOSTLY_ON) {
             if (!has_total)
-                add_selected(total, rows, weights.stride, all, 1.0f, n_vectors);
+                add_selected(total, block.data, block.stride, all, 1.0f, n_vectors);
             has_total = true;
             UNROLLED
             for (int k = 0; k < n_vectors; k++)
@@ -95,8 +106,8 @@ INLINE void add_word(matrix sums, bit_rows now, bit_rows before, matrix weights,
             minus = all & ~plus;
             plus = 0;
         }
-        add_selected(sum, rows, weights.stride, plus, 1.0f, n_vectors);
-        add_selected(sum, rows, weights.stride, minus, -1.0f, n_vectors);
+        add_selected(sum, block.data, block.stride, plus, 1.0f, n_vectors);
+        add_selected(sum, block.data, block.stride, minus, -1.0f, n_vectors);
         float *out = row_of(sums, r);
         UNROLLED
         for (int k = 0; k < n_vectors; k++)
@@ -106,8 +117,22 @@ INLINE void add_word(matrix sums, bit_rows now, bit_rows before, matrix weights,
 
 /* sums += (now − before) · weights. `before` may be left out. */
 static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix weights) {
-    for (size_t word = 0; word < now.n_words; word++)
-        WITH_CONSTANT(sums.n_cols / LANES, add_word, sums, now, before, weights, word)
+    vec scratch[WORD_BITS * PANEL_VECTORS];
+    for (size_t word = 0; word < now.n_words; word++) {
+        size_t first = word * WORD_BITS, n_inputs = smaller(WORD_BITS, weights.n_rows - first);
+        matrix block = {(float *)scratch, n_inputs, sums.n_cols, sums.n_cols};
+        lookahead next = {0};
+        if (weights.is_turned) {
+            turn_block(block, weights, first);
+        } else {
+            block.data = row_of(weights, first);
+            block.stride = next.stride = weights.stride;
+            next.wanted = changed_anywhere(now, before, word + 1);
+            next.rows = next.wanted ? row_of(weights, first + WORD_BITS) : NULL;
+            next.per_turn = ceil_div(__builtin_popcountll(next.wanted), now.n_rows);
+        }
+        WITH_CONSTANT(sums.n_cols / LANES, add_word, sums, now, before, word, block, next)
+    }
 }
 
 INLINE void add_block(float *const out[BLOCK_ROWS], const float *const in[BLOCK_ROWS],

@@ -1,5 +1,6 @@
 /* Headers that must be read before a file switches its instruction set. */
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

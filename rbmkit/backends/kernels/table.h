@@ -4,6 +4,7 @@
 #include "enumerate.h"
 #include "infer.h"
 #include "outer_sum.h"
+#include "pack.h"
 #include "pseudolikelihood.h"
 #include "transpose.h"
 
@@ -17,5 +18,6 @@ const kernel_table TABLE = {
     .enumerate = enumerate,
     .transpose = transpose,
     .draw_bits = draw_bits,
+    .pack_bits = pack_bits,
     .count_bits = count_bits,
 };

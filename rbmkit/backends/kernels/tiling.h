@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct {
-    size_t n_rows, n_cols, panel_cols, n_panels, n_chunks;
+    size_t n_rows, n_grains, n_panels, n_chunks;
 } tiling;
 
 typedef struct {
@@ -33,9 +33,10 @@ INLINE size_t product_work(size_t n_rows, matrix weights) {
 
 /* Panels depend on the width alone; chunks, which never change a result, balance the threads. */
 static tiling make_tiling(size_t n_rows, size_t n_cols, size_t max_rows, int n_threads) {
-    tiling t = {.n_rows = n_rows, .n_cols = round_up(n_cols, PANEL_GRAIN)};
-    t.panel_cols = round_up(ceil_div(t.n_cols, ceil_div(t.n_cols, PANEL_COLS)), PANEL_GRAIN);
-    t.n_panels = ceil_div(t.n_cols, t.panel_cols);
+    tiling t = {.n_rows = n_rows, .n_grains = ceil_div(n_cols, PANEL_GRAIN)};
+    t.n_panels = ceil_div(n_cols, PANEL_COLS);
+    /* An even count lets two threads share the panels without both fetching one. */
+    t.n_panels += t.n_panels > 4 && t.n_panels % 2;
     t.n_chunks = ceil_div(n_rows, max_rows);
     while (t.n_panels * t.n_chunks % n_threads && n_rows / (t.n_chunks + 1) >= MIN_CHUNK_ROWS)
         t.n_chunks++;
@@ -46,17 +47,21 @@ INLINE size_t count_tiles(tiling t) { return t.n_panels * t.n_chunks; }
 
 INLINE tile tile_at(tiling t, size_t index) {
     size_t panel = index / t.n_chunks, chunk = index % t.n_chunks;
-    size_t first_row = t.n_rows * chunk / t.n_chunks, first_col = panel * t.panel_cols;
-    return (tile){first_row, t.n_rows * (chunk + 1) / t.n_chunks - first_row, first_col,
-                  smaller(t.panel_cols, t.n_cols - first_col), panel};
+    size_t first_row = t.n_rows * chunk / t.n_chunks, end_row = t.n_rows * (chunk + 1) / t.n_chunks;
+    size_t first_col = t.n_grains * panel / t.n_panels * PANEL_GRAIN;
+    size_t end_col = t.n_grains * (panel + 1) / t.n_panels * PANEL_GRAIN;
+    return (tile){first_row, end_row - first_row, first_col, end_col - first_col, panel};
 }
 
 INLINE matrix part_of(matrix m, tile t) {
     return (matrix){row_of(m, t.first_row) + t.first_col, t.n_rows, t.n_cols, m.stride};
 }
 
+/* The tile's columns, less any that are padding. */
 INLINE matrix panel_of(matrix m, tile t) {
-    return (matrix){m.data + t.first_col, m.n_rows, t.n_cols, m.stride};
+    m.data += t.first_col * (m.is_turned ? m.stride : 1);
+    m.n_cols = smaller(t.n_cols, m.n_cols - t.first_col);
+    return m;
 }
 
 INLINE void copy_floats(float *to, const float *from, size_t n_cols) {

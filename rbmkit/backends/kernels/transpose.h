@@ -22,6 +22,35 @@ INLINE void transpose_square(vec rows[LANES]) {
     }
 }
 
+/* Transpose a square that has `n_rows` rows; the missing rows count as zeros. */
+INLINE void load_turned(vec square[LANES], const float *rows, size_t stride, size_t n_rows) {
+    if (__builtin_expect(n_rows >= LANES, 1)) {
+        UNROLLED
+        for (size_t i = 0; i < LANES; i++)
+            square[i] = load(rows + i * stride);
+    } else {
+        UNROLLED
+        for (size_t i = 0; i < LANES; i++)
+            square[i] = i < n_rows ? load(rows + i * stride) : splat(0.0f);
+    }
+    transpose_square(square);
+}
+
+/* Copy rows of turned weights, from `first` on, into `block`, which has room for whole squares. */
+static void turn_block(matrix block, matrix weights, size_t first) {
+    for (size_t col = 0; col < block.n_cols; col += LANES) {
+        size_t n_cols = col < weights.n_cols ? weights.n_cols - col : 0;
+        const float *from = n_cols ? weights.data + col * weights.stride + first : NULL;
+        for (size_t row = 0; row < block.n_rows; row += LANES) {
+            vec square[LANES];
+            load_turned(square, n_cols ? from + row : NULL, weights.stride, n_cols);
+            UNROLLED
+            for (size_t i = 0; i < LANES; i++)
+                store(row_of(block, row + i) + col, square[i]);
+        }
+    }
+}
+
 /* A task turns one cache line's width of columns into rows. */
 static void transpose_strip(const void *context, size_t strip) {
     const transposition job = *(const transposition *)context;
@@ -29,11 +58,8 @@ static void transpose_strip(const void *context, size_t strip) {
     for (size_t row = 0; row < job.source.n_rows; row += LANES)
         for (size_t col = strip * ROW_PADDING; col < end_col; col += LANES) {
             vec square[LANES];
-            UNROLLED
-            for (size_t i = 0; i < LANES; i++)
-                square[i] = row + i < job.source.n_rows ? load(row_of(job.source, row + i) + col)
-                                                        : splat(0.0f);
-            transpose_square(square);
+            load_turned(square, row_of(job.source, row) + col, job.source.stride,
+                        job.source.n_rows - row);
             UNROLLED
             for (size_t i = 0; i < LANES; i++)
                 if (col + i < end_col)
