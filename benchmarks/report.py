@@ -11,6 +11,7 @@ import numpy as np
 from rbmkit.estimators.resources import kernels_for
 
 RESULTS = Path(__file__).parent / "results"
+METHODS = ("sml", "cd", "pseudolikelihood", "nce")
 
 
 def data_file(name):

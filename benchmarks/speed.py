@@ -51,7 +51,9 @@ def tasks(X, trained):
 def summary(task, timings):
     row = {"work": task.title}
     for label, timing in timings.items():
-        row[NAMES.get(label, label)] = f"{1e3 * timing.median / task.n_units:.4g} ± {timing.spread:.0%}"
+        row[NAMES.get(label, label)] = (
+            f"{1e3 * timing.median / task.n_units:.4g} ± {timing.spread:.0%}"
+        )
     return row
 
 
@@ -60,7 +62,9 @@ def ratios(task, timings):
     framework = min(timings["torch"].median, timings["jax"].median)
     return {
         "work": task.title,
-        "against scikit-learn": f"{timings['sklearn'].median / ours:.1f}×" if "sklearn" in timings else "",
+        "against scikit-learn": f"{timings['sklearn'].median / ours:.1f}×"
+        if "sklearn" in timings
+        else "",
         "against the faster of PyTorch and JAX": f"{framework / ours:.1f}×",
         "all threads against one": f"{timings['one thread'].median / ours:.2f}×",
     }
@@ -73,7 +77,9 @@ def draw(results):
         times = [1e3 * timings[label].median / task.n_units for label in labels]
         colours = ["tab:blue"] + ["silver"] * (len(labels) - 1)
         bars = axis.barh([NAMES.get(label, label) for label in labels], times, color=colours)
-        axis.bar_label(bars, [f"{t:.3g} ms" if t < 1000 else f"{t / 1e3:.3g} s" for t in times], padding=3)
+        axis.bar_label(
+            bars, [f"{t:.3g} ms" if t < 1000 else f"{t / 1e3:.3g} s" for t in times], padding=3
+        )
         axis.set(xlim=(0, 1.4 * max(times)), ylim=(3.5, -0.5), xticks=[])
         axis.set_title(task.title, loc="left", fontsize=10)
         axis.spines[["top", "right", "bottom"]].set_visible(False)
@@ -94,7 +100,8 @@ def main():
             results.append((task, race(workers, task.work, task.arguments, n_repeats)))
             print(summary(*results[-1]), flush=True)
     memory = [
-        {"work": task.title} | {NAMES.get(s, s): f"{t[s].mebibytes:.0f}" for s in ("rbmkit", *PEERS) if s in t}
+        {"work": task.title}
+        | {NAMES.get(s, s): f"{t[s].mebibytes:.0f}" for s in ("rbmkit", *PEERS) if s in t}
         for task, t in results
     ]
     report.publish(

@@ -20,7 +20,9 @@ def test_an_epoch_holds_every_row_once_in_even_batches(n_rows, batch_size):
 @given(st.lists(st.integers(0, 50), min_size=1).filter(any), st.integers(1, 200))
 def test_resampling_is_within_one_of_the_expected_counts(weights, n_draws):
     weights = np.array(weights, float)
-    counts = np.bincount(resample(weights, n_draws, np.random.default_rng(0)), minlength=len(weights))
+    counts = np.bincount(
+        resample(weights, n_draws, np.random.default_rng(0)), minlength=len(weights)
+    )
     assert abs(counts - n_draws * weights / weights.sum()).max() < 1
 
 

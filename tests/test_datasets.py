@@ -32,7 +32,9 @@ def served(tmp_path, monkeypatch):
         else:
             (folder / name).write_bytes(idx(IMAGES if "images" in name else LABELS))
     sums = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         for name in ("_BINARIZED_URL", "_GREY_URL"):
             monkeypatch.setattr(datasets, name, f"http://127.0.0.1:{server.server_port}/")
@@ -47,7 +49,9 @@ def served(tmp_path, monkeypatch):
 def test_the_digits_are_all_there_and_cut_at_seven(digits):
     images = load_digits().data
     assert_array_equal(digits.test, images[5::6] > 7)
-    assert sum(part.sum() for part in (digits.train, digits.valid, digits.test)) == (images > 7).sum()
+    assert (
+        sum(part.sum() for part in (digits.train, digits.valid, digits.test)) == (images > 7).sum()
+    )
 
 
 def test_downloads_are_read_and_then_cached(served):
@@ -77,9 +81,15 @@ def test_a_data_folder_without_the_file_is_named(served, monkeypatch):
 
 def test_real_mnist(data_folder, mnist):
     grey = datasets.load_mnist()
-    assert [part.shape[0] for part in (mnist.train, mnist.valid, mnist.test)] == [50000, 10000, 10000]
+    assert [part.shape[0] for part in (mnist.train, mnist.valid, mnist.test)] == [
+        50000,
+        10000,
+        10000,
+    ]
     assert (grey.train.shape, list(grey.train_labels[:5])) == ((60000, 784), [5, 0, 4, 1, 9])
     assert mnist.test.mean() == pytest.approx(grey.test.mean() / 255, abs=1e-3)
     for name, checksum in datasets._SHA256.items():
         if name.endswith(".gz"):
-            assert hashlib.sha256((data_folder / "mnist" / name).read_bytes()).hexdigest() == checksum
+            assert (
+                hashlib.sha256((data_folder / "mnist" / name).read_bytes()).hexdigest() == checksum
+            )

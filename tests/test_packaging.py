@@ -49,7 +49,9 @@ def test_it_installs_and_runs(repository, tmp_path, source):
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, requirement)
     shutil.rmtree(repository)
     environment = {**os.environ, "PYTHONPATH": str(target)}
-    path, score = run(sys.executable, "-c", PROGRAM, cwd=tmp_path, env=environment).rsplit(maxsplit=1)
+    path, score = run(sys.executable, "-c", PROGRAM, cwd=tmp_path, env=environment).rsplit(
+        maxsplit=1
+    )
     assert Path(path).is_relative_to(target)
     assert (target / "rbmkit" / "py.typed").exists()
     assert -22 < float(score) < -18

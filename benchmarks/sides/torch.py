@@ -83,7 +83,10 @@ def pseudolikelihood(params, rows):
         x, s = torch.addmm(c, v, W), 1 - 2 * v
         p, q = x.sigmoid(), (-x).sigmoid()
         gradient, shifts = torch.zeros_like(W), torch.zeros_like(x)
-        factors, choices = torch.cat([W.exp(), (-W).exp()]), torch.arange(len(b)) + len(b) * v.long()
+        factors, choices = (
+            torch.cat([W.exp(), (-W).exp()]),
+            torch.arange(len(b)) + len(b) * v.long(),
+        )
         for first in range(0, len(b), width):
             part = slice(first, first + width)
             for r in range(len(v)):

@@ -147,7 +147,10 @@ def test_exact_log_z_matches(instruction_set, shape, scale):
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "i4", "f4", ">f4", "i8", "f8", "g"])
 @pytest.mark.parametrize("n_units", [1, 64, 77, 700])
 def test_only_zeros_and_ones_are_packed(instruction_set, rng, dtype, n_units):
-    values, kernels = rng.integers(2, size=(300, n_units)).astype(dtype), Kernels(instruction_set, 3)
+    values, kernels = (
+        rng.integers(2, size=(300, n_units)).astype(dtype),
+        Kernels(instruction_set, 3),
+    )
     assert_array_equal(native.pack_if_binary(values, kernels), bits.pack(values))
     for row, column in [(0, 0), (299, -1)] if dtype != "?" else []:
         spoiled = values.copy()

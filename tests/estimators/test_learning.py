@@ -95,7 +95,9 @@ def test_a_stream_may_come_in_pieces_of_any_size(digits, usual, method):
 def test_a_huge_learning_rate_is_reported(digits):
     for optimizer in ("adam", "sgd"):
         with pytest.warns(ConvergenceWarning, match="diverged.*learning_rate"):
-            RBM(13, learning_rate=1000, optimizer=optimizer, n_iter=5, random_state=0).fit(digits.train)
+            RBM(13, learning_rate=1000, optimizer=optimizer, n_iter=5, random_state=0).fit(
+                digits.train
+            )
     with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
         RBM(13, learning_rate=1e30, n_iter=5).fit(digits.train)
 
@@ -119,7 +121,9 @@ def test_a_warm_start_goes_on_and_a_cold_one_does_not(digits):
     rbm = RBM(13, n_iter=5, random_state=0)
     first = rbm.fit(digits.train).score(digits.test)
     assert rbm.fit(digits.train).score(digits.test) == first
-    assert rbm.set_params(warm_start=True, n_iter=20).fit(digits.train).score(digits.test) > first + 1
+    assert (
+        rbm.set_params(warm_start=True, n_iter=20).fit(digits.train).score(digits.test) > first + 1
+    )
     assert list(rbm.history_["epoch"]) == list(range(1, 26))
     with pytest.raises(ValueError, match="n_components is 7"):
         rbm.set_params(n_components=7).fit(digits.train)
@@ -142,7 +146,11 @@ def test_max_time_sets_the_length_of_the_run(digits, monkeypatch):
 def test_history_follows_the_pseudolikelihood(digits):
     history = (rbm := RBM(13, n_iter=30, random_state=0).fit(digits.train)).history_
     scores = history["pseudo_log_likelihood"]
-    assert scores[0] < scores[-1] == pytest.approx(rbm.pseudo_log_likelihood(digits.train).mean(), abs=1.5)
+    assert (
+        scores[0]
+        < scores[-1]
+        == pytest.approx(rbm.pseudo_log_likelihood(digits.train).mean(), abs=1.5)
+    )
     assert (np.diff(history["seconds"]) > 0).all()
 
 
