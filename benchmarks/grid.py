@@ -10,7 +10,8 @@ from benchmarks.speed import NAMES, RATE, Task, first_params
 
 SHAPES = [(64, 16), (200, 100), (784, 500), (10_000, 2000)]
 DENSITIES = [0.01, 0.5, 0.9]
-BATCH_SIZES = [1, 10, 100, 2000]
+# For each batch size, the fewest updates that count as an epoch.
+LEAST_BATCHES = {1: 40, 10: 30, 100: 10, 2000: 1}
 # Sizes are set so that a call is about this many multiplications for a dense peer. A batch counts
 # as at least this many rows, as a small one is limited by memory.
 WORK = 2e9
@@ -28,10 +29,10 @@ def tasks(n_visible, n_hidden, density):
 
     # Weights that leave half of the hidden units on and flipping: the hardest case for rbmkit.
     params = first_params(rows(500), n_hidden)
-    for size in BATCH_SIZES:
+    for size in LEAST_BATCHES:
         if size in (1, 100):
             yield Task(f"sweep {size}", "gibbs", (params, rows(size), repeats(size, 1000)))
-        n_batches = max(repeats(size, min(2000, 100_000 // size)), 1 if size > 100 else 10)
+        n_batches = max(repeats(size, min(2000, 100_000 // size)), LEAST_BATCHES[size])
         yield Task(f"epoch {size}", "epoch", (params, rows(size * n_batches), size, RATE / 10))
     for size in (1, 2000):
         yield Task(f"transform {size}", "transform", (params, rows(size)))
@@ -51,7 +52,9 @@ def main():
             for density in options.densities:
                 row = {"shape": f"{shape[0]:,} × {shape[1]:,}", "on": f"{density:.0%}"}
                 for task in tasks(*shape, density):
-                    timings = race(workers, task.work, task.arguments, options.repeats)
+                    timings = race(
+                        workers, task.work, task.arguments, options.repeats, drops_stragglers=True
+                    )
                     ours = timings.pop("rbmkit").median
                     best = min(timings, key=lambda side, timings=timings: timings[side].median)
                     row[task.title] = f"{timings[best].median / ours:.2g} {NAMES[best][0]}"

@@ -1,4 +1,4 @@
-"""Time the sides in turn on the same work, each in a process of its own, and check their results."""
+"""Time the sides in turn on the same work, each in its own process, and check their results."""
 
 import multiprocessing
 import os
@@ -17,6 +17,7 @@ PEERS = ("sklearn", "torch", "jax")
 # Thread pools spin for a while after their work, and would slow the next side.
 SETTLING_SECONDS = 0.12
 LEAST_TIMED_SECONDS = 0.05
+STRAGGLING = 1.3
 
 _prepared = None
 
@@ -70,8 +71,11 @@ def _set_environment(environment):
     os.environ.update(environment)
 
 
-def race(workers, work, arguments, n_repeats):
-    """A `Timing` for each side that has this work. The first side's result is the standard."""
+def race(workers, work, arguments, n_repeats, *, drops_stragglers=False):
+    """A `Timing` for each side that has this work. The first side's result is the standard.
+
+    With ``drops_stragglers``, a peer that is far behind the best one gets a single turn.
+    """
     first_runs = {}
     for label, (side, worker) in workers.items():
         if outcome := worker.submit(_prepare, side, work, arguments).result():
@@ -79,7 +83,11 @@ def race(workers, work, arguments, n_repeats):
             CHECKS[work](arguments, next(iter(first_runs.values()))[0], outcome[0], label)
     seconds = {label: [] for label in first_runs}
     for _ in range(n_repeats):
+        best = min(min(seconds[peer], default=np.inf) for peer in PEERS if peer in seconds)
         for label in first_runs:
+            is_behind = label in PEERS and min(seconds[label], default=0) > STRAGGLING * best
+            if drops_stragglers and is_behind:
+                continue
             time.sleep(SETTLING_SECONDS)
             seconds[label].append(workers[label][1].submit(_time).result())
     return {label: Timing(np.array(seconds[label]), first_runs[label][1]) for label in seconds}

@@ -10,12 +10,8 @@ Bits = NDArray[np.uint64]
 WORD_BITS = 64
 
 
-def n_words(n_units: int) -> int:
-    return -(-n_units // WORD_BITS)
-
-
 def zeros(n_rows: int, n_units: int) -> Bits:
-    return np.zeros((n_rows, n_words(n_units)), np.uint64)
+    return np.zeros((n_rows, -(-n_units // WORD_BITS)), np.uint64)
 
 
 def pack(states: NDArray[Any]) -> Bits:

@@ -13,11 +13,13 @@ from rbmkit.keys import Key, fold, row_keys
 from rbmkit.params import Floats, Params
 
 N_KEPT_CHAINS = 256
-# Kept chains take this many sweeps away from their rows: the fewer after a short run, when the
-# model mixes at once, and for a large model, so that Ctrl-C is not kept waiting.
+# Kept chains take this many sweeps away from their rows. They take the fewer, and then share
+# starts, after a short run, when the model mixes at once; and for a large model, so that Ctrl-C is
+# not kept waiting.
 KEPT_CHAIN_SWEEPS = (2, 16)
-KEPT_CHAIN_WORK = 1e10
-TRAINED_ROWS_PER_SWEEP = 16
+KEPT_CHAIN_WORK = (1e8, 1e10)
+TRAINED_ROWS_PER_SWEEP = 64
+LEAST_STARTS = 16
 # With no data to start from, chains need far longer to settle.
 GUESS_SWEEPS = (128, 1024)
 GUESS_WORK = 2e11
@@ -37,11 +39,12 @@ def sweep_work(params: Params) -> int:
 
 
 def _evolve(model: Model, data: Data, n_chains: int, n_trained: float, key: Key) -> Bits:
-    affordable = min(n_trained / TRAINED_ROWS_PER_SWEEP, KEPT_CHAIN_WORK / sweep_work(model.params))
-    least, most = KEPT_CHAIN_SWEEPS
-    n_sweeps = int(min(max(affordable / n_chains, least), most))
-    starts = bits.repeat_to(data.pick(n_chains, fold(key, 0)), n_chains)
-    return model.gibbs(starts, n_sweeps, fold(key, 1))
+    work = sweep_work(model.params)
+    affordable = np.clip(work * n_trained / TRAINED_ROWS_PER_SWEEP, *KEPT_CHAIN_WORK) / work
+    n_sweeps = int(np.clip(affordable / n_chains, *KEPT_CHAIN_SWEEPS))
+    n_starts = min(max(int(affordable / n_sweeps), LEAST_STARTS), n_chains)
+    starts = bits.repeat_to(data.pick(n_starts, fold(key, 0)), n_starts)
+    return bits.repeat_to(model.gibbs(starts, n_sweeps, fold(key, 1)), n_chains)
 
 
 def find_landmarks(model: Model, data: Data, n_trained: float, key: Key) -> Landmarks:

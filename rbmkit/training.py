@@ -18,8 +18,10 @@ from rbmkit.objectives.interface import Objective
 from rbmkit.optim import Optimizer, Update
 from rbmkit.params import MAX_MAGNITUDE, Floats, Params
 
-INITIAL_WEIGHT_SCALE = 0.01
-MONITORED_ROWS = 128
+LARGEST_INITIAL_WEIGHT = 0.02
+# Within these bounds, one row is watched for so many that are trained on.
+MONITORED_ROWS = (8, 128)
+TRAINED_ROWS_PER_MONITORED = 32
 # An epoch is recorded if it ends in a new one of this many equal parts of the run.
 MAX_RECORDS = 100
 REPORT_SECONDS = 0.1
@@ -82,8 +84,9 @@ class Progress:
 
 def initial_params(base_rates: Floats, n_hidden: int, key: Key) -> Params:
     """Small random weights, with biases that keep the visible units at their base rates."""
-    weights = np.random.default_rng(key).standard_normal((len(base_rates), n_hidden), np.float32)
-    weights *= INITIAL_WEIGHT_SCALE
+    weights = np.random.default_rng(key).random((len(base_rates), n_hidden), np.float32)
+    weights -= 0.5
+    weights *= 2 * LARGEST_INITIAL_WEIGHT
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     hidden_bias = -np.einsum("i,ij->j", base_rates.astype(np.float32), weights)
     return Params(weights, logit(base_rates) - weights.sum(axis=1) / 2, hidden_bias)
@@ -94,9 +97,12 @@ def train(progress: Progress, plan: Plan, data: Data, report: Report) -> None:
     start = last_report = perf_counter()
     progress.follow(plan, data)
     _, monitor_key, epochs_key, updates_key = split(progress.key, 4)
-    monitored = data.pick(MONITORED_ROWS, fold(monitor_key, progress.n_epochs))
     n_batches = data.n_batches(plan.batch_size)
     planned_updates = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
+    n_monitored = planned_updates * plan.batch_size / TRAINED_ROWS_PER_MONITORED
+    monitored = data.pick(
+        int(np.clip(n_monitored, *MONITORED_ROWS)), fold(monitor_key, progress.n_epochs)
+    )
     first_update, done, n_records = progress.n_updates, 0.0, 0
     earlier_seconds = progress.records[-1].seconds if progress.records else 0.0
 
@@ -143,7 +149,7 @@ def _record(progress: Progress, data: Data, rows: Bits, seconds: float) -> Recor
             f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch "
             f"{progress.n_epochs}. Lower learning_rate or weight_decay, or leave them at 'auto'."
         )
-    score = progress.model.with_params(params).pseudo_log_likelihood(rows).mean()
+    score = progress.model.viewing(params).pseudo_log_likelihood(rows).mean()
     rates = data.base_rates
     on = count_bits(rows, len(rates), None) / len(rows)
     independent = np.sum(on * np.log(rates) + (1 - on) * np.log1p(-rates))

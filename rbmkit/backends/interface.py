@@ -8,7 +8,7 @@ from rbmkit.keys import Key
 from rbmkit.params import Base, Floats, Params
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class WeightedRows:
     """The gradient of Σᵣ wᵣ F(vᵣ), kept as its factors so that a step can add it in place."""
 
@@ -30,7 +30,7 @@ class Moments:
     average: Params
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class AdamStep:
     """The numbers of one step; the rate and epsilon include Adam's bias corrections."""
 
@@ -54,6 +54,9 @@ class Model(Protocol):
 
     def with_params(self, params: Params) -> Self:
         """A model on the same back end, with a copy of ``params``."""
+
+    def viewing(self, params: Params) -> Self:
+        """The same, for use at once and for reading only, so that it need not copy."""
 
     def adopt(self, params: Params) -> Params:
         """A copy of ``params`` in this back end's own layout."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Self, cast
 
 import numpy as np
@@ -36,8 +37,13 @@ ENUMERATION_SLICE = 2**27
 
 def choose_kernels(n_threads: int = 1) -> Kernels:
     """The fastest kernels that this processor runs, unless RBMKIT_ISA names others."""
+    return _kernels_named(os.environ.get("RBMKIT_ISA"), n_threads)
+
+
+@lru_cache
+def _kernels_named(name: str | None, n_threads: int) -> Kernels:
     available = instruction_sets()
-    name = os.environ.get("RBMKIT_ISA") or available[0]
+    name = name or available[0]
     if name not in available:
         raise ValueError(
             f"RBMKIT_ISA is {name!r}, which this processor cannot run. "
@@ -53,13 +59,18 @@ def draw_bits(probabilities: Floats, keys: Keys) -> Bits:
     return rows
 
 
+@lru_cache
+def _pattern_of_one(dtype: np.dtype[Any]) -> int:
+    return int.from_bytes(np.ones(1, dtype).tobytes(), "little")
+
+
 def pack_if_binary(values: NDArray[Any], kernels: Kernels) -> Bits | None:
     """The rows as bits, if they hold only 0 and 1. Other layouts than C's are copied."""
     if values.itemsize not in (1, 4, 8):
         values = values.astype(np.float32 if values.itemsize == 2 else np.float64)
-    values = np.require(values, requirements=["C", "ALIGNED"])
-    one = int.from_bytes(np.ones(1, values.dtype).tobytes(), "little")
-    rows = bits.zeros(*values.shape)
+    if not (values.flags.c_contiguous and values.flags.aligned):
+        values = values.copy()
+    rows, one = bits.zeros(*values.shape), _pattern_of_one(values.dtype)
     return rows if kernels.pack_bits(values.view(np.uint8), values.shape[1], one, rows) else None
 
 
@@ -86,6 +97,7 @@ class NativeModel:
         self.kernels = kernels
         self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
         self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
+        self._sweeps_at_once = min(SLICE_WORK // self._row_work, MAX_SLICE_CHAINS)
         self._transposed: Layer | None = None
         self._transposed_is_current = False
         self._scratch_gradient: PaddedParams | None = None
@@ -99,6 +111,9 @@ class NativeModel:
 
     def with_params(self, params: Params) -> Self:
         return type(self)(PaddedParams.copy_of(params), self.kernels)
+
+    def viewing(self, params: Params) -> Self:
+        return type(self)(PaddedParams.of(params), self.kernels)
 
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
@@ -159,18 +174,21 @@ class NativeModel:
     def _chain_slices(self, n_chains: int, n_steps: int) -> Iterable[tuple[slice, slice]]:
         size = SLICE_WORK // (self._row_work * min(max(n_steps, 1), SLICE_STEPS))
         n_parts = -(-n_chains // min(max(size, LEAST_SLICE_CHAINS), MAX_SLICE_CHAINS))
-        if n_parts == 1 and 0 < n_steps <= SLICE_STEPS:
-            return [(slice(0, n_chains), slice(0, n_steps))]
         parts = _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1)
         return ((chains, steps) for chains in parts for steps in _slices(n_steps, SLICE_STEPS))
 
     def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
         visible = bits.zeros(len(start), self._n_visible) if from_hidden else start.copy()
         hidden = start.copy() if from_hidden else bits.zeros(len(start), self._n_hidden)
-        down = self._down_if_it_pays(n_steps)
+        up, down, n_chains = self.params.up, self._down_if_it_pays(n_steps), len(start)
+        if 0 < n_chains * n_steps <= self._sweeps_at_once and n_steps <= SLICE_STEPS:
+            self.kernels.run_chains(
+                up, down, visible, hidden, from_hidden, n_steps, 0, 0, key, None
+            )
+            return visible
         for chains, steps in self._chain_slices(len(start), n_steps):
             self.kernels.run_chains(
-                self.params.up, down, visible[chains], hidden[chains],
+                up, down, visible[chains], hidden[chains],
                 from_hidden and steps.start == 0,
                 steps.stop - steps.start, steps.start, chains.start, key, None,
             )  # fmt: skip
@@ -239,10 +257,8 @@ class NativeModel:
             value -= rate * slope
 
     def _padded(self, gradient: Gradient) -> PaddedParams:
-        if isinstance(gradient, PaddedParams):
-            return gradient
         if isinstance(gradient, Params):
-            return PaddedParams.copy_of(gradient, padding=0)
+            return PaddedParams.of(gradient, padding=0)
         if self._scratch_gradient is None:
             self._scratch_gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
         total = self._scratch_gradient

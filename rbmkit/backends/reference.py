@@ -40,6 +40,9 @@ class ReferenceModel:
     def with_params(self, params: Params) -> Self:
         return type(self)(params)
 
+    def viewing(self, params: Params) -> Self:
+        return self.with_params(params)
+
     def adopt(self, params: Params) -> Params:
         return Params(*(array.astype(np.float64) for array in params.arrays))
 

@@ -58,6 +58,10 @@ class Encoding:
     def keeps_bits(self) -> bool:
         return self.off == 0 and self.on == 1
 
+    def leaves_alone(self, extent: Extent) -> bool:
+        """Whether data of this extent is probabilities as it stands."""
+        return self.keeps_bits and self.cut is None and 0 <= extent.low <= extent.high <= 1
+
     def gives_bits(self, extent: Extent) -> bool:
         """Whether data of this extent leaves nothing to chance."""
         at_the_ends = all(not self.off < end < self.on for end in (extent.low, extent.high))
@@ -65,6 +69,8 @@ class Encoding:
 
     def check(self, extent: Extent) -> None:
         """Warn about later data that seems to be on another scale."""
+        if self.leaves_alone(extent):
+            return
         scale = f"The model reads {self.off:g} as off and {self.on:g} as on"
         cure = "Put X on the scale of the training data."
         found = f"X ranges from {extent.low:g} to {extent.high:g}"

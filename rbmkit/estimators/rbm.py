@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from numbers import Integral
+from operator import is_
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from rbmkit.backends.native import NativeModel
 from rbmkit.data import Data
 from rbmkit.estimators import fitting, scoring
 from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.memory import Memory, check_range, digest, params_from
+from rbmkit.estimators.memory import PARAM_NAMES, Memory, check_range, digest, params_from
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.reader import Reader, check_weights
 from rbmkit.estimators.resources import Seed, kernels_for, key_from
@@ -110,6 +111,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     (299, 16)
     """
 
+    _padded: PaddedParams
     _memory: Memory
 
     def __init__(
@@ -200,7 +202,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def transform(self, X: Any) -> Floats:
         """p(h = 1 | v) for each row: float64 if X is, and else float32."""
         reader = self._read(X)
-        return reader.map_values(self._model(checked=False).hidden_means, reader.output_dtype)
+        # No check of the parameters, which would take longer than a few rows: NaN shows as NaN.
+        model = NativeModel(PaddedParams.of(self._params()), reader.kernels)
+        return reader.map_values(model.hidden_means, reader.output_dtype)
 
     def inverse_transform(self, H: Any) -> Floats:
         """The visible means given hidden states or means, on the scale of the training data."""
@@ -337,26 +341,35 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return {name: getattr(self, name) for name in names}
 
     def _keep(self, params: PaddedParams, memory: Memory) -> None:
-        self.components_ = params.weights.T
-        self.intercept_visible_, self.intercept_hidden_ = params.visible_bias, params.hidden_bias
-        self._memory = memory
+        self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
+        self._padded, self._memory = params, memory
+
+    def _attributes(self) -> tuple[Any, Any, Any]:
+        return self.components_, self.intercept_visible_, self.intercept_hidden_
+
+    def _shows_padded(self) -> bool:
+        return all(map(is_, self._attributes(), self._padded.attributes))
 
     def _params(self) -> Params:
-        return params_from(self.components_, self.intercept_visible_, self.intercept_hidden_)
+        """The public attributes as they are now, since users may edit or replace them."""
+        return self._padded if self._shows_padded() else params_from(*self._attributes())
 
     def _kernels(self) -> Kernels:
         return kernels_for(**self._checked("n_threads"))
 
-    def _model(self, checked: bool = True) -> NativeModel:
-        """The public attributes as they are now, since users may edit them."""
-        check_is_fitted(self)
+    def _require_fit(self) -> None:
+        # scikit-learn's check takes longer than transforming a row.
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
+    def _model(self) -> NativeModel:
+        self._require_fit()
         params = self._params()
-        if checked:
-            check_range(params)
-        return NativeModel(PaddedParams.view_of(params), self._kernels())
+        check_range(params)
+        return NativeModel(PaddedParams.of(params), self._kernels())
 
     def _read(self, X: Any, name: str = "X") -> Reader:
-        check_is_fitted(self)
+        self._require_fit()
         table = Table(X, self._kernels(), name)
         is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
         if not (is_plain and table.shape[1] == self.n_features_in_):
@@ -381,6 +394,18 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if self.__sklearn_is_fitted__() and self._shows_padded():
+            for name in PARAM_NAMES:
+                del state[f"{name}_"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__() and not hasattr(self, "components_"):
+            self._keep(self._padded, self._memory)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_memory")

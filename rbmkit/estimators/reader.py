@@ -18,15 +18,16 @@ from rbmkit.params import Floats
 
 # Fixed for good: changing it would change every score of rows that hold probabilities.
 SCORING_KEY = 0x5C09E
-# Rows passed to a kernel at once, when the table's own chunks are smaller.
+# What is passed to a kernel at once. Too few rows would not repay fetching the weights.
 MAPPED_CELLS = 2**20
+LEAST_MAPPED_ROWS = 192
 
 
 class Reader:
     """A `Source` of rows. Dense rows that leave nothing to chance are packed once."""
 
     def __init__(self, table: Table, encoding: Encoding) -> None:
-        self.shape = table.shape
+        self.shape, self.kernels = table.shape, table.kernels
         self.output_dtype = np.float64 if table.dtype == np.float64 else np.float32
         self._table, self._encoding = table, encoding
         self._is_binary = encoding.gives_bits(table.extent)
@@ -39,7 +40,10 @@ class Reader:
 
     def _probabilities(self, index: slice | Indices) -> Floats:
         rows = self._table.rows(index)
-        return self._encoding.probabilities(rows.toarray() if sparse.issparse(rows) else rows)
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        if self._encoding.leaves_alone(self._table.extent):
+            return np.asarray(rows, np.float32)
+        return self._encoding.probabilities(rows)
 
     def _certain_bits(self, index: slice | Indices) -> Bits:
         if self._packed is not None:
@@ -66,11 +70,16 @@ class Reader:
         return draw_bits(probabilities, _keys_from_values(probabilities))
 
     def _parts(self) -> list[slice]:
-        size = MAPPED_CELLS // self.shape[1] + 1
+        size = max(MAPPED_CELLS // self.shape[1], LEAST_MAPPED_ROWS)
         return [slice(start, start + size) for start in range(0, self.shape[0], size)]
 
+    def _needs_no_copy(self) -> bool:
+        table = self._table
+        is_ready = table.is_array and table.dtype == np.float32 and not self._is_binary
+        return self._packed is not None or (is_ready and self._encoding.leaves_alone(table.extent))
+
     def _map(self, function: Callable[[slice], Floats], dtype: DTypeLike) -> Floats:
-        if self._packed is not None and dtype == np.float32:
+        if dtype == np.float32 and self._needs_no_copy():
             return function(slice(None))
         first, *others = self._parts()
         head = function(first)

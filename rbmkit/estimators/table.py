@@ -18,6 +18,7 @@ from rbmkit.data import Indices
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
 ARRAY_CHUNK_CELLS = 2**19
 OTHER_CHUNK_CELLS = 2**22
+GLANCE_CELLS = 1024
 
 
 @dataclass(frozen=True)
@@ -48,23 +49,23 @@ class Table:
     """
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
-        self._name = name
+        self._name, self.kernels = name, kernels
         self._is_frame = hasattr(X, "columns") and hasattr(X, "shape") and 0 not in X.shape
-        if np.ma.is_masked(X):
+        if isinstance(X, np.ma.MaskedArray) and X.mask.any():
             row, column = np.argwhere(np.atleast_2d(X.mask))[0][:2]
             raise self._missing("a masked cell", row, column)
         self._X = X if self._is_frame else self._checked(X)
         self.shape: tuple[int, int] = self._X.shape
-        self.is_sparse = sparse.issparse(self._X)
+        self.is_array = isinstance(self._X, np.ndarray)
+        self.is_sparse = not self.is_array and sparse.issparse(self._X)
         self.packed: Bits | None = None
-        self.extent = self._scan(kernels)
+        self.extent = self._scan()
 
     def _checked(self, X: Any) -> Any:
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+            return X
         if sparse.issparse(X) and X.ndim == 2:
             X = _canonical(X)
-        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
-        if is_plain:
-            return X
         X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=self._name)
         if X.dtype.kind not in "biufO":
             raise ValueError(f"{self._name} holds {X.dtype} values. Convert them to numbers.")
@@ -83,24 +84,24 @@ class Table:
 
     def parts(self) -> Iterator[slice]:
         n_rows, n_columns = self.shape
-        cells = ARRAY_CHUNK_CELLS if isinstance(self._X, np.ndarray) else OTHER_CHUNK_CELLS
+        cells = ARRAY_CHUNK_CELLS if self.is_array else OTHER_CHUNK_CELLS
         size = cells // n_columns + 1
         return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
-    def _scan(self, kernels: Kernels) -> Extent:
+    def _scan(self) -> Extent:
         packed = None if self.is_sparse else bits.zeros(*self.shape)
         extent = None
         for part in self.parts():
             chunk = self.rows(part)
             self.dtype: np.dtype[Any] = chunk.dtype
             is_candidate = packed is not None and not sparse.issparse(chunk)
-            rows = pack_if_binary(chunk, kernels) if is_candidate else None
+            rows = pack_if_binary(chunk, self.kernels) if is_candidate else None
             if packed is None or rows is None:
                 packed, found = None, self._extent_of(chunk, part.start)
             else:
                 packed[part] = rows
-                is_full = bool(chunk[0].all() and chunk.all())
-                found = Extent(float(is_full), float(rows.any()), True)
+                is_full = np.count_nonzero(chunk[0]) == self.shape[1] and chunk.all()
+                found = Extent(float(is_full), float(np.count_nonzero(rows) > 0), True)
             extent = found if extent is None else extent.join(found)
         assert extent is not None
         self.packed = packed
@@ -117,7 +118,10 @@ class Table:
             row, column = np.argwhere(~np.isfinite(dense))[0]
             what = "NaN" if np.isnan(dense[row, column]) else "infinity"
             raise self._missing(what, first_row + row, column)
-        return Extent(float(low), float(high), bool(((values == low) | (values == high)).all()))
+        # A glance at the start mostly settles it.
+        parts = values.flat[:GLANCE_CELLS], values
+        two_valued = all(((part == low) | (part == high)).all() for part in parts)
+        return Extent(float(low), float(high), two_valued)
 
     def _missing(self, what: str, row: int, column: int) -> ValueError:
         label = repr(self._X.columns[column]) if self._is_frame else column

@@ -13,6 +13,8 @@ enum {
     /* Above this many of 64 inputs, it is quicker to subtract the others from the total. */
     MOSTLY_ON = 40,
     SUMS_AHEAD = 8,
+    /* So few rows do not repay transposing turned weights. */
+    MAX_DOTTED_ROWS = 4,
     /* The sums of a block of real-valued rows fill most of the vector registers. */
     BLOCK_ROWS = 3,
     BLOCK_VECTORS = LANES == 16 ? 8 : 4,
@@ -20,17 +22,26 @@ enum {
     MAX_CHUNK_ROWS = 256,
 };
 
-/* Call function(..., n) with n as a constant, so that arrays of n vectors become registers. */
-#define WITH_CONSTANT(n, function, ...)      \
-    switch (n) {                             \
-    case 1: function(__VA_ARGS__, 1); break; \
-    case 2: function(__VA_ARGS__, 2); break; \
-    case 3: function(__VA_ARGS__, 3); break; \
-    case 4: function(__VA_ARGS__, 4); break; \
-    case 5: function(__VA_ARGS__, 5); break; \
-    case 6: function(__VA_ARGS__, 6); break; \
-    case 7: function(__VA_ARGS__, 7); break; \
-    case 8: function(__VA_ARGS__, 8); break; \
+/* Call function(..., n) with n ≤ most as a constant, so that n vectors become registers. */
+#define CONSTANT_CASE(n, most, function, ...) \
+    case n:                                   \
+        if (n <= most)                        \
+            function(__VA_ARGS__, n);         \
+        break;
+#define WITH_CONSTANT(n, ...)          \
+    switch (n) {                       \
+        CONSTANT_CASE(1, __VA_ARGS__)  \
+        CONSTANT_CASE(2, __VA_ARGS__)  \
+        CONSTANT_CASE(3, __VA_ARGS__)  \
+        CONSTANT_CASE(4, __VA_ARGS__)  \
+        CONSTANT_CASE(5, __VA_ARGS__)  \
+        CONSTANT_CASE(6, __VA_ARGS__)  \
+        CONSTANT_CASE(7, __VA_ARGS__)  \
+        CONSTANT_CASE(8, __VA_ARGS__)  \
+        CONSTANT_CASE(9, __VA_ARGS__)  \
+        CONSTANT_CASE(10, __VA_ARGS__) \
+        CONSTANT_CASE(11, __VA_ARGS__) \
+        CONSTANT_CASE(12, __VA_ARGS__) \
     }
 
 INLINE void add_selected(vec *sum, const float *weights, size_t stride, uint64_t selected,
@@ -65,7 +76,7 @@ INLINE uint64_t word_or_zero(bit_rows rows, size_t row, size_t word) {
 
 INLINE uint64_t changed_anywhere(bit_rows now, bit_rows before, size_t word) {
     uint64_t changed = 0;
-    for (size_t r = 0; r < now.n_rows && word < now.n_words; r++)
+    for (size_t r = 0; r < now.n_rows; r++)
         changed |= words_of(now, r)[word] ^ word_or_zero(before, r, word);
     return changed;
 }
@@ -115,10 +126,39 @@ INLINE void add_word(matrix sums, bit_rows now, bit_rows before, size_t word, ma
     }
 }
 
+INLINE vec as_floats(bit_rows rows, size_t row, size_t first) {
+    ivec on = lanes_of(word_or_zero(rows, row, first / WORD_BITS) >> first % WORD_BITS);
+    return choose(on, splat(1.0f), splat(0.0f));
+}
+
+/* The product with turned weights, as plain dot products. Padding repeats the last column. */
+static void add_dot_products(matrix sums, bit_rows now, bit_rows before, matrix weights) {
+    for (size_t col = 0; col < weights.n_cols; col += LANES)
+        for (size_t r = 0; r < now.n_rows; r++) {
+            vec dots[LANES] = {0}, sum = load(row_of(sums, r) + col);
+            for (size_t i = 0; i < weights.n_rows; i += LANES) {
+                vec change = as_floats(now, r, i) - as_floats(before, r, i);
+                UNROLLED
+                for (size_t k = 0; k < LANES; k++)
+                    dots[k] +=
+                        change * load(row_of(weights, smaller(col + k, weights.n_cols - 1)) + i);
+            }
+            transpose_square(dots);
+            UNROLLED
+            for (size_t k = 0; k < LANES; k++)
+                sum += dots[k];
+            store(row_of(sums, r) + col, sum);
+        }
+}
+
 /* sums += (now − before) · weights. `before` may be left out. */
 static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix weights) {
+    if (weights.is_turned && now.n_rows <= MAX_DOTTED_ROWS) {
+        add_dot_products(sums, now, before, weights);
+        return;
+    }
     vec scratch[WORD_BITS * PANEL_VECTORS];
-    for (size_t word = 0; word < now.n_words; word++) {
+    for (size_t word = 0; word * WORD_BITS < weights.n_rows; word++) {
         size_t first = word * WORD_BITS, n_inputs = smaller(WORD_BITS, weights.n_rows - first);
         matrix block = {(float *)scratch, n_inputs, sums.n_cols, sums.n_cols};
         lookahead next = {0};
@@ -127,11 +167,13 @@ static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix w
         } else {
             block.data = row_of(weights, first);
             block.stride = next.stride = weights.stride;
-            next.wanted = changed_anywhere(now, before, word + 1);
+            bool is_last = first + n_inputs == weights.n_rows;
+            next.wanted = is_last ? 0 : changed_anywhere(now, before, word + 1);
             next.rows = next.wanted ? row_of(weights, first + WORD_BITS) : NULL;
             next.per_turn = ceil_div(__builtin_popcountll(next.wanted), now.n_rows);
         }
-        WITH_CONSTANT(sums.n_cols / LANES, add_word, sums, now, before, word, block, next)
+        WITH_CONSTANT(sums.n_cols / LANES, PANEL_VECTORS, add_word, sums, now, before, word, block,
+                      next);
     }
 }
 
@@ -192,8 +234,9 @@ static void add_real_product(matrix sums, matrix values, matrix weights) {
             }
             uint64_t used = nonzero_anywhere(in, n_inputs);
             for (size_t col = 0; col < sums.n_cols && used; col += BLOCK_VECTORS * LANES)
-                WITH_CONSTANT(smaller(BLOCK_VECTORS, (sums.n_cols - col) / LANES), add_block, out,
-                              in, used, row_of(weights, first), weights.stride, col)
+                WITH_CONSTANT(smaller(BLOCK_VECTORS, (sums.n_cols - col) / LANES), BLOCK_VECTORS,
+                              add_block, out, in, used, row_of(weights, first), weights.stride,
+                              col);
         }
     }
 }

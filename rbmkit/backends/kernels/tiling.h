@@ -3,8 +3,8 @@
 #include "vector.h"
 
 enum {
-    /* A panel's sums stay in registers. */
-    PANEL_VECTORS = 8,
+    /* A panel's sums stay in registers, and 64 rows of its weights in the first-level cache. */
+    PANEL_VECTORS = LANES == 16 ? 8 : 12,
     PANEL_COLS = PANEL_VECTORS * LANES,
     /* Panels end on whole bytes of packed bits. */
     PANEL_GRAIN = LANES < 8 ? 8 : LANES,
@@ -28,7 +28,8 @@ INLINE int threads_for(size_t n_operations, int n_threads) {
 
 /* A rough count of the vector operations in multiplying `n_rows` binary rows by `weights`. */
 INLINE size_t product_work(size_t n_rows, matrix weights) {
-    return n_rows * ceil_div(weights.n_cols, LANES) * (weights.n_rows / 4 + 32);
+    size_t fetching = weights.is_turned ? weights.n_rows : weights.n_rows / 2;
+    return ceil_div(weights.n_cols, LANES) * (fetching + n_rows * (weights.n_rows / 4 + 32));
 }
 
 /* Panels depend on the width alone; chunks, which never change a result, balance the threads. */

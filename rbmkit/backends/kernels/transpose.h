@@ -2,6 +2,9 @@
 #pragma once
 #include "tiling.h"
 
+/* Weights with rows this long are taken to lie outside the cache. */
+enum { LONG_ROW = 1024 };
+
 typedef struct {
     matrix source, target;
 } transposition;
@@ -38,11 +41,15 @@ INLINE void load_turned(vec square[LANES], const float *rows, size_t stride, siz
 
 /* Copy rows of turned weights, from `first` on, into `block`, which has room for whole squares. */
 static void turn_block(matrix block, matrix weights, size_t first) {
+    bool fetches = weights.n_rows >= LONG_ROW && first + 2 * block.n_rows <= weights.n_rows;
     for (size_t col = 0; col < block.n_cols; col += LANES) {
         size_t n_cols = col < weights.n_cols ? weights.n_cols - col : 0;
         const float *from = n_cols ? weights.data + col * weights.stride + first : NULL;
         for (size_t row = 0; row < block.n_rows; row += LANES) {
             vec square[LANES];
+            /* The processor cannot follow so many streams, so ask for the next block's share. */
+            for (size_t i = 0; i < smaller(n_cols, LANES) && row % ROW_PADDING == 0 && fetches; i++)
+                __builtin_prefetch(from + i * weights.stride + block.n_rows + row, 0, 2);
             load_turned(square, n_cols ? from + row : NULL, weights.stride, n_cols);
             UNROLLED
             for (size_t i = 0; i < LANES; i++)
