@@ -1,9 +1,11 @@
 """Fast restricted Boltzmann machines with a log-likelihood that you can trust.
 
-The names here and in `rbmkit.datasets` are the public interface. Other modules may change.
+The names here, in `rbmkit.datasets` and in `rbmkit.objectives` are the public interface. Other
+modules may change.
 """
 
-from rbmkit import datasets
+from rbmkit import datasets, objectives
+from rbmkit.blocks import image_windows
 from rbmkit.estimators.comparison import Comparison, compare
 from rbmkit.estimators.rbm import RBM
 from rbmkit.mixing import Mixing
@@ -18,5 +20,7 @@ __all__ = [
     "__version__",
     "compare",
     "datasets",
+    "image_windows",
+    "objectives",
     "show_versions",
 ]

@@ -1,7 +1,7 @@
 """Training rows: shuffled, weighted and cut into batches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol, Self
 
@@ -55,24 +55,40 @@ class Data:
     source: Source
     weights: Floats | None
     base_rates: Floats
+    # The rows in use, if not all are.
+    subset: Indices | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.shape[0] if self.subset is None else len(self.subset)
+
+    def split(self, n_rows: int, key: Key) -> tuple[Self, Self]:
+        """All but so many random rows of the source, and those."""
+        is_taken = np.zeros(self.source.shape[0], bool)
+        is_taken[np.random.default_rng(key).choice(len(is_taken), n_rows, replace=False)] = True
+        rest, taken = np.flatnonzero(~is_taken), np.flatnonzero(is_taken)
+        return replace(self, subset=rest), replace(self, subset=taken)
 
     def _order(self, n_rows: int, key: Key) -> Indices:
         rng = np.random.default_rng(key)
         if self.weights is None:
-            return rng.choice(self.source.shape[0], n_rows, replace=False)
-        return resample(self.weights, n_rows, rng)
+            order = rng.choice(self.n_rows, n_rows, replace=False)
+        else:
+            weights = self.weights if self.subset is None else self.weights[self.subset]
+            order = resample(weights, n_rows, rng)
+        return order if self.subset is None else self.subset[order]
 
     def pick(self, n_rows: int, key: Key) -> Bits:
         """Random rows; fewer than asked for if there are fewer."""
-        order = self._order(min(n_rows, self.source.shape[0]), key)
+        order = self._order(min(n_rows, self.n_rows), key)
         return self.source.bits(order, fold(key, 0))
 
     def n_batches(self, batch_size: int) -> int:
-        return -(-self.source.shape[0] // batch_size)
+        return -(-self.n_rows // batch_size)
 
     def epoch(self, batch_size: int, key: Key) -> Iterator[Bits]:
         """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
-        n_rows, n_units = self.source.shape
+        n_rows, n_units = self.n_rows, self.source.shape[1]
         order, n_batches = self._order(n_rows, key), self.n_batches(batch_size)
         per_fetch = FETCH_CELLS // (batch_size * n_units) + 1
         for first in range(0, n_batches, per_fetch):

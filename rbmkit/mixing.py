@@ -35,12 +35,16 @@ class Mixing:
         Whether ``r_hat`` is at most 1.05.
     n_steps : int
         The sweeps of each chain that were measured, after about as many of burn-in.
+    swap_rates : tuple of float
+        With parallel tempering, how often each pair of neighbouring temperatures swaps, hottest
+        first. The other figures are always those of plain Gibbs chains.
     """
 
     autocorrelation_time: float
     r_hat: float
     mixed: bool
     n_steps: int
+    swap_rates: tuple[float, ...] = ()
 
 
 def r_hat(trace: Floats) -> float:

@@ -10,20 +10,17 @@ import numpy as np
 from scipy.special import logit
 
 from rbmkit.backends.interface import Model
-from rbmkit.backends.native import count_bits
-from rbmkit.bits import Bits
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold, split
-from rbmkit.objectives.interface import Objective
+from rbmkit.objectives.interface import PackedObjective
 from rbmkit.optim import Optimizer, Update
 from rbmkit.params import MAX_MAGNITUDE, Floats, Params
+from rbmkit.tracking import Record, Tracker
 
 LARGEST_INITIAL_WEIGHT = 0.02
-# Within these bounds, one row is watched for so many that are trained on.
-MONITORED_ROWS = (8, 128)
-TRAINED_ROWS_PER_MONITORED = 32
-# An epoch is recorded if it ends in a new one of this many equal parts of the run.
-MAX_RECORDS = 100
+# A record is made in each of this many equal parts of the run; unless the likelihood is followed,
+# only at the end of an epoch.
+MAX_RECORDS = 20
 REPORT_SECONDS = 0.1
 
 Report = Callable[[float], None]
@@ -36,23 +33,12 @@ class Plan:
     A run that is ``open_ended`` is one piece of a stream, so the rate must not fall to zero in it.
     """
 
-    objective: Objective
+    objective: PackedObjective
     optimizer: Optimizer
     batch_size: int
     n_epochs: int | None
     max_time: float | None = None
     open_ended: bool = False
-
-
-@dataclass(frozen=True)
-class Record:
-    """The state of training after an epoch, and two scores of a few training rows."""
-
-    epoch: int
-    updates: int
-    seconds: float
-    pseudo_log_likelihood: float
-    independent_log_likelihood: float
 
 
 @dataclass
@@ -92,42 +78,38 @@ def initial_params(base_rates: Floats, n_hidden: int, key: Key) -> Params:
     return Params(weights, logit(base_rates) - weights.sum(axis=1) / 2, hidden_bias)
 
 
-def train(progress: Progress, plan: Plan, data: Data, report: Report) -> None:
+def train(progress: Progress, plan: Plan, data: Data, tracker: Tracker, report: Report) -> None:
     """Follow the plan, calling ``report`` now and then with the fraction done."""
     start = last_report = perf_counter()
     progress.follow(plan, data)
-    _, monitor_key, epochs_key, updates_key = split(progress.key, 4)
+    _, epochs_key, updates_key = split(progress.key, 3)
     n_batches = data.n_batches(plan.batch_size)
     planned_updates = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
-    n_monitored = planned_updates * plan.batch_size / TRAINED_ROWS_PER_MONITORED
-    monitored = data.pick(
-        int(np.clip(n_monitored, *MONITORED_ROWS)), fold(monitor_key, progress.n_epochs)
-    )
-    first_update, done, n_records = progress.n_updates, 0.0, 0
-    earlier_seconds = progress.records[-1].seconds if progress.records else 0.0
+    first_update, done, n_records, n_unrecorded = progress.n_updates, 0.0, 0, 0
+    clock_zero = start - (progress.records[-1].seconds if progress.records else 0.0)
 
     for _ in _epochs(plan):
         progress.n_epochs += 1
-        for batch in data.epoch(plan.batch_size, fold(epochs_key, progress.n_epochs)):
+        batches = data.epoch(plan.batch_size, fold(epochs_key, progress.n_epochs))
+        for number, batch in enumerate(batches, 1):
             share = len(batch) / plan.batch_size
             update = Update(batch, data.base_rates, share, None if plan.open_ended else done)
             _step(progress, plan, update, fold(updates_key, progress.n_updates))
+            n_unrecorded += len(batch)
             now = perf_counter()
             done = (progress.n_updates - first_update) / planned_updates
             if plan.max_time is not None:
                 done = max(done, (now - start) / plan.max_time)
-            if done >= 1:
-                break
+            may_record = tracker.follows_likelihood or number == n_batches or done >= 1
+            if may_record and int(done * MAX_RECORDS) > n_records:
+                _record(progress, tracker, n_unrecorded, now - clock_zero)
+                n_records, n_unrecorded = int(done * MAX_RECORDS), 0
+                if done >= 1 or tracker.should_stop:
+                    report(1.0)
+                    return
             if now > last_report + REPORT_SECONDS:
                 last_report = now
                 report(done)
-        if int(done * MAX_RECORDS) > n_records:
-            n_records = int(done * MAX_RECORDS)
-            seconds = earlier_seconds + perf_counter() - start
-            progress.records.append(_record(progress, data, monitored, seconds))
-        if done >= 1:
-            break
-    report(1.0)
 
 
 def _epochs(plan: Plan) -> Iterator[int]:
@@ -142,15 +124,14 @@ def _step(progress: Progress, plan: Plan, update: Update, key: Key) -> None:
     progress.n_updates += 1
 
 
-def _record(progress: Progress, data: Data, rows: Bits, seconds: float) -> Record:
+def _record(progress: Progress, tracker: Tracker, n_trained: int, seconds: float) -> None:
     params = progress.result()
     if not params.is_in_range():
         raise ValueError(
             f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch "
             f"{progress.n_epochs}. Lower learning_rate or weight_decay, or leave them at 'auto'."
         )
-    score = progress.model.viewing(params).pseudo_log_likelihood(rows).mean()
-    rates = data.base_rates
-    on = count_bits(rows, len(rates), None) / len(rows)
-    independent = np.sum(on * np.log(rates) + (1 - on) * np.log1p(-rates))
-    return Record(progress.n_epochs, progress.n_updates, seconds, float(score), float(independent))
+    model = progress.model.viewing(params)
+    progress.records.append(
+        tracker.measure(model, n_trained, progress.n_epochs, progress.n_updates, seconds)
+    )

@@ -1,11 +1,12 @@
 # kernels/kernels.h documents these.
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 
 cdef extern from "kernels.h" nogil:
     const size_t c_row_padding "ROW_PADDING"
     const float c_padding_bias "PADDING_BIAS"
     const size_t c_tabulated_inputs "TABULATED_INPUTS"
+    const size_t c_max_block_size "MAX_BLOCK_SIZE"
 
     ctypedef struct matrix:
         float *data
@@ -31,7 +32,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct chain_run:
         layer up, down
         bit_rows visible, hidden
-        bint from_hidden
+        bint from_hidden, to_hidden, has_own_betas
         size_t n_steps, first_step, first_chain
         uint64_t key
         const double *betas
@@ -58,6 +59,15 @@ cdef extern from "kernels.h" nogil:
         double *values
         float gradient_scale
 
+    ctypedef struct block_run:
+        layer up, gradient
+        bit_rows rows
+        size_t n_blocks
+        const uint32_t *starts
+        const uint32_t *units
+        double *values
+        float gradient_scale
+
     ctypedef struct enumeration:
         layer units
         uint64_t first_block
@@ -77,6 +87,7 @@ cdef extern from "kernels.h" nogil:
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
+        bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
         bint (*enumerate)(const enumeration *, int) noexcept nogil
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil

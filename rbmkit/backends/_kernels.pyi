@@ -40,7 +40,7 @@ class Kernels:
         first_step: int,
         first_chain: int,
         key: Key,
-        path: tuple[Floats, Floats, Floats, Floats] | None,
+        path: tuple[Floats, Floats, Floats, Floats, bool] | None,
     ) -> None: ...
     def add_outer_sum(
         self, target: Layer, rows: Bits, means: Floats, weights: Floats, keep: float, scale: float
@@ -63,6 +63,16 @@ class Kernels:
         rows: Bits,
         values: Floats,
         gradient: Layer | None,
+        gradient_scale: float,
+    ) -> None: ...
+    def block_pseudolikelihood(
+        self,
+        up: Layer,
+        rows: Bits,
+        starts: NDArray[np.uint32],
+        units: NDArray[np.uint32],
+        values: Floats,
+        gradient: Layer,
         gradient_scale: float,
     ) -> None: ...
     def enumerate(

@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """The boundary to the C kernels: check shapes, hand over pointers, release the GIL."""
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memset
 
 ROW_PADDING = c_row_padding
@@ -125,7 +125,7 @@ cdef class Kernels:
         self, Layer up not None, Layer down, visible, hidden, bint from_hidden, size_t n_steps,
         size_t first_step, size_t first_chain, uint64_t key, path,
     ):
-        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights).
+        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights, to_hidden).
 
         With no ``down``, the weights are transposed a block at a time as they are used.
         """
@@ -137,7 +137,10 @@ cdef class Kernels:
         run.from_hidden, run.key = from_hidden, key
         run.n_steps, run.first_step, run.first_chain = n_steps, first_step, first_chain
         if path is not None:
-            run.betas = as_doubles(path[0], n_steps + 1)
+            run.has_own_betas, run.to_hidden = path[0].ndim == 2, path[4]
+            n_paths = run.visible.n_rows if run.has_own_betas else 1
+            require(path[0].flags.c_contiguous)
+            run.betas = as_doubles(path[0].ravel(), (n_steps + 1) * n_paths)
             run.base_visible = as_padded(path[1], up.n_inputs)
             run.base_hidden = as_padded(path[2], up.n_units)
             run.log_weights = as_doubles(path[3], run.visible.n_rows)
@@ -188,6 +191,25 @@ cdef class Kernels:
             job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
         with nogil:
             done = self.table.pseudolikelihood(&job, self.n_threads)
+        succeed(done)
+
+    def block_pseudolikelihood(
+        self, Layer up not None, rows, const uint32_t[::1] starts not None,
+        const uint32_t[::1] units not None, values, Layer gradient, float gradient_scale,
+    ):
+        cdef block_run job
+        cdef Py_ssize_t k
+        require(starts.shape[0] > 1 and starts[starts.shape[0] - 1] == units.shape[0])
+        for k in range(starts.shape[0] - 1):
+            require(starts[k] < starts[k + 1] <= starts[k] + c_max_block_size)
+        for k in range(units.shape[0]):
+            require(units[k] < up.n_inputs)
+        job.up, job.rows = up.c, as_bits(rows, up.n_inputs)
+        job.n_blocks, job.starts, job.units = starts.shape[0] - 1, &starts[0], &units[0]
+        job.values = as_doubles(values, job.rows.n_rows)
+        job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+        with nogil:
+            done = self.table.block_pseudolikelihood(&job, self.n_threads)
         succeed(done)
 
     def enumerate(self, Layer units not None, uint64_t first_block, size_t block_size, log_sums):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from rbmkit.bits import Bits
+from rbmkit.blocks import Blocks
 from rbmkit.keys import Key
 from rbmkit.params import Base, Floats, Params
 
@@ -86,11 +87,22 @@ class Model(Protocol):
         the unnormalised probability of the visible units.
         """
 
+    def temper(
+        self, start: Bits, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
+    ) -> tuple[Bits, Floats]:
+        """Sweep each chain at a point of its own on that path.
+
+        Returns the last states, and their log f(v; partner) − log f(v; β).
+        """
+
     def pseudo_log_likelihood(self, visible: Bits) -> Floats:
         """Σᵢ log p(vᵢ | the other units) for each row."""
 
     def pseudolikelihood_gradient(self, visible: Bits) -> Params:
         """The gradient of minus the mean pseudo-log-likelihood."""
+
+    def block_pseudolikelihood(self, visible: Bits, blocks: Blocks) -> tuple[Floats, Params]:
+        """Σ log p(v_S | the other units) for each row, and the gradient of minus its mean."""
 
     def exact_log_z(self) -> float:
         """log Z, by summing over the states of the smaller layer."""

@@ -14,6 +14,7 @@ from rbmkit.backends._kernels import TABULATED_INPUTS, Kernels, Layer, instructi
 from rbmkit.backends.interface import AdamStep, Gradient, Moments, WeightedRows
 from rbmkit.backends.layout import PaddedParams, padded_vector
 from rbmkit.bits import Bits
+from rbmkit.blocks import Blocks
 from rbmkit.keys import Key, Keys
 from rbmkit.params import Base, Floats, Params
 
@@ -194,17 +195,31 @@ class NativeModel:
             )  # fmt: skip
         return visible
 
-    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
+    def _walk(
+        self, start: Bits, base: Base, betas: Floats, key: Key, ends_at_hidden: bool
+    ) -> tuple[Bits, Floats]:
         visible, hidden = start.copy(), bits.zeros(len(start), self._n_hidden)
-        betas, log_weights = np.ascontiguousarray(betas, np.float64), np.zeros(len(start))
+        n_steps, log_weights = len(betas) - 1, np.zeros(len(start))
         b, c = padded_vector(base.visible_bias), padded_vector(base.hidden_bias)
-        for chains, steps in self._chain_slices(len(start), len(betas) - 1):
+        for chains, steps in self._chain_slices(len(start), n_steps):
+            part = betas[steps.start : steps.stop + 1]
+            part = np.ascontiguousarray(part[:, chains] if betas.ndim == 2 else part, np.float64)
             self.kernels.run_chains(
                 self.params.up, self._down(), visible[chains], hidden[chains], False,
                 steps.stop - steps.start, steps.start, chains.start, key,
-                (betas[steps.start : steps.stop + 1], b, c, log_weights[chains]),
+                (part, b, c, log_weights[chains], ends_at_hidden and steps.stop == n_steps),
             )  # fmt: skip
         return visible, log_weights
+
+    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
+        return self._walk(start, base, betas, key, ends_at_hidden=False)
+
+    def temper(
+        self, start: Bits, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
+    ) -> tuple[Bits, Floats]:
+        # A path that stays put, and whose last step is weighed but not taken.
+        path = np.vstack([np.tile(betas, (n_steps + 1, 1)), partners])
+        return self._walk(start, base, path, key, ends_at_hidden=True)
 
     def _pseudolikelihood(self, visible: Bits, gradient: Layer | None) -> Floats:
         values = np.empty(len(visible))
@@ -222,6 +237,17 @@ class NativeModel:
         gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
         self._pseudolikelihood(visible, gradient.up)
         return gradient
+
+    def block_pseudolikelihood(self, visible: Bits, blocks: Blocks) -> tuple[Floats, Params]:
+        values = np.empty(len(visible))
+        gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        row_terms = blocks.n_states * (self._n_hidden + UNIT_COST)
+        for part in _slices(len(visible), min(ENUMERATION_SLICE // row_terms + 1, 256)):
+            self.kernels.block_pseudolikelihood(
+                self.params.up, visible[part], blocks.starts, blocks.units, values[part],
+                gradient.up, 1 / len(values),
+            )  # fmt: skip
+        return values, gradient
 
     def exact_log_z(self) -> float:
         n_inputs, n_units = sorted([self._n_visible, self._n_hidden])

@@ -7,11 +7,12 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 from rbmkit import bits
 from rbmkit.backends.interface import AdamStep, Gradient, Moments
 from rbmkit.bits import Bits
+from rbmkit.blocks import Blocks
 from rbmkit.keys import Key, fold, row_keys, uniform
 from rbmkit.params import Base, Floats, Params
 
@@ -24,6 +25,10 @@ def _values(rows: Bits | Floats, n_units: int) -> Floats:
     if rows.dtype == np.uint64:
         return bits.unpack(rows.view(np.uint64), n_units).astype(np.float64)
     return rows.astype(np.float64)
+
+
+def _all_states(n_units: int) -> Floats:
+    return np.asarray((np.arange(2**n_units)[:, None] >> np.arange(n_units)) & 1, np.float64)
 
 
 def _draw(fields: Floats, key: Key) -> Bits:
@@ -93,6 +98,17 @@ class ReferenceModel:
             rows = after._sweep(rows, step, key)
         return rows, log_weights
 
+    def temper(
+        self, start: Bits, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
+    ) -> tuple[Bits, Floats]:
+        rows, log_ratios = start.copy(), np.empty(len(start))
+        for beta, partner in set(zip(betas, partners, strict=True)):
+            own, other = self._tempered(base, beta), self._tempered(base, partner)
+            rung = (betas == beta) & (partners == partner)
+            rows[rung] = own.gibbs(start, n_steps, key)[rung]
+            log_ratios[rung] = own.free_energy(rows[rung]) - other.free_energy(rows[rung])
+        return rows, log_ratios
+
     def _flips(self, visible: Bits) -> list[tuple[Floats, Floats]]:
         """For each unit, the rows with that unit flipped, and the log odds of the flip."""
         v = _values(visible, self.params.n_visible)
@@ -113,12 +129,24 @@ class ReferenceModel:
                 array += part
         return total
 
+    def block_pseudolikelihood(self, visible: Bits, blocks: Blocks) -> tuple[Floats, Params]:
+        v = _values(visible, self.params.n_visible)
+        values, rows, weights = np.zeros(len(v)), [v], [np.full(len(v), float(len(blocks)))]
+        for block in blocks:
+            variants = np.tile(v, (2 ** len(block), 1, 1))
+            variants[:, :, block] = _all_states(len(block))[:, None]
+            rows.append(np.concatenate(variants))
+            scores = -self.free_energy(rows[-1]).reshape(-1, len(v))
+            values -= self.free_energy(v) + logsumexp(scores, axis=0)
+            weights.append(-softmax(scores, axis=0).ravel())
+        every = np.concatenate(rows)
+        return values, _gradient(every, self.hidden_means(every), np.concatenate(weights) / len(v))
+
     def exact_log_z(self) -> float:
         W, b, c = self.params.arrays
         if len(c) < len(b):
             return self.with_params(Params(W.T, c, b)).exact_log_z()
-        states = (np.arange(2 ** len(b))[:, None] >> np.arange(len(b))) & 1
-        return float(logsumexp(-self.free_energy(states.astype(np.float64))))
+        return float(logsumexp(-self.free_energy(_all_states(len(b)))))
 
     def dense(self, gradient: Gradient) -> Params:
         if isinstance(gradient, Params):

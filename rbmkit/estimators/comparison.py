@@ -9,7 +9,7 @@ import numpy as np
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.resources import Seed
-from rbmkit.estimators.settings import check_effort
+from rbmkit.estimators.rules import check_effort
 from rbmkit.keys import fold
 from rbmkit.partition import ratio
 

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from math import isnan
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from rbmkit.backends._kernels import Kernels
@@ -17,20 +17,20 @@ from rbmkit.backends.native import NativeModel
 from rbmkit.data import Counts, Data
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.memory import Memory, check_range
-from rbmkit.estimators.messages import warn
 from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.resources import kernels_for, key_from
+from rbmkit.estimators.resources import key_from
 from rbmkit.estimators.settings import Settings, resolve
+from rbmkit.estimators.stopping import tracker_for, validation_rows
 from rbmkit.estimators.table import Table
+from rbmkit.estimators.troubles import troubles
 from rbmkit.keys import Key, fold
 from rbmkit.params import Floats, Params
 from rbmkit.sampling import find_landmarks, renew_landmarks
-from rbmkit.training import Plan, Progress, Record, Report, initial_params, train
+from rbmkit.tempering import Ladder
+from rbmkit.tracking import Record
+from rbmkit.training import Progress, Report, initial_params, train
 
-_INITIAL, _TRAINING, _LANDMARKS, SCORING = range(4)
-# Training has gone wrong if the pseudolikelihood is this much worse than that of independent units.
-# A piece of a stream may be unlike all before it, so it gets more slack.
-WORSE_FACTOR, WORSE_STREAM_FACTOR, WORSE_NATS = 1.25, 4.0, 1.0
+_INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION = range(5)
 SETTLING_ROWS = 200
 
 
@@ -46,21 +46,17 @@ class Start:
 class Outcome:
     params: PaddedParams
     memory: Memory
-    settings: Settings
-    records: list[Record]
-    n_epochs: int
+    # The other fitted attributes, by name.
+    attributes: dict[str, Any]
+    troubles: list[str]
     interruption: KeyboardInterrupt | None
-
-    @property
-    def history(self) -> dict[str, Floats]:
-        names = [field.name for field in fields(Record)]
-        return {name: np.array([getattr(r, name) for r in self.records]) for name in names}
 
 
 def run(
     given: Mapping[str, Any],
     table: Table,
     weights: Floats | None,
+    validation: Table | None,
     start: Start | None,
     open_ended: bool,
 ) -> Outcome:
@@ -76,16 +72,22 @@ def run(
         counts += old.counts
         start = start and _with_settled_biases(start, old.counts, counts)
     data = Data(reader, weights, counts.base_rates)
-    settings, plan = resolve(given, table.shape, counts.n_rows, open_ended)
-    progress = _progress(start, data, given["n_components"], kernels_for(given["n_threads"]), key)
+    data, held_out = validation_rows(
+        given, data, validation, encoding, open_ended, fold(key, _VALIDATION)
+    )
+    settings, plan = resolve(given, data.n_rows, counts, open_ended)
+    progress = _progress(start, data, given["n_components"], table.kernels, key)
+    tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
 
     interruption = None
     try:
         with _progress_bar(given["verbose"] and not open_ended, progress) as report:
-            train(progress, plan, data, report)
+            train(progress, plan, data, tracker, report)
     except KeyboardInterrupt as error:
         interruption = error
-    result = progress.result()
+    result, kept_updates = progress.result(), progress.n_updates
+    if not interruption and (better := tracker.better_than_last):
+        result, kept_updates = better[1], better[0].record.updates
     check_range(result)
     model = progress.model.with_params(result)
     assert isinstance(model, NativeModel)
@@ -96,13 +98,28 @@ def run(
     else:
         n_trained = progress.n_updates * plan.batch_size
         landmarks = find_landmarks(model, data, n_trained, landmarks_key)
-    if not interruption:
-        _warn_if_diverged(progress, plan, settings)
     is_stream = open_ended and (old is None or old.is_stream)
-    memory = Memory(encoding, key, landmarks, counts, progress, is_stream)
     return Outcome(
-        model.params, memory, settings, progress.records, progress.n_epochs, interruption
+        model.params,
+        Memory(encoding, key, landmarks, counts, progress, is_stream),
+        _attributes(progress, settings, kept_updates),
+        [] if interruption else list(troubles(progress, plan, settings, tracker)),
+        interruption,
     )
+
+
+def _attributes(progress: Progress, settings: Settings, kept_updates: int) -> dict[str, Any]:
+    ladder, names = progress.objective_state, [field.name for field in fields(Record)]
+    is_tempered = isinstance(ladder, Ladder)
+    return {f"{name}_": value for name, value in vars(settings).items()} | {
+        "history_": {
+            name: np.array([getattr(r, name) for r in progress.records]) for name in names
+        },
+        "n_iter_": progress.n_epochs,
+        "n_updates_": kept_updates,
+        "inverse_temperatures_": ladder.betas.copy() if is_tempered else np.ones(1),
+        "swap_rates_": ladder.swap_rates.copy() if is_tempered else np.empty(0),
+    }
 
 
 def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
@@ -138,6 +155,14 @@ def _progress(
     return progress
 
 
+def _best_score(record: Record) -> str:
+    if not isnan(record.validation_log_likelihood):
+        return f"validation log-likelihood {record.validation_log_likelihood:.2f}"
+    if not isnan(record.log_likelihood):
+        return f"log-likelihood {record.log_likelihood:.2f}"
+    return f"pseudo-log-likelihood {record.pseudo_log_likelihood:.2f}"
+
+
 @contextmanager
 def _progress_bar(is_shown: bool, progress: Progress) -> Iterator[Report]:
     if not is_shown:
@@ -149,22 +174,8 @@ def _progress_bar(is_shown: bool, progress: Progress) -> Iterator[Report]:
         def report(done: float) -> None:
             facts = f"epoch {progress.n_epochs}"
             if progress.records:
-                facts += f", pseudo-log-likelihood {progress.records[-1].pseudo_log_likelihood:.2f}"
+                facts += f", {_best_score(progress.records[-1])}"
             bar.set_postfix_str(facts, refresh=False)
             bar.update(done - bar.n)
 
         yield report
-
-
-def _warn_if_diverged(progress: Progress, plan: Plan, settings: Settings) -> None:
-    if plan.n_epochs == 0 or not progress.records:
-        return
-    last = progress.records[-1]
-    factor = WORSE_STREAM_FACTOR if plan.open_ended else WORSE_FACTOR
-    if last.pseudo_log_likelihood < factor * last.independent_log_likelihood - WORSE_NATS:
-        warn(
-            f"Training diverged: the pseudo-log-likelihood is {last.pseudo_log_likelihood:.4g}, "
-            f"far below the {last.independent_log_likelihood:.4g} of independent units. Lower "
-            f"learning_rate from {settings.learning_rate:g}.",
-            ConvergenceWarning,
-        )

@@ -1,8 +1,8 @@
 """The RBM estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from numbers import Integral
 from operator import is_
 from typing import Any, Literal, Self
@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit import bits
@@ -21,12 +22,14 @@ from rbmkit.estimators import fitting, scoring
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.memory import PARAM_NAMES, Memory, check_range, digest, params_from
 from rbmkit.estimators.messages import warn
+from rbmkit.estimators.noise import RbmNoise
 from rbmkit.estimators.reader import Reader, check_weights
 from rbmkit.estimators.resources import Seed, kernels_for, key_from
-from rbmkit.estimators.settings import RULES, SEED, check_effort, integer
+from rbmkit.estimators.rules import RULES, SEED, check_effort, integer
 from rbmkit.estimators.table import Table
 from rbmkit.keys import fold
 from rbmkit.mixing import Mixing
+from rbmkit.objectives import Objective
 from rbmkit.params import Floats, Params
 from rbmkit.partition.record import LogZ
 from rbmkit.partition.survey import METHODS, Survey
@@ -42,9 +45,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     ----------
     n_components : int, default=256
         The number of hidden units.
-    method : {"sml", "pcd", "cd", "pseudolikelihood", "nce"}, default="sml"
-        Stochastic maximum likelihood (``"pcd"`` is its other name), contrastive divergence,
-        maximum pseudolikelihood, or noise-contrastive estimation.
+    method : {"sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf"} or object
+        Stochastic maximum likelihood (the default; ``"pcd"`` is its other name), contrastive
+        divergence, maximum pseudolikelihood, noise-contrastive estimation, ratio matching, minimum
+        probability flow, or an `rbmkit.objectives.Objective` of your own. A method ignores the
+        options of the others, so that a grid search can vary it.
     n_iter : int or "auto", default="auto"
         Passes over the data; 0 gives the initial model. ``"auto"`` fills ``max_time`` if that is
         set, and else depends on the size of the data.
@@ -58,12 +63,22 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         ``"sgd"`` is the textbook rule, with none of these.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
+    early_stopping : bool or "auto", default="auto"
+        Whether `fit` follows the likelihood, stops when it keeps falling, and keeps the best model.
+        Without ``X_val``, True holds out a tenth of the rows, and at most 1,000. ``"auto"`` does so
+        when ``n_iter`` is ``"auto"`` too, and else watches training rows for a collapse.
     gibbs_steps : int or "auto", default="auto"
         Sweeps per update: the k of CD-k, and likewise for SML and for NCE's adaptive noise.
     n_chains : int or "auto", default="auto"
         The persistent chains of SML.
-    noise : {"adaptive", "independent"}, default="adaptive"
-        NCE's noise: a recent copy of the model, or independent units at the data's rates.
+    n_temperatures : int, default=1
+        More than 1 turns on parallel tempering, for SML and for `sample`.
+    blocks : list of lists of int, optional
+        Sets of up to 16 columns for the pseudolikelihood, such as `image_windows` makes. By
+        default, each column by itself.
+    noise : {"adaptive", "independent"} or object, default="adaptive"
+        NCE's noise: a recent copy of the model, independent units at the data's rates, a fitted
+        RBM, or anything with ``sample(n_samples)`` and ``score_samples(X)`` over rows of 0 and 1.
     noise_ratio : float, default=1.0
         NCE's noise samples per data row.
     binarize : float or "auto", default="auto"
@@ -87,10 +102,17 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     intercept_visible_ : ndarray of shape (n_features,)
     intercept_hidden_ : ndarray of shape (n_components,)
     history_ : dict of ndarray
-        Up to 100 entries per fit: ``epoch``, ``updates``, ``seconds``, and for a few training rows
-        ``pseudo_log_likelihood`` and the ``independent_log_likelihood`` that it should beat.
+        Up to 20 entries per fit: ``epoch``, ``updates`` and ``seconds``; for a few training rows,
+        ``pseudo_log_likelihood`` and the ``independent_log_likelihood`` that it should beat; and
+        rough figures for ``log_likelihood`` and ``validation_log_likelihood``, with their
+        ``log_z_stderr``. These three are NaN where they were not followed.
     n_iter_ : int
         The passes begun so far.
+    n_updates_ : int
+        The updates behind the model that was kept. After early stopping, fewer than were made.
+    inverse_temperatures_, swap_rates_ : ndarray
+        The ladder of tempered SML, and how often each pair of neighbours swaps. Without tempering
+        they are [1] and empty.
     batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_ : int or float
         The settings in use, with ``"auto"`` resolved.
     n_features_in_ : int
@@ -118,16 +140,19 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self,
         n_components: int = 256,
         *,
-        method: str = "sml",
+        method: str | Objective = "sml",
         n_iter: int | Auto = "auto",
         max_time: float | None = None,
         batch_size: int | Auto = "auto",
         learning_rate: float | Auto = "auto",
         optimizer: str = "adam",
         weight_decay: float | Auto = "auto",
+        early_stopping: bool | Auto = "auto",
         gibbs_steps: int | Auto = "auto",
         n_chains: int | Auto = "auto",
-        noise: str = "adaptive",
+        n_temperatures: int = 1,
+        blocks: Collection[Iterable[int]] | None = None,
+        noise: Any = "adaptive",
         noise_ratio: float = 1.0,
         binarize: float | Auto = "auto",
         score_tol: float = 0.08,
@@ -144,8 +169,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.learning_rate = learning_rate
         self.optimizer = optimizer
         self.weight_decay = weight_decay
+        self.early_stopping = early_stopping
         self.gibbs_steps = gibbs_steps
         self.n_chains = n_chains
+        self.n_temperatures = n_temperatures
+        self.blocks = blocks
         self.noise = noise
         self.noise_ratio = noise_ratio
         self.binarize = binarize
@@ -187,17 +215,19 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             rbm._memory = Memory(encoding, 0, landmarks, counts)
         return rbm
 
-    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Any, y: object = None, sample_weight: ArrayLike | None = None, *, X_val: Any = None
+    ) -> Self:
         """Train on the rows of X: an array, a sparse matrix or a data frame.
 
-        ``sample_weight`` sets how often each row is drawn. An error leaves the estimator as it
-        was. Ctrl-C keeps the model trained so far.
+        ``sample_weight`` sets how often each row is drawn. ``X_val`` is rows for ``history_`` and
+        early stopping. An error leaves the estimator as it was. Ctrl-C keeps the model trained so far.
         """
-        return self._fit(X, sample_weight, open_ended=False)
+        return self._fit(X, sample_weight, X_val, open_ended=False)
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Make one pass over X, which is one piece, of any size, of a stream."""
-        return self._fit(X, sample_weight, open_ended=True)
+        return self._fit(X, sample_weight, None, open_ended=True)
 
     def transform(self, X: Any) -> Floats:
         """p(h = 1 | v) for each row: float64 if X is, and else float32."""
@@ -285,15 +315,20 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Draw rows from the model, on the scale of the training data.
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. If chains do
-        not mix, they start from annealed ones instead, which give each mode its due.
+        not mix, they start from annealed ones instead, which give each mode its due. With
+        ``n_temperatures`` above 1, rows come from parallel tempering.
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
-        drawn = self._survey().sample(int(n_samples), key_from(random_state))
+        survey, key = self._survey(), key_from(random_state)
+        if (n_rungs := self._checked("n_temperatures")["n_temperatures"]) > 1:
+            drawn = survey.tempered_sample(n_rungs, int(n_samples), key)
+        else:
+            drawn = survey.sample(int(n_samples), key)
         if drawn.doubt:
             warn(
-                f"The samples may not follow the model: {drawn.doubt}. Train a smoother model, "
-                "with method='sml' or more weight_decay."
+                f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or train "
+                "a smoother model, with method='sml' or more weight_decay."
             )
         return self._memory.encoding.decode(bits.unpack(drawn.rows, self.n_features_in_))
 
@@ -306,24 +341,36 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self._memory.encoding.decode(bits.unpack(rows, self.n_features_in_))
 
     def diagnose_mixing(self) -> Mixing:
-        """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``."""
-        return self._survey().mixing()
+        """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.
 
-    def _fit(self, X: Any, sample_weight: ArrayLike | None, open_ended: bool) -> Self:
+        With ``n_temperatures`` above 1, it also gives the ``swap_rates`` that `sample` would have.
+        """
+        survey, n_rungs = self._survey(), self._checked("n_temperatures")["n_temperatures"]
+        swap_rates = survey.ladder(n_rungs).swap_rates.tolist() if n_rungs > 1 else []
+        return replace(survey.mixing(), swap_rates=tuple(swap_rates))
+
+    def _fit(self, X: Any, sample_weight: ArrayLike | None, X_val: Any, open_ended: bool) -> Self:
         given = self._checked(*RULES)
+        if self.method == "nce" and isinstance(self.noise, RBM):
+            check_is_fitted(self.noise, msg="The RBM given as noise is not fitted. Fit it first.")
+            given["noise"] = RbmNoise.of(self.noise._survey())
         goes_on = (open_ended or self.warm_start) and self.__sklearn_is_fitted__()
         start = fitting.Start(self._params(), self._memory) if goes_on else None
         with self._unchanged_on_error():
             table = Table(X, self._kernels())
             validate_data(self, X, reset=not goes_on, skip_check_array=True)
             weights = check_weights(sample_weight, table.shape[0])
-            outcome = fitting.run(given, table, weights, start, open_ended)
+            validation = None if X_val is None else Table(X_val, table.kernels, "X_val")
+            if validation:
+                validation.require_width(table.shape[1], "visible")
+                validate_data(self, X_val, reset=False, skip_check_array=True)
+            outcome = fitting.run(given, table, weights, validation, start, open_ended)
             self._keep(outcome.params, outcome.memory)
-            self.history_, self.n_iter_ = outcome.history, outcome.n_epochs
-            for name, value in asdict(outcome.settings).items():
-                setattr(self, f"{name}_", value)
+            vars(self).update(outcome.attributes)
         if outcome.interruption:
             raise outcome.interruption
+        for trouble in outcome.troubles:
+            warn(trouble, ConvergenceWarning)
         return self
 
     @contextmanager
@@ -406,6 +453,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         super().__setstate__(state)
         if self.__sklearn_is_fitted__() and not hasattr(self, "components_"):
             self._keep(self._padded, self._memory)
+
+    def __sklearn_clone__(self) -> Self:
+        # The noise is a fixed distribution, which a clone of it would forget.
+        twin: Self = super().__sklearn_clone__()
+        twin.noise = self.noise
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_memory")

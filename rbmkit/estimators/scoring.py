@@ -7,7 +7,7 @@ import numpy as np
 from rbmkit.estimators.memory import digest
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.settings import NUMBER, Rule
+from rbmkit.estimators.rules import NUMBER, Rule
 from rbmkit.params import Floats
 from rbmkit.partition.record import LogZ
 from rbmkit.partition.survey import Survey

@@ -1,97 +1,27 @@
-"""Check an estimator's parameters, and resolve the "auto" ones into a plan."""
+"""From an estimator's parameters to the plan of a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from math import isfinite
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from rbmkit.blocks import Blocks
+from rbmkit.data import Counts
+from rbmkit.estimators.auto import Problem
+from rbmkit.estimators.messages import warn
+from rbmkit.estimators.noise import ForeignNoise, RbmNoise
 from rbmkit.objectives.cd import ContrastiveDivergence
-from rbmkit.objectives.interface import Objective
-from rbmkit.objectives.nce import NoiseContrastiveEstimation
+from rbmkit.objectives.custom import Adapted
+from rbmkit.objectives.interface import PackedObjective
+from rbmkit.objectives.mpf import MinimumProbabilityFlow
+from rbmkit.objectives.nce import IndependentNoise, NoiseContrastiveEstimation
 from rbmkit.objectives.pseudolikelihood import Pseudolikelihood
+from rbmkit.objectives.ratio_matching import RatioMatching
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
+from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.optim import Adam, Sgd
 from rbmkit.training import Plan
-
-
-@dataclass(frozen=True)
-class Rule:
-    """What an argument must be, as a test and in words."""
-
-    accepts: Callable[[Any], bool]
-    words: str
-
-    def __or__(self, other: "Rule") -> "Rule":
-        return Rule(lambda x: self.accepts(x) or other.accepts(x), f"{self.words} or {other.words}")
-
-    def check(self, name: str, value: Any) -> None:
-        if not self.accepts(value):
-            raise ValueError(f"The {name!r} parameter must be {self.words}. Got {value!r} instead.")
-
-
-def one_of(*choices: str) -> Rule:
-    return Rule(lambda x: isinstance(x, str) and x in choices, " or ".join(map(repr, choices)))
-
-
-def integer(least: int) -> Rule:
-    return Rule(
-        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= least,
-        f"an integer of at least {least}",
-    )
-
-
-NUMBER = Rule(lambda x: isinstance(x, Real) and not isinstance(x, bool) and isfinite(x), "a number")
-POSITIVE = Rule(lambda x: NUMBER.accepts(x) and x > 0, "a positive number")
-NOT_NEGATIVE = Rule(lambda x: NUMBER.accepts(x) and x >= 0, "a number of at least 0")
-FLAG = Rule(lambda x: isinstance(x, bool | np.bool_), "True or False")
-NONE = Rule(lambda x: x is None, "None")
-AUTO = one_of("auto")
-GENERATOR = Rule(
-    lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
-)
-SEED = integer(0) | GENERATOR | NONE
-
-RULES = {
-    "n_components": integer(1),
-    "method": one_of("sml", "pcd", "cd", "pseudolikelihood", "nce"),
-    "n_iter": AUTO | integer(0),
-    "max_time": POSITIVE | NONE,
-    "batch_size": AUTO | integer(1),
-    "learning_rate": AUTO | POSITIVE,
-    "optimizer": one_of("adam", "sgd"),
-    "weight_decay": AUTO | NOT_NEGATIVE,
-    "gibbs_steps": AUTO | integer(1),
-    "n_chains": AUTO | integer(1),
-    "noise": one_of("adaptive", "independent"),
-    "noise_ratio": POSITIVE,
-    "binarize": AUTO | NUMBER,
-    "score_tol": POSITIVE,
-    "warm_start": FLAG,
-    "n_threads": integer(1) | NONE | Rule(lambda x: NUMBER.accepts(x) and x == -1, "-1"),
-    "random_state": SEED,
-    "verbose": FLAG | integer(0),
-}
-
-LEAST_CHAINS = 16
-
-
-def check_effort(method: str, methods: tuple[str, ...], n_steps: Any, n_chains: Any) -> None:
-    """Check the arguments of an estimate of log Z."""
-    one_of(*methods).check("method", method)
-    (integer(1) | NONE).check("n_steps", n_steps)
-    (integer(LEAST_CHAINS) | NONE).check("n_chains", n_chains)
-    if n_steps is not None and method in ("exact", "importance", "bridge"):
-        raise ValueError(f"method={method!r} takes no n_steps. Leave it out, or use method='ais'.")
-
-
-AUTO_BATCH_SIZE = 100
-AUTO_UPDATES = 5000
-MAX_AUTO_EPOCHS = 500
-AUTO_GIBBS_STEPS = {"sml": 3, "nce": 3, "cd": 10, "pseudolikelihood": 0}
-AUTO_RATE = {"adam": 0.01, "sgd": 0.05}
 
 
 @dataclass(frozen=True)
@@ -106,55 +36,76 @@ class Settings:
 
 
 def resolve(
-    given: Mapping[str, Any], shape: tuple[int, int], n_rows_seen: float, open_ended: bool
+    given: Mapping[str, Any], n_rows: int, seen: Counts, open_ended: bool
 ) -> tuple[Settings, Plan]:
-    """Settle a run on data of this shape. An open-ended run is one pass over part of a stream."""
+    """Settle a run on ``n_rows``. An open-ended run is one pass over part of a stream."""
 
     def setting(name: str, auto: Any) -> Any:
         return auto if isinstance(given[name], str) else given[name]
 
-    n_rows, n_visible = shape
-    method = "sml" if given["method"] == "pcd" else given["method"]
-    nominal_size = int(setting("batch_size", AUTO_BATCH_SIZE))
-    # A stream's first piece may be short, and must not set the size of later batches.
-    batch_size = nominal_size if open_ended else min(nominal_size, n_rows)
-    n_hidden = given["n_components"]
+    method = given["method"].replace("pcd", "sml") if isinstance(given["method"], str) else "own"
+    blocks = _blocks(given["blocks"], len(seen.on)) if method == "pseudolikelihood" else None
+    problem = Problem(
+        method, given["optimizer"], given["n_components"], seen, blocks, given["max_time"]
+    )
+    nominal_size = int(setting("batch_size", problem.batch_size()))
+    n_temperatures = int(given["n_temperatures"]) if method == "sml" else 1
     settings = Settings(
-        batch_size=batch_size,
-        learning_rate=float(
-            setting("learning_rate", _rate(given["optimizer"], n_visible, n_hidden))
-        ),
-        weight_decay=float(
-            setting("weight_decay", _decay(method, n_rows_seen, n_visible, n_hidden))
-        ),
-        gibbs_steps=int(setting("gibbs_steps", AUTO_GIBBS_STEPS[method])),
+        # A stream's first piece may be short, and must not set the size of later batches.
+        batch_size=nominal_size if open_ended else min(nominal_size, n_rows),
+        learning_rate=float(setting("learning_rate", problem.learning_rate())),
+        weight_decay=float(setting("weight_decay", problem.weight_decay())),
+        gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps(n_temperatures))),
         n_chains=int(setting("n_chains", nominal_size)),
     )
-    objective = _objective(method, settings, given)
+    objective = _objective(method, settings, blocks, given, len(seen.on))
     rule = Adam if given["optimizer"] == "adam" else Sgd
     optimizer = rule(settings.learning_rate, settings.weight_decay)
     if open_ended:
-        return settings, Plan(objective, optimizer, batch_size, n_epochs=1, open_ended=True)
-    auto_epochs = min(-(-AUTO_UPDATES // -(-n_rows // batch_size)), MAX_AUTO_EPOCHS)
-    n_epochs = setting("n_iter", auto_epochs if given["max_time"] is None else None)
-    return settings, Plan(objective, optimizer, batch_size, n_epochs, given["max_time"])
+        return settings, Plan(objective, optimizer, settings.batch_size, 1, open_ended=True)
+    n_epochs = setting("n_iter", problem.n_epochs(n_rows, settings.batch_size))
+    return settings, Plan(objective, optimizer, settings.batch_size, n_epochs, given["max_time"])
 
 
-def _rate(optimizer: str, n_visible: int, n_hidden: int) -> float:
-    return AUTO_RATE[optimizer]
+def _blocks(given: Any, n_units: int) -> Blocks | None:
+    if given is None:
+        return None
+    blocks = Blocks.of(given, n_units)
+    if len(left_out := np.setdiff1d(np.arange(n_units), blocks.units)):
+        warn(
+            f"{len(left_out)} of the {n_units} columns, such as column {left_out[0]}, are in no "
+            "block, so the model will not learn to predict them. Add blocks for them."
+        )
+    return blocks
 
 
-def _decay(method: str, n_rows: float, n_visible: int, n_hidden: int) -> float:
-    return 1 / n_rows
+def _objective(
+    method: str, settings: Settings, blocks: Blocks | None, given: Mapping[str, Any], n_units: int
+) -> PackedObjective:
+    n_steps, n_chains = settings.gibbs_steps, settings.n_chains
+    match method:
+        case "sml" if given["n_temperatures"] > 1:
+            return TemperedMaximumLikelihood(n_steps, n_chains, int(given["n_temperatures"]))
+        case "sml":
+            return StochasticMaximumLikelihood(n_steps, n_chains)
+        case "cd":
+            return ContrastiveDivergence(n_steps)
+        case "pseudolikelihood":
+            return Pseudolikelihood(blocks)
+        case "nce":
+            n_noise = max(round(given["noise_ratio"] * settings.batch_size), 1)
+            return _nce(given["noise"], n_steps, n_noise, n_units)
+        case "ratio_matching":
+            return Adapted(RatioMatching())
+        case "mpf":
+            return Adapted(MinimumProbabilityFlow())
+    return Adapted(given["method"])
 
 
-def _objective(method: str, settings: Settings, given: Mapping[str, Any]) -> Objective:
-    if method == "cd":
-        return ContrastiveDivergence(settings.gibbs_steps)
-    if method == "pseudolikelihood":
-        return Pseudolikelihood()
-    if method == "nce":
-        n_noise = max(round(given["noise_ratio"] * settings.batch_size), 1)
-        adaptive = given["noise"] == "adaptive"
-        return NoiseContrastiveEstimation(adaptive, settings.gibbs_steps, n_noise)
-    return StochasticMaximumLikelihood(settings.gibbs_steps, settings.n_chains)
+def _nce(noise: Any, n_steps: int, n_noise: int, n_units: int) -> PackedObjective:
+    if not isinstance(noise, str):
+        fixed = noise if isinstance(noise, RbmNoise) else ForeignNoise(noise, n_units)
+        return NoiseContrastiveEstimation(fixed, n_steps, n_noise)
+    if noise == "independent":
+        return NoiseContrastiveEstimation(IndependentNoise(), 1, n_noise)
+    return NoiseContrastiveEstimation(None, n_steps, n_noise)

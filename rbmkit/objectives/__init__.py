@@ -1,1 +1,9 @@
-"""The training methods, one to a file. `interface.py` says what they have in common."""
+"""The training methods, one to a file; and, named here, what an objective of your own needs.
+
+The manual's page on writing an objective has an example, as do `ratio_matching.py` and `mpf.py`.
+"""
+
+from rbmkit.keys import split
+from rbmkit.objectives.custom import Objective, TrainingSet, free_energy, gibbs, weighted_gradient
+
+__all__ = ["Objective", "TrainingSet", "free_energy", "gibbs", "split", "weighted_gradient"]

@@ -12,8 +12,8 @@ from rbmkit.keys import Key
 from rbmkit.params import Floats
 
 
-class Objective(Protocol):
-    """A training method. Its state and its randomness are passed in, never hidden."""
+class PackedObjective(Protocol):
+    """A training method, as the loop sees it. Its state and its randomness are passed in, never hidden."""
 
     def init(self, model: Model, data: Data, key: Key) -> Any:
         """The first state."""

@@ -13,6 +13,7 @@ The normaliser is a parameter of the classifier and no estimate of log Z: scores
 
 from dataclasses import dataclass
 from math import log
+from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
@@ -25,52 +26,87 @@ from rbmkit.keys import Key, fold
 from rbmkit.params import Floats, Params
 from rbmkit.sampling import draw_independent
 
+# The overlap is a running mean over about this many updates. Below this much of it, fewer than
+# one row in a batch has anything to teach.
+OVERLAP_MEMORY = 50
+LEAST_OVERLAP = 0.01
+
+
+class Noise(Protocol):
+    """What NCE needs of q, and any `Model` has.
+
+    q need not be normalised, as its log Z only shifts the normaliser.
+    """
+
+    def free_energy(self, visible: Bits) -> Floats: ...
+
+    def gibbs(self, start: Bits, n_steps: int, key: Key) -> Bits: ...
+
+
+class FixedNoise(Protocol):
+    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Bits]:
+        """The noise, and its first chains."""
+
+
+@dataclass(frozen=True)
+class IndependentNoise:
+    """Independent units, at the data's rates."""
+
+    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Bits]:
+        rates = data.base_rates
+        noise = model.with_params(Params(np.zeros((len(rates), 1)), logit(rates), np.zeros(1)))
+        return noise, draw_independent(rates, n_chains, key)
+
 
 @dataclass(frozen=True, eq=False)
 class NceState:
-    """The noise is itself an RBM, with chains that sample it.
+    """``log_normalizer`` is a − log Z of the noise, from the last batch.
 
-    q need not be normalised, as its log Z only shifts the normaliser: ``log_normalizer`` is
-    a − log Z of the noise, from the last batch.
+    ``overlap`` is the classifier's error, as a share of what it would be if it could only guess.
     """
 
-    noise: Model
+    noise: Noise
     chains: Bits
     age: int = 0
     log_normalizer: float = 0.0
+    overlap: float = 1.0
 
 
 @dataclass(frozen=True)
 class NoiseContrastiveEstimation:
-    """NCE against independent units, or against a frozen and often renewed copy of the model.
+    """NCE against fixed noise or, with none, against a frozen and often renewed copy of the model.
 
-    On hard data, independent noise is so easy to tell apart that the gradient dies.
+    On hard data, fixed noise is so easy to tell apart that the gradient dies.
     """
 
-    adaptive: bool
+    fixed: FixedNoise | None
     n_steps: int
     n_noise: int
 
     RENEWAL_PERIOD = 2
 
     def init(self, model: Model, data: Data, key: Key) -> NceState:
-        rates = data.base_rates
-        independent = Params(np.zeros((len(rates), 1)), logit(rates), np.zeros(1))
-        noise = model.with_params(model.params if self.adaptive else independent)
-        return NceState(noise, draw_independent(rates, self.n_noise, key))
+        if self.fixed:
+            return NceState(*self.fixed.start(model, data, self.n_noise, key))
+        chains = draw_independent(data.base_rates, self.n_noise, key)
+        return NceState(model.with_params(model.params), chains)
 
     def step(
         self, model: Model, batch: Bits, state: NceState, key: Key
     ) -> tuple[Gradient, NceState]:
         noise, age = state.noise, state.age
-        if self.adaptive and age >= self.RENEWAL_PERIOD:
+        if not self.fixed and age >= self.RENEWAL_PERIOD:
             noise, age = model.with_params(model.params), 0
-        chains = noise.gibbs(state.chains, self.n_steps if self.adaptive else 1, fold(key, 0))
+        chains = noise.gibbs(state.chains, self.n_steps, fold(key, 0))
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
-        return gradient, NceState(noise, chains, age + 1, log_normalizer)
+        error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
+        overlap = state.overlap + (error - state.overlap) / OVERLAP_MEMORY
+        return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap)
 
 
-def nce_gradient(model: Model, noise: Model, batch: Bits, samples: Bits) -> tuple[Gradient, float]:
+def nce_gradient(
+    model: Model, noise: Noise, batch: Bits, samples: Bits
+) -> tuple[WeightedRows, float]:
     """The loss's gradient at the best normaliser for these rows, and that normaliser."""
     rows, n_data = np.concatenate([batch, samples]), len(batch)
     means, energy = model.means_and_free_energy(rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import expit
 
+from rbmkit import tempering
 from rbmkit.backends.interface import Model
 from rbmkit.bits import Bits
 from rbmkit.keys import Key, fold
@@ -19,13 +20,14 @@ from rbmkit.partition.record import LogZ
 from rbmkit.partition.routes import base_for
 from rbmkit.partition.samples import Samples, Weights
 from rbmkit.sampling import N_KEPT_CHAINS, Landmarks, draw_independent, starting_chains
+from rbmkit.tempering import Ladder
 
 METHODS = ("auto", "exact", "ais", "importance", "bridge")
 IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
 
-_ANNEALING, _MIXING, _WITNESS, _ONE_STEP = range(4)
+_ANNEALING, _MIXING, _WITNESS, _ONE_STEP, _LADDER = range(5)
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Findings:
 
     annealed: Annealed | None = None
     mixing: Mixing | None = None
+    ladders: dict[int, Ladder] = field(default_factory=dict)
     estimates: dict[tuple[str, int | None, int | None], LogZ] = field(default_factory=dict)
 
 
@@ -67,6 +70,23 @@ class Survey:
         if self.mixing().mixed:
             return samples.after_burn_in(self.model, self.landmarks, self.mixing(), n_samples, key)
         return samples.after_annealing(self.model, self._anneal(None, None), n_samples, key)
+
+    def ladder(self, n_rungs: int) -> Ladder:
+        """Tempered chains that have settled, on rungs that have."""
+        if n_rungs not in self.findings.ladders:
+            key = fold(self.key, _LADDER)
+            chains = starting_chains(self.model, self.landmarks, N_KEPT_CHAINS, fold(key, 0))
+            base = base_for(
+                self.model, chains, self.landmarks.base_rates if self.landmarks else None
+            )
+            self.findings.ladders[n_rungs] = tempering.settle(
+                self.model, base, chains, n_rungs, fold(key, 1)
+            )
+        return self.findings.ladders[n_rungs]
+
+    def tempered_sample(self, n_rungs: int, n_samples: int, key: Key) -> Samples:
+        ladder = self.ladder(n_rungs)
+        return Samples(tempering.draw(self.model, ladder, n_samples, key), n_samples, ladder.doubt)
 
     def log_z(
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None

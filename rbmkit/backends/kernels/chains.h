@@ -39,15 +39,23 @@ typedef struct {
     size_t first_chain;
     tiling tiles;
     uint64_t key;
-    float beta, previous_beta;
-    bool weighs;
+    size_t step;
 } half_sweep;
+
+INLINE float beta_at(const chain_run *run, size_t step, size_t chain) {
+    return (float)run->betas[run->has_own_betas ? step * run->visible.n_rows + chain : step];
+}
+
+INLINE double beta_change(const chain_run *run, size_t step, size_t chain) {
+    return (double)beta_at(run, step + 1, chain) - beta_at(run, step, chain);
+}
 
 /* Draw one chain's units in a panel. If `weighs`, return the change in Σ softplus(field). */
 INLINE float draw_panel(const half_sweep *half, tile t, size_t chain, bool tempered, bool weighs) {
     const float *fields = row_of(half->drawn->fields, chain), *base = half->drawn->base;
     uint64_t *states = words_of(half->drawn->states, chain);
-    float beta = half->beta, previous_beta = half->previous_beta;
+    float beta = tempered ? beta_at(half->plan->run, half->step + 1, chain) : 1;
+    float previous_beta = weighs ? beta_at(half->plan->run, half->step, chain) : 1;
     stream numbers =
         open_stream(fold(half->key, half->plan->run->first_chain + chain), t.first_col);
     softplus_sum now = no_softplus(), before = no_softplus();
@@ -73,6 +81,7 @@ INLINE float draw_panel(const half_sweep *half, tile t, size_t chain, bool tempe
 static void sweep_tile(const void *context, size_t index) {
     const half_sweep *half = context;
     const chain_layer *drawn = half->drawn;
+    bool is_hidden = drawn == &half->plan->hidden;
     tile t = tile_at(half->tiles, index);
     t.first_row += half->first_chain;
     matrix fields = part_of(drawn->fields, t);
@@ -83,7 +92,7 @@ static void sweep_tile(const void *context, size_t index) {
                     some_rows(drawn->summed_inputs, t.first_row, t.n_rows),
                     panel_of(drawn->units.weights, t));
     for (size_t chain = t.first_row; chain < t.first_row + t.n_rows; chain++) {
-        if (half->weighs)
+        if (drawn->base && is_hidden && beta_change(half->plan->run, half->step, chain))
             half->plan->panel_weights[t.panel * drawn->states.n_rows + chain] +=
                 draw_panel(half, t, chain, true, true);
         else if (drawn->base)
@@ -123,14 +132,16 @@ static void draw_layer(half_sweep half, size_t n_chains, bool refresh) {
 }
 
 /* Add Δβ · (bias − base) · v, the visible units' share of the log weight. */
-static void weigh_visible(const chain_run *run, size_t first, size_t end, double beta_change) {
+static void weigh_visible(const chain_run *run, size_t first, size_t end, size_t step) {
     for (size_t chain = first; chain < end; chain++) {
+        if (!beta_change(run, step, chain))
+            continue;
         const uint64_t *row = words_of(run->visible, chain);
         vec sum = {0};
         for (size_t col = 0; col < run->up.weights.n_rows; col += LANES)
             sum += choose(lanes_of(row[col / WORD_BITS] >> col % WORD_BITS),
                           load(run->down.bias + col) - load(run->base_visible + col), splat(0.0f));
-        run->log_weights[chain] += beta_change * sum_lanes(sum);
+        run->log_weights[chain] += beta_change(run, step, chain) * sum_lanes(sum);
     }
 }
 
@@ -142,22 +153,18 @@ static void run_group(const void *context, size_t group) {
     for (size_t i = 0; i < run->n_steps; i++) {
         size_t step = run->first_step + i;
         bool refresh = i == 0 || step % REFRESH_STEPS == 0;
-        half_sweep half = {.plan = plan, .first_chain = first};
-        if (run->betas) {
-            half.previous_beta = (float)run->betas[i];
-            half.beta = (float)run->betas[i + 1];
-            weigh_visible(run, first, end, (double)half.beta - half.previous_beta);
-        }
+        half_sweep half = {.plan = plan, .first_chain = first, .step = i};
+        if (run->betas)
+            weigh_visible(run, first, end, i);
         if (i > 0 || !run->from_hidden) {
             half.drawn = &plan->hidden;
             half.key = fold(run->key, 2 * step);
-            half.weighs = run->betas != NULL;
             draw_layer(half, end - first, refresh || (i == 1 && run->from_hidden));
         }
         half.drawn = &plan->visible;
         half.key = fold(run->key, 2 * step + 1);
-        half.weighs = false;
-        draw_layer(half, end - first, refresh);
+        if (i + 1 < run->n_steps || !run->to_hidden)
+            draw_layer(half, end - first, refresh);
     }
 }
 

@@ -19,6 +19,9 @@
 /* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
 #define TABULATED_INPUTS 6
 
+/* The most units in a block of the generalized pseudolikelihood. */
+#define MAX_BLOCK_SIZE 16
+
 /* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out.
  * The weights of a product may be column-major instead, which `is_turned` says. */
 typedef struct {
@@ -51,11 +54,12 @@ typedef struct {
     uint64_t key;
 } inference;
 
-/* Advance Gibbs chains in place. With `betas` (n_steps + 1 of them), anneal as well. */
+/* Advance Gibbs chains in place. The first sweep may start, and the last stop, at the hidden layer.
+ * With `betas`, anneal as well: n_steps + 1 rows of one for all chains, or of one for each. */
 typedef struct {
     layer up, down;
     bit_rows visible, hidden;
-    bool from_hidden;
+    bool from_hidden, to_hidden, has_own_betas;
     size_t n_steps, first_step, first_chain;
     uint64_t key;
     const double *betas;
@@ -88,6 +92,17 @@ typedef struct {
     float gradient_scale;
 } pseudolikelihood_run;
 
+/* The same for blocks, of which number k has the `units` from starts[k] to starts[k + 1]. */
+typedef struct {
+    layer up;
+    bit_rows rows;
+    size_t n_blocks;
+    const uint32_t *starts, *units;
+    double *values;
+    layer gradient;
+    float gradient_scale;
+} block_run;
+
 /* log Σ exp(−F) over each of `n_blocks` runs of `block_size` × 2^TABULATED_INPUTS input states. */
 typedef struct {
     layer units;
@@ -112,6 +127,7 @@ typedef struct {
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
+    bool (*block_pseudolikelihood)(const block_run *, int n_threads);
     bool (*enumerate)(const enumeration *, int n_threads);
     void (*transpose)(matrix source, matrix target, int n_threads);
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);

@@ -97,3 +97,14 @@ static bool add_outer_sum(const outer_sum *job, int n_threads) {
     free(plan.selections);
     return true;
 }
+
+/* Add scale · Σ vᵣ ⊗ Aᵣ to the weights, and scale · Σ Aᵣ to the hidden bias. */
+static bool add_hidden_shifts(layer target, bit_rows rows, matrix a, float scale, int n_threads) {
+    float *ones = allocate(rows.n_rows * sizeof(float));
+    for (size_t row = 0; row < rows.n_rows && ones; row++)
+        ones[row] = 1;
+    target.input_bias = NULL;
+    bool done = ones && add_outer_sum(&(outer_sum){rows, a, ones, 1.0f, scale, target}, n_threads);
+    free(ones);
+    return done;
+}

@@ -230,20 +230,11 @@ static void gradient_strip(const void *context, size_t strip) {
 
 static bool add_flip_gradient(const flip_plan *plan, int n_threads) {
     const pseudolikelihood_run *job = plan->job;
-    float *ones = allocate(job->rows.n_rows * sizeof(float));
-    if (!ones)
-        return false;
     pool_run(gradient_strip, plan, ceil_div(plan->a.n_cols, LANES), n_threads);
-    for (size_t row = 0; row < job->rows.n_rows; row++) {
-        ones[row] = 1;
+    for (size_t row = 0; row < job->rows.n_rows; row++)
         for (size_t i = 0; i < plan->flips.n_cols; i++)
             job->gradient.input_bias[i] += job->gradient_scale * row_of(plan->flips, row)[i];
-    }
-    outer_sum rest = {job->rows, plan->a, ones, 1.0f, job->gradient_scale, job->gradient};
-    rest.target.input_bias = NULL;
-    bool done = add_outer_sum(&rest, n_threads);
-    free(ones);
-    return done;
+    return add_hidden_shifts(job->gradient, job->rows, plan->a, job->gradient_scale, n_threads);
 }
 
 static bool pseudolikelihood(const pseudolikelihood_run *job, int n_threads) {

@@ -1,5 +1,6 @@
 /* Instantiate every kernel for the including file's LANES, and export them as TABLE. */
 #include "adam.h"
+#include "blocks.h"
 #include "chains.h"
 #include "enumerate.h"
 #include "infer.h"
@@ -15,6 +16,7 @@ const kernel_table TABLE = {
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
     .pseudolikelihood = pseudolikelihood,
+    .block_pseudolikelihood = block_pseudolikelihood,
     .enumerate = enumerate,
     .transpose = transpose,
     .draw_bits = draw_bits,

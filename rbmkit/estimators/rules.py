@@ -1,0 +1,93 @@
+"""What each argument must be."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What an argument must be, as a test and in words."""
+
+    accepts: Callable[[Any], bool]
+    words: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(lambda x: self.accepts(x) or other.accepts(x), f"{self.words} or {other.words}")
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.accepts(value):
+            raise ValueError(f"The {name!r} parameter must be {self.words}. Got {value!r} instead.")
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(lambda x: isinstance(x, str) and x in choices, " or ".join(map(repr, choices)))
+
+
+def integer(least: int) -> Rule:
+    return Rule(
+        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= least,
+        f"an integer of at least {least}",
+    )
+
+
+def having(*methods: str) -> Rule:
+    return Rule(
+        lambda x: not isinstance(x, type) and all(callable(getattr(x, m, None)) for m in methods),
+        f"an instance with the methods {' and '.join(methods)}",
+    )
+
+
+NUMBER = Rule(lambda x: isinstance(x, Real) and not isinstance(x, bool) and isfinite(x), "a number")
+POSITIVE = Rule(lambda x: NUMBER.accepts(x) and x > 0, "a positive number")
+NOT_NEGATIVE = Rule(lambda x: NUMBER.accepts(x) and x >= 0, "a number of at least 0")
+FLAG = Rule(lambda x: isinstance(x, bool | np.bool_), "True or False")
+NONE = Rule(lambda x: x is None, "None")
+AUTO = one_of("auto")
+GENERATOR = Rule(
+    lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
+)
+INDEX_SETS = Rule(
+    lambda x: isinstance(x, Collection) and not isinstance(x, str), "a list of lists of columns"
+)
+SEED = integer(0) | GENERATOR | NONE
+
+RULES = {
+    "n_components": integer(1),
+    "method": one_of("sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf")
+    | having("init", "step"),
+    "n_iter": AUTO | integer(0),
+    "max_time": POSITIVE | NONE,
+    "batch_size": AUTO | integer(1),
+    "learning_rate": AUTO | POSITIVE,
+    "optimizer": one_of("adam", "sgd"),
+    "weight_decay": AUTO | NOT_NEGATIVE,
+    "early_stopping": AUTO | FLAG,
+    "gibbs_steps": AUTO | integer(1),
+    "n_chains": AUTO | integer(1),
+    "n_temperatures": integer(1),
+    "blocks": NONE | INDEX_SETS,
+    "noise": one_of("adaptive", "independent") | having("sample", "score_samples"),
+    "noise_ratio": POSITIVE,
+    "binarize": AUTO | NUMBER,
+    "score_tol": POSITIVE,
+    "warm_start": FLAG,
+    "n_threads": integer(1) | NONE | Rule(lambda x: NUMBER.accepts(x) and x == -1, "-1"),
+    "random_state": SEED,
+    "verbose": FLAG | integer(0),
+}
+
+LEAST_CHAINS = 16
+
+
+def check_effort(method: str, methods: tuple[str, ...], n_steps: Any, n_chains: Any) -> None:
+    """Check the arguments of an estimate of log Z."""
+    one_of(*methods).check("method", method)
+    (integer(1) | NONE).check("n_steps", n_steps)
+    (integer(LEAST_CHAINS) | NONE).check("n_chains", n_chains)
+    if n_steps is not None and method in ("exact", "importance", "bridge"):
+        raise ValueError(f"method={method!r} takes no n_steps. Leave it out, or use method='ais'.")

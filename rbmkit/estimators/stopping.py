@@ -1,0 +1,61 @@
+"""What ``early_stopping`` and ``X_val`` mean for a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rbmkit.bits import Bits
+from rbmkit.data import Data
+from rbmkit.estimators.encoding import Encoding
+from rbmkit.estimators.reader import Reader
+from rbmkit.estimators.table import Table
+from rbmkit.keys import Key
+from rbmkit.tracking import Tracker
+from rbmkit.training import Plan
+
+HELD_OUT_SHARE = 0.1
+MAX_HELD_OUT = 1000
+# "auto" holds out no rows from fewer than these, and does not follow a run of fewer updates.
+LEAST_ROWS = 250
+LEAST_UPDATES = 500
+
+
+def validation_rows(
+    given: Mapping[str, Any],
+    data: Data,
+    validation: Table | None,
+    encoding: Encoding,
+    open_ended: bool,
+    key: Key,
+) -> tuple[Data, Bits | None]:
+    """The rows to train on, and those to validate on."""
+    if validation:
+        encoding.check(validation.extent)
+        return data, Reader(validation, encoding).scoring_bits()
+    holds_out = given["early_stopping"]
+    if isinstance(holds_out, str):
+        # Weighted rows are often distinct patterns with their counts, and none can be spared.
+        is_ours_to_end = isinstance(given["n_iter"], str) and given["optimizer"] == "adam"
+        holds_out = is_ours_to_end and data.n_rows >= LEAST_ROWS and data.weights is None
+    if open_ended or not holds_out:
+        return data, None
+    n_held_out = min(int(HELD_OUT_SHARE * data.n_rows), MAX_HELD_OUT)
+    rest, held_out = parts = data.split(n_held_out, key)
+    has_weight = data.weights is None or all(data.weights[part.subset].any() for part in parts)
+    if not (n_held_out and has_weight):
+        raise ValueError(
+            "early_stopping=True holds out a tenth of the rows, and X has too few with any weight. "
+            "Pass X_val, or set early_stopping='auto'."
+        )
+    return rest, held_out.pick(n_held_out, key)
+
+
+def tracker_for(
+    given: Mapping[str, Any], plan: Plan, data: Data, validation: Bits | None, key: Key
+) -> Tracker:
+    stops = given["early_stopping"]
+    if isinstance(stops, str):
+        n_batches = data.n_batches(plan.batch_size)
+        is_long = plan.n_epochs is None or plan.n_epochs * n_batches >= LEAST_UPDATES
+        stops = validation is not None or (is_long and given["optimizer"] == "adam")
+    stops = bool(stops) and not plan.open_ended
+    return Tracker(data, key, validation, stops or validation is not None, stops)

@@ -1,0 +1,44 @@
+"""What went wrong in a run that has ended, and the cures."""
+
+from collections.abc import Iterator
+
+from rbmkit.estimators.settings import Settings
+from rbmkit.objectives.nce import LEAST_OVERLAP, NceState
+from rbmkit.tempering import Ladder
+from rbmkit.tracking import Tracker
+from rbmkit.training import Plan, Progress
+
+# Training has gone wrong if the pseudolikelihood is this much worse than that of independent units.
+# A piece of a stream may be unlike all before it, so it gets more slack.
+WORSE_FACTOR, WORSE_STREAM_FACTOR, WORSE_NATS = 1.25, 4.0, 1.0
+# A run has collapsed, and not just overfitted, if training rows too have lost this share.
+COLLAPSED_SHARE = 0.02
+
+
+def troubles(progress: Progress, plan: Plan, settings: Settings, tracker: Tracker) -> Iterator[str]:
+    if plan.n_epochs == 0 or not progress.records:
+        return
+    last, state, better = progress.records[-1], progress.objective_state, tracker.better_than_last
+    kept = better[0].record if better else last
+    factor = WORSE_STREAM_FACTOR if plan.open_ended else WORSE_FACTOR
+    if kept.pseudo_log_likelihood < factor * kept.independent_log_likelihood - WORSE_NATS:
+        yield (
+            f"Training diverged: the pseudo-log-likelihood is {kept.pseudo_log_likelihood:.4g}, "
+            f"far below the {kept.independent_log_likelihood:.4g} of independent units. Lower "
+            f"learning_rate from {settings.learning_rate:g}."
+        )
+    elif last.log_likelihood < (1 + COLLAPSED_SHARE) * kept.log_likelihood and better:
+        yield (
+            f"Training collapsed: the log-likelihood fell from {kept.log_likelihood:.4g} after "
+            f"{kept.updates:,} updates to {last.log_likelihood:.4g} after {last.updates:,}, so the "
+            f"earlier model was kept. Raise weight_decay from {settings.weight_decay:.2g}"
+            + (f", or gibbs_steps from {settings.gibbs_steps}." if settings.gibbs_steps else ".")
+        )
+    if isinstance(state, NceState) and state.overlap < LEAST_OVERLAP:
+        yield (
+            "NCE's classes have separated, and learning has stopped: the model tells data from "
+            f"noise with {state.overlap:.2%} of the error of a guess. Use noise that is closer to "
+            "the data, such as noise='adaptive'."
+        )
+    if isinstance(state, Ladder) and state.doubt:
+        yield f"Tempering did not help: {state.doubt}. Raise n_temperatures."

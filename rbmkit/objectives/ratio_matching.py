@@ -1,0 +1,22 @@
+"""Ratio matching."""
+
+from dataclasses import dataclass
+
+from scipy.special import expit
+
+from rbmkit.backends.interface import Gradient, Model
+from rbmkit.keys import Key
+from rbmkit.objectives.custom import TrainingSet
+from rbmkit.objectives.flips import flip_gradient
+from rbmkit.params import Floats
+
+
+@dataclass(frozen=True)
+class RatioMatching:
+    """Minimise Σᵢ σ(ℓᵢ)², with ℓᵢ the log odds of flipping unit i (Hyvärinen, 2007)."""
+
+    def init(self, model: Model, data: TrainingSet, key: Key) -> None:
+        return None
+
+    def step(self, model: Model, batch: Floats, state: None, key: Key) -> tuple[Gradient, None]:
+        return flip_gradient(model, batch, lambda x: 2 * expit(x) ** 2 * expit(-x), key), state

@@ -1,0 +1,47 @@
+"""A rough log Z at a small and fixed cost, to follow the likelihood during training."""
+
+from dataclasses import dataclass
+
+from rbmkit import bits
+from rbmkit.backends.interface import Model
+from rbmkit.data import Data
+from rbmkit.keys import Key, split
+from rbmkit.partition import exact, modes
+from rbmkit.partition.bennett import join
+from rbmkit.partition.routes import Route, base_for, play_round
+from rbmkit.sampling import sweep_work, varied_starts
+
+N_CHAINS = 32
+STEPS = (16, 1024)
+SCOUT_SWEEPS = 24
+# An exact sum's term costs about as much as visiting this many weights.
+TERM_WORK = 64
+
+
+@dataclass(frozen=True)
+class Glance:
+    """``least`` is what log Z can hardly be below, however large the error."""
+
+    value: float
+    stderr: float
+    least: float
+
+
+def glance(model: Model, data: Data, n_sweeps: float, key: Key) -> Glance:
+    """One round of annealing each way and a look for far modes, in about ``n_sweeps`` in all."""
+    n_steps = int(min(max(n_sweeps / (2 * N_CHAINS), STEPS[0]), STEPS[1]))
+    work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
+    if TERM_WORK * exact.count_terms(model.params) <= work:
+        value = model.exact_log_z()
+        return Glance(value, 0.0, value)
+    rows_key, chains_key, round_key, starts_key, scouts_key = split(key, 5)
+    rows = bits.repeat_to(data.pick(N_CHAINS, rows_key), N_CHAINS)
+    chains = model.gibbs(rows, n_steps // 4, chains_key)
+    route = Route(base_for(model, chains, data.base_rates))
+    played = play_round(model, [route], chains, n_steps, round_key)
+    joined = join(played.forward[None], played.reverse[None])
+    scouts = model.gibbs(varied_starts(model, N_CHAINS, starts_key), SCOUT_SWEEPS, scouts_key)
+    bound = float(modes.mean_field(model, scouts)[1].max())
+    # By Markov's inequality, a forward estimate is seldom many nats too high.
+    least = max(bound, joined.forward - modes.SERVED_NATS)
+    return Glance(max(joined.value, least), joined.stderr, least)

@@ -1,0 +1,110 @@
+"""Score the model now and then during training, and keep the best."""
+
+from dataclasses import dataclass, field
+from math import nan
+
+import numpy as np
+
+from rbmkit.backends.interface import Model
+from rbmkit.backends.native import count_bits
+from rbmkit.bits import Bits
+from rbmkit.data import Data
+from rbmkit.keys import Key, fold
+from rbmkit.params import Params
+from rbmkit.partition.glance import Glance, glance
+
+# Within these bounds, one row's pseudolikelihood is taken for so many rows that are trained on.
+PSEUDO_ROWS = (8, 128)
+TRAINED_ROWS_PER_PSEUDO_ROW = 32
+LIKELIHOOD_ROWS = 1000
+# An update costs five sweeps a row or more, so this adds under a tenth.
+SWEEPS_PER_TRAINED_ROW = 0.4
+# One score is clearly above another if their ranges of this many errors, and nats, do not meet.
+ERRORS, NATS = 1.5, 0.01
+# Training stops after this many scores in a row that are clearly below the best.
+PATIENCE = 6
+
+
+@dataclass(frozen=True)
+class Record:
+    """The state of training, and mean scores of some rows. What was not measured is NaN."""
+
+    epoch: int
+    updates: int
+    seconds: float
+    pseudo_log_likelihood: float
+    independent_log_likelihood: float
+    log_likelihood: float = nan
+    validation_log_likelihood: float = nan
+    log_z_stderr: float = nan
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A record, with the range in which the score that decides is likely to lie."""
+
+    record: Record
+    low: float
+    high: float
+
+
+@dataclass
+class Tracker:
+    """Scores one run. The validation rows decide which model is best or, with none, training rows.
+
+    Training rows cannot show overfitting, but they do show a collapse.
+    """
+
+    data: Data
+    key: Key
+    validation: Bits | None = None
+    follows_likelihood: bool = False
+    stops_early: bool = False
+    marks: list[Mark] = field(default_factory=list)
+    best: tuple[Mark, Params] | None = None
+    _rows: Bits | None = None
+
+    def measure(
+        self, model: Model, n_trained: int, epoch: int, updates: int, seconds: float
+    ) -> Record:
+        """``n_trained`` counts the rows of the updates since the last record."""
+        if self._rows is None:
+            n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
+            n_rows = LIKELIHOOD_ROWS if self.follows_likelihood else int(n_rows)
+            self._rows = self.data.pick(n_rows, fold(self.key, 0))
+        few, rates = self._rows[: PSEUDO_ROWS[1]], self.data.base_rates
+        on = count_bits(few, len(rates), None) / len(few)
+        independent = float(np.sum(on * np.log(rates) + (1 - on) * np.log1p(-rates)))
+        facts = epoch, updates, seconds, float(model.pseudo_log_likelihood(few).mean()), independent
+        if not self.follows_likelihood:
+            return Record(*facts)
+        log_z = glance(
+            model, self.data, SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
+        )
+        trained, held_out = (
+            nan if rows is None else -float(model.free_energy(rows).mean()) - log_z.value
+            for rows in (self._rows, self.validation)
+        )
+        record = Record(*facts, trained, held_out, log_z.stderr)
+        self._mark(model, record, trained if self.validation is None else held_out, log_z)
+        return record
+
+    def _mark(self, model: Model, record: Record, score: float, log_z: Glance) -> None:
+        margin = ERRORS * log_z.stderr
+        mark = Mark(record, score - margin - NATS, score + min(margin, log_z.value - log_z.least))
+        self.marks.append(mark)
+        if self.stops_early and (self.best is None or mark.low > self.best[0].low):
+            self.best = mark, model.adopt(model.params)
+
+    def _is_past_its_best(self, n_marks: int) -> bool:
+        recent = self.marks[-n_marks:]
+        return self.best is not None and all(mark.high < self.best[0].low for mark in recent)
+
+    @property
+    def should_stop(self) -> bool:
+        return self._is_past_its_best(PATIENCE)
+
+    @property
+    def better_than_last(self) -> tuple[Mark, Params] | None:
+        """An earlier model, if it is clearly better."""
+        return self.best if self._is_past_its_best(1) else None
