@@ -37,15 +37,15 @@ def first_params(rows, n_hidden):
 def tasks(X, trained):
     rates = (X.sum(axis=0) + 0.5) / (len(X) + 1)
     from_base = np.float32(np.random.default_rng(0).random((100, len(rates))) < rates)
-    first = first_params(X, 500)
+    first, annealing = first_params(X, 500), (trained, logit(rates), from_base, N_STEPS)
     return [
         Task("Gibbs sweep, 200 chains", "gibbs", (trained, X[:200], N_STEPS), N_STEPS),
-        Task("annealing step, 100 chains", "anneal", (trained, logit(rates), from_base, N_STEPS), N_STEPS),
+        Task("annealing step, 100 chains", "anneal", annealing, N_STEPS),
         Task("SML-1 epoch, batch 100", "epoch", (first, X, 100, RATE)),
         Task("SML-1 epoch, batch 10", "epoch", (first, X, 10, RATE)),
         Task("pseudolikelihood gradient, 100 rows", "pseudolikelihood", (trained, X[:100])),
         Task("transform, 10,000 rows", "transform", (trained, X[:10_000])),
-    ]  # fmt: skip
+    ]
 
 
 def summary(task, timings):

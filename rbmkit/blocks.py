@@ -29,8 +29,8 @@ class Blocks:
             raise ValueError("blocks is empty. Give at least one set of columns, or None.")
         if blocks.n_states > MAX_STATES:
             raise ValueError(
-                f"The blocks have {blocks.n_states:,} states in all, and at most {MAX_STATES:,} can "
-                "be enumerated for each row. Use smaller windows, or fewer, with a larger stride."
+                f"The blocks have {blocks.n_states:,} states in all, and at most {MAX_STATES:,} "
+                "can be enumerated for each row. Use smaller windows, or a larger stride."
             )
         return blocks
 

@@ -117,7 +117,7 @@ def settle(model: Model, base: Base, guesses: Bits, n_rungs: int, key: Key) -> L
 
 def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Bits:
     """Samples from a settled ladder. Its rungs stay put, as moving them would bias the chains."""
-    # Each of a chain's states comes home once in a trip. The first trip parts this call from others.
+    # Each state of a chain comes home once in a trip. The first trip parts this call from others.
     trip, taken = round_trip(ladder), []
     for turn in range(ceil(n_samples / SAMPLING_CHAINS)):
         n_rounds = ceil(SPACING * trip / len(ladder.betas)) if turn else trip

@@ -125,7 +125,7 @@ cdef class Kernels:
         self, Layer up not None, Layer down, visible, hidden, bint from_hidden, size_t n_steps,
         size_t first_step, size_t first_chain, uint64_t key, path,
     ):
-        """``path`` is None, or (betas, base visible bias, base hidden bias, log weights, to_hidden).
+        """``path`` is None, or (betas, the two base biases, log weights, to_hidden).
 
         With no ``down``, the weights are transposed a block at a time as they are used.
         """

@@ -221,7 +221,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Train on the rows of X: an array, a sparse matrix or a data frame.
 
         ``sample_weight`` sets how often each row is drawn. ``X_val`` is rows for ``history_`` and
-        early stopping. An error leaves the estimator as it was. Ctrl-C keeps the model trained so far.
+        early stopping. An error leaves the estimator as it was. Ctrl-C keeps the model trained so
+        far.
         """
         return self._fit(X, sample_weight, X_val, open_ended=False)
 
@@ -327,8 +328,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             drawn = survey.sample(int(n_samples), key)
         if drawn.doubt:
             warn(
-                f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or train "
-                "a smoother model, with method='sml' or more weight_decay."
+                f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or "
+                "train a smoother model, with method='sml' or more weight_decay."
             )
         return self._memory.encoding.decode(bits.unpack(drawn.rows, self.n_features_in_))
 
@@ -366,7 +367,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 validate_data(self, X_val, reset=False, skip_check_array=True)
             outcome = fitting.run(given, table, weights, validation, start, open_ended)
             self._keep(outcome.params, outcome.memory)
-            vars(self).update(outcome.attributes)
+            self.__dict__.update(outcome.attributes)
         if outcome.interruption:
             raise outcome.interruption
         for trouble in outcome.troubles:

@@ -13,7 +13,7 @@ from rbmkit.params import Floats
 
 
 class PackedObjective(Protocol):
-    """A training method, as the loop sees it. Its state and its randomness are passed in, never hidden."""
+    """A training method, as the loop sees it. State and randomness are passed in, never hidden."""
 
     def init(self, model: Model, data: Data, key: Key) -> Any:
         """The first state."""
