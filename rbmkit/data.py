@@ -101,6 +101,8 @@ class Data:
 
 def resample(weights: Floats, n_draws: int, rng: np.random.Generator) -> Indices:
     """Shuffled indices, each within one of its expected count (systematic resampling)."""
-    edges = np.cumsum(weights)
+    # In their own order, weights that repeat could keep step with the evenly spaced points.
+    order = rng.permutation(len(weights))
+    edges = np.cumsum(weights[order])
     points = (np.arange(n_draws) + 1 - rng.random()) / n_draws * edges[-1]
-    return rng.permutation(np.searchsorted(edges, points))
+    return rng.permutation(order[np.searchsorted(edges, points)])

@@ -1,7 +1,7 @@
 """Score the model now and then during training, and keep the best."""
 
 from dataclasses import dataclass, field
-from math import nan
+from math import nan, sqrt
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rbmkit.backends.native import count_bits
 from rbmkit.bits import Bits
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
-from rbmkit.params import Params
+from rbmkit.params import Floats, Params
 from rbmkit.partition.glance import Glance, glance
 
 # Within these bounds, one row's pseudolikelihood is taken for so many rows that are trained on.
@@ -19,7 +19,7 @@ TRAINED_ROWS_PER_PSEUDO_ROW = 32
 LIKELIHOOD_ROWS = 1000
 # An update costs five sweeps a row or more, so this adds under a tenth.
 SWEEPS_PER_TRAINED_ROW = 0.4
-# One score is clearly above another if their ranges of this many errors, and nats, do not meet.
+# One score is clearly above another by this many errors, of log Z and of the rows, and nats.
 ERRORS, NATS = 1.5, 0.01
 # Training stops after this many scores in a row that are clearly below the best.
 PATIENCE = 6
@@ -39,13 +39,23 @@ class Record:
     log_z_stderr: float = nan
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mark:
-    """A record, with the range in which the score that decides is likely to lie."""
+    """A record, with the scores of the rows that decide, and how far log Z may move them."""
 
     record: Record
-    low: float
-    high: float
+    scores: Floats
+    down: float
+    up: float
+
+    @property
+    def low(self) -> float:
+        return float(self.scores.mean()) - self.down
+
+    def is_clearly_above(self, other: "Mark") -> bool:
+        gaps = self.scores - other.scores
+        luck = ERRORS * gaps.std() / sqrt(len(gaps))
+        return bool(gaps.mean() > self.down + other.up + luck + NATS)
 
 
 @dataclass
@@ -82,23 +92,23 @@ class Tracker:
             model, self.data, SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
         )
         trained, held_out = (
-            nan if rows is None else -float(model.free_energy(rows).mean()) - log_z.value
+            np.full(1, nan) if rows is None else -model.free_energy(rows) - log_z.value
             for rows in (self._rows, self.validation)
         )
-        record = Record(*facts, trained, held_out, log_z.stderr)
+        record = Record(*facts, float(trained.mean()), float(held_out.mean()), log_z.stderr)
         self._mark(model, record, trained if self.validation is None else held_out, log_z)
         return record
 
-    def _mark(self, model: Model, record: Record, score: float, log_z: Glance) -> None:
+    def _mark(self, model: Model, record: Record, scores: Floats, log_z: Glance) -> None:
         margin = ERRORS * log_z.stderr
-        mark = Mark(record, score - margin - NATS, score + min(margin, log_z.value - log_z.least))
-        self.marks.append(mark)
+        mark = Mark(record, scores, margin, min(margin, log_z.value - log_z.least))
+        self.marks = [*self.marks, mark][-PATIENCE:]
         if self.stops_early and (self.best is None or mark.low > self.best[0].low):
             self.best = mark, model.adopt(model.params)
 
     def _is_past_its_best(self, n_marks: int) -> bool:
         recent = self.marks[-n_marks:]
-        return self.best is not None and all(mark.high < self.best[0].low for mark in recent)
+        return self.best is not None and all(map(self.best[0].is_clearly_above, recent))
 
     @property
     def should_stop(self) -> bool:

@@ -26,6 +26,11 @@ def test_resampling_is_within_one_of_the_expected_counts(weights, n_draws):
     assert abs(counts - n_draws * weights / weights.sum()).max() < 1
 
 
+def test_resampling_does_not_keep_step_with_weights_that_repeat(rng):
+    drawn = resample(np.tile([0.7, 0.3], 5000), 5000, rng)
+    assert abs(np.mean(drawn % 2) - 0.3) < 0.03
+
+
 @given(st.integers(1, 200))
 def test_packing_is_undone_by_unpacking(n_units):
     rows = np.random.default_rng(n_units).integers(2, size=(3, n_units))

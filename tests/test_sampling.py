@@ -1,5 +1,7 @@
 """Samples against enumerated probabilities."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,35 @@ def test_sampling_is_fresh_unless_seeded():
     rbm = estimator(truth.random_params(20, 4))
     assert (rbm.sample(9, random_state=3) == rbm.sample(9, random_state=3)).all()
     assert (rbm.sample(9) != rbm.sample(9)).any()
+
+
+def test_tempered_samples_follow_the_model():
+    params = truth.random_params(6, 4, 2)
+    rows = estimator(params).set_params(n_temperatures=4).sample(10_000, random_state=0)
+    assert truth.fit_p_value(rows, truth.probabilities(params)) > 1e-3
+
+
+def test_tempering_crosses_between_modes_on_a_ladder_that_evens_out():
+    rbm = estimator(two_modes(12, 8, 4.0, log_odds=1.5), np.eye(20, 12))
+    share = rbm.set_params(n_temperatures=12).sample(4000, random_state=0).mean()
+    assert share == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.04)
+    rates = rbm.diagnose_mixing().swap_rates
+    assert len(rates) == 11
+    assert min(rates) > 0.6 * max(rates)
+
+
+def test_a_ladder_that_is_too_short_is_reported():
+    rbm = estimator(two_modes(40, 30, 4.0)).set_params(n_temperatures=2)
+    with pytest.warns(UserWarning, match="swap only.*Raise n_temperatures"):
+        rbm.sample(5, random_state=0)
+
+
+@pytest.mark.parametrize("log_odds", [-2, 0, 2])
+def test_a_ladder_that_loses_a_mode_is_reported(log_odds):
+    # The second mode is one state, which no warm rung leads to.
+    W, b = np.full((60, 1), 12.0), np.full(60, -2.0)
+    c = log_odds + 60 * np.logaddexp(0, -2) - 60 * np.logaddexp(0, 10)
+    rbm = estimator(Params(W, b, np.array([c]))).set_params(n_temperatures=30)
+    with warnings.catch_warnings(record=True, action="always") as doubts:
+        share = rbm.sample(1000, random_state=0).all(axis=1).mean()
+    assert doubts or share == pytest.approx(1 / (1 + np.exp(-log_odds)), abs=0.1)

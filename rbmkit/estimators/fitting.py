@@ -126,8 +126,8 @@ def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
     """A stream may begin with too few rows to set the first visible biases. Make up for that."""
     if old.n_rows >= SETTLING_ROWS or not start.memory.is_stream:
         return start
-    bias = start.params.visible_bias + logit(new.base_rates) - logit(old.base_rates)
-    return replace(start, params=replace(start.params, visible_bias=bias))
+    W, b, c = start.params.arrays
+    return replace(start, params=Params(W, b + logit(new.base_rates) - logit(old.base_rates), c))
 
 
 def _progress(

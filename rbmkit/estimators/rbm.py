@@ -1,6 +1,6 @@
 """The RBM estimator."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
@@ -151,7 +151,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         gibbs_steps: int | Auto = "auto",
         n_chains: int | Auto = "auto",
         n_temperatures: int = 1,
-        blocks: Collection[Iterable[int]] | None = None,
+        blocks: Collection[Collection[int]] | None = None,
         noise: Any = "adaptive",
         noise_ratio: float = 1.0,
         binarize: float | Auto = "auto",

@@ -42,6 +42,10 @@ def having(*methods: str) -> Rule:
     )
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
 NUMBER = Rule(lambda x: isinstance(x, Real) and not isinstance(x, bool) and isfinite(x), "a number")
 POSITIVE = Rule(lambda x: NUMBER.accepts(x) and x > 0, "a positive number")
 NOT_NEGATIVE = Rule(lambda x: NUMBER.accepts(x) and x >= 0, "a number of at least 0")
@@ -51,9 +55,7 @@ AUTO = one_of("auto")
 GENERATOR = Rule(
     lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
 )
-INDEX_SETS = Rule(
-    lambda x: isinstance(x, Collection) and not isinstance(x, str), "a list of lists of columns"
-)
+INDEX_SETS = Rule(lambda x: _is_list(x) and all(map(_is_list, x)), "a list of lists of columns")
 SEED = integer(0) | GENERATOR | NONE
 
 RULES = {

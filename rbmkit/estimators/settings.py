@@ -8,7 +8,7 @@ import numpy as np
 
 from rbmkit.blocks import Blocks
 from rbmkit.data import Counts
-from rbmkit.estimators.auto import Problem
+from rbmkit.estimators.auto import BATCH_SIZE, Problem
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.noise import ForeignNoise, RbmNoise
 from rbmkit.objectives.cd import ContrastiveDivergence
@@ -45,17 +45,18 @@ def resolve(
 
     method = given["method"].replace("pcd", "sml") if isinstance(given["method"], str) else "own"
     blocks = _blocks(given["blocks"], len(seen.on)) if method == "pseudolikelihood" else None
-    problem = Problem(
-        method, given["optimizer"], given["n_components"], seen, blocks, given["max_time"]
-    )
-    nominal_size = int(setting("batch_size", problem.batch_size()))
     n_temperatures = int(given["n_temperatures"]) if method == "sml" else 1
+    problem = Problem(
+        method, given["optimizer"], int(given["n_components"]), seen, blocks, n_temperatures,
+        given["max_time"],
+    )  # fmt: skip
+    nominal_size = int(setting("batch_size", BATCH_SIZE))
     settings = Settings(
         # A stream's first piece may be short, and must not set the size of later batches.
         batch_size=nominal_size if open_ended else min(nominal_size, n_rows),
         learning_rate=float(setting("learning_rate", problem.learning_rate())),
         weight_decay=float(setting("weight_decay", problem.weight_decay())),
-        gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps(n_temperatures))),
+        gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps())),
         n_chains=int(setting("n_chains", nominal_size)),
     )
     objective = _objective(method, settings, blocks, given, len(seen.on))
@@ -63,7 +64,9 @@ def resolve(
     optimizer = rule(settings.learning_rate, settings.weight_decay)
     if open_ended:
         return settings, Plan(objective, optimizer, settings.batch_size, 1, open_ended=True)
-    n_epochs = setting("n_iter", problem.n_epochs(n_rows, settings.batch_size))
+    n_epochs = setting(
+        "n_iter", problem.n_epochs(n_rows, settings.batch_size, settings.gibbs_steps)
+    )
     return settings, Plan(objective, optimizer, settings.batch_size, n_epochs, given["max_time"])
 
 

@@ -1,11 +1,11 @@
-"""Draws from a model: by plain Gibbs sampling if it mixes, and else by way of annealing."""
+"""Draws from a model: by plain Gibbs sampling, by way of annealing, or by tempering."""
 
 from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
 
-from rbmkit import bits
+from rbmkit import bits, tempering
 from rbmkit.backends.interface import Model
 from rbmkit.bits import Bits
 from rbmkit.keys import Key, fold
@@ -14,6 +14,7 @@ from rbmkit.params import Floats
 from rbmkit.partition.ais import Annealed
 from rbmkit.partition.routes import exchange, play_round
 from rbmkit.sampling import Landmarks, sweep_work, varied_starts
+from rbmkit.tempering import Ladder
 
 BURN_IN_TIMES = 5
 LEAST_BURN_IN = 20
@@ -23,6 +24,8 @@ PARTING_WORK = 2e11
 # Exchanges with freshly annealed chains that make copies independent, and the work they may take.
 N_EXCHANGES = 6
 EXCHANGE_WORK = 1e12
+# Two sets of samples disagree if a hidden unit's means are this many standard errors apart.
+DISAGREEMENT = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,3 +77,17 @@ def after_annealing(model: Model, annealed: Annealed, n_samples: int, key: Key) 
     rows = model.gibbs(bits.repeat_to(pool, n_samples), n_sweeps, fold(key, 2 * N_EXCHANGES))
     doubt = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
     return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else doubt)
+
+
+def after_tempering(
+    model: Model, ladder: Ladder, witnesses: Bits, n_samples: int, key: Key
+) -> Samples:
+    """The ladder's cold chains. Swap rates cannot show a mode that it lost; ``witnesses`` can."""
+    rows = tempering.draw(model, ladder, max(n_samples, len(witnesses)), key)
+    ours, theirs = (model.hidden_means(r).mean(axis=0) for r in (rows[: len(witnesses)], witnesses))
+    pooled = (ours + theirs) / 2
+    error = np.sqrt((2 * pooled * (1 - pooled) + 1 / len(witnesses)) / len(witnesses))
+    doubt = ladder.doubt
+    if not doubt and (abs(ours - theirs) > DISAGREEMENT * error).any():
+        doubt = "tempered chains weigh the model's modes otherwise than annealed ones do"
+    return Samples(rows[:n_samples], n_samples, doubt)

@@ -27,7 +27,7 @@ IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
 
-_ANNEALING, _MIXING, _WITNESS, _ONE_STEP, _LADDER = range(5)
+_ANNEALING, _MIXING, _WITNESS, _ONE_STEP, _LADDER, _GUESSES = range(6)
 
 
 @dataclass
@@ -71,22 +71,26 @@ class Survey:
             return samples.after_burn_in(self.model, self.landmarks, self.mixing(), n_samples, key)
         return samples.after_annealing(self.model, self._anneal(None, None), n_samples, key)
 
+    def _guesses(self) -> Bits:
+        """Chains that follow the model as well as any can without tempering."""
+        if not self.mixing().mixed:
+            return self._anneal(None, None).population
+        return self.sample(N_KEPT_CHAINS, fold(self.key, _GUESSES)).rows
+
     def ladder(self, n_rungs: int) -> Ladder:
         """Tempered chains that have settled, on rungs that have."""
         if n_rungs not in self.findings.ladders:
-            key = fold(self.key, _LADDER)
-            chains = starting_chains(self.model, self.landmarks, N_KEPT_CHAINS, fold(key, 0))
-            base = base_for(
-                self.model, chains, self.landmarks.base_rates if self.landmarks else None
-            )
+            # The base is fitted to the model, as one at the data's rates may lead to no other mode.
+            guesses = self._guesses()
+            base, key = base_for(self.model, guesses, None), fold(self.key, _LADDER)
             self.findings.ladders[n_rungs] = tempering.settle(
-                self.model, base, chains, n_rungs, fold(key, 1)
+                self.model, base, guesses, n_rungs, key
             )
         return self.findings.ladders[n_rungs]
 
     def tempered_sample(self, n_rungs: int, n_samples: int, key: Key) -> Samples:
         ladder = self.ladder(n_rungs)
-        return Samples(tempering.draw(self.model, ladder, n_samples, key), n_samples, ladder.doubt)
+        return samples.after_tempering(self.model, ladder, self._guesses(), n_samples, key)
 
     def log_z(
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None

@@ -13,6 +13,7 @@ from rbmkit.backends.interface import AdamStep, Moments, WeightedRows
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel
 from rbmkit.backends.reference import ReferenceModel
+from rbmkit.blocks import Blocks
 from rbmkit.params import Base, Params
 from tests.truth import flatten, random_params
 
@@ -48,6 +49,16 @@ class Case:
 
     def agree(self, operation, slack=1):
         assert_allclose(*self.both(operation), atol=slack * self.tolerance, rtol=2e-6 * slack)
+
+    def temper(self, model):
+        betas = np.resize([0, 0.3, 0.8, 1], len(self.rows))
+        return model.temper(self.rows, self.base, betas, betas[::-1].copy(), 2, 9)
+
+    def blocks(self):
+        """Of unequal sizes, and overlapping."""
+        n_units = self.params.n_visible
+        rng, sizes = np.random.default_rng(2), np.minimum([1, 2, 3, 4, 6], n_units)
+        return Blocks.of([rng.choice(n_units, size, replace=False) for size in sizes], n_units)
 
     def gradient(self, model):
         weights = np.cos(np.arange(len(self.rows))) / len(self.rows)
@@ -100,6 +111,18 @@ def test_annealing_matches(case, betas):
     same = same_chains(ours[0], theirs[0])
     close = np.isclose(ours[1], theirs[1], atol=10 * case.tolerance, rtol=1e-5)
     assert close[same].mean() >= 0.97
+
+
+def test_tempered_chains_match(case):
+    ours, theirs = case.both(case.temper)
+    same = same_chains(ours[0], theirs[0])
+    assert_allclose(ours[1][same], theirs[1][same], atol=10 * case.tolerance, rtol=1e-5)
+
+
+def test_block_pseudolikelihood_matches(case):
+    ours, theirs = case.both(lambda model: model.block_pseudolikelihood(case.rows, case.blocks()))
+    assert_allclose(ours[0], theirs[0], atol=10 * case.tolerance, rtol=2e-5)
+    assert_allclose(flatten(ours[1]), flatten(theirs[1]), atol=10 * case.tolerance)
 
 
 def test_pseudolikelihood_matches(case):
@@ -181,6 +204,8 @@ def test_threads_do_not_change_a_single_bit(instruction_set, n_rows):
             model.free_energy(case.rows),
             model.hidden_means(bits.unpack(case.rows, 300) / 3),
             flatten(model.pseudolikelihood_gradient(case.rows)),
+            flatten(model.block_pseudolikelihood(case.rows, case.blocks())[1]),
+            *case.temper(model),
             adam_steps(model, case.gradient(model)),
             model.gibbs(case.hidden, 1, 1, from_hidden=True),
         ]

@@ -10,7 +10,11 @@ from tests import truth
 from tests.models import params_of
 
 METHODS = ["sml", "cd", "pseudolikelihood", "nce"]
-VARIANTS = [{"method": m} for m in METHODS] + [{"method": "nce", "noise": "independent"}]
+VARIANTS = [
+    *({"method": method} for method in [*METHODS, "ratio_matching", "mpf"]),
+    {"method": "nce", "noise": "independent"},
+    {"n_temperatures": 3},
+]
 
 
 def weights_of(rbm):

@@ -1,0 +1,75 @@
+"""The validation likelihood, early stopping and collapse."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+from rbmkit import RBM
+from tests import truth
+
+
+@pytest.mark.parametrize("n_hidden", [8, 40])
+def test_history_ends_at_the_validation_score(digits, n_hidden):
+    rbm = RBM(n_hidden, n_iter=100, early_stopping=False, random_state=0)
+    history = rbm.fit(digits.train, X_val=digits.valid).history_
+    error = 4 * history["log_z_stderr"][-1] + 0.1
+    assert error < 1
+    assert history["validation_log_likelihood"][-1] == pytest.approx(
+        rbm.score(digits.valid), abs=error
+    )
+
+
+def test_following_the_likelihood_does_not_change_training(digits):
+    rbm = RBM(30, n_iter=20, early_stopping=False, random_state=0)
+    plain = rbm.fit(digits.train).components_
+    assert np.isnan(rbm.history_["validation_log_likelihood"]).all()
+    assert_array_equal(rbm.fit(digits.train, X_val=digits.valid).components_, plain)
+
+
+def test_overfitting_is_stopped_and_the_best_model_kept(digits):
+    rbm = RBM(18, n_iter=3000, weight_decay=0, learning_rate=0.01, random_state=0)
+    stopped = rbm.fit(digits.train[:40], X_val=digits.valid).score(digits.valid)
+    assert rbm.n_updates_ < rbm.history_["updates"][-1] < 3000
+    assert stopped == pytest.approx(rbm.history_["validation_log_likelihood"].max(), abs=0.5)
+    assert stopped > rbm.history_["validation_log_likelihood"][-1] + 2
+
+
+def test_a_collapse_is_reported_and_undone(rng):
+    # CD-1 chains never leave these modes, so nothing keeps their weights right.
+    patterns = rng.random((6, 40)) < 0.5
+    rows = patterns[rng.integers(6, size=600)] ^ (rng.random((600, 40)) < 0.003)
+    rbm = RBM(
+        10, method="cd", gibbs_steps=1, n_iter=500, weight_decay=0, learning_rate=0.02,
+        random_state=0,
+    )  # fmt: skip
+    with pytest.warns(ConvergenceWarning, match="collapsed.*earlier model was kept"):
+        kept = rbm.fit(rows).score(rows)
+    rbm.set_params(early_stopping=False).fit(rows)
+    assert kept > -rbm.free_energy(rows).mean() - rbm.log_partition().value + 0.5
+
+
+def test_the_luck_of_a_few_validation_rows_does_not_stop_a_run():
+    planted = truth.random_params(9, 3, 3.0)
+    rows = truth.exact_samples(planted, 5000)
+    for seed in range(5):
+        rbm = RBM(5, n_iter=20, random_state=seed)
+        assert rbm.fit(rows, X_val=truth.exact_samples(planted, 60, seed + 1)).n_updates_ == 1000
+
+
+def test_too_few_rows_to_hold_out_are_refused():
+    with pytest.raises(ValueError, match=r"too few.*X_val"):
+        RBM(2, early_stopping=True).fit(np.eye(5))
+
+
+def test_validation_rows_of_another_width_are_refused(digits):
+    with pytest.raises(ValueError, match="X_val has 63 columns"):
+        RBM(2).fit(digits.train, X_val=digits.valid[:, 1:])
+
+
+def test_tempering_reports_its_ladder(digits):
+    rbm = RBM(20, n_temperatures=5, n_iter=60, random_state=0).fit(digits.train)
+    betas, rates = rbm.inverse_temperatures_, rbm.swap_rates_
+    assert (betas[0], betas[-1], len(rates)) == (0, pytest.approx(1), 4)
+    assert abs(betas - np.linspace(0, 1, 5)).max() > 0.05
+    assert 0.5 * rates.max() < rates.min() < 1
