@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from rbmkit import bits
 from rbmkit.backends.interface import Model
@@ -105,10 +105,11 @@ def _run(model: Model, ladder: Ladder, n_rounds: int, key: Key) -> Ladder:
 
 
 def settle(model: Model, base: Base, guesses: Bits, n_rungs: int, key: Key) -> Ladder:
-    """A ladder for a fixed model, burnt in from ``guesses`` at its samples."""
-    chains = bits.repeat_to(guesses, n_rungs * SAMPLING_CHAINS).reshape(
-        n_rungs, SAMPLING_CHAINS, -1
-    )
+    """A ladder for a fixed model, whose cold rung starts from ``guesses`` at its samples."""
+    # The warm rungs do not: a mode that they disfavour would gather on the cold one from them all.
+    warm = draw_independent(expit(base.visible_bias), (n_rungs - 1) * SAMPLING_CHAINS, key)
+    chains = np.concatenate([warm, bits.repeat_to(guesses, SAMPLING_CHAINS)])
+    chains = chains.reshape(n_rungs, SAMPLING_CHAINS, -1)
     ladder = Ladder(base, np.linspace(0, 1, n_rungs), chains, np.ones(n_rungs - 1))
     for turn in range(N_ADAPTATIONS):
         ladder = adapt(_run(model, ladder, 2 * MEMORY, fold(key, turn)))
@@ -116,11 +117,14 @@ def settle(model: Model, base: Base, guesses: Bits, n_rungs: int, key: Key) -> L
 
 
 def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Bits:
-    """Samples from a settled ladder. Its rungs stay put, as moving them would bias the chains."""
+    """Samples from a settled ladder, as turns × chains × words.
+
+    Its rungs stay put, as moving them would bias the chains.
+    """
     # Each state of a chain comes home once in a trip. The first trip parts this call from others.
     trip, taken = round_trip(ladder), []
     for turn in range(ceil(n_samples / SAMPLING_CHAINS)):
         n_rounds = ceil(SPACING * trip / len(ladder.betas)) if turn else trip
         ladder = _run(model, ladder, n_rounds, fold(key, turn))
         taken.append(ladder.cold.copy())
-    return np.random.default_rng(key).permutation(np.concatenate(taken))[:n_samples]
+    return np.stack(taken)

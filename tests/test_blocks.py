@@ -50,8 +50,7 @@ def test_columns_in_no_block_are_reported(digits):
         )
 
 
-def test_windows_beat_single_pixels(digits):
-    rbm = RBM(13, method="pseudolikelihood", n_iter=60, random_state=0)
-    single = rbm.fit(digits.train).score(digits.valid)
-    rbm.set_params(blocks=image_windows((8, 8), (2, 2)))
-    assert rbm.fit(digits.train).score(digits.valid) > single + 0.05
+def test_a_block_learns_the_shares_of_modes_that_no_single_flip_joins():
+    rows = np.repeat(np.arange(1000)[:, None] % 10 == 0, 2, axis=1) ^ np.array([False, True])
+    rbm = RBM(4, method="pseudolikelihood", blocks=[[0, 1]], random_state=0).fit(rows)
+    assert np.exp(rbm.score_samples([[1, 0], [0, 1]])) == pytest.approx([0.1, 0.9], abs=0.02)

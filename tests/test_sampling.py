@@ -1,12 +1,10 @@
 """Samples against enumerated probabilities."""
 
-import warnings
-
 import numpy as np
 import pytest
 
-from rbmkit import bits
-from rbmkit.params import Params
+from rbmkit import bits, tempering
+from rbmkit.params import Base, Params
 from tests import truth
 from tests.models import estimator, native, two_modes, unpacked
 
@@ -67,12 +65,20 @@ def test_tempered_samples_follow_the_model():
 
 
 def test_tempering_crosses_between_modes_on_a_ladder_that_evens_out():
+    params = two_modes(12, 8, 4.0, log_odds=1.5)
+    model, base = native(params), Base(np.zeros(12), np.zeros(8))
+    ladder = tempering.settle(model, base, bits.pack(np.zeros((1, 12))), 12, key=0)
+    rows = unpacked(np.concatenate(tempering.draw(model, ladder, 4000, key=1)), params)
+    assert rows.mean() == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.04)
+    assert ladder.swap_rates.min() > 0.6 * ladder.swap_rates.max()
+
+
+@pytest.mark.parametrize("n_temperatures", [6, 12])
+def test_tempered_samples_give_each_mode_its_due(n_temperatures):
     rbm = estimator(two_modes(12, 8, 4.0, log_odds=1.5), np.eye(20, 12))
-    share = rbm.set_params(n_temperatures=12).sample(4000, random_state=0).mean()
-    assert share == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.04)
-    rates = rbm.diagnose_mixing().swap_rates
-    assert len(rates) == 11
-    assert min(rates) > 0.6 * max(rates)
+    share = rbm.set_params(n_temperatures=n_temperatures).sample(4000, random_state=0).mean()
+    assert share == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.03)
+    assert len(rbm.diagnose_mixing().swap_rates) == n_temperatures - 1
 
 
 def test_a_ladder_that_is_too_short_is_reported():
@@ -82,11 +88,9 @@ def test_a_ladder_that_is_too_short_is_reported():
 
 
 @pytest.mark.parametrize("log_odds", [-2, 0, 2])
-def test_a_ladder_that_loses_a_mode_is_reported(log_odds):
-    # The second mode is one state, which no warm rung leads to.
+def test_a_mode_that_no_warm_rung_leads_to_gets_its_due(log_odds):
     W, b = np.full((60, 1), 12.0), np.full(60, -2.0)
     c = log_odds + 60 * np.logaddexp(0, -2) - 60 * np.logaddexp(0, 10)
     rbm = estimator(Params(W, b, np.array([c]))).set_params(n_temperatures=30)
-    with warnings.catch_warnings(record=True, action="always") as doubts:
-        share = rbm.sample(1000, random_state=0).all(axis=1).mean()
-    assert doubts or share == pytest.approx(1 / (1 + np.exp(-log_odds)), abs=0.1)
+    share = (rbm.sample(1000, random_state=0).mean(axis=1) > 0.9).mean()
+    assert share == pytest.approx(1 / (1 + np.exp(-log_odds)), abs=0.05)

@@ -317,7 +317,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. If chains do
         not mix, they start from annealed ones instead, which give each mode its due. With
-        ``n_temperatures`` above 1, rows come from parallel tempering.
+        ``n_temperatures`` above 1, rows come from parallel tempering, unless that is seen to fail.
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)

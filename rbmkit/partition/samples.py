@@ -26,6 +26,10 @@ N_EXCHANGES = 6
 EXCHANGE_WORK = 1e12
 # Two sets of samples disagree if a hidden unit's means are this many standard errors apart.
 DISAGREEMENT = 6.0
+# Chains keep apart if a hidden unit's variance between them passes this share of that within each,
+# plus a little. For chains that mix, the share is about one over the number of turns.
+APART_RATIO, APART_VARIANCE = 0.5, 0.002
+CHECKED_TURNS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +86,21 @@ def after_annealing(model: Model, annealed: Annealed, n_samples: int, key: Key) 
 def after_tempering(
     model: Model, ladder: Ladder, witnesses: Bits, n_samples: int, key: Key
 ) -> Samples:
-    """The ladder's cold chains. Swap rates cannot show a mode that it lost; ``witnesses`` can."""
-    rows = tempering.draw(model, ladder, max(n_samples, len(witnesses)), key)
-    ours, theirs = (model.hidden_means(r).mean(axis=0) for r in (rows[: len(witnesses)], witnesses))
+    """The ladder's cold chains.
+
+    Swap rates cannot show a barrier that no rung crosses. Chains that keep apart can, and so can
+    ``witnesses``, which were drawn in another way.
+    """
+    turns = tempering.draw(model, ladder, max(n_samples, CHECKED_TURNS * len(ladder.cold)), key)
+    means = np.stack([model.hidden_means(rows) for rows in turns[:CHECKED_TURNS]])
+    ours, theirs = means.mean(axis=(0, 1)), model.hidden_means(witnesses).mean(axis=0)
     pooled = (ours + theirs) / 2
     error = np.sqrt((2 * pooled * (1 - pooled) + 1 / len(witnesses)) / len(witnesses))
+    between, within = means.mean(axis=0).var(axis=0), means.var(axis=0).mean(axis=0)
     doubt = ladder.doubt
+    if not doubt and (between > APART_RATIO * within + APART_VARIANCE).any():
+        doubt = "each tempered chain keeps to the mode that it began in"
     if not doubt and (abs(ours - theirs) > DISAGREEMENT * error).any():
         doubt = "tempered chains weigh the model's modes otherwise than annealed ones do"
+    rows = np.random.default_rng(key).permutation(np.concatenate(turns))
     return Samples(rows[:n_samples], n_samples, doubt)

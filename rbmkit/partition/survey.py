@@ -89,8 +89,12 @@ class Survey:
         return self.findings.ladders[n_rungs]
 
     def tempered_sample(self, n_rungs: int, n_samples: int, key: Key) -> Samples:
+        """Where tempering is in doubt and the plain way is not, the latter's rows are given."""
         ladder = self.ladder(n_rungs)
-        return samples.after_tempering(self.model, ladder, self._guesses(), n_samples, key)
+        tempered = samples.after_tempering(self.model, ladder, self._guesses(), n_samples, key)
+        if tempered.doubt and not (plain := self.sample(n_samples, key)).doubt:
+            return replace(plain, doubt=ladder.doubt)
+        return tempered
 
     def log_z(
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None

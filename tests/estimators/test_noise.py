@@ -57,7 +57,9 @@ def test_a_pickled_model_goes_on_with_its_noise():
 def test_separated_classes_are_reported(rng):
     rows = np.repeat(rng.integers(2, size=(500, 3)), 30, axis=1)
     with pytest.warns(ConvergenceWarning, match="separated.*noise='adaptive'"):
-        RBM(8, method="nce", noise="independent", n_iter=90, random_state=0).fit(rows)
+        RBM(8, method="nce", noise="independent", n_iter=90, weight_decay=1e-4, random_state=0).fit(
+            rows
+        )
 
 
 @pytest.mark.parametrize(
