@@ -32,6 +32,16 @@ def independent_score(train, test):
     return float(on @ np.log(rates) + (1 - on) @ np.log1p(-rates))
 
 
+def with_error(value, log_z):
+    error = " (exact)" if log_z.method == "exact" else f" ± {log_z.stderr:.2f}"
+    return f"{value:.2f}{error}{'' if log_z.reliable else ', not reliable'}"
+
+
+def density_set(name):
+    with np.load(data_file(f"density/{name}.npz")) as arrays:
+        return {split: arrays[split] for split in ("train", "valid", "test")}
+
+
 def hardware(*packages):
     kernels, cpu = kernels_for(None), platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).exists():

@@ -4,6 +4,8 @@ Its own generator is serial and slower than NumPy's, so the noise comes from Num
 ``torch.compile`` a sweep was slower still.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch.nn.functional import softplus
@@ -41,16 +43,20 @@ def gibbs(params, rows, n_steps):
 
 
 def anneal(params, base_bias, rows, n_steps):
+    return anneal_along(params, base_bias, rows, np.linspace(0, 1, n_steps + 1))
+
+
+def anneal_along(params, base_bias, rows, betas):
     W, b, c, base, start = _tensors(*params, base_bias, rows)
     down, gap = W.T.contiguous(), b - base
 
     def run():
         v, log_weights = start, torch.zeros(len(start), dtype=torch.float64)
-        for step in range(n_steps):
-            before, beta = step / n_steps, (step + 1) / n_steps
+        for before, beta in pairwise(betas.tolist()):
             x = torch.addmm(c, v, W)
             old = softplus(before * x)
-            log_weights += softplus(x.mul_(beta)).sub_(old).sum(1).addmv_(v, gap, alpha=1 / n_steps)
+            gains = softplus(x.mul_(beta)).sub_(old).sum(1)
+            log_weights += gains.addmv_(v, gap, alpha=beta - before)
             v = _draw(torch.addmm(base + beta * gap, _draw(x), down, alpha=beta))
         return log_weights.numpy()
 

@@ -1,39 +1,55 @@
-"""The rules behind "auto". They see the data's size and base rates, and nothing else of it.
+"""The rules behind "auto". They see the data's size, base rates and `Dependence`, and no more.
 
 Their constants were chosen on validation splits; `docs/training.md` has the rules as a table.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 
 import numpy as np
-from scipy.special import entr
 
 from rbmkit.blocks import Blocks
-from rbmkit.data import Counts
+from rbmkit.data import Counts, Data
+from rbmkit.dependence import Dependence, measure, unit_entropies
 
+MEASURED_ROWS = 1000
 BATCH_SIZE = 100
 SGD_RATE = 0.05
-MAX_RATE, RATE_SCALE = 0.02, 2.5
+MAX_RATE, RATE_SCALE = 0.015, 0.06
+# Few rows overfit soon, and early stopping must have time to see it.
+RATE_PER_ROW, LEAST_RATED_ROWS = 1e-5, 300
 DECAY_SCALE = 1 / 15
+# A tree of pairs overfits few rows, hence a floor on its entropy.
+LEAST_TREE_SHARE = 0.4
 # These methods see only the data's surroundings. Decay is all that keeps mass from far states.
 LOCAL_METHODS = ("pseudolikelihood", "ratio_matching", "mpf")
 LOCAL_DECAY = 0.004
 # Up to this many weights, a sweep costs little beside the rest of an update.
 SMALL_MODEL = 100_000
 # Work is counted in passes of a row through a weight. A run gets this much, within the bounds.
-WORK = 2.5e12
+WORK = 4e12
 UPDATES = (2000, 30_000)
 SMALL_MODEL_UPDATES = 5000
 MAX_EPOCHS = 500
+# A nominal speed, so that the settings for a given max_time are the same on every machine.
+WORK_PER_SECOND = 3e11
+# An update takes at least as long as with this many weights.
+LEAST_WEIGHTS = 30_000
+# Time for more updates than these goes to longer chains and larger batches, up to these factors.
+ENOUGH_UPDATES, MAX_STEP_FACTOR, MAX_BATCH_FACTOR = 35_000, 8, 5
+LEAST_BATCHES = 40
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A stream has no ``data``, as one piece says too little about the whole."""
+
     method: str
     optimizer: str
     n_hidden: int
     seen: Counts
+    data: Data | None
     blocks: Blocks | None
     n_temperatures: int
     max_time: float | None
@@ -42,25 +58,34 @@ class Problem:
     def _n_weights(self) -> int:
         return len(self.seen.on) * self.n_hidden
 
+    @cached_property
+    def _dependence(self) -> Dependence:
+        if self.data is None:
+            return Dependence()
+        return measure(self.data.pick(MEASURED_ROWS, 0), self.seen.base_rates)
+
     def learning_rate(self) -> float:
-        """Adam moves all weights about equally far, so a field moves with the number of inputs
-        that vary; and chains keep up with a smaller move when there are more of them to flip."""
+        """Adam moves all weights about equally far, so fields move most where units vary as one."""
         if self.optimizer == "sgd":
             return SGD_RATE
         rates = self.seen.base_rates
-        return min(RATE_SCALE / float(rates @ (1 - rates)) ** 1.5, MAX_RATE)
+        top_variance = self._dependence.top_share * float(np.sum(rates * (1 - rates)))
+        # Weighted rows may be patterns with their counts, and a stream's rows are yet to come.
+        is_counted = self.data is not None and self.data.weights is None
+        n_rows = max(self.seen.n_rows, LEAST_RATED_ROWS) if is_counted else np.inf
+        return min(RATE_SCALE / top_variance, RATE_PER_ROW * n_rows, MAX_RATE)
 
     def weight_decay(self) -> float:
-        """A prior's share of the mean loss falls with the number of rows."""
-        rates = self.seen.base_rates
-        decay = DECAY_SCALE * float((entr(rates) + entr(1 - rates)).sum()) / self.seen.n_rows
+        """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
+        rates, share = self.seen.base_rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
+        decay = DECAY_SCALE * share * float(unit_entropies(rates).sum()) / self.seen.n_rows
         if self.method not in LOCAL_METHODS:
             return decay
         # The loss counts a unit once for each block that it is in.
         coverage = len(self.blocks.units) / len(rates) if self.blocks else 1
         return coverage * (decay + LOCAL_DECAY * min(self._n_weights / SMALL_MODEL, 1) ** 0.5)
 
-    def gibbs_steps(self) -> int:
+    def _usual_steps(self) -> int:
         if self.n_temperatures > 1:
             return 1
         if self.method == "cd":
@@ -68,6 +93,22 @@ class Problem:
         if self.method in ("sml", "nce"):
             return 10 if self._n_weights <= SMALL_MODEL else 3
         return 0
+
+    @property
+    def _surplus(self) -> float:
+        """How many times over ``max_time`` would allow enough updates."""
+        if not self.max_time or self.data is None or self.optimizer == "sgd":
+            return 1
+        n_passes = BATCH_SIZE * self._passes_per_row(self._usual_steps())
+        n_updates = self.max_time * WORK_PER_SECOND / n_passes / max(self._n_weights, LEAST_WEIGHTS)
+        return max(n_updates / ENOUGH_UPDATES, 1)
+
+    def gibbs_steps(self) -> int:
+        return round(self._usual_steps() * min(self._surplus**0.5, MAX_STEP_FACTOR))
+
+    def batch_size(self) -> int:
+        most = np.clip(self.seen.n_rows / (LEAST_BATCHES * BATCH_SIZE), 1, MAX_BATCH_FACTOR)
+        return BATCH_SIZE * round(min(self._surplus ** (1 / 3), most))
 
     def _passes_per_row(self, gibbs_steps: int) -> float:
         if self.blocks:

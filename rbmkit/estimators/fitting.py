@@ -75,7 +75,7 @@ def run(
     data, held_out = validation_rows(
         given, data, validation, encoding, open_ended, fold(key, _VALIDATION)
     )
-    settings, plan = resolve(given, data.n_rows, counts, open_ended)
+    settings, plan = resolve(given, data, counts, open_ended)
     progress = _progress(start, data, given["n_components"], table.kernels, key)
     tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
 

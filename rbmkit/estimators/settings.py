@@ -1,14 +1,14 @@
 """From an estimator's parameters to the plan of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rbmkit.blocks import Blocks
-from rbmkit.data import Counts
-from rbmkit.estimators.auto import BATCH_SIZE, Problem
+from rbmkit.data import Counts, Data
+from rbmkit.estimators.auto import Problem
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.noise import ForeignNoise, RbmNoise
 from rbmkit.objectives.cd import ContrastiveDivergence
@@ -36,28 +36,28 @@ class Settings:
 
 
 def resolve(
-    given: Mapping[str, Any], n_rows: int, seen: Counts, open_ended: bool
+    given: Mapping[str, Any], data: Data, seen: Counts, open_ended: bool
 ) -> tuple[Settings, Plan]:
-    """Settle a run on ``n_rows``. An open-ended run is one pass over part of a stream."""
+    """Settle a run on ``data``. An open-ended run is one pass over part of a stream."""
 
-    def setting(name: str, auto: Any) -> Any:
-        return auto if isinstance(given[name], str) else given[name]
+    def setting(name: str, auto: Callable[[], Any]) -> Any:
+        return auto() if isinstance(given[name], str) else given[name]
 
     method = given["method"].replace("pcd", "sml") if isinstance(given["method"], str) else "own"
     blocks = _blocks(given["blocks"], len(seen.on)) if method == "pseudolikelihood" else None
     n_temperatures = int(given["n_temperatures"]) if method == "sml" else 1
     problem = Problem(
-        method, given["optimizer"], int(given["n_components"]), seen, blocks, n_temperatures,
-        given["max_time"],
+        method, given["optimizer"], int(given["n_components"]), seen, None if open_ended else data,
+        blocks, n_temperatures, given["max_time"] if isinstance(given["n_iter"], str) else None,
     )  # fmt: skip
-    nominal_size = int(setting("batch_size", BATCH_SIZE))
+    n_rows, nominal_size = data.n_rows, int(setting("batch_size", problem.batch_size))
     settings = Settings(
         # A stream's first piece may be short, and must not set the size of later batches.
         batch_size=nominal_size if open_ended else min(nominal_size, n_rows),
-        learning_rate=float(setting("learning_rate", problem.learning_rate())),
-        weight_decay=float(setting("weight_decay", problem.weight_decay())),
-        gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps())),
-        n_chains=int(setting("n_chains", nominal_size)),
+        learning_rate=float(setting("learning_rate", problem.learning_rate)),
+        weight_decay=float(setting("weight_decay", problem.weight_decay)),
+        gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps)),
+        n_chains=int(setting("n_chains", lambda: nominal_size)),
     )
     objective = _objective(method, settings, blocks, given, len(seen.on))
     rule = Adam if given["optimizer"] == "adam" else Sgd
@@ -65,7 +65,7 @@ def resolve(
     if open_ended:
         return settings, Plan(objective, optimizer, settings.batch_size, 1, open_ended=True)
     n_epochs = setting(
-        "n_iter", problem.n_epochs(n_rows, settings.batch_size, settings.gibbs_steps)
+        "n_iter", lambda: problem.n_epochs(n_rows, settings.batch_size, settings.gibbs_steps)
     )
     return settings, Plan(objective, optimizer, settings.batch_size, n_epochs, given["max_time"])
 

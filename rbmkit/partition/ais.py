@@ -18,7 +18,7 @@ from rbmkit.params import Params
 from rbmkit.partition import modes
 from rbmkit.partition.record import LogZ
 from rbmkit.partition.routes import Round, Route, base_for, exchange, play_round, redraw
-from rbmkit.partition.tally import STUCK_NATS, Tally
+from rbmkit.partition.tally import LEAST_OVERLAP, STUCK_NATS, Tally
 from rbmkit.sampling import Landmarks, starting_chains, sweep_work
 
 N_CHAINS = 256
@@ -31,11 +31,16 @@ MAX_ROUNDS = 1000
 FAIR_OVERLAP = 0.38
 GOOD_OVERLAP = 0.85
 CHEAP_WORK = 1e10
+# So many cheap rounds are thrown away, while the population finds its share in each mode.
+CHEAP_WARMUPS = 4
 # The most error that passes as reliable when the caller fixes the effort.
 LOOSE_TOLERANCE = 0.2
 
-MAX_ROUTES = 8
-MAX_SEARCHES = 4
+MAX_ROUTES = 12
+# Where rounds are dear, only a state whose reverse weight is this far above log Z is looked into.
+LOST_NATS = 10.0
+MAX_SEARCHES = 6
+TRAPPED_SHARE = 0.05
 MAX_REDRAWS = 8
 # From this length on, a round's estimate is good enough to tell which minor modes matter.
 SETTLED_STEPS = 512
@@ -91,7 +96,7 @@ class _Run:
         self.n_steps = min(FIRST_STEPS, effort.n_steps or FIRST_STEPS)
         self.budget = sweep_budget(model.params) * max(len(self.population) / N_CHAINS, 1)
         self.tally = Tally(())
-        self.n_sweeps = self.n_searches = self.n_redraws = 0
+        self.n_sweeps = self.n_searches = self.n_redraws = self.n_warmups = 0
         self.has_new_routes = False
         # The mass of the largest mode that was found and has no route.
         self.left_out = -np.inf
@@ -118,19 +123,24 @@ class _Run:
             self._replan(played, found)
             self.n_steps = n_steps
             return False
-        if self.effort.n_steps or (len(self.tally.rounds) > 1 and not self._doubt()):
+        if self.effort.n_steps:
+            return True
+        if self.is_cheap and self.n_warmups < CHEAP_WARMUPS:
+            self.n_warmups, self.tally = self.n_warmups + 1, Tally(())
+            return False
+        if len(self.tally.rounds) > 1 and not self._doubt():
             return True
         is_spent = self.n_sweeps + self.round_sweeps > self.budget
         if is_spent or not self.tally.overlaps or len(self.tally.rounds) >= MAX_ROUNDS:
             return True
-        if self.tally.drifts:
+        if self.tally.drifts or self.tally.disagrees:
             self.tally = Tally(self.tally.rounds[len(self.tally.rounds) // 2 :])
         return False
 
     def _search(self, played: Round, key: Key) -> list[modes.Mode]:
         """New modes that deserve a route, from the states that forward chains seldom reach."""
         joined = self.tally.joined
-        limit = joined.forward + (modes.STRANDED_NATS if self.is_cheap else STUCK_NATS)
+        limit = joined.forward + (modes.STRANDED_NATS if self.is_cheap else LOST_NATS)
         self.scouts = modes.still_stranded(
             self.model, self.routes, self.scouts, self.n_steps, limit, fold(key, 0)
         )
@@ -146,12 +156,23 @@ class _Run:
         )
         if joined.overlap > FAIR_OVERLAP and not found:
             self.scouts = self.scouts[:0]
+        if not found and (self.is_cheap or len(self.tally.rounds) > 1):
+            found = self._traps(fold(key, 2))
         best = max([joined.forward, *(mode.log_mass for mode in found)])
         n_alive = int(np.count_nonzero(played.log_masses > best - DEAD_NATS))
         room = max(min(MAX_ROUTES, len(self.population) // 2) - n_alive, 0)
         room = room if self.n_searches < MAX_SEARCHES else 0
         self.left_out = found[room].log_mass if len(found) > room else -np.inf
         return found[:room]
+
+    def _traps(self, key: Key) -> list[modes.Mode]:
+        """Modes that hold many chains of the population. However light, they need a way out."""
+        joined, least = self.tally.joined, self.tally.reverse.min(axis=0)
+        is_trapped = least > joined.forward + (modes.SERVED_NATS if self.is_cheap else STUCK_NATS)
+        if is_trapped.mean() < TRAPPED_SHARE or joined.overlap < LEAST_OVERLAP:
+            return []
+        trapped = self.population[is_trapped]
+        return modes.weigh_modes(self.model, trapped, joined.forward, -np.inf, key)
 
     def _move_population(self, played: Round, key: Key) -> bool:
         """Move it towards the model, and say whether it had to be drawn anew."""
@@ -185,7 +206,7 @@ class _Run:
         if not self.n_searches:
             kept = [replace(kept[0], base=base_for(self.model, self.population, self.base_rates))]
         self.routes = kept + [mode.route for mode in found]
-        self.tally = Tally(())
+        self.tally, self.n_warmups = Tally(()), 0
 
     def _doubt(self) -> str:
         if self.left_out > self.tally.joined.value - TOLERATED_NATS:

@@ -79,7 +79,11 @@ def _base_around(model: Model, means: Floats) -> Base:
 
 
 def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: Key) -> list[Mode]:
-    """The distinct modes among ``stranded`` that are not negligible, heaviest first."""
+    """The distinct modes among ``stranded`` that are not negligible, heaviest first.
+
+    If ``least`` is −∞, none is negligible.
+    """
+    negligible = NEGLIGIBLE_NATS if least > -np.inf else np.inf
     if not len(stranded):
         return []
     means, bounds = mean_field(model, stranded)
@@ -94,12 +98,12 @@ def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: K
         # A base that does not hold on to its state leads where the other routes do.
         if log_mass > (log_z + SERVED_NATS if elsewhere[0] else least):
             modes.append(Mode(route, log_mass))
-            log_z, least = max(log_z, log_mass), max(least, log_mass - NEGLIGIBLE_NATS)
+            log_z, least = max(log_z, log_mass), max(least, log_mass - negligible)
         waiting = waiting[1:][elsewhere[1:]]
         if not len(waiting):
             break
     modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > log_z - NEGLIGIBLE_NATS]
+    return [mode for mode in modes if mode.log_mass > log_z - negligible]
 
 
 def far_from_data(model: Model, landmarks: Landmarks, log_z: float, key: Key) -> str:

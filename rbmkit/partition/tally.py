@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import hypot, log
+from math import hypot, log, sqrt
 
 import numpy as np
 
 from rbmkit.params import Floats
-from rbmkit.partition.bennett import Joined, join, log_mean_exp
+from rbmkit.partition.bennett import Joined, effective_size, join, log_mean_exp
 from rbmkit.partition.routes import Round
 
 LEAST_OVERLAP = 0.1
 LEAST_ESS = 20
 # A chain whose reverse weight stays this far above log Z has had no check from forward chains.
-STUCK_NATS = 10.0
+STUCK_NATS = 5.0
 # Forward weights above this quantile of the reverse ones should carry next to none of Z.
 TAIL_QUANTILE = 0.98
 MAX_TAIL_SHARE = 0.5
 MAX_DRIFT_ERRORS = 3.0
+# Forward weights owe nothing to the population. From this effective size on, they can check it.
+WITNESS_ESS, WITNESS_SHARE, MAX_DISAGREEMENT_ERRORS = 100, 0.05, 2.5
+EVEN_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,10 @@ class Tally:
 
     @property
     def stderr(self) -> float:
-        return hypot(self.joined.stderr, self.stuck_nats / 2)
+        # Where forward weights are nearly even, their gap to the estimate is the population's bias.
+        is_even = effective_size(self.forward) > EVEN_SHARE * self.forward.size
+        gap = self.joined.forward - self.joined.value if is_even else 0
+        return hypot(self.joined.stderr, self.stuck_nats / 2, gap / 2)
 
     @property
     def overlaps(self) -> bool:
@@ -70,6 +76,15 @@ class Tally:
         early, late = Tally(self.rounds[:half]).joined, Tally(self.rounds[half:]).joined
         return abs(early.value - late.value) > MAX_DRIFT_ERRORS * hypot(early.stderr, late.stderr)
 
+    @property
+    def disagrees(self) -> bool:
+        """Whether forward chains, good enough to stand alone, give another value."""
+        ess, size = effective_size(self.forward), self.forward.size
+        if ess < max(WITNESS_ESS, WITNESS_SHARE * size):
+            return False
+        error = hypot(sqrt(max(1 / ess - 1 / size, 0)), self.joined.stderr)
+        return abs(self.joined.forward - self.joined.value) > MAX_DISAGREEMENT_ERRORS * error
+
     def doubt(self, tolerance: float) -> str:
         if not self.overlaps:
             gap = self.joined.reverse - self.joined.forward
@@ -80,6 +95,8 @@ class Tally:
             return "forward chains found mass that the reverse chains do not account for"
         if self.drifts:
             return "the estimate was still drifting"
+        if self.disagrees:
+            return "forward and reverse chains weigh the model's modes differently"
         if self.stderr > tolerance:
             return f"its standard error of {self.stderr:.2g} is above {tolerance:g}"
         return ""

@@ -1,0 +1,66 @@
+"""The runs of the likelihood suite, and the published figures that they stand beside."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.report import METHODS
+
+CURVE_SECONDS = (4, 16)
+MELCHIOR, SALAKHUTDINOV = "Melchior et al. 2016", "Salakhutdinov & Murray 2008"
+# The best RBM that we know of, and NADE (Larochelle & Murray 2011).
+PUBLISHED = {
+    "adult": ("-14.90", "-13.19"),
+    "connect4": ("-13.13", "-11.99"),
+    "dna": ("-90.15", "-84.81"),
+    "mushrooms": ("-13.17", "-9.81"),
+    "nips": ("-270.70", "-273.08"),
+    "ocr_letters": ("-27.70", "-27.22"),
+    "caltech101_silhouettes28": ("-107.8", ""),
+    "dna_twenty": ("", ""),
+    "nltcs": ("", ""),
+    "plants": ("", ""),
+}
+# Chosen on the validation splits.
+TUNED = {name: {} for name in PUBLISHED}
+# scikit-learn is tuned in the run itself, over these, with about as many updates each.
+SKLEARN_RATES, SKLEARN_BATCH, SKLEARN_UPDATES = (0.1, 0.03, 0.01), 50, 10_000
+
+
+@dataclass(frozen=True)
+class Run:
+    """``settings`` go to `RBM`, but ``windows`` stands for the blocks of `image_windows`."""
+
+    group: str
+    title: str
+    data: str
+    settings: dict = field(default_factory=dict)
+    published: str = ""
+
+
+def _mnist(title, published, group="mnist", data="mnist", **settings):
+    return Run(group, title, data, {"n_components": 500, "max_time": 300} | settings, published)
+
+
+RUNS = [
+    _mnist("SML", f"-86.34 (CD-25, {SALAKHUTDINOV})"),
+    _mnist("NCE", "", method="nce"),
+    _mnist("CD", f"-105.5 (CD-3, {SALAKHUTDINOV})", method="cd"),
+    _mnist("pseudolikelihood", "about -210 (Marlin et al. 2010)", method="pseudolikelihood"),
+    _mnist("pseudolikelihood, 2 × 2 windows", "", method="pseudolikelihood", windows=(2, 2)),
+    _mnist("SML, 16 hidden units", f"-143.86 ({MELCHIOR})", "small", n_components=16),
+    _mnist(
+        "SML on grey images", "-84.6 (Grosse & Salakhutdinov 2015)", "grey", "grey", max_time=1800
+    ),
+    *(
+        _mnist(f"{method}, {seconds} s", "", "curves", method=method, max_time=seconds)
+        for method in METHODS
+        for seconds in CURVE_SECONDS
+    ),
+    *(Run("defaults", name, name) for name in PUBLISHED),
+    *(Run("tuned", name, name, settings) for name, settings in TUNED.items()),
+    *(Run("sklearn", name, name) for name in PUBLISHED),
+    *(
+        Run("methods", f"{name}, {m}", name, {"method": m})
+        for name in PUBLISHED
+        for m in METHODS[1:]
+    ),
+]
