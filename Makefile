@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
 	$(wildcard rbmkit/backends/kernels/*)
-C_SOURCES := $(wildcard rbmkit/backends/kernels/* tests/native/*.c benchmarks/*.c)
+C_SOURCES := $(wildcard rbmkit/backends/kernels/* benchmarks/*.c)
 
 .PHONY: demo test lint format benchmark-tools
 
