@@ -83,6 +83,17 @@ def multimodal(rng):
         yield _known(estimator((W, np.zeros(n_visible), c), patterns))
 
 
+def switches(rng):
+    """Blocks that each keep off or on, so that modes combine. Any data shows one mode alone."""
+    for n_blocks, size, log_odds in product((4, 8, 25), (6, 20), (-5, -3, 0)):
+        weight = rng.uniform(6, 10)
+        off, on = size * np.logaddexp(0, -weight / 2), size * np.logaddexp(0, weight / 2)
+        W = np.kron(np.eye(n_blocks), np.full((size, 1), weight))
+        params = W, np.full(len(W), -weight / 2), np.full(n_blocks, log_odds + off - on)
+        data = np.zeros((50, len(W))) if rng.random() < 0.7 else None
+        yield estimator(params, data), n_blocks * (off + np.logaddexp(0, log_odds))
+
+
 def random_weights(rng):
     """Spin glasses, from warm to frozen."""
     for n_visible, n_hidden, scale in product((20, 60, 200), (12, 20), (0.3, 0.6, 1.0, 2.0, 4.0)):
@@ -103,4 +114,4 @@ def independent_blocks(rng):
         yield rbm, sum(log_z for _, log_z in chosen)
 
 
-FAMILIES = (trained, badly_trained, multimodal, random_weights, independent_blocks)
+FAMILIES = (trained, badly_trained, multimodal, switches, random_weights, independent_blocks)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
-from scipy.special import expit
 
+from benchmarks.agreement import check
 from benchmarks.memory import with_peak_memory
 
 PEERS = ("sklearn", "torch", "jax")
@@ -80,7 +80,7 @@ def race(workers, work, arguments, n_repeats, *, drops_stragglers=False):
     for label, (side, worker) in workers.items():
         if outcome := worker.submit(_prepare, side, work, arguments).result():
             first_runs[label] = outcome
-            CHECKS[work](arguments, next(iter(first_runs.values()))[0], outcome[0], label)
+            check(work, arguments, next(iter(first_runs.values()))[0], outcome[0], label)
     seconds = {label: [] for label in first_runs}
     for _ in range(n_repeats):
         best = min(min(seconds[peer], default=np.inf) for peer in PEERS if peer in seconds)
@@ -91,41 +91,3 @@ def race(workers, work, arguments, n_repeats, *, drops_stragglers=False):
             time.sleep(SETTLING_SECONDS)
             seconds[label].append(workers[label][1].submit(_time).result())
     return {label: Timing(np.array(seconds[label]), first_runs[label][1]) for label in seconds}
-
-
-def _same_arrays(arguments, ours, theirs, label):
-    np.testing.assert_allclose(theirs, ours, atol=3e-3 * abs(ours).max(), err_msg=label)
-
-
-def _same_means(arguments, ours, theirs, label):
-    """Chains have other random numbers on each side, so they agree only within their spread."""
-    error = np.sqrt((np.var(ours) + np.var(theirs)) / len(ours))
-    if len(ours) >= 10 and abs(np.mean(ours) - np.mean(theirs)) > 5 * error:
-        raise AssertionError(f"{label} gives {np.mean(theirs)}, not {np.mean(ours)} ± {error}.")
-
-
-def _same_free_energy(arguments, ours, theirs, label):
-    W, b, c = arguments[0]
-    ours, theirs = (v @ b + np.logaddexp(0, v @ W + c).sum(axis=1) for v in (ours, theirs))
-    _same_means(arguments, ours, theirs, label)
-
-
-def _same_fit(arguments, ours, theirs, label):
-    """The sides start and shuffle differently, but must come to reconstruct rows about as well."""
-    rows = arguments[1][:200]
-    ours, theirs = (
-        np.mean((rows - expit(expit(rows @ W + c) @ W.T + b)) ** 2) for W, b, c in (ours, theirs)
-    )
-    # scikit-learn's zero biases put it far behind after a few updates.
-    is_behind = label == "sklearn" and len(arguments[1]) / arguments[2] < 200
-    if not (is_behind or 0.6 * ours < theirs < 1.6 * ours):
-        raise AssertionError(f"{label} reconstructs with an error of {theirs}, not {ours}.")
-
-
-CHECKS = {
-    "gibbs": _same_free_energy,
-    "anneal": _same_means,
-    "epoch": _same_fit,
-    "pseudolikelihood": _same_arrays,
-    "transform": _same_arrays,
-}

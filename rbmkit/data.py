@@ -16,6 +16,8 @@ Indices = NDArray[np.intp]
 
 # Rows are fetched this many cells at a time, so that small batches share the cost of a fetch.
 FETCH_CELLS = 2**20
+# With more rows counted, a base rate could round to 1 in float32.
+MAX_COUNT = 4e6
 
 
 class Source(Protocol):
@@ -30,18 +32,42 @@ class Source(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """How often each unit was on, in how many rows."""
+    """The weight of the rows in which each unit was on, and that of all rows.
+
+    ``squares`` sums the squared weights, and ``heaviest`` is the largest mean weight of a piece.
+    """
 
     on: Floats
-    n_rows: float
+    total: float
+    squares: float
+    heaviest: float
+    are_whole: bool
+
+    @classmethod
+    def of(cls, on: Floats, weights: Floats | None, n_rows: int) -> Self:
+        if weights is None:
+            return cls(on, n_rows, n_rows, 1.0, True)
+        total, squares = float(weights.sum()), float(np.sum(weights**2))
+        return cls(on, total, squares, total / np.count_nonzero(weights), not (weights % 1).any())
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.on + other.on, self.n_rows + other.n_rows)
+        return type(self)(
+            self.on + other.on,
+            self.total + other.total,
+            self.squares + other.squares,
+            max(self.heaviest, other.heaviest),
+            self.are_whole and other.are_whole,
+        )
+
+    @property
+    def n_rows(self) -> float:
+        """Whole weights count repeats of a row. For others, this is Kish's effective size."""
+        return min(self.total if self.are_whole else self.total**2 / self.squares, MAX_COUNT)
 
     @property
     def base_rates(self) -> Floats:
         """With half a row added each way, so that no unit is certain."""
-        return (self.on + 0.5) / (self.n_rows + 1)
+        return (self.on * (self.n_rows / self.total) + 0.5) / (self.n_rows + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +84,29 @@ class Data:
     # The rows in use, if not all are.
     subset: Indices | None = None
 
+    @classmethod
+    def of(cls, source: Source, weights: Floats | None, base_rates: Floats) -> Self:
+        """Without the rows of no weight."""
+        if weights is None or weights.all():
+            return cls(source, weights, base_rates)
+        used = np.flatnonzero(weights)
+        return cls(source, None if (weights[used] == 1).all() else weights, base_rates, used)
+
     @property
     def n_rows(self) -> int:
         return self.source.shape[0] if self.subset is None else len(self.subset)
 
     def split(self, n_rows: int, key: Key) -> tuple[Self, Self]:
-        """All but so many random rows of the source, and those."""
-        is_taken = np.zeros(self.source.shape[0], bool)
+        """All but so many random rows, and those."""
+        is_taken = np.zeros(self.n_rows, bool)
         is_taken[np.random.default_rng(key).choice(len(is_taken), n_rows, replace=False)] = True
-        rest, taken = np.flatnonzero(~is_taken), np.flatnonzero(is_taken)
-        return replace(self, subset=rest), replace(self, subset=taken)
+        rows = np.arange(self.n_rows) if self.subset is None else self.subset
+        return replace(self, subset=rows[~is_taken]), replace(self, subset=rows[is_taken])
+
+    def thinned(self, share: float, key: Key) -> Self:
+        """Each row is kept with this chance."""
+        n_kept = int(share * self.n_rows + np.random.default_rng(fold(key, 0)).random())
+        return self if n_kept >= self.n_rows else self.split(n_kept, key)[1]
 
     def _order(self, n_rows: int, key: Key) -> Indices:
         rng = np.random.default_rng(key)
@@ -89,6 +128,8 @@ class Data:
     def epoch(self, batch_size: int, key: Key) -> Iterator[Bits]:
         """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
         n_rows, n_units = self.n_rows, self.source.shape[1]
+        if not n_rows:
+            return
         order, n_batches = self._order(n_rows, key), self.n_batches(batch_size)
         per_fetch = FETCH_CELLS // (batch_size * n_units) + 1
         for first in range(0, n_batches, per_fetch):

@@ -57,7 +57,7 @@ def renew_landmarks(old: Landmarks, model: Model, data: Data, share: float, key:
     chains = old.chains.copy()
     renewed = np.random.default_rng(key).random(len(chains)) < share
     if n_renewed := int(renewed.sum()):
-        chains[renewed] = _evolve(model, data, n_renewed, data.source.shape[0] / share, key)
+        chains[renewed] = _evolve(model, data, n_renewed, data.n_rows / share, key)
     return Landmarks(data.base_rates, chains)
 
 

@@ -19,7 +19,8 @@ def test_the_examples_run_without_a_warning(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"]\(([^)#:]+)#?([^):]*)\)", page.read_text(encoding="utf-8")):
-        assert (target := page.parent / name).exists()
+        target = page.parent / name
+        assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

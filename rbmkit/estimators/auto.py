@@ -5,7 +5,7 @@ Their constants were chosen on validation splits; `docs/training.md` has the rul
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from rbmkit.dependence import Dependence, measure, unit_entropies
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
 SGD_RATE = 0.05
-MAX_RATE, RATE_SCALE = 0.015, 0.06
+RATE_SCALE = 0.06
+# The rate is at most this scale over the total variance, within these bounds.
+CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, and early stopping must have time to see it.
-RATE_PER_ROW, LEAST_RATED_ROWS = 1e-5, 300
+RATE_PER_ROW, LEAST_RATED_ROWS = 2e-5, 200
 DECAY_SCALE = 1 / 15
 # A tree of pairs overfits few rows, hence a floor on its entropy.
 LEAST_TREE_SHARE = 0.4
@@ -30,8 +32,8 @@ SMALL_MODEL = 100_000
 # Work is counted in passes of a row through a weight. A run gets this much, within the bounds.
 WORK = 4e12
 UPDATES = (2000, 30_000)
-SMALL_MODEL_UPDATES = 5000
-MAX_EPOCHS = 500
+SMALL_MODEL_UPDATES = 10_000
+MAX_EPOCHS = 1000
 # A nominal speed, so that the settings for a given max_time are the same on every machine.
 WORK_PER_SECOND = 3e11
 # An update takes at least as long as with this many weights.
@@ -69,11 +71,12 @@ class Problem:
         if self.optimizer == "sgd":
             return SGD_RATE
         rates = self.seen.base_rates
-        top_variance = self._dependence.top_share * float(np.sum(rates * (1 - rates)))
-        # Weighted rows may be patterns with their counts, and a stream's rows are yet to come.
-        is_counted = self.data is not None and self.data.weights is None
-        n_rows = max(self.seen.n_rows, LEAST_RATED_ROWS) if is_counted else np.inf
-        return min(RATE_SCALE / top_variance, RATE_PER_ROW * n_rows, MAX_RATE)
+        variance = np.sum(rates * (1 - rates))
+        ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
+        # A stream's rows are yet to come.
+        n_rows = max(self.seen.n_rows, LEAST_RATED_ROWS) if self.data else np.inf
+        top_variance = self._dependence.top_share * variance
+        return float(min(RATE_SCALE / top_variance, RATE_PER_ROW * n_rows, ceiling))
 
     def weight_decay(self) -> float:
         """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
@@ -83,7 +86,7 @@ class Problem:
             return decay
         # The loss counts a unit once for each block that it is in.
         coverage = len(self.blocks.units) / len(rates) if self.blocks else 1
-        return coverage * (decay + LOCAL_DECAY * min(self._n_weights / SMALL_MODEL, 1) ** 0.5)
+        return coverage * (decay + LOCAL_DECAY * sqrt(min(self._n_weights / SMALL_MODEL, 1)))
 
     def _usual_steps(self) -> int:
         if self.n_temperatures > 1:
@@ -104,11 +107,11 @@ class Problem:
         return max(n_updates / ENOUGH_UPDATES, 1)
 
     def gibbs_steps(self) -> int:
-        return round(self._usual_steps() * min(self._surplus**0.5, MAX_STEP_FACTOR))
+        return round(self._usual_steps() * min(sqrt(self._surplus), MAX_STEP_FACTOR))
 
     def batch_size(self) -> int:
         most = np.clip(self.seen.n_rows / (LEAST_BATCHES * BATCH_SIZE), 1, MAX_BATCH_FACTOR)
-        return BATCH_SIZE * round(min(self._surplus ** (1 / 3), most))
+        return BATCH_SIZE * round(float(min(self._surplus ** (1 / 3), most)))
 
     def _passes_per_row(self, gibbs_steps: int) -> float:
         if self.blocks:
@@ -123,4 +126,5 @@ class Problem:
         affordable = WORK / (batch_size * self._n_weights * self._passes_per_row(gibbs_steps))
         needed = SMALL_MODEL_UPDATES + self._n_weights / 2
         n_updates = float(np.clip(min(affordable, needed), *UPDATES))
-        return min(ceil(n_updates / ceil(n_rows / batch_size)), MAX_EPOCHS)
+        most = MAX_EPOCHS * max(self.seen.n_rows / max(n_rows, BATCH_SIZE), 1)
+        return ceil(min(n_updates / ceil(n_rows / batch_size), most))

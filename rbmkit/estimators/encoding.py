@@ -50,9 +50,13 @@ class Encoding:
                 f"X ranges from {extent.low:g} to {extent.high:g}, so binarize={cut:g} turns every "
                 f"cell {'on' if cut < extent.low else 'off'}. Choose a cut within that range."
             )
+        return cls.of_cut(cut, extent.low, extent.high)
+
+    @classmethod
+    def of_cut(cls, cut: float, low: float = np.inf, high: float = -np.inf) -> Self:
         if 0 <= cut < 1:
             return cls(cut=cut)
-        return cls(min(extent.low, cut), extent.high if extent.high > cut else cut + 1, cut)
+        return cls(min(low, cut), high if high > cut else cut + 1, cut)
 
     @property
     def keeps_bits(self) -> bool:
@@ -66,6 +70,14 @@ class Encoding:
         """Whether data of this extent leaves nothing to chance."""
         at_the_ends = all(not self.off < end < self.on for end in (extent.low, extent.high))
         return self.cut is not None or (extent.two_valued and at_the_ends)
+
+    def check_setting(self, binarize: float | str) -> None:
+        if not isinstance(binarize, str) and binarize != self.cut:
+            raise ValueError(
+                f"binarize is {binarize:g}, but the model to go on from was fitted with "
+                f"{'auto' if self.cut is None else self.cut}. Set it back, or start afresh with "
+                "fit and warm_start=False."
+            )
 
     def check(self, extent: Extent) -> None:
         """Warn about later data that seems to be on another scale."""
@@ -94,5 +106,6 @@ class Encoding:
     def decode(self, probabilities: NDArray[Any]) -> NDArray[Any]:
         """Back on the user's scale, so that what the model gives out can be passed in again."""
         if self.keeps_bits:
-            return probabilities
+            # Floats, as sums and differences of small integers overflow without a word.
+            return probabilities.astype(np.result_type(probabilities, np.float32), copy=False)
         return np.asarray((1.0 - probabilities) * self.off + probabilities * self.on)

@@ -30,7 +30,7 @@ from rbmkit.tempering import Ladder
 from rbmkit.tracking import Record
 from rbmkit.training import Progress, Report, initial_params, train
 
-_INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION = range(5)
+_INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION, _THINNING = range(6)
 SETTLING_ROWS = 200
 
 
@@ -63,15 +63,16 @@ def run(
     """Train with the parameters ``given``. An open-ended run is one pass over part of a stream."""
     old = start.memory if start else None
     if old:
+        old.encoding.check_setting(given["binarize"])
         old.encoding.check(table.extent)
     encoding = old.encoding if old else Encoding.learn(table.extent, given["binarize"])
     key = old.key if old else key_from(given["random_state"])
     reader = Reader(table, encoding)
-    counts = reader.counts(weights)
+    piece = counts = reader.counts(weights)
     if open_ended and old and old.counts:
         counts += old.counts
         start = start and _with_settled_biases(start, old.counts, counts)
-    data = Data(reader, weights, counts.base_rates)
+    data = Data.of(reader, weights, counts.base_rates)
     data, held_out = validation_rows(
         given, data, validation, encoding, open_ended, fold(key, _VALIDATION)
     )
@@ -79,10 +80,15 @@ def run(
     progress = _progress(start, data, given["n_components"], table.kernels, key)
     tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
 
+    # A light piece of a stream gives as few rows as its weight is worth beside the heaviest.
+    piece_key = fold(fold(key, _THINNING), progress.n_epochs)
+    trained = data.thinned(piece.heaviest / counts.heaviest, piece_key)
+
     interruption = None
     try:
         with _progress_bar(given["verbose"] and not open_ended, progress) as report:
-            train(progress, plan, data, tracker, report)
+            progress.follow(plan, data)
+            train(progress, plan, trained, tracker, report)
     except KeyboardInterrupt as error:
         interruption = error
     result, kept_updates = progress.result(), progress.n_updates
@@ -92,12 +98,15 @@ def run(
     model = progress.model.with_params(result)
     assert isinstance(model, NativeModel)
     landmarks_key = fold(fold(key, _LANDMARKS), progress.n_updates)
-    if open_ended and old and old.landmarks:
-        share = table.shape[0] / counts.n_rows
-        landmarks = renew_landmarks(old.landmarks, model, data, share, landmarks_key)
-    else:
-        n_trained = progress.n_updates * plan.batch_size
-        landmarks = find_landmarks(model, data, n_trained, landmarks_key)
+    try:
+        if open_ended and old and old.landmarks:
+            share = piece.total / counts.total
+            landmarks = renew_landmarks(old.landmarks, model, data, share, landmarks_key)
+        else:
+            n_trained = progress.n_updates * plan.batch_size
+            landmarks = find_landmarks(model, data, n_trained, landmarks_key)
+    except KeyboardInterrupt as error:
+        interruption, landmarks = error, None
     is_stream = open_ended and (old is None or old.is_stream)
     return Outcome(
         model.params,

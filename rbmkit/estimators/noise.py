@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from rbmkit import bits
 from rbmkit.backends.interface import Model
@@ -62,6 +63,7 @@ class ForeignNoise:
         sample = self.distribution.sample
         takes_seed = "random_state" in inspect.signature(sample).parameters
         rows = sample(len(start), random_state=key % 2**32) if takes_seed else sample(len(start))
+        rows = rows.toarray() if sparse.issparse(rows) else rows
         if isinstance(rows, tuple) or len(rows) != len(start):
             raise ValueError(
                 f"noise.sample({len(start)}) must return just an array of that many rows."

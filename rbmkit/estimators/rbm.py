@@ -191,22 +191,25 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         intercept_hidden: ArrayLike,
         *,
         data: Any = None,
+        binarize: float | Auto = "auto",
     ) -> Self:
         """A fitted model over 0/1 units, from arrays shaped as the attributes.
 
         ``data`` is rows like those that it was trained on. They help annealing, and set the scale
-        and the column names as they would in `fit`.
+        and the column names as they would in `fit`. ``binarize`` is as in the constructor.
         """
         params = params_from(components, intercept_visible, intercept_hidden)
         check_range(params)
-        rbm = cls(params.n_hidden)
-        rbm._keep(PaddedParams.copy_of(params), Memory(Encoding(), key=0))
+        rbm = cls(params.n_hidden, binarize=binarize)
+        RULES["binarize"].check("binarize", binarize)
+        encoding = Encoding() if isinstance(binarize, str) else Encoding.of_cut(float(binarize))
+        rbm._keep(PaddedParams.copy_of(params), Memory(encoding, key=0))
         rbm.n_features_in_ = params.n_visible
         if data is not None:
             table = Table(data, rbm._kernels(), "data")
             table.require_width(params.n_visible, "visible")
             validate_data(rbm, data, skip_check_array=True)
-            encoding = Encoding.learn(table.extent, "auto")
+            encoding = Encoding.learn(table.extent, binarize)
             reader = Reader(table, encoding)
             counts = reader.counts(None)
             landmarks = find_landmarks(
@@ -220,9 +223,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     ) -> Self:
         """Train on the rows of X: an array, a sparse matrix or a data frame.
 
-        ``sample_weight`` sets how often each row is drawn. ``X_val`` is rows for ``history_`` and
-        early stopping. An error leaves the estimator as it was. Ctrl-C keeps the model trained so
-        far.
+        ``sample_weight`` sets how often each row is drawn; whole numbers count as repeats of it.
+        ``X_val`` is rows for ``history_`` and early stopping. An error leaves the estimator as it
+        was. Ctrl-C keeps the model trained so far.
         """
         return self._fit(X, sample_weight, X_val, open_ended=False)
 
@@ -400,7 +403,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _params(self) -> Params:
         """The public attributes as they are now, since users may edit or replace them."""
-        return self._padded if self._shows_padded() else params_from(*self._attributes())
+        if self._shows_padded():
+            return self._padded
+        params = params_from(*self._attributes())
+        if params.n_visible != self._padded.n_visible:
+            raise ValueError(
+                f"components_ now has {params.n_visible} columns, but the model was fitted on "
+                f"{self._padded.n_visible}. Make a new model of the arrays with RBM.from_params."
+            )
+        return params
 
     def _kernels(self) -> Kernels:
         return kernels_for(**self._checked("n_threads"))

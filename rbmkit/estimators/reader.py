@@ -21,6 +21,8 @@ SCORING_KEY = 0x5C09E
 # What is passed to a kernel at once. Too few rows would not repay fetching the weights.
 MAPPED_CELLS = 2**20
 LEAST_MAPPED_ROWS = 192
+# Squares of weights must neither overflow nor vanish.
+WEIGHT_RANGE = 1e100
 
 
 class Reader:
@@ -116,7 +118,7 @@ class Reader:
                 sums += self._probabilities(part).sum(axis=0, dtype=np.float64)
             else:
                 sums += np.einsum("r,ri->i", shares, self._probabilities(part))
-        return Counts(sums, self.shape[0])
+        return Counts.of(sums, weights, self.shape[0])
 
 
 def _keys_from_values(probabilities: Floats) -> Keys:
@@ -127,7 +129,7 @@ def _keys_from_values(probabilities: Floats) -> Keys:
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
-    """The weights, scaled to a mean of 1; or None if they are all the same."""
+    """The weights; or None if they are all 1."""
     if sample_weight is None:
         return None
     weights: Any = np.asarray(sample_weight, dtype=np.float64)
@@ -139,5 +141,6 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None
         raise ValueError("sample_weight holds a negative or non-finite value. Use 0 to drop a row.")
     if not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    weights = weights / weights.max()
-    return None if weights.min() == 1 else weights / weights.mean()
+    if not 1 / WEIGHT_RANGE < weights.max() < WEIGHT_RANGE:
+        raise ValueError(f"The largest sample_weight is {weights.max():g}. Scale it nearer to 1.")
+    return None if (weights == 1).all() else np.broadcast_to(weights, n_rows).copy()

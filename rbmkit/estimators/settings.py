@@ -67,6 +67,7 @@ def resolve(
     n_epochs = setting(
         "n_iter", lambda: problem.n_epochs(n_rows, settings.batch_size, settings.gibbs_steps)
     )
+    n_epochs = None if n_epochs is None else int(n_epochs)
     return settings, Plan(objective, optimizer, settings.batch_size, n_epochs, given["max_time"])
 
 

@@ -39,13 +39,12 @@ def validation_rows(
     if open_ended or not holds_out:
         return data, None
     n_held_out = min(int(HELD_OUT_SHARE * data.n_rows), MAX_HELD_OUT)
-    rest, held_out = parts = data.split(n_held_out, key)
-    has_weight = data.weights is None or all(data.weights[part.subset].any() for part in parts)
-    if not (n_held_out and has_weight):
+    if not n_held_out:
         raise ValueError(
             "early_stopping=True holds out a tenth of the rows, and X has too few with any weight. "
             "Pass X_val, or set early_stopping='auto'."
         )
+    rest, held_out = data.split(n_held_out, key)
     return rest, held_out.pick(n_held_out, key)
 
 

@@ -80,7 +80,24 @@ class Table:
 
     def rows(self, index: slice | Indices) -> Any:
         """An array, or a CSR matrix."""
-        return self._checked(_safe_indexing(self._X, index)) if self._is_frame else self._X[index]
+        if not self._is_frame:
+            return self._X[index]
+        chunk = _safe_indexing(self._X, index)
+        try:
+            return self._checked(chunk)
+        except (TypeError, ValueError):
+            self._refuse_other_than_numbers(chunk)
+            raise
+
+    def _refuse_other_than_numbers(self, frame: Any) -> None:
+        for number, label in enumerate(frame.columns):
+            try:
+                self._checked(_safe_indexing(frame, [number], axis=1))
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"Column {label!r} of {self._name} does not hold numbers. Drop it, or encode "
+                    "it first, for example with sklearn.preprocessing.OneHotEncoder."
+                ) from error
 
     def parts(self) -> Iterator[slice]:
         n_rows, n_columns = self.shape

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rbmkit.estimators.settings import Settings
 from rbmkit.objectives.nce import LEAST_OVERLAP, NceState
+from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.tempering import Ladder
 from rbmkit.tracking import Tracker
 from rbmkit.training import Plan, Progress
@@ -12,7 +13,7 @@ from rbmkit.training import Plan, Progress
 # A piece of a stream may be unlike all before it, so it gets more slack.
 WORSE_FACTOR, WORSE_STREAM_FACTOR, WORSE_NATS = 1.25, 4.0, 1.0
 # A run has collapsed, and not just overfitted, if training rows too have lost this share.
-COLLAPSED_SHARE = 0.02
+COLLAPSED_SHARE = 0.05
 
 
 def troubles(progress: Progress, plan: Plan, settings: Settings, tracker: Tracker) -> Iterator[str]:
@@ -28,11 +29,14 @@ def troubles(progress: Progress, plan: Plan, settings: Settings, tracker: Tracke
             f"learning_rate from {settings.learning_rate:g}."
         )
     elif last.log_likelihood < (1 + COLLAPSED_SHARE) * kept.log_likelihood and better:
+        is_sml = isinstance(plan.objective, StochasticMaximumLikelihood)
         yield (
             f"Training collapsed: the log-likelihood fell from {kept.log_likelihood:.4g} after "
             f"{kept.updates:,} updates to {last.log_likelihood:.4g} after {last.updates:,}, so the "
-            f"earlier model was kept. Raise weight_decay from {settings.weight_decay:.2g}"
+            f"earlier model was kept. Lower learning_rate from {settings.learning_rate:.2g}; or "
+            f"raise weight_decay from {settings.weight_decay:.2g}"
             + (f", or gibbs_steps from {settings.gibbs_steps}." if settings.gibbs_steps else ".")
+            + (" If the rows form sharp clusters, try n_temperatures=5." if is_sml else "")
         )
     if isinstance(state, NceState) and state.overlap < LEAST_OVERLAP:
         yield (

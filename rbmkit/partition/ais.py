@@ -8,8 +8,10 @@ are pooled until the error is small enough.
 
 from dataclasses import dataclass, replace
 from itertools import count
+from math import hypot
 
 import numpy as np
+from scipy.special import logsumexp
 
 from rbmkit.backends.interface import Model
 from rbmkit.bits import Bits
@@ -41,12 +43,14 @@ MAX_ROUTES = 12
 LOST_NATS = 10.0
 MAX_SEARCHES = 6
 TRAPPED_SHARE = 0.05
+MANY_MODES = 4
+# Where modes with this much mass were seen and left out, there are likely more.
+MAX_MISSING_NATS = 0.05
 MAX_REDRAWS = 8
 # From this length on, a round's estimate is good enough to tell which minor modes matter.
 SETTLED_STEPS = 512
-# A route this far below the best is dropped, and a mode this far below log Z may go without one.
+# A route this far below the best is dropped.
 DEAD_NATS = 20.0
-TOLERATED_NATS = 2.0
 
 
 @dataclass(frozen=True)
@@ -97,8 +101,8 @@ class _Run:
         self.budget = sweep_budget(model.params) * max(len(self.population) / N_CHAINS, 1)
         self.tally = Tally(())
         self.n_sweeps = self.n_searches = self.n_redraws = self.n_warmups = 0
-        self.has_new_routes = False
-        # The mass of the largest mode that was found and has no route.
+        self.has_new_routes = self.has_broad_route = False
+        # The mass of the modes that were found and have no route.
         self.left_out = -np.inf
 
     @property
@@ -128,7 +132,7 @@ class _Run:
         if self.is_cheap and self.n_warmups < CHEAP_WARMUPS:
             self.n_warmups, self.tally = self.n_warmups + 1, Tally(())
             return False
-        if len(self.tally.rounds) > 1 and not self._doubt():
+        if len(self.tally.rounds) > 1 and not self._tally_doubt():
             return True
         is_spent = self.n_sweeps + self.round_sweeps > self.budget
         if is_spent or not self.tally.overlaps or len(self.tally.rounds) >= MAX_ROUNDS:
@@ -148,21 +152,28 @@ class _Run:
         stranded = [self.scouts, self.population[played.reverse > limit]]
         if self.is_cheap or self.tally.misses_mass:
             stranded.append(played.ends[lucky])
+        seen = modes.weigh_modes(self.model, np.concatenate(stranded), joined.forward, fold(key, 1))
         least = joined.forward + modes.SERVED_NATS
         if self.n_steps >= SETTLED_STEPS or joined.overlap > FAIR_OVERLAP:
             least = min(joined.value, least) - modes.NEGLIGIBLE_NATS
-        found = modes.weigh_modes(
-            self.model, np.concatenate(stranded), joined.forward, least, fold(key, 1)
-        )
+        best = max([joined.forward, *(mode.log_mass for mode in seen)])
+        found = [mode for mode in seen if mode.log_mass > max(least, best - modes.NEGLIGIBLE_NATS)]
+        n_alive = int(np.count_nonzero(played.log_masses > best - DEAD_NATS))
+        room = max(min(MAX_ROUTES, len(self.population) // 2) - n_alive, 0)
+        room = room if self.n_searches < MAX_SEARCHES else 0
+        left_out = float(logsumexp([-np.inf, *(m.log_mass for m in seen[len(found[:room]) :])]))
+        self.left_out = max(left_out, -np.inf if self.has_new_routes else self.left_out)
+
+        n_notable = sum(mode.log_mass > best - DEAD_NATS for mode in seen)
+        if n_notable >= MANY_MODES and not self.has_broad_route:
+            # Modes that combine are too many to follow, but a base between them may lead to all.
+            self.has_broad_route = True
+            broad = Route(base_for(self.model, np.concatenate(stranded), None))
+            found.insert(0, modes.Mode(broad, -np.inf))
         if joined.overlap > FAIR_OVERLAP and not found:
             self.scouts = self.scouts[:0]
         if not found and (self.is_cheap or len(self.tally.rounds) > 1):
             found = self._traps(fold(key, 2))
-        best = max([joined.forward, *(mode.log_mass for mode in found)])
-        n_alive = int(np.count_nonzero(played.log_masses > best - DEAD_NATS))
-        room = max(min(MAX_ROUTES, len(self.population) // 2) - n_alive, 0)
-        room = room if self.n_searches < MAX_SEARCHES else 0
-        self.left_out = found[room].log_mass if len(found) > room else -np.inf
         return found[:room]
 
     def _traps(self, key: Key) -> list[modes.Mode]:
@@ -172,7 +183,7 @@ class _Run:
         if is_trapped.mean() < TRAPPED_SHARE or joined.overlap < LEAST_OVERLAP:
             return []
         trapped = self.population[is_trapped]
-        return modes.weigh_modes(self.model, trapped, joined.forward, -np.inf, key)
+        return modes.weigh_modes(self.model, trapped, joined.forward, key)
 
     def _move_population(self, played: Round, key: Key) -> bool:
         """Move it towards the model, and say whether it had to be drawn anew."""
@@ -208,14 +219,24 @@ class _Run:
         self.routes = kept + [mode.route for mode in found]
         self.tally, self.n_warmups = Tally(()), 0
 
-    def _doubt(self) -> str:
-        if self.left_out > self.tally.joined.value - TOLERATED_NATS:
-            return "the model has more separate modes than annealing can follow"
+    @property
+    def _missing_nats(self) -> float:
+        """How much higher log Z would be with the modes that have no route."""
+        return float(np.logaddexp(0, self.left_out - self.tally.joined.value))
+
+    @property
+    def _has_too_many_modes(self) -> bool:
+        is_full = self.has_broad_route and len(self.routes) >= MAX_ROUTES
+        return is_full or self._missing_nats > MAX_MISSING_NATS
+
+    def _tally_doubt(self) -> str:
         is_fixed = self.effort.n_steps is not None
         return self.tally.doubt(max(self.effort.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
 
     def estimate(self) -> LogZ:
-        joined, doubt = self.tally.joined, self._doubt()
+        joined, doubt = self.tally.joined, self._tally_doubt()
+        if self._has_too_many_modes:
+            doubt = "the model has more separate modes than annealing can follow"
         message = (
             f"log Z is not reliable after {self.n_sweeps:,} sweeps: {doubt}. Spend more, with "
             f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps}); or train a smoother "
@@ -223,7 +244,7 @@ class _Run:
         )
         return LogZ(
             value=max(joined.value, self.left_out),
-            stderr=self.tally.stderr,
+            stderr=hypot(self.tally.stderr, self._missing_nats),
             forward=joined.forward,
             reverse=joined.reverse,
             ess=joined.ess,

@@ -16,6 +16,8 @@ STEPS = (16, 1024)
 SCOUT_SWEEPS = 24
 # An exact sum's term costs about as much as visiting this many weights.
 TERM_WORK = 64
+# A sum of so many terms takes some hundredths of a second, and is always worth that.
+FREE_TERMS = 2**26
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def glance(model: Model, data: Data, n_sweeps: float, key: Key) -> Glance:
     """One round of annealing each way and a look for far modes, in about ``n_sweeps`` in all."""
     n_steps = int(min(max(n_sweeps / (2 * N_CHAINS), STEPS[0]), STEPS[1]))
     work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
-    if TERM_WORK * exact.count_terms(model.params) <= work:
+    if exact.count_terms(model.params) <= max(work / TERM_WORK, FREE_TERMS):
         value = model.exact_log_z()
         return Glance(value, 0.0, value)
     rows_key, chains_key, round_key, starts_key, scouts_key = split(key, 5)

@@ -31,8 +31,8 @@ PROBE_STEPS = 32
 STRANDED_NATS = 4.0
 # A route serves a state whose reverse weight is at most this far above the route's mass.
 SERVED_NATS = 2.0
-# A mode this far below log Z is left out.
-NEGLIGIBLE_NATS = 3.0
+# A mode this far below log Z gets no route, and counts towards the error.
+NEGLIGIBLE_NATS = 4.0
 # The mass is far from the data if most chains from the data lead to less than e^−this of it.
 FAR_NATS = 3.0
 N_WITNESSES = 16
@@ -78,12 +78,8 @@ def _base_around(model: Model, means: Floats) -> Base:
     return Base(b + np.einsum("ij,j->i", W, hidden), c + np.einsum("i,ij->j", means, W))
 
 
-def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: Key) -> list[Mode]:
-    """The distinct modes among ``stranded`` that are not negligible, heaviest first.
-
-    If ``least`` is −∞, none is negligible.
-    """
-    negligible = NEGLIGIBLE_NATS if least > -np.inf else np.inf
+def weigh_modes(model: Model, stranded: Bits, log_z: float, key: Key) -> list[Mode]:
+    """The distinct modes among ``stranded``, heaviest first."""
     if not len(stranded):
         return []
     means, bounds = mean_field(model, stranded)
@@ -96,14 +92,13 @@ def weigh_modes(model: Model, stranded: Bits, log_z: float, least: float, key: K
         terms = route.reverse(model, stranded[waiting], PROBE_STEPS, fold(key, 2 * probe + 1))
         elsewhere = route.log_weights(terms) > log_mass + SERVED_NATS
         # A base that does not hold on to its state leads where the other routes do.
-        if log_mass > (log_z + SERVED_NATS if elsewhere[0] else least):
+        if not elsewhere[0] or log_mass > log_z + SERVED_NATS:
             modes.append(Mode(route, log_mass))
-            log_z, least = max(log_z, log_mass), max(least, log_mass - negligible)
+            log_z = max(log_z, log_mass)
         waiting = waiting[1:][elsewhere[1:]]
         if not len(waiting):
             break
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > log_z - negligible]
+    return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
 def far_from_data(model: Model, landmarks: Landmarks, log_z: float, key: Key) -> str:

@@ -195,3 +195,32 @@ def test_bad_arrays_for_from_params_are_named():
         RBM.from_params([[np.nan]], [0], [0])
     with pytest.raises(ValueError, match="data has 70 columns"):
         RBM.from_params([[1]], [0], [0], data=BITS)
+
+
+@pytest.mark.parametrize("column", [["a", "b"], pd.to_datetime(["2020-01-01", "2020-01-02"])])
+def test_a_column_that_is_no_number_is_named(column):
+    with pytest.raises(ValueError, match="Column 'other' of X does not hold numbers"):
+        RBM(2).fit(pd.DataFrame({"bits": [0, 1], "other": column}))
+
+
+def test_an_edit_that_drops_visible_units_is_refused(digits):
+    rbm = RBM(4, n_iter=1).fit(digits.train)
+    rbm.components_, rbm.intercept_visible_ = rbm.components_[:, :40], rbm.intercept_visible_[:40]
+    for method in (rbm.score, rbm.transform, rbm.gibbs):
+        with pytest.raises(ValueError, match=r"now has 40 columns.*from_params"):
+            method(digits.test)
+
+
+def test_a_cut_goes_with_the_arrays_and_cannot_change_on_the_way(digits):
+    grey = 16 * digits.train
+    rbm = RBM(4, n_iter=1, binarize=7, warm_start=True).fit(grey)
+    arrays = rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_
+    assert RBM.from_params(*arrays, binarize=7).score(grey) == rbm.score(grey)
+    with pytest.raises(ValueError, match=r"binarize is 0, but.*7"):
+        rbm.set_params(binarize=0).fit(grey)
+
+
+def test_samples_do_not_overflow_in_arithmetic(digits):
+    rows = RBM(4, n_iter=1, random_state=0).fit(digits.train).sample(1000, random_state=0)
+    assert (2 * rows - 1).min() == -1
+    assert (rows.T @ rows).max() > 255

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -46,3 +47,14 @@ def test_long_calls_can_be_interrupted(digits, call):
     with ctrl_c_after(0.2):
         call(rbm, digits.test)
     assert np.array_equal(rbm.transform(digits.test), before)
+
+
+def test_an_interruption_just_after_the_last_update_keeps_the_model(digits, monkeypatch):
+    rbm = RBM(8, n_iter=5, random_state=0)
+    expected = rbm.fit(digits.train).score(digits.test)
+    monkeypatch.setattr(
+        "rbmkit.estimators.fitting.find_landmarks", Mock(side_effect=KeyboardInterrupt)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        (stopped := RBM(**rbm.get_params())).fit(digits.train)
+    assert stopped.score(digits.test) == expected

@@ -115,6 +115,39 @@ def test_sample_weights_set_the_distribution():
     assert rbm.score(rows, sample_weight=weights) == pytest.approx(expected)
 
 
+def test_patterns_with_their_counts_train_as_the_repeated_rows_do():
+    patterns, counts = np.eye(8), np.arange(1, 9) * 500
+    rbm = RBM(8, random_state=0).fit(patterns, sample_weight=counts)
+    assert_allclose(np.exp(rbm.score_samples(patterns)), counts / counts.sum(), atol=0.02)
+
+
+def test_rows_of_no_weight_change_nothing(digits):
+    weights = np.arange(len(digits.train)) < 300
+    weighted = RBM(8, random_state=0).fit(digits.train, sample_weight=weights)
+    assert_array_equal(
+        weights_of(weighted), weights_of(RBM(8, random_state=0).fit(digits.train[:300]))
+    )
+
+
+@pytest.mark.parametrize("light_first", [False, True])
+def test_weights_hold_across_the_pieces_of_a_stream(light_first):
+    pieces = [(np.zeros((50, 2)), 9), (np.ones((50, 2)), 1)]
+    rbm = RBM(3, random_state=0)
+    for rows, weight in (pieces[::-1] if light_first else pieces) * 600:
+        rbm.partial_fit(rows, sample_weight=weight)
+    assert rbm.sample(4000, random_state=0).mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_a_piece_too_light_to_give_a_row_does_no_harm(digits):
+    rbm = RBM(4, random_state=0).partial_fit(digits.train)
+    before = weights_of(rbm)
+    assert_array_equal(weights_of(rbm.partial_fit(digits.test[:1], sample_weight=1e-9)), before)
+
+
+def test_a_small_integer_type_does_not_cut_the_run_short(digits):
+    assert RBM(4, n_iter=np.uint8(30), random_state=0).fit(digits.train).n_iter_ == 30
+
+
 def test_no_epochs_give_nearly_independent_units(digits):
     rbm = RBM(13, n_iter=0, random_state=0).fit(digits.train)
     assert_allclose(rbm.sample(5000, random_state=0).mean(0), digits.train.mean(0), atol=0.03)

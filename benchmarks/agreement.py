@@ -1,0 +1,56 @@
+"""Did two sides do the same work? Their random numbers differ, so most checks are statistical."""
+
+import numpy as np
+from scipy.special import expit
+
+ERRORS = 5
+LEAST_CHAINS = 10
+# scikit-learn's zero biases put it far behind until it has made this many updates.
+SETTLING_UPDATES = 200
+FIT_TOLERANCE = 0.15
+
+
+def _same_arrays(arguments, ours, theirs, label):
+    np.testing.assert_allclose(theirs, ours, atol=3e-3 * abs(ours).max(), err_msg=label)
+
+
+def _same_means(arguments, ours, theirs, label):
+    error = np.sqrt((np.var(ours) + np.var(theirs)) / len(ours))
+    if len(ours) >= LEAST_CHAINS and abs(np.mean(ours) - np.mean(theirs)) > ERRORS * error:
+        raise AssertionError(f"{label} gives {np.mean(theirs)}, not {np.mean(ours)} ± {error}.")
+
+
+def _same_chains(arguments, ours, theirs, label):
+    """They must be as likely, and have gone as far from their starts."""
+    (W, b, c), starts, _ = arguments
+    _same_means(arguments, *((v != starts).sum(axis=1) for v in (ours, theirs)), label)
+    scores = (v @ b + np.logaddexp(0, v @ W + c).sum(axis=1) for v in (ours, theirs))
+    _same_means(arguments, *scores, label)
+
+
+def _same_fit(arguments, ours, theirs, label):
+    """The sides start and shuffle differently, but must come to reconstruct rows about as well."""
+    _, rows, batch_size, _ = arguments
+    few = rows[:1000]
+    ours, theirs = (
+        np.mean((few - expit(expit(few @ W + c) @ W.T + b)) ** 2) for W, b, c in (ours, theirs)
+    )
+    is_behind = label == "sklearn" and len(rows) / batch_size < SETTLING_UPDATES
+    if not (is_behind or abs(theirs / ours - 1) < FIT_TOLERANCE):
+        raise AssertionError(f"{label} reconstructs with an error of {theirs}, not {ours}.")
+
+
+CHECKS = {
+    "gibbs": _same_chains,
+    "anneal": _same_means,
+    "epoch": _same_fit,
+    "pseudolikelihood": _same_arrays,
+    "transform": _same_arrays,
+}
+
+
+def check(work, arguments, ours, theirs, label):
+    parts = theirs if isinstance(theirs, tuple) else [theirs]
+    if not all(np.isfinite(part).all() for part in parts):
+        raise AssertionError(f"{label} gives values that are not finite.")
+    CHECKS[work](arguments, ours, theirs, label)
