@@ -20,7 +20,20 @@ PUBLISHED = {
     "plants": ("", ""),
 }
 # Chosen on the validation splits.
-TUNED = {name: {} for name in PUBLISHED}
+_ALL_ROWS = {"early_stopping": False}
+_LARGE = {"n_components": 500, "gibbs_steps": 3} | _ALL_ROWS
+TUNED = {
+    "adult": {"method": "nce"} | _ALL_ROWS,
+    "connect4": {"gibbs_steps": 25, "learning_rate": 0.007, "weight_decay": 1.1e-4},
+    "dna": {"method": "pseudolikelihood"} | _ALL_ROWS,
+    "mushrooms": {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 1.1e-3},
+    "nips": _LARGE | {"method": "nce", "learning_rate": 0.003, "n_iter": 500},
+    "ocr_letters": _LARGE | {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 5e-5},
+    "caltech101_silhouettes28": _LARGE | {"learning_rate": 1e-3, "weight_decay": 3e-3},
+    "dna_twenty": {"method": "pseudolikelihood"} | _ALL_ROWS,
+    "nltcs": {"method": "cd"},
+    "plants": {"method": "cd"},
+}
 # scikit-learn is tuned in the run itself, over these, with about as many updates each.
 SKLEARN_RATES, SKLEARN_BATCH, SKLEARN_UPDATES = (0.1, 0.03, 0.01), 50, 10_000
 
@@ -40,15 +53,27 @@ def _mnist(title, published, group="mnist", data="mnist", **settings):
     return Run(group, title, data, {"n_components": 500, "max_time": 300} | settings, published)
 
 
+_SIXTEEN = {
+    "n_components": 16,
+    "max_time": 90,
+    "gibbs_steps": 10,
+    "learning_rate": 0.03,
+    "weight_decay": 1e-5,
+}
 RUNS = [
     _mnist("SML", f"-86.34 (CD-25, {SALAKHUTDINOV})"),
     _mnist("NCE", "", method="nce"),
     _mnist("CD", f"-105.5 (CD-3, {SALAKHUTDINOV})", method="cd"),
     _mnist("pseudolikelihood", "about -210 (Marlin et al. 2010)", method="pseudolikelihood"),
     _mnist("pseudolikelihood, 2 × 2 windows", "", method="pseudolikelihood", windows=(2, 2)),
-    _mnist("SML, 16 hidden units", f"-143.86 ({MELCHIOR})", "small", n_components=16),
+    _mnist("SML, 16 hidden units", f"-143.86 ({MELCHIOR})", "small", **_SIXTEEN),
     _mnist(
-        "SML on grey images", "-84.6 (Grosse & Salakhutdinov 2015)", "grey", "grey", max_time=1800
+        "SML on grey images",
+        "-84.6 (Grosse & Salakhutdinov 2015)",
+        "grey",
+        "grey",
+        max_time=1800,
+        weight_decay=2e-5,
     ),
     *(
         _mnist(f"{method}, {seconds} s", "", "curves", method=method, max_time=seconds)

@@ -58,6 +58,7 @@ class AdamState:
     moments: Moments
     hidden_offset: Floats
     n_steps: int = 0
+    usual_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Adam:
     OFFSET_PERIOD = 16
     # With no known end, the rate falls as 1 / √t from about this many updates on.
     OPEN_ENDED_UPDATES = 1000
+    SHARE_MEMORY = 100
 
     def init(self, model: Model) -> AdamState:
         zeros = Params(*(np.broadcast_to(0.0, array.shape) for array in model.params.arrays))
@@ -93,13 +95,15 @@ class Adam:
         else:
             schedule = 1 - update.progress
         correction = sqrt(1 - self.BETA2**t)
-        # Scaling the gradient by √share keeps its variance, and so the second moment, steady.
-        scale = sqrt(update.share)
+        # Each batch pulls in proportion to its rows. Splitting the usual share evenly between the
+        # gradient and the rate keeps the gradient's variance, and so the second moment, steady.
+        state.usual_share += (update.share - state.usual_share) / min(t, self.SHARE_MEMORY)
+        scale = sqrt(state.usual_share)
         step = AdamStep(
             visible_offset=update.base_rates,
             hidden_offset=state.hidden_offset,
             rate=self.learning_rate * schedule * scale * correction / (1 - self.BETA1**t),
-            gradient_scale=scale,
+            gradient_scale=update.share / scale,
             weight_decay=self.weight_decay,
             beta1=self.BETA1,
             beta2=self.BETA2,

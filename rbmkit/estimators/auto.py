@@ -94,7 +94,7 @@ class Problem:
         if self.method == "cd":
             return 20
         if self.method in ("sml", "nce"):
-            return 10 if self._n_weights <= SMALL_MODEL else 3
+            return 15 if self._n_weights <= SMALL_MODEL else 3
         return 0
 
     @property

@@ -19,7 +19,15 @@ from rbmkit.keys import Key, fold, split
 from rbmkit.params import Params
 from rbmkit.partition import modes
 from rbmkit.partition.record import LogZ
-from rbmkit.partition.routes import Round, Route, base_for, exchange, play_round, redraw
+from rbmkit.partition.routes import (
+    Round,
+    Route,
+    base_for,
+    exchange,
+    mixture_weights,
+    play_round,
+    redraw,
+)
 from rbmkit.partition.tally import LEAST_OVERLAP, STUCK_NATS, Tally
 from rbmkit.sampling import Landmarks, starting_chains, sweep_work
 
@@ -39,7 +47,7 @@ CHEAP_WARMUPS = 4
 LOOSE_TOLERANCE = 0.2
 
 MAX_ROUTES = 12
-# Where rounds are dear, only a state whose reverse weight is this far above log Z is looked into.
+# A reverse weight this far above log Z is out of reach. Where rounds are dear, only those count.
 LOST_NATS = 10.0
 MAX_SEARCHES = 6
 TRAPPED_SHARE = 0.05
@@ -96,13 +104,13 @@ class _Run:
             model, landmarks, effort.n_chains or N_CHAINS, fold(key, 0)
         )
         self.routes = [Route(base_for(model, self.population, self.base_rates))]
-        self.scouts = modes.send_scouts(model, fold(key, 1))
+        self.scouts = modes.send_scouts(model, self.population, fold(key, 1))
         self.n_steps = min(FIRST_STEPS, effort.n_steps or FIRST_STEPS)
         self.budget = sweep_budget(model.params) * max(len(self.population) / N_CHAINS, 1)
         self.tally = Tally(())
         self.n_sweeps = self.n_searches = self.n_redraws = self.n_warmups = 0
         self.has_new_routes = self.has_broad_route = False
-        # The mass of the modes that were found and have no route.
+        # The mass of the modes that were found, are out of reach and have no route.
         self.left_out = -np.inf
 
     @property
@@ -161,20 +169,30 @@ class _Run:
         n_alive = int(np.count_nonzero(played.log_masses > best - DEAD_NATS))
         room = max(min(MAX_ROUTES, len(self.population) // 2) - n_alive, 0)
         room = room if self.n_searches < MAX_SEARCHES else 0
-        left_out = float(logsumexp([-np.inf, *(m.log_mass for m in seen[len(found[:room]) :])]))
-        self.left_out = max(left_out, -np.inf if self.has_new_routes else self.left_out)
+        lost = self._out_of_reach(seen, fold(key, 3))
+        left_out = logsumexp([-np.inf, *(m.log_mass for m in lost if m not in found[:room])])
+        self.left_out = max(float(left_out), -np.inf if self.has_new_routes else self.left_out)
 
-        n_notable = sum(mode.log_mass > best - DEAD_NATS for mode in seen)
+        n_notable = sum(mode.log_mass > best - DEAD_NATS for mode in lost)
         if n_notable >= MANY_MODES and not self.has_broad_route:
             # Modes that combine are too many to follow, but a base between them may lead to all.
             self.has_broad_route = True
             broad = Route(base_for(self.model, np.concatenate(stranded), None))
-            found.insert(0, modes.Mode(broad, -np.inf))
+            found.insert(0, modes.Mode(broad, -np.inf, seen[0].state))
         if joined.overlap > FAIR_OVERLAP and not found:
             self.scouts = self.scouts[:0]
         if not found and (self.is_cheap or len(self.tally.rounds) > 1):
             found = self._traps(fold(key, 2))
         return found[:room]
+
+    def _out_of_reach(self, seen: list[modes.Mode], key: Key) -> list[modes.Mode]:
+        """Forward chains get to the others now and then, which counts their mass."""
+        if not seen:
+            return []
+        states = np.stack([mode.state for mode in seen])
+        weights = mixture_weights(self.model, self.routes, states, self.n_steps, key)
+        limit = self.tally.joined.value + LOST_NATS
+        return [mode for mode, weight in zip(seen, weights, strict=True) if weight > limit]
 
     def _traps(self, key: Key) -> list[modes.Mode]:
         """Modes that hold many chains of the population. However light, they need a way out."""

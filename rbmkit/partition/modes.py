@@ -1,8 +1,8 @@
 """The search for modes that annealing from base rates misses.
 
-Scouts settle from starts of every density. A state that forward chains could not have reached
-shows itself by a large reverse weight. Its mode is then weighed by annealing from a base fitted
-to it, and gets a route of its own if it matters.
+Scouts settle from starts of every density, and from beside the chains at hand. A state that
+forward chains could not have reached shows itself by a large reverse weight. Its mode is then
+weighed by annealing from a base fitted to it, and gets a route of its own if it matters.
 """
 
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ from rbmkit.partition.bennett import log_mean_exp
 from rbmkit.partition.routes import Route, base_for, mixture_weights
 from rbmkit.sampling import Landmarks, varied_starts
 
-N_SCOUTS = 128
+N_SCOUTS, N_NEAR_SCOUTS = 128, 64
 SCOUT_SWEEPS = 64
-N_KEPT_SCOUTS = 32
+N_KEPT_SCOUTS = 24
 MEAN_FIELD_STEPS = 20
 MAX_PROBES = 8
 PROBE_CHAINS = 8
@@ -41,8 +41,11 @@ WITNESS_STEPS = 256
 
 @dataclass(frozen=True, eq=False)
 class Mode:
+    """``state`` is one row that lies in it."""
+
     route: Route
     log_mass: float
+    state: Bits
 
 
 def mean_field(model: Model, rows: Bits) -> tuple[Floats, Floats]:
@@ -54,9 +57,19 @@ def mean_field(model: Model, rows: Bits) -> tuple[Floats, Floats]:
     return means, (entr(exact) + entr(1 - exact)).sum(axis=1) - model.free_energy(means)
 
 
-def send_scouts(model: Model, key: Key) -> Bits:
-    """The most promising states that short chains from varied starts find, best first."""
-    scouts = model.gibbs(varied_starts(model, N_SCOUTS, fold(key, 0)), SCOUT_SWEEPS, fold(key, 1))
+def send_scouts(model: Model, population: Bits, key: Key) -> Bits:
+    """The most promising states that short chains find, from far off and from next door."""
+    far = model.gibbs(varied_starts(model, N_SCOUTS, fold(key, 0)), SCOUT_SWEEPS, fold(key, 1))
+    # A mode next door differs in one hidden unit, which the visible units then hold in place.
+    n_hidden, rows = model.params.n_hidden, bits.repeat_to(population, N_NEAR_SCOUTS)
+    hidden = bits.unpack(model.means_and_draws(rows, fold(key, 2))[1], n_hidden)
+    flipped = np.resize(np.random.default_rng(key).permutation(n_hidden), len(rows))
+    hidden[np.arange(len(rows)), flipped] ^= 1
+    near = model.gibbs(bits.pack(hidden), SCOUT_SWEEPS, fold(key, 3), from_hidden=True)
+    return np.concatenate([_most_promising(model, far), _most_promising(model, near)])
+
+
+def _most_promising(model: Model, scouts: Bits) -> Bits:
     means, bounds = mean_field(model, scouts)
     order = np.argsort(-bounds, kind="stable")
     _, firsts = np.unique(bits.pack(means[order] > 0.5), axis=0, return_index=True)
@@ -93,7 +106,7 @@ def weigh_modes(model: Model, stranded: Bits, log_z: float, key: Key) -> list[Mo
         elsewhere = route.log_weights(terms) > log_mass + SERVED_NATS
         # A base that does not hold on to its state leads where the other routes do.
         if not elsewhere[0] or log_mass > log_z + SERVED_NATS:
-            modes.append(Mode(route, log_mass))
+            modes.append(Mode(route, log_mass, stranded[waiting[0]]))
             log_z = max(log_z, log_mass)
         waiting = waiting[1:][elsewhere[1:]]
         if not len(waiting):

@@ -133,7 +133,7 @@ def test_rows_of_no_weight_change_nothing(digits):
 def test_weights_hold_across_the_pieces_of_a_stream(light_first):
     pieces = [(np.zeros((50, 2)), 9), (np.ones((50, 2)), 1)]
     rbm = RBM(3, random_state=0)
-    for rows, weight in (pieces[::-1] if light_first else pieces) * 600:
+    for rows, weight in (pieces[::-1] if light_first else pieces) * 300:
         rbm.partial_fit(rows, sample_weight=weight)
     assert rbm.sample(4000, random_state=0).mean() == pytest.approx(0.1, abs=0.03)
 

@@ -53,7 +53,7 @@ def test_the_luck_of_a_few_validation_rows_does_not_stop_a_run():
     planted = truth.random_params(9, 3, 3.0)
     rows = truth.exact_samples(planted, 5000)
     for seed in range(5):
-        rbm = RBM(5, n_iter=20, random_state=seed)
+        rbm = RBM(5, n_iter=20, learning_rate=0.02, random_state=seed)
         assert rbm.fit(rows, X_val=truth.exact_samples(planted, 60, seed + 1)).n_updates_ == 1000
 
 

@@ -152,3 +152,16 @@ def test_the_hidden_mode_of_mnist_is_found(data_folder, mnist, with_data):
     assert all(rbm.log_partition(random_state=seed).value > 11_873 for seed in (None, 1))
     with pytest.warns(UserWarning, match="far from the data"):
         assert rbm.score(mnist.test) < -11_000
+
+
+@pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
+def test_modes_that_combine_are_counted_or_owned_up_to(n_blocks, log_odds):
+    # Each block keeps off or on, and the data shows only one of the 2^n modes.
+    W = np.kron(np.eye(n_blocks), np.full((20, 1), 8.0))
+    params = Params(W, np.full(len(W), -4.0), np.full(n_blocks, log_odds - 80.0))
+    exact = n_blocks * (20 * np.logaddexp(0, -4) + np.logaddexp(0, log_odds))
+    log_z = estimator(params, np.zeros((50, len(W)))).log_partition("ais")
+    if log_z.reliable:
+        assert log_z.value == pytest.approx(exact, abs=0.15)
+    else:
+        assert "more separate modes" in log_z.message
