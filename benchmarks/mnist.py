@@ -15,8 +15,8 @@ from rbmkit.datasets import load_binarized_mnist
 
 N_HIDDEN = 500
 QUICK = {"max_time": 5}
-# The best of the rates 0.1, 0.03 and 0.01 on the validation split.
-SKLEARN = {"learning_rate": 0.03, "batch_size": 100, "n_iter": 15}
+# The best of the rates 0.1, 0.03, 0.01 and 0.004 on the validation split.
+SKLEARN = {"learning_rate": 0.01, "batch_size": 100, "n_iter": 15}
 
 
 def as_ours(model, train):

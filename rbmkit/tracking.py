@@ -1,6 +1,6 @@
 """Score the model now and then during training, and keep the best."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import nan, sqrt
 
 import numpy as np
@@ -11,7 +11,7 @@ from rbmkit.bits import Bits
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
 from rbmkit.params import Floats, Params
-from rbmkit.partition.glance import Glance, glance
+from rbmkit.partition.glance import Glance, glance, second_look
 
 # Within these bounds, one row's pseudolikelihood is taken for so many rows that are trained on.
 PSEUDO_ROWS = (8, 128)
@@ -72,6 +72,7 @@ class Tracker:
     stops_early: bool = False
     marks: list[Mark] = field(default_factory=list)
     best: tuple[Mark, Params] | None = None
+    n_trained: int = 0
     _rows: Bits | None = None
 
     def measure(
@@ -91,20 +92,39 @@ class Tracker:
         log_z = glance(
             model, self.data, SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
         )
+        self.n_trained += n_trained
+        mark = self._mark(model, Record(*facts), log_z)
+        self.marks = [*self.marks, mark][-PATIENCE:]
+        if self.stops_early and (self.best is None or mark.low > self.best[0].low):
+            self.best = mark, model.adopt(model.params)
+        return mark.record
+
+    def _mark(self, model: Model, record: Record, log_z: Glance) -> Mark:
         trained, held_out = (
             np.full(1, nan) if rows is None else -model.free_energy(rows) - log_z.value
             for rows in (self._rows, self.validation)
         )
-        record = Record(*facts, float(trained.mean()), float(held_out.mean()), log_z.stderr)
-        self._mark(model, record, trained if self.validation is None else held_out, log_z)
-        return record
+        record = replace(
+            record,
+            log_likelihood=float(trained.mean()),
+            validation_log_likelihood=float(held_out.mean()),
+            log_z_stderr=log_z.stderr,
+        )
+        scores, margin = trained if self.validation is None else held_out, ERRORS * log_z.stderr
+        return Mark(record, scores, margin, min(margin, log_z.value - log_z.least))
 
-    def _mark(self, model: Model, record: Record, scores: Floats, log_z: Glance) -> None:
-        margin = ERRORS * log_z.stderr
-        mark = Mark(record, scores, margin, min(margin, log_z.value - log_z.least))
-        self.marks = [*self.marks, mark][-PATIENCE:]
-        if self.stops_early and (self.best is None or mark.low > self.best[0].low):
-            self.best = mark, model.adopt(model.params)
+    def confirm(self, last: Model) -> None:
+        """Score the best model and the last again, as the best glance is often a lucky one."""
+        if not (best := self.better_than_last) or not best[0].record.log_z_stderr:
+            return
+
+        def again(model: Model, mark: Mark) -> Mark:
+            n_sweeps = SWEEPS_PER_TRAINED_ROW * self.n_trained
+            log_z = second_look(model, self.data, n_sweeps, fold(self.key, 1))
+            return self._mark(model, mark.record, log_z)
+
+        self.best = again(last.viewing(best[1]), best[0]), best[1]
+        self.marks[-1] = again(last, self.marks[-1])
 
     def _is_past_its_best(self, n_marks: int) -> bool:
         recent = self.marks[-n_marks:]

@@ -16,12 +16,12 @@ from rbmkit.dependence import Dependence, measure, unit_entropies
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
 SGD_RATE = 0.05
-RATE_SCALE = 0.06
+RATE_SCALE = 0.05
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, and early stopping must have time to see it.
 RATE_PER_ROW, LEAST_RATED_ROWS = 2e-5, 200
-DECAY_SCALE = 1 / 15
+DECAY_SCALE, DECAY_POWER = 0.2, 1.1
 # A tree of pairs overfits few rows, hence a floor on its entropy.
 LEAST_TREE_SHARE = 0.4
 # These methods see only the data's surroundings. Decay is all that keeps mass from far states.
@@ -81,7 +81,9 @@ class Problem:
     def weight_decay(self) -> float:
         """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
         rates, share = self.seen.base_rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
-        decay = DECAY_SCALE * share * float(unit_entropies(rates).sum()) / self.seen.n_rows
+        decay = float(
+            DECAY_SCALE * share * unit_entropies(rates).sum() / self.seen.n_rows**DECAY_POWER
+        )
         if self.method not in LOCAL_METHODS:
             return decay
         # The loss counts a unit once for each block that it is in.

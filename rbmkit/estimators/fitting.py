@@ -89,6 +89,7 @@ def run(
         with _progress_bar(given["verbose"] and not open_ended, progress) as report:
             progress.follow(plan, data)
             train(progress, plan, trained, tracker, report)
+        tracker.confirm(progress.model.viewing(progress.result()))
     except KeyboardInterrupt as error:
         interruption = error
     result, kept_updates = progress.result(), progress.n_updates

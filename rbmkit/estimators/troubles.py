@@ -19,7 +19,8 @@ COLLAPSED_SHARE = 0.05
 def troubles(progress: Progress, plan: Plan, settings: Settings, tracker: Tracker) -> Iterator[str]:
     if plan.n_epochs == 0 or not progress.records:
         return
-    last, state, better = progress.records[-1], progress.objective_state, tracker.better_than_last
+    last = tracker.marks[-1].record if tracker.marks else progress.records[-1]
+    state, better = progress.objective_state, tracker.better_than_last
     kept = better[0].record if better else last
     factor = WORSE_STREAM_FACTOR if plan.open_ended else WORSE_FACTOR
     if kept.pseudo_log_likelihood < factor * kept.independent_log_likelihood - WORSE_NATS:

@@ -174,14 +174,15 @@ class _Run:
         self.left_out = max(float(left_out), -np.inf if self.has_new_routes else self.left_out)
 
         n_notable = sum(mode.log_mass > best - DEAD_NATS for mode in lost)
-        if n_notable >= MANY_MODES and not self.has_broad_route:
+        is_telling = self.is_cheap or joined.overlap > FAIR_OVERLAP
+        if is_telling and n_notable >= MANY_MODES and not self.has_broad_route:
             # Modes that combine are too many to follow, but a base between them may lead to all.
             self.has_broad_route = True
             broad = Route(base_for(self.model, np.concatenate(stranded), None))
             found.insert(0, modes.Mode(broad, -np.inf, seen[0].state))
         if joined.overlap > FAIR_OVERLAP and not found:
             self.scouts = self.scouts[:0]
-        if not found and (self.is_cheap or len(self.tally.rounds) > 1):
+        if not found and (self.is_cheap or (len(self.tally.rounds) > 1 and self._tally_doubt())):
             found = self._traps(fold(key, 2))
         return found[:room]
 
@@ -197,7 +198,8 @@ class _Run:
     def _traps(self, key: Key) -> list[modes.Mode]:
         """Modes that hold many chains of the population. However light, they need a way out."""
         joined, least = self.tally.joined, self.tally.reverse.min(axis=0)
-        is_trapped = least > joined.forward + (modes.SERVED_NATS if self.is_cheap else STUCK_NATS)
+        depth = modes.SERVED_NATS if self.is_cheap else STUCK_NATS if self.n_searches else LOST_NATS
+        is_trapped = least > joined.forward + depth
         if is_trapped.mean() < TRAPPED_SHARE or joined.overlap < LEAST_OVERLAP:
             return []
         trapped = self.population[is_trapped]

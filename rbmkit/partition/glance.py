@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rbmkit import bits
 from rbmkit.backends.interface import Model
 from rbmkit.data import Data
-from rbmkit.keys import Key, split
+from rbmkit.keys import Key, fold, split
 from rbmkit.partition import exact, modes
+from rbmkit.partition.ais import Effort, anneal_both_ways
 from rbmkit.partition.bennett import join
 from rbmkit.partition.routes import Route, base_for, play_round
-from rbmkit.sampling import sweep_work, varied_starts
+from rbmkit.sampling import find_landmarks, sweep_work, varied_starts
 
 N_CHAINS = 32
 STEPS = (16, 1024)
+SECOND_CHAINS, SECOND_STEPS = 64, (32, 2048)
 SCOUT_SWEEPS = 24
 # An exact sum's term costs about as much as visiting this many weights.
 TERM_WORK = 64
@@ -27,6 +31,15 @@ class Glance:
     value: float
     stderr: float
     least: float
+
+
+def second_look(model: Model, data: Data, n_sweeps: float, key: Key) -> Glance:
+    """With the full search for modes, which a glance can miss by several nats."""
+    n_steps = int(min(max(n_sweeps / (8 * SECOND_CHAINS), SECOND_STEPS[0]), SECOND_STEPS[1]))
+    landmarks = find_landmarks(model, data, np.inf, fold(key, 0))
+    effort = Effort(np.inf, n_steps, SECOND_CHAINS)
+    log_z = anneal_both_ways(model, landmarks, effort, fold(key, 1)).log_z
+    return Glance(log_z.value, log_z.stderr, min(log_z.forward - modes.SERVED_NATS, log_z.value))
 
 
 def glance(model: Model, data: Data, n_sweeps: float, key: Key) -> Glance:

@@ -13,7 +13,8 @@ from rbmkit.partition.routes import Round
 LEAST_OVERLAP = 0.1
 LEAST_ESS = 20
 # A chain whose reverse weight stays this far above log Z has had no check from forward chains.
-STUCK_NATS = 5.0
+# In the first rounds a weight may be that high by chance, so the limit starts higher.
+STUCK_NATS, FIRST_STUCK_NATS = 5.0, 10.0
 # Forward weights above this quantile of the reverse ones should carry next to none of Z.
 TAIL_QUANTILE = 0.98
 MAX_TAIL_SHARE = 0.5
@@ -45,7 +46,8 @@ class Tally:
     def stuck_nats(self) -> float:
         """How much lower log Z would be if the stuck chains sat in modes of no weight."""
         least = self.reverse.min(axis=0)
-        free = np.count_nonzero(least < self.joined.value + STUCK_NATS)
+        limit = max(FIRST_STUCK_NATS / sqrt(len(self.rounds)), STUCK_NATS)
+        free = np.count_nonzero(least < self.joined.value + limit)
         return log(len(least) / max(int(free), 1))
 
     @property
