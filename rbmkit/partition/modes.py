@@ -5,7 +5,6 @@ forward chains could not have reached shows itself by a large reverse weight. It
 weighed by annealing from a base fitted to it, and gets a route of its own if it matters.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ from rbmkit.bits import Bits
 from rbmkit.keys import Key, fold
 from rbmkit.params import Base, Floats
 from rbmkit.partition.bennett import log_mean_exp
-from rbmkit.partition.routes import Route, base_for, mixture_weights
+from rbmkit.partition.routes import Route, base_for
 from rbmkit.sampling import Landmarks, varied_starts
 
 N_SCOUTS, N_NEAR_SCOUTS = 128, 64
@@ -74,14 +73,6 @@ def _most_promising(model: Model, scouts: Bits) -> Bits:
     order = np.argsort(-bounds, kind="stable")
     _, firsts = np.unique(bits.pack(means[order] > 0.5), axis=0, return_index=True)
     return scouts[order[np.sort(firsts)[:N_KEPT_SCOUTS]]]
-
-
-def still_stranded(
-    model: Model, routes: Sequence[Route], scouts: Bits, n_steps: int, limit: float, key: Key
-) -> Bits:
-    if not len(scouts):
-        return scouts
-    return scouts[mixture_weights(model, routes, scouts, n_steps, key) > limit]
 
 
 def _base_around(model: Model, means: Floats) -> Base:

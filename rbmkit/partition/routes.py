@@ -89,13 +89,18 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """One pass each way. ``variances`` is per route and stage, and ``log_masses`` per route."""
+    """One pass each way.
+
+    For each route, it has the ``variances`` of its stages, its own estimate ``log_masses``, and
+    ``shares``: the part of the population that it serves best.
+    """
 
     ends: Bits
     forward: Floats
     reverse: Floats
     variances: Floats
     log_masses: Floats
+    shares: Floats
 
 
 def mixture_weights(
@@ -136,7 +141,9 @@ def play_round(
         log_masses[k] = logsumexp(each[k, own], b=1 / len(own))
         for chains in (own, n_chains + np.flatnonzero(served == k)):
             variances[k] += len(chains) * terms[k][:, chains].var(axis=1) if len(chains) else 0
-    return Round(ends, log_weights[:n_chains], log_weights[n_chains:], variances, log_masses)
+    shares = np.bincount(served, minlength=n_routes) / n_chains
+    forward, reverse = np.split(log_weights, 2)
+    return Round(ends, forward, reverse, variances, log_masses, shares)
 
 
 def exchange(population: Bits, played: Round, key: Key) -> Bits:

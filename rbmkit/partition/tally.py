@@ -10,7 +10,8 @@ from rbmkit.params import Floats
 from rbmkit.partition.bennett import Joined, effective_size, join, log_mean_exp
 from rbmkit.partition.routes import Round
 
-LEAST_OVERLAP = 0.1
+# Rounds are pooled from the fair overlap on, and are of no use below the least.
+LEAST_OVERLAP, FAIR_OVERLAP = 0.1, 0.38
 LEAST_ESS = 20
 # A chain whose reverse weight stays this far above log Z has had no check from forward chains.
 # In the first rounds a weight may be that high by chance, so the limit starts higher.
