@@ -47,8 +47,12 @@ class Search:
         self.scouts = modes.send_scouts(model, population, key)
         self.n_successes = 0
         self.has_new_routes = self.has_broad_route = self.was_full = False
-        # The log mass of the modes that were found, are out of reach and have no route.
-        self.left_out = -np.inf
+        # The heaviest set of modes that one round found out of reach, and gave no route.
+        self.unrouted: list[modes.Mode] = []
+
+    @property
+    def left_out(self) -> float:
+        return _log_mass(self.unrouted)
 
     def missing_nats(self, log_z: float) -> float:
         """How much higher log Z would be with the modes that have no route."""
@@ -75,8 +79,11 @@ class Search:
         found, room = [mode for mode in seen if mode.log_mass > least], self._room(now, best)
 
         lost = self._out_of_reach(now, seen, fold(key, 3))
-        left_out = logsumexp([-np.inf, *(m.log_mass for m in lost if m not in found[:room])])
-        self.left_out = max(float(left_out), -np.inf if self.has_new_routes else self.left_out)
+        if len(now.tally.rounds) == 1:
+            # Longer rounds or new routes may reach what earlier ones did not.
+            self.unrouted = self._out_of_reach(now, self.unrouted, fold(key, 4))
+        unrouted = [mode for mode in lost if mode not in found[:room]]
+        self.unrouted = max(self.unrouted, unrouted, key=_log_mass)
 
         routes = [mode.route for mode in found]
         n_notable = sum(mode.log_mass > best - DEAD_NATS for mode in lost)
@@ -128,6 +135,10 @@ class Search:
         if is_trapped.mean() < TRAPPED_SHARE or joined.overlap < LEAST_OVERLAP:
             return []
         return modes.weigh_modes(self.model, now.population[is_trapped], joined.forward, key)
+
+
+def _log_mass(some: list[modes.Mode]) -> float:
+    return float(logsumexp([-np.inf, *(mode.log_mass for mode in some)]))
 
 
 def _least_mass(now: Situation) -> float:

@@ -142,7 +142,10 @@ def published(data_folder, name, data):
 @pytest.mark.parametrize("with_data", [False, True])
 def test_the_published_cd25_figures(data_folder, mnist, with_data):
     rbm = published(data_folder, "mnist_cd25", mnist.train if with_data else None)
-    assert rbm.log_partition().value == pytest.approx(451.28, abs=0.3)
+    for seed in (0, 3):
+        log_z = rbm.log_partition(random_state=seed)
+        assert log_z.reliable, log_z.message
+        assert log_z.value == pytest.approx(451.28, abs=0.3)
     assert rbm.score(mnist.test, log_z=451.28) == pytest.approx(-86.34, abs=0.02)
 
 
