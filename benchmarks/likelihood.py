@@ -20,6 +20,7 @@ STORE = report.RESULTS / "runs"
 GROUPS = list(dict.fromkeys(run.group for run in runs.RUNS))
 RESOLVED = ("batch_size", "learning_rate", "weight_decay", "gibbs_steps", "n_updates")
 ROUGH = {"n_steps": 1000, "n_chains": 64}
+COSTLY = {"n_steps": 10_000, "n_chains": 128}
 
 
 def splits(name):
@@ -62,6 +63,7 @@ def carry_out(run, seed):
         start = perf_counter()
         rbm, resolved = fit(run, data, seed)
         seconds, log_z = perf_counter() - start, rbm.log_partition()
+        log_z = log_z if log_z.reliable else rbm.log_partition(**COSTLY)
         result = {split: rbm.score(data[split], log_z=log_z.value) for split in ("valid", "test")}
     result |= {
         "stderr": log_z.stderr,

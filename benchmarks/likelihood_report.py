@@ -44,10 +44,12 @@ def _density_tables(done):
                 row[group] = _figure(results)
                 if group == "defaults":
                     row["seconds"] = f"{_mean(results, 'seconds'):.0f}"
-        main.append(row | {"best published RBM": best_rbm, "NADE": nade})
+        if len(row) > 1:
+            main.append(row | {"best published RBM": best_rbm, "NADE": nade})
         others = {m: found.get(("methods", f"{name}, {m}")) for m in report.METHODS}
-        methods.append({"set": name} | {m: _figure(r) for m, r in others.items() if r})
-    return ([row for row in rows if len(row) > 1] for rows in (main, methods))
+        if any(others.values()):
+            methods.append({"set": name} | {m: _figure(r) for m, r in others.items() if r})
+    return main, methods
 
 
 def _settings_table(done):
@@ -55,7 +57,7 @@ def _settings_table(done):
         {
             "run": f"{run.group}: {run.title}",
             "given": run.settings,
-            "in use": ", ".join(f"{k}={v:.5g}" for k, v in results[0]["resolved"].items()),
+            "in use": ", ".join(f"{k}={v:.6g}" for k, v in results[0]["resolved"].items()),
             "valid": f"{_mean(results, 'valid'):.2f}",
             "warnings": " ".join(results[0]["warnings"]),
         }

@@ -29,7 +29,8 @@ TUNED = {
     "mushrooms": {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 1.1e-3},
     "nips": _LARGE | {"method": "nce", "learning_rate": 0.003, "n_iter": 500},
     "ocr_letters": _LARGE | {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 5e-5},
-    "caltech101_silhouettes28": _LARGE | {"learning_rate": 1e-3, "weight_decay": 3e-3},
+    "caltech101_silhouettes28": _LARGE
+    | {"n_components": 2000, "learning_rate": 4e-4, "weight_decay": 3e-3, "n_iter": 350},
     "dna_twenty": {"method": "pseudolikelihood"} | _ALL_ROWS,
     "nltcs": {"method": "cd"},
     "plants": {"method": "cd"},
@@ -72,7 +73,7 @@ RUNS = [
         "-84.6 (Grosse & Salakhutdinov 2015)",
         "grey",
         "grey",
-        max_time=1800,
+        max_time=600,
         weight_decay=2e-5,
     ),
     *(
