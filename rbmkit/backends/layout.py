@@ -33,7 +33,7 @@ class PaddedParams(Params):
     """Parameters whose arrays are views of padded ones. Copies and pickles are padded afresh."""
 
     def __init__(self, matrix: Floats, b: Floats, c: Floats, padding: float = PADDING_BIAS) -> None:
-        self._padding = padding
+        self._matrix, self._padding = matrix, padding
         self._b, self._c = padded_vector(b, padding), padded_vector(c, padding)
         self.up = Layer(matrix, self._c, self._b, len(c))
         super().__init__(matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)])
@@ -48,8 +48,12 @@ class PaddedParams(Params):
 
     @classmethod
     def of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
-        """``params`` itself if it is padded already. For reading only."""
-        return params if isinstance(params, cls) else cls.copy_of(params, padding)
+        """``params`` with this padding, sharing what it can. For reading only."""
+        if not isinstance(params, cls):
+            return cls.copy_of(params, padding)
+        if params._padding == padding:
+            return params
+        return cls(params._matrix, params.visible_bias, params.hidden_bias, padding)
 
     @classmethod
     def zero_gradient(cls, n_visible: int, n_hidden: int) -> Self:

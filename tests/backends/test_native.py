@@ -113,6 +113,16 @@ def test_annealing_matches(case, betas):
     assert close[same].mean() >= 0.97
 
 
+def test_a_view_of_adopted_parameters_has_no_phantom_units(case):
+    view = case.native.viewing(case.native.adopt(case.params))
+    for operation in (
+        lambda model: model.free_energy(case.rows),
+        lambda model: model.gibbs(case.rows, 6, 7),
+        lambda model: model.anneal(case.rows, case.base, np.linspace(0, 1, 9), 3)[1],
+    ):
+        assert_array_equal(operation(view), operation(case.native))
+
+
 def test_tempered_chains_match(case):
     ours, theirs = case.both(case.temper)
     same = same_chains(ours[0], theirs[0])
