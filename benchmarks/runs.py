@@ -24,10 +24,10 @@ _ALL_ROWS = {"early_stopping": False}
 _LARGE = {"n_components": 500, "gibbs_steps": 3} | _ALL_ROWS
 TUNED = {
     "adult": {"method": "nce"} | _ALL_ROWS,
-    "connect4": {"gibbs_steps": 25, "learning_rate": 0.007, "weight_decay": 1.1e-4},
+    "connect4": {"method": "nce"},
     "dna": {"method": "pseudolikelihood"} | _ALL_ROWS,
-    "mushrooms": {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 1.1e-3},
-    "nips": _LARGE | {"method": "nce", "learning_rate": 0.003, "n_iter": 500},
+    "mushrooms": {"method": "nce"},
+    "nips": _ALL_ROWS,
     "ocr_letters": _LARGE | {"gibbs_steps": 10, "learning_rate": 0.02, "weight_decay": 5e-5},
     "caltech101_silhouettes28": _LARGE
     | {"n_components": 2000, "learning_rate": 4e-4, "weight_decay": 3e-3, "n_iter": 350},
