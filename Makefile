@@ -13,10 +13,11 @@ demo: .venv/built
 test: .venv/built .venv/has-test
 	$(BIN)/python -m pytest
 
+# cython-lint looks for pycodestyle on the PATH.
 lint: .venv/built .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.pxd
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
