@@ -5,8 +5,6 @@ from scipy.special import expit
 
 ERRORS = 5
 LEAST_CHAINS = 10
-# scikit-learn's zero biases put it far behind until it has made this many updates.
-SETTLING_UPDATES = 200
 FIT_TOLERANCE = 0.15
 
 
@@ -30,13 +28,11 @@ def _same_chains(arguments, ours, theirs, label):
 
 def _same_fit(arguments, ours, theirs, label):
     """The sides start and shuffle differently, but must come to reconstruct rows about as well."""
-    _, rows, batch_size, _ = arguments
-    few = rows[:1000]
+    few = arguments[1][:1000]
     ours, theirs = (
         np.mean((few - expit(expit(few @ W + c) @ W.T + b)) ** 2) for W, b, c in (ours, theirs)
     )
-    is_behind = label == "sklearn" and len(rows) / batch_size < SETTLING_UPDATES
-    if not (is_behind or abs(theirs / ours - 1) < FIT_TOLERANCE):
+    if not abs(theirs / ours - 1) < FIT_TOLERANCE:
         raise AssertionError(f"{label} reconstructs with an error of {theirs}, not {ours}.")
 
 

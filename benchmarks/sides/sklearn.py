@@ -24,13 +24,27 @@ def gibbs(params, rows, n_steps):
     return run
 
 
+class _FromGivenStart(BernoulliRBM):
+    """``fit`` takes no initial parameters, so they go in just before its first update."""
+
+    start = None
+
+    def _fit(self, batch, rng):
+        if self.start:
+            self.components_.T[:], self.intercept_visible_[:], self.intercept_hidden_[:] = (
+                self.start
+            )
+            self.start = None
+        super()._fit(batch, rng)
+
+
 def epoch(params, rows, batch_size, rate):
-    """It cannot be given initial weights, and starts from zero biases."""
-    rbm = BernoulliRBM(
+    rbm = _FromGivenStart(
         len(params[2]), learning_rate=rate, batch_size=batch_size, n_iter=1, random_state=0
     )
 
     def run():
+        rbm.start = params
         rbm.fit(rows)
         assert rbm.components_.dtype == np.float32
         return rbm.components_.T, rbm.intercept_visible_, rbm.intercept_hidden_
