@@ -1,10 +1,10 @@
 """Fast restricted Boltzmann machines with a log-likelihood that you can trust.
 
-The names here, in `rbmkit.datasets` and in `rbmkit.objectives` are the public interface. Other
-modules may change.
+The names here, in `rbmkit.datasets`, `rbmkit.objectives` and `rbmkit.words` are the public
+interface. Other modules may change.
 """
 
-from rbmkit import datasets, objectives
+from rbmkit import datasets, objectives, words
 from rbmkit.blocks import image_windows
 from rbmkit.estimators.comparison import Comparison, compare
 from rbmkit.estimators.rbm import RBM
@@ -23,4 +23,5 @@ __all__ = [
     "image_windows",
     "objectives",
     "show_versions",
+    "words",
 ]

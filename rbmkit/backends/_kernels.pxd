@@ -1,5 +1,5 @@
 # kernels/kernels.h documents these.
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -7,6 +7,10 @@ cdef extern from "kernels.h" nogil:
     const float c_padding_bias "PADDING_BIAS"
     const size_t c_tabulated_inputs "TABULATED_INPUTS"
     const size_t c_max_block_size "MAX_BLOCK_SIZE"
+    const size_t c_chunk_tokens "CHUNK_TOKENS"
+    const size_t c_noise_group "NOISE_GROUP"
+    const size_t c_normalizer_rows "NORMALIZER_ROWS"
+    const int32_t c_end_of_sentence "END_OF_SENTENCE"
 
     ctypedef struct matrix:
         float *data
@@ -80,6 +84,21 @@ cdef extern from "kernels.h" nogil:
         uint64_t one
         bit_rows bits
 
+    ctypedef struct word_training:
+        matrix table
+        float *squares
+        size_t n_words, context_size, n_tokens, n_noise, batch_size
+        const int32_t *tokens
+        const int32_t *noise
+        const float *offsets
+        bint learns_log_z
+        float word_rate, shared_rate, dropout
+        uint64_t key
+
+    ctypedef struct word_prediction:
+        matrix contexts, outputs, probabilities
+        double *log_z
+
     ctypedef struct kernel_table:
         const char *name
         bint (*infer)(const inference *, int) noexcept nogil
@@ -93,5 +112,7 @@ cdef extern from "kernels.h" nogil:
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil
         bint (*pack_bits)(const packing *, int) noexcept nogil
         void (*count_bits)(bit_rows, const double *, double *) noexcept nogil
+        bint (*train_words)(const word_training *, int) noexcept nogil
+        void (*predict_words)(const word_prediction *, int) noexcept nogil
 
     const kernel_table *supported_kernels(size_t index)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,8 +11,13 @@ from rbmkit.params import Floats
 ROW_PADDING: int
 PADDING_BIAS: float
 TABULATED_INPUTS: int
+CHUNK_TOKENS: int
+NOISE_GROUP: int
+NORMALIZER_ROWS: int
+END_OF_SENTENCE: int
 
 def instruction_sets() -> list[str]: ...
+def count_noise_groups(n_tokens: int, batch_size: int) -> int: ...
 
 class Layer:
     def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
@@ -82,3 +89,16 @@ class Kernels:
     def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...
     def pack_bits(self, cells: NDArray[np.uint8], n_cols: int, one: int, bits: Bits) -> bool: ...
     def count_bits(self, rows: Bits, weights: Floats | None, counts: Floats) -> None: ...
+    def train_words(
+        self,
+        table: Floats,
+        n_cols: int,
+        squares: Floats,
+        tokens: NDArray[np.int32],
+        noise: NDArray[np.int32] | None,
+        offsets: Floats,
+        step: Any,
+    ) -> None: ...
+    def predict_words(
+        self, contexts: Floats, outputs: Floats, n_cols: int, probabilities: Floats, log_z: Floats
+    ) -> None: ...

@@ -1,12 +1,16 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """The boundary to the C kernels: check shapes, hand over pointers, release the GIL."""
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 ROW_PADDING = c_row_padding
 PADDING_BIAS = c_padding_bias
 TABULATED_INPUTS = c_tabulated_inputs
+CHUNK_TOKENS = c_chunk_tokens
+NOISE_GROUP = c_noise_group
+NORMALIZER_ROWS = c_normalizer_rows
+END_OF_SENTENCE = c_end_of_sentence
 
 
 def instruction_sets():
@@ -15,6 +19,14 @@ def instruction_sets():
     while supported_kernels(len(names)):
         names.append(supported_kernels(len(names)).name.decode())
     return names
+
+
+def count_noise_groups(size_t n_tokens, size_t batch_size):
+    """The rows of noise words that `Kernels.train_words` takes. Short chunks leave some unused."""
+    batch_size = min(batch_size, n_tokens)
+    n_batches = (n_tokens + batch_size - 1) // batch_size
+    n_chunks = (batch_size + c_chunk_tokens - 1) // c_chunk_tokens
+    return n_batches * n_chunks * (c_chunk_tokens // c_noise_group)
 
 
 cdef int require(bint condition) except -1:
@@ -46,6 +58,20 @@ cdef matrix as_matrix(const float[:, ::1] array, size_t n_rows, size_t n_cols) e
 cdef float *as_padded(const float[::1] array, size_t n_units) except NULL:
     require(is_padded(array.shape[0], n_units))
     return <float *>&array[0]
+
+
+cdef matrix as_padded_matrix(const float[:, ::1] array, size_t n_cols) except *:
+    require(array.shape[0] and n_cols and is_padded(array.shape[1], n_cols))
+    return matrix(<float *>&array[0, 0], array.shape[0], n_cols, array.shape[1], False)
+
+
+cdef const int32_t *as_words(const int32_t[::1] words, size_t n_words) except NULL:
+    cdef Py_ssize_t i
+    cdef bint are_known = words.shape[0] > 0
+    for i in range(words.shape[0]):
+        are_known &= <size_t>words[i] < n_words
+    require(are_known)
+    return &words[0]
 
 
 cdef double *as_doubles(const double[::1] array, size_t length) except? NULL:
@@ -252,3 +278,38 @@ cdef class Kernels:
         cdef double *totals = as_doubles(counts, 64 * bits.n_words)
         with nogil:
             self.table.count_bits(bits, row_weights, totals)
+
+    def train_words(
+        self, table, size_t n_cols, squares, tokens, noise, const float[::1] offsets not None, step
+    ):
+        """``tokens`` begins with a context. ``noise`` has a row for each group, or is None."""
+        cdef word_training job
+        memset(&job, 0, sizeof(job))
+        job.table, job.n_words = as_padded_matrix(table, n_cols), offsets.shape[0]
+        require(n_cols > 1 and job.table.n_rows > 2 * job.n_words + c_normalizer_rows)
+        job.context_size = job.table.n_rows - 2 * job.n_words - c_normalizer_rows
+        job.squares = as_matrix(squares, job.table.n_rows, 2).data
+        job.offsets = &offsets[0]
+        require(<size_t>len(tokens) > job.context_size and step.batch_size > 0)
+        job.tokens = as_words(tokens, job.n_words) + job.context_size
+        job.n_tokens = len(tokens) - job.context_size
+        job.batch_size = min(<size_t>step.batch_size, job.n_tokens)
+        if noise is not None:
+            require(noise.flags.c_contiguous)
+            require(len(noise) == count_noise_groups(job.n_tokens, job.batch_size))
+            job.noise, job.n_noise = as_words(noise.ravel(), job.n_words), noise.shape[1]
+        job.word_rate, job.shared_rate = step.word_rate, step.shared_rate
+        job.learns_log_z, job.dropout, job.key = step.learns_log_z, step.dropout, step.key
+        with nogil:
+            done = self.table.train_words(&job, self.n_threads)
+        succeed(done)
+
+    def predict_words(self, contexts, outputs, size_t n_cols, probabilities, log_z):
+        cdef word_prediction job
+        job.contexts = as_padded_matrix(contexts, n_cols)
+        job.outputs = as_padded_matrix(outputs, n_cols)
+        job.probabilities = as_padded_matrix(probabilities, job.outputs.n_rows)
+        require(job.probabilities.n_rows == job.contexts.n_rows)
+        job.log_z = as_doubles(log_z, job.contexts.n_rows)
+        with nogil:
+            self.table.predict_words(&job, self.n_threads)

@@ -1,15 +1,13 @@
 """One call of ``fit`` or ``partial_fit``: from checked input to a new state. The old one stays."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from math import isnan
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from tqdm.auto import tqdm
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
@@ -17,6 +15,7 @@ from rbmkit.backends.native import NativeModel
 from rbmkit.data import Counts, Data
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.memory import Memory, check_range
+from rbmkit.estimators.messages import progress_bar
 from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import key_from
 from rbmkit.estimators.settings import Settings, resolve
@@ -28,7 +27,7 @@ from rbmkit.params import Floats, Params
 from rbmkit.sampling import find_landmarks, renew_landmarks
 from rbmkit.tempering import Ladder
 from rbmkit.tracking import Record
-from rbmkit.training import Progress, Report, initial_params, train
+from rbmkit.training import Progress, initial_params, train
 
 _INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION, _THINNING = range(6)
 SETTLING_ROWS = 200
@@ -86,9 +85,9 @@ def run(
 
     interruption = None
     try:
-        with _progress_bar(given["verbose"] and not open_ended, progress) as report:
+        with progress_bar(given["verbose"] and not open_ended) as report:
             progress.follow(plan, data)
-            train(progress, plan, trained, tracker, report)
+            train(progress, plan, trained, tracker, lambda done: report(done, _facts(progress)))
         tracker.confirm(progress.model.viewing(progress.result()))
     except KeyboardInterrupt as error:
         interruption = error
@@ -173,19 +172,6 @@ def _best_score(record: Record) -> str:
     return f"pseudo-log-likelihood {record.pseudo_log_likelihood:.2f}"
 
 
-@contextmanager
-def _progress_bar(is_shown: bool, progress: Progress) -> Iterator[Report]:
-    if not is_shown:
-        yield lambda done: None
-        return
-    layout = "{percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left{postfix}"
-    with tqdm(total=1.0, bar_format=layout) as bar:
-
-        def report(done: float) -> None:
-            facts = f"epoch {progress.n_epochs}"
-            if progress.records:
-                facts += f", {_best_score(progress.records[-1])}"
-            bar.set_postfix_str(facts, refresh=False)
-            bar.update(done - bar.n)
-
-        yield report
+def _facts(progress: Progress) -> str:
+    scores = [_best_score(record) for record in progress.records[-1:]]
+    return ", ".join([f"epoch {progress.n_epochs}", *scores])

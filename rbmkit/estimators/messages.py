@@ -1,8 +1,12 @@
-"""Warnings that point at the user's own line."""
+"""What a run says: warnings that point at the user's own line, and its progress."""
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
+
+from tqdm.auto import tqdm
 
 _OUR_SIDE = ("rbmkit.", "sklearn.", "contextlib")
 
@@ -13,3 +17,19 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         if frame.f_back is None or not frame.f_globals.get("__name__", "").startswith(_OUR_SIDE):
             return warnings.warn(message, category, stacklevel=level)
         frame = frame.f_back
+
+
+@contextmanager
+def progress_bar(is_shown: object) -> Iterator[Callable[[float, str], None]]:
+    """A function to call with the fraction done, and with any facts to show beside it."""
+    if not is_shown:
+        yield lambda done, facts: None
+        return
+    layout = "{percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left{postfix}"
+    with tqdm(total=1.0, bar_format=layout) as bar:
+
+        def report(done: float, facts: str) -> None:
+            bar.set_postfix_str(facts, refresh=False)
+            bar.update(min(done, 1.0) - bar.n)
+
+        yield report

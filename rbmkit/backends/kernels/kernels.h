@@ -22,6 +22,16 @@
 /* The most units in a block of the generalized pseudolikelihood. */
 #define MAX_BLOCK_SIZE 16
 
+/* A batch of tokens is cut into chunks, and a chunk into groups that share their noise words. */
+#define CHUNK_TOKENS 64
+#define NOISE_GROUP 16
+
+/* The word that ends a sentence, and stands before the next. */
+#define END_OF_SENTENCE 0
+
+/* A learned log Z(h) has a row of linear coefficients, and one of quadratic ones. */
+#define NORMALIZER_ROWS 2
+
 /* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out.
  * The weights of a product may be column-major instead, which `is_turned` says. */
 typedef struct {
@@ -120,6 +130,30 @@ typedef struct {
     bit_rows bits;
 } packing;
 
+/* Train on a run of tokens, before which `context_size` more can be read.
+ *
+ * The rows of `table` are each word's input vector, each word's output vector, the weights of each
+ * position, and the normaliser. Its last column is the biases, and its padding is zero. `noise` has
+ * `n_noise` words for each group of each chunk; with none, the objective is the softmax.
+ */
+typedef struct {
+    matrix table;
+    float *squares;
+    size_t n_words, context_size;
+    const int32_t *tokens, *noise;
+    size_t n_tokens, n_noise, batch_size;
+    const float *offsets;
+    bool learns_log_z;
+    float word_rate, shared_rate, dropout;
+    uint64_t key;
+} word_training;
+
+/* p(w | h) ∝ exp(h · outputs[w]) for each context h, and the log of its normaliser. */
+typedef struct {
+    matrix contexts, outputs, probabilities;
+    double *log_z;
+} word_prediction;
+
 typedef struct {
     const char *name;
     bool (*infer)(const inference *, int n_threads);
@@ -134,6 +168,8 @@ typedef struct {
     /* False unless every cell is 0 or 1. */
     bool (*pack_bits)(const packing *, int n_threads);
     void (*count_bits)(bit_rows rows, const double *weights, double *counts);
+    bool (*train_words)(const word_training *, int n_threads);
+    void (*predict_words)(const word_prediction *, int n_threads);
 } kernel_table;
 
 /* The `index`-th fastest table that this processor can run, or null past the last. */

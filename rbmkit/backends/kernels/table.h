@@ -8,6 +8,7 @@
 #include "pack.h"
 #include "pseudolikelihood.h"
 #include "transpose.h"
+#include "word_training.h"
 
 const kernel_table TABLE = {
     .name = TABLE_NAME,
@@ -22,4 +23,6 @@ const kernel_table TABLE = {
     .draw_bits = draw_bits,
     .pack_bits = pack_bits,
     .count_bits = count_bits,
+    .train_words = train_words,
+    .predict_words = predict_words,
 };

@@ -1,0 +1,59 @@
+"""What counts as a sentence, and where sentences come from."""
+
+import gzip
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+END, UNKNOWN = "</s>", "<unk>"
+
+Sentence = str | Iterable[str]
+Sentences = Iterable[Sentence] | os.PathLike[str]
+
+
+def tokens_of(sentence: Any, place: str) -> list[str]:
+    if isinstance(sentence, str):
+        # A byte-order mark is left by those who open a file themselves.
+        return sentence.removeprefix("\ufeff").split()
+    if isinstance(sentence, bytes) or not isinstance(sentence, Iterable):
+        raise ValueError(
+            f"{place} is {sentence!r:.40}, which is neither a string nor a list of words. Drop "
+            "missing values, and open files in text mode."
+        )
+    tokens = list(sentence)
+    for token in tokens:
+        if not isinstance(token, str):
+            raise ValueError(
+                f"{place} holds the word {token!r:.40}, which is not a string. Convert the words "
+                "with str."
+            )
+    return tokens
+
+
+def read(sentences: Any, name: str) -> Iterator[list[str]]:
+    """The tokens of each sentence, blank ones too. One sentence is in memory at a time."""
+    if isinstance(sentences, os.PathLike):
+        sentences = _lines(Path(sentences))
+    elif isinstance(sentences, str | bytes):
+        raise ValueError(
+            f"{name} is one string, where sentences are expected. Pass [text] for one sentence, "
+            "text.splitlines() for several, or pathlib.Path(name) for a file."
+        )
+    elif isinstance(sentences, Mapping) or hasattr(sentences, "columns"):
+        raise ValueError(f"{name} is a table. Pass its one column of sentences.")
+    elif not isinstance(sentences, Iterable):
+        raise ValueError(f"{name} is {sentences!r:.40}. Pass a list of sentences, or a Path.")
+    for number, sentence in enumerate(sentences):
+        yield tokens_of(sentence, f"Item {number} of {name}")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8") as lines:
+            yield from lines
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, or pass open(path, encoding=...)."
+        ) from error

@@ -1,0 +1,33 @@
+"""Word vectors by themselves: their neighbours, and the word2vec text format."""
+
+import os
+from collections.abc import Collection
+
+import numpy as np
+
+from rbmkit.files import replacing
+from rbmkit.params import Floats
+
+
+def cosines(vectors: Floats, row: int) -> Floats:
+    """Of one row with each other row, and −∞ for itself."""
+    lengths = np.sqrt(np.einsum("wi,wi->w", vectors, vectors, dtype=np.float64))
+    products = np.einsum("wi,i->w", vectors, vectors[row], dtype=np.float64)
+    result: Floats = products / np.maximum(lengths * lengths[row], np.finfo(float).tiny)
+    result[row] = -np.inf
+    return result
+
+
+def write_word2vec(path: str | os.PathLike[str], words: Collection[str], vectors: Floats) -> None:
+    for word in words:
+        if word.split() != [word]:
+            raise ValueError(
+                f"The word2vec format parts words by white space, so it cannot hold {word!r}. "
+                "Train on words whose spaces are replaced, for example by '_'."
+            )
+    # Nine digits give back every float32.
+    numbers = " %.9g" * vectors.shape[1]
+    with replacing(path) as file:
+        file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
+        for word, vector in zip(words, vectors, strict=True):
+            file.write(f"{word}{numbers % tuple(vector.tolist())}\n".encode())

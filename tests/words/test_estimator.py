@@ -1,0 +1,212 @@
+import gzip
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV
+
+from rbmkit.words import LanguageModel, estimator
+
+WORDS = ["</s>", "a", "b", "c", "d"]
+# The chance of each word after each word.
+CHAIN = np.array(
+    [
+        [0.00, 0.50, 0.30, 0.15, 0.05],
+        [0.10, 0.05, 0.60, 0.15, 0.10],
+        [0.20, 0.30, 0.05, 0.40, 0.05],
+        [0.30, 0.10, 0.10, 0.10, 0.40],
+        [0.50, 0.25, 0.10, 0.10, 0.05],
+    ]
+)
+SCRIPTS = [
+    "кошка ловит мышь",
+    "猫 捕 鼠",
+    "γάτα café naïve",
+    "قطة تصطاد 🐭",
+    "one",
+    "two words",
+] * 9
+
+
+@pytest.fixture(scope="module")
+def chain_text():
+    rng, sentences, word = np.random.default_rng(0), [[]], 0
+    for point in rng.random(100_000):
+        word = CHAIN[word].cumsum().searchsorted(point)
+        sentences[-1].append(WORDS[word]) if word else sentences.append([])
+    return sentences[:-1]
+
+
+def small(**options):
+    return LanguageModel(**{"n_components": 16, "n_iter": 5, "random_state": 0} | options)
+
+
+@pytest.fixture(scope="module")
+def model(chain_text):
+    return small(context_size=2).fit(chain_text)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"normalizer": "fixed"},
+        {"normalizer": "learned"},
+        {"noise": "uniform", "noise_ratio": 5},
+        {"noise": {"a": 1, "b": 2, "c": 4, "d": 8}},
+        {"method": "negative_sampling", "noise": {"a": 1, "b": 2, "c": 4, "d": 8}},
+        {"method": "softmax"},
+    ],
+    ids=str,
+)
+def test_a_known_conditional_distribution_is_recovered(chain_text, options):
+    model = small(context_size=1, dropout=0, weight_decay=0, **options).fit(chain_text)
+    contexts = ["", *WORDS[1:]]
+    found = model.predict_proba(contexts)[:, [model.vocabulary_[word] for word in WORDS]]
+    np.testing.assert_allclose(found, CHAIN, atol=0.015)
+    if model.method != "softmax":
+        assert abs(model.log_partition(contexts)).max() < 0.05
+        assert abs(model.log_z_mean_) + model.log_z_std_ < 0.05
+
+
+def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(chain_text):
+    options = {"noise": "uniform", "noise_ratio": len(WORDS) + 1}
+    a, b = (small(method=m, **options).fit(chain_text[:300]) for m in ("nce", "negative_sampling"))
+    np.testing.assert_allclose(a._model.table, b._model.table, atol=1e-6)
+
+
+def test_the_score_is_the_mean_of_the_predicted_log_probabilities(model, monkeypatch):
+    sentences, logs = [["a", "b", "c", "a", "b"], ["d"], ["b", "zebra", "a"]], []
+    for words in sentences:
+        rows = model.predict_proba([words[:n] for n in range(len(words) + 1)])
+        np.testing.assert_allclose(rows.sum(axis=1), 1)
+        columns = [model.vocabulary_.get(w, model.vocabulary_["<unk>"]) for w in [*words, "</s>"]]
+        logs += np.log(rows[range(len(rows)), columns]).tolist()
+    assert model.perplexity(sentences) == pytest.approx(np.exp(-np.mean(logs)), rel=1e-5)
+    monkeypatch.setattr(estimator, "SCORED_TOKENS", 2)
+    assert model.score(sentences) == pytest.approx(np.mean(logs), abs=1e-5)
+
+
+def test_samples_follow_the_model(model):
+    drawn = model.sample(4000, given="a b", random_state=0)
+    assert {tuple(words[:2]) for words in drawn} == {("a", "b")}
+    following = pd.Series([[*words, "</s>"][2] for words in drawn]).value_counts(normalize=True)
+    for word, probability in model.next_words("a b", 5).items():
+        assert following[word] == pytest.approx(probability, abs=0.025)
+    assert model.sample(9, random_state=1) == model.sample(9, random_state=1)
+    assert max(map(len, model.sample(200, max_words=3, random_state=0))) == 3
+
+
+def test_words_that_are_used_alike_are_nearest():
+    text = [f"the {pet} sleeps" for pet in ("cat", "dog")] + [
+        f"a {x} rusts" for x in ("car", "van")
+    ]
+    model = small(n_iter=20).fit(text * 100)
+    assert list(model.nearest_words("cat", 1)) == ["dog"]
+    assert len(model.nearest_words("cat", 99)) == len(model.vocabulary_) - 1
+
+
+@pytest.mark.parametrize("method", ["nce", "softmax"])
+def test_a_seed_fixes_the_fit_on_any_number_of_threads(chain_text, method):
+    one, three, other = (
+        small(method=method, n_threads=n, random_state=seed, batch_size=300).fit(chain_text[:900])
+        for n, seed in [(1, 0), (3, 0), (1, 1)]
+    )
+    np.testing.assert_array_equal(one._model.table, three._model.table)
+    assert not np.array_equal(one.word_vectors_, other.word_vectors_)
+
+
+def test_every_form_of_a_corpus_gives_the_same_model(tmp_path):
+    messy = "\ufeff" + "\r\n \r\n".join(line.replace(" ", " \t") for line in SCRIPTS)
+    (tmp_path / "a.txt").write_bytes(messy.encode())
+    (tmp_path / "a.gz").write_bytes(gzip.compress(messy.encode()))
+    expected = small().fit(SCRIPTS)
+    for form in [
+        tmp_path / "a.txt",
+        tmp_path / "a.gz",
+        iter(messy.splitlines(keepends=True)),
+        [[*line.split(), "</s>"] for line in SCRIPTS],
+        np.array(SCRIPTS),
+        pd.Series(SCRIPTS),
+    ]:
+        found = small().fit(form)
+        assert found.vocabulary_ == expected.vocabulary_
+        np.testing.assert_array_equal(found.word_vectors_, expected.word_vectors_)
+
+
+def test_unknown_words_get_a_share_like_that_of_words_seen_once():
+    model = small().fit([f"we saw {name}" for n in range(400) for name in ("it", f"thing{n}")])
+    assert 0.05 < model.next_words("we saw")["<unk>"] < 0.3
+    assert len(small(min_count=2).fit(["a b rare", "a b"]).vocabulary_) == 4
+
+
+def test_gensim_opens_the_exported_vectors(tmp_path):
+    from gensim.models import KeyedVectors
+
+    model = small().fit(SCRIPTS)
+    model.export_word2vec(tmp_path / "vectors.txt")
+    opened = KeyedVectors.load_word2vec_format(str(tmp_path / "vectors.txt"))
+    assert opened.key_to_index == model.vocabulary_
+    np.testing.assert_array_equal(opened.vectors, model.word_vectors_)
+    assert dict(opened.most_similar("猫", topn=3)) == pytest.approx(model.nearest_words("猫", 3))
+    with pytest.raises(ValueError, match="cannot hold 'New York'"):
+        small().fit([["in", "New York"]]).export_word2vec(tmp_path / "vectors.txt")
+
+
+def test_a_grid_search_finds_the_context_that_the_text_needs():
+    text = ["a x b", "c x d"] * 200
+    search = GridSearchCV(small(n_iter="auto"), {"context_size": [1, 2]}, cv=2).fit(text)
+    assert search.best_params_ == {"context_size": 2}
+    assert pickle.loads(pickle.dumps(search)).score(text) == search.score(text)
+
+
+@pytest.mark.parametrize(
+    ("X", "words"),
+    [
+        ("one bare string", "is one string"),
+        ([], "holds no words"),
+        (["", " \r\n"], "holds no words"),
+        (["a b", np.nan], "Item 1 of X is nan"),
+        ([b"a b"], "text mode"),
+        ([[1, 2]], "not a string"),
+        (pd.DataFrame({"text": ["a b"]}), "is a table"),
+        (None, "Pass a list"),
+    ],
+    ids=range(8),
+)
+def test_what_is_no_corpus_is_refused(model, X, words):
+    for call in (small().fit, model.score):
+        with pytest.raises(ValueError, match=words):
+            call(X)
+
+
+def test_other_mistakes_are_named(model, tmp_path):
+    (tmp_path / "a.txt").write_text("café au lait", encoding="cp1252")
+    with pytest.raises(ValueError, match="not UTF-8"):
+        small().fit(tmp_path / "a.txt")
+    with pytest.raises(ValueError, match="the word 'b' the weight None"):
+        small(noise={"a": 1}).fit(["a b"])
+    with pytest.raises(ValueError, match="'dropout' parameter"):
+        small(dropout=1).fit(["a b"])
+    with pytest.raises(NotFittedError):
+        small().next_words("a")
+    with pytest.warns(UserWarning, match="single word"):
+        small().fit(["猫捕鼠", "狗追猫"])
+    with pytest.warns(UserWarning, match="100% of the words"):
+        model.score(["A B C"])
+    with pytest.warns(ConvergenceWarning, match="Lower learning_rate"):
+        small(learning_rate=300).fit(SCRIPTS)
+
+
+def test_ctrl_c_keeps_the_model_so_far(monkeypatch):
+    def interrupted(*arguments):
+        yield from (done for done, _ in zip(train(*arguments), range(3), strict=False))
+        raise KeyboardInterrupt
+
+    train, model = estimator.train, small()
+    monkeypatch.setattr(estimator, "train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(SCRIPTS)
+    monkeypatch.undo()
+    assert model.score(SCRIPTS) > small(n_iter=0).fit(SCRIPTS).score(SCRIPTS)
