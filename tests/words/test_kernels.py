@@ -81,7 +81,7 @@ def test_gradients_match_finite_differences(rng, instruction_set, n_noise, learn
 
 
 def test_expected_nce_gradient_approaches_likelihood_gradient_as_noise_grows(rng, instruction_set):
-    # One context, so that the biases can normalise the model. Each sentence is one word and its end.
+    # One context, so that the biases can normalise the model. A sentence is one word and its end.
     model, kernels = random_model(rng), Kernels(instruction_set, 1)
     tokens = np.array([0, 0, 0, 3], np.int32)
     model.biases[:] -= logsumexp(true_scores(np.float64(model.rows), tokens))
