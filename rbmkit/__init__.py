@@ -6,7 +6,11 @@ interface. Other modules may change.
 
 from rbmkit import datasets, objectives, words
 from rbmkit.blocks import image_windows
+from rbmkit.estimators.bernoulli import BernoulliRBM
+from rbmkit.estimators.classifier import RBMClassifier
 from rbmkit.estimators.comparison import Comparison, compare
+from rbmkit.estimators.imputer import RBMImputer
+from rbmkit.estimators.ising import Ising, Qubo
 from rbmkit.estimators.rbm import RBM
 from rbmkit.mixing import Mixing
 from rbmkit.partition.record import LogZ
@@ -14,9 +18,14 @@ from rbmkit.versions import __version__, show_versions
 
 __all__ = [
     "RBM",
+    "BernoulliRBM",
     "Comparison",
+    "Ising",
     "LogZ",
     "Mixing",
+    "Qubo",
+    "RBMClassifier",
+    "RBMImputer",
     "__version__",
     "compare",
     "datasets",

@@ -6,12 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bits = NDArray[np.uint64]
+# Visible states: packed bits; or float32, where a unit is Gaussian, a probability or missing (NaN).
+Rows = NDArray[Any]
 
 WORD_BITS = 64
 
 
 def zeros(n_rows: int, n_units: int) -> Bits:
     return np.zeros((n_rows, -(-n_units // WORD_BITS)), np.uint64)
+
+
+def are_packed(rows: Rows) -> bool:
+    return bool(rows.dtype == np.uint64)
 
 
 def pack(states: NDArray[Any]) -> Bits:
@@ -26,6 +32,6 @@ def unpack(rows: Bits, n_units: int) -> NDArray[np.uint8]:
     return np.unpackbits(rows.view(np.uint8), axis=1, count=n_units, bitorder="little")
 
 
-def repeat_to(rows: Bits, n_rows: int) -> Bits:
+def repeat_to(rows: Rows, n_rows: int) -> Rows:
     """Cycle through ``rows`` until there are ``n_rows``."""
     return rows[np.arange(n_rows) % len(rows)]

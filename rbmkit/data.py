@@ -6,13 +6,11 @@ from itertools import pairwise
 from typing import Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
-from rbmkit.params import Floats
-
-Indices = NDArray[np.intp]
+from rbmkit.params import Floats, Indices
+from rbmkit.units import Units
 
 # Rows are fetched this many cells at a time, so that small batches share the cost of a fetch.
 FETCH_CELLS = 2**20
@@ -26,33 +24,44 @@ class Source(Protocol):
     @property
     def shape(self) -> tuple[int, int]: ...
 
-    def bits(self, index: Indices, key: Key) -> Bits:
-        """These rows, with any probabilities drawn by ``key``."""
+    @property
+    def units(self) -> Units: ...
+
+    def states(self, index: Indices, key: Key) -> Rows:
+        """These rows, with any probabilities drawn by ``key``. They may have holes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """The weight of the rows in which each unit was on, and that of all rows.
+    """Each unit's weighted sum, the weight of the rows in which it was ``seen``, and that of all.
 
     ``squares`` sums the squared weights, and ``heaviest`` is the largest mean weight of a piece.
     """
 
     on: Floats
+    seen: Floats
+    units: Units
     total: float
     squares: float
     heaviest: float
     are_whole: bool
 
     @classmethod
-    def of(cls, on: Floats, weights: Floats | None, n_rows: int) -> Self:
+    def of(
+        cls, on: Floats, unseen: Floats, units: Units, weights: Floats | None, n_rows: int
+    ) -> Self:
         if weights is None:
-            return cls(on, n_rows, n_rows, 1.0, True)
+            return cls(on, n_rows - unseen, units, n_rows, n_rows, 1.0, True)
         total, squares = float(weights.sum()), float(np.sum(weights**2))
-        return cls(on, total, squares, total / np.count_nonzero(weights), not (weights % 1).any())
+        heaviest, are_whole = total / np.count_nonzero(weights), not (weights % 1).any()
+        seen = np.maximum(total - unseen, 0)
+        return cls(on, seen, units, total, squares, heaviest, are_whole)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.on + other.on,
+            self.seen + other.seen,
+            self.units,
             self.total + other.total,
             self.squares + other.squares,
             max(self.heaviest, other.heaviest),
@@ -66,8 +75,9 @@ class Counts:
 
     @property
     def base_rates(self) -> Floats:
-        """With half a row added each way, so that no unit is certain."""
-        return (self.on * (self.n_rows / self.total) + 0.5) / (self.n_rows + 1)
+        """With one row added that is spread over all states, so that no unit is certain."""
+        even, worth = self.units.means(np.zeros(len(self.on))), self.n_rows / self.total
+        return (self.on * worth + even) / (self.seen * worth + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,15 +127,15 @@ class Data:
             order = resample(weights, n_rows, rng)
         return order if self.subset is None else self.subset[order]
 
-    def pick(self, n_rows: int, key: Key) -> Bits:
+    def pick(self, n_rows: int, key: Key) -> Rows:
         """Random rows; fewer than asked for if there are fewer."""
         order = self._order(min(n_rows, self.n_rows), key)
-        return self.source.bits(order, fold(key, 0))
+        return self.source.states(order, fold(key, 0))
 
     def n_batches(self, batch_size: int) -> int:
         return -(-self.n_rows // batch_size)
 
-    def epoch(self, batch_size: int, key: Key) -> Iterator[Bits]:
+    def epoch(self, batch_size: int, key: Key) -> Iterator[Rows]:
         """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
         n_rows, n_units = self.n_rows, self.source.shape[1]
         if not n_rows:
@@ -135,7 +145,7 @@ class Data:
         for first in range(0, n_batches, per_fetch):
             last = min(first + per_fetch, n_batches)
             edges = [batch * n_rows // n_batches for batch in range(first, last + 1)]
-            rows = self.source.bits(order[edges[0] : edges[-1]], fold(key, first))
+            rows = self.source.states(order[edges[0] : edges[-1]], fold(key, first))
             for start, stop in pairwise(edges):
                 yield rows[start - edges[0] : stop - edges[0]]
 

@@ -13,6 +13,8 @@ Keys = NDArray[np.uint64]
 
 _AnyKey = TypeVar("_AnyKey", Key, Keys)
 _MASK = 2**64 - 1
+# Fixed for good: changing it would change every score of rows that hold probabilities.
+_VALUES_KEY = 0x5C09E
 
 
 def fold(key: Key, index: _AnyKey) -> _AnyKey:
@@ -30,6 +32,14 @@ def split(key: Key, n_keys: int) -> list[Key]:
 
 def row_keys(key: Key, n_rows: int) -> Keys:
     return fold(key, np.arange(n_rows, dtype=np.uint64))
+
+
+def keys_from_values(rows: NDArray[Any]) -> Keys:
+    """One key for each row of float32, which depends on its values alone."""
+    values = np.where(np.isnan(rows), np.float32(np.nan), rows + np.float32(0))  # −0 becomes 0.
+    multipliers = row_keys(_VALUES_KEY, rows.shape[1]) | np.uint64(1)
+    sums: Keys = np.einsum("ri,i->r", values.view(np.uint32), multipliers)
+    return fold(_VALUES_KEY, sums)
 
 
 def uniform(keys: Keys, n_units: int) -> NDArray[np.float32]:

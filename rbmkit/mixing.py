@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import irfft, rfft
 
-from rbmkit import bits
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
 from rbmkit.params import Floats
 from rbmkit.sampling import Landmarks, sweep_work, varied_starts
@@ -67,20 +66,20 @@ def autocorrelation_time(trace: Floats) -> float:
     return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1), 1.0)
 
 
-def _directions(chains: Bits, n_visible: int) -> Floats:
+def _directions(model: Model, chains: Rows) -> Floats:
     """The leading principal axes of the chains' states."""
-    states = bits.unpack(chains, n_visible).astype(np.float64)
+    states = model.units.unpack(chains).astype(np.float64)
     states -= states.mean(axis=0)
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     _, axes = np.linalg.eigh(np.einsum("ri,si->rs", states, states))
     return np.asarray(np.einsum("rk,ri->ki", axes[:, -N_DIRECTIONS:], states), np.float32)
 
 
-def _trace(model: Model, chains: Bits, axes: Floats, spacing: int, key: Key) -> tuple[Bits, Floats]:
+def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> tuple[Rows, Floats]:
     traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
     for record in range(N_RECORDS):
         chains = model.gibbs(chains, spacing, fold(key, record))
-        states = bits.unpack(chains, axes.shape[1]).astype(np.float32)
+        states = model.units.unpack(chains)
         traces[0, :, record] = model.free_energy(chains)
         traces[1:, :, record] = np.einsum("ki,ri->kr", axes, states)
     return chains, traces
@@ -94,7 +93,7 @@ def diagnose_mixing(model: Model, landmarks: Landmarks | None, key: Key) -> Mixi
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)
     chains, spacing = model.gibbs(chains, N_RECORDS, fold(key, 1)), 1
     while True:
-        axes = _directions(chains, model.params.n_visible)
+        axes = _directions(model, chains)
         # Move on first, as chains are bound to differ along axes that were fitted to them.
         chains = model.gibbs(chains, spacing * N_RECORDS // 8, fold(key, 2 * spacing))
         chains, traces = _trace(model, chains, axes, spacing, fold(key, 2 * spacing + 1))

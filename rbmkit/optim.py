@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rbmkit.backends.interface import AdamStep, Gradient, Model, Moments
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.params import Floats, Params
 
 
@@ -19,7 +19,7 @@ class Update:
     as a full batch. ``progress`` runs from 0 to 1, and is None when there is no known end.
     """
 
-    batch: Bits
+    batch: Rows
     base_rates: Floats
     share: float
     progress: float | None
@@ -48,6 +48,7 @@ class Sgd:
 
     def step(self, model: Model, gradient: Gradient, state: None, update: Update) -> None:
         model.sgd_step(gradient, self.learning_rate * update.share, self.weight_decay)
+        model.scale_step(update.batch, self.learning_rate * update.share)
 
     def result(self, model: Model, state: None) -> Params:
         return model.params
@@ -111,6 +112,9 @@ class Adam:
             averaging=self.AVERAGING / (t + self.AVERAGING - 1),
         )
         model.adam_step(gradient, state.moments, step)
+        if len(average := state.moments.average.log_scales):
+            model.scale_step(update.batch, self.learning_rate * schedule * update.share)
+            average += step.averaging * (model.params.log_scales - average)
 
     def result(self, model: Model, state: AdamState) -> Params:
         return state.moments.average

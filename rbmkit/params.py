@@ -4,13 +4,14 @@ The model is p(v, h) ∝ exp(b·v + c·h + v·W h), and its free energy is
 F(v) = −b·v − Σⱼ softplus(cⱼ + v·W[:, j]), so that log p(v) = −F(v) − log Z.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.intp]
 
 # Far above any real model, and low enough that sums of parameters cannot overflow float32.
 MAX_MAGNITUDE = 1e15
@@ -18,11 +19,15 @@ MAX_MAGNITUDE = 1e15
 
 @dataclass(frozen=True, eq=False)
 class Params:
-    """W (visible × hidden), b and c; or a gradient with respect to them."""
+    """W (visible × hidden), b and c; or a gradient with respect to them.
+
+    ``log_scales`` has one entry for each Gaussian unit. It is not among the `arrays`.
+    """
 
     weights: Floats
     visible_bias: Floats
     hidden_bias: Floats
+    log_scales: Floats = field(default_factory=lambda: np.zeros(0))
 
     @property
     def n_visible(self) -> int:
@@ -39,16 +44,3 @@ class Params:
     def is_in_range(self) -> bool:
         """Whether every parameter is a number of at most `MAX_MAGNITUDE`."""
         return all(-MAX_MAGNITUDE <= a.min() <= a.max() <= MAX_MAGNITUDE for a in self.arrays)
-
-
-@dataclass(frozen=True, eq=False)
-class Base:
-    """Independent units in both layers: a model with no weights, where annealing starts."""
-
-    visible_bias: Floats
-    hidden_bias: Floats
-
-    @property
-    def log_z(self) -> float:
-        biases = np.concatenate([self.visible_bias, self.hidden_bias], dtype=np.float64)
-        return float(np.logaddexp(0, biases).sum())

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from rbmkit import bits
 from rbmkit.backends.interface import Model
 from rbmkit.backends.native import UNIT_COST, draw_bits
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
+from rbmkit.clamping import fill_holes
 from rbmkit.data import FETCH_CELLS, Data
 from rbmkit.keys import Key, fold, row_keys
 from rbmkit.params import Floats, Params
@@ -30,7 +32,7 @@ class Landmarks:
     """Base rates, and chains that began at data rows and have moved on. Never the rows."""
 
     base_rates: Floats
-    chains: Bits
+    chains: Rows
 
 
 def sweep_work(params: Params) -> int:
@@ -38,12 +40,13 @@ def sweep_work(params: Params) -> int:
     return params.weights.size + UNIT_COST * (params.n_visible + params.n_hidden)
 
 
-def _evolve(model: Model, data: Data, n_chains: int, n_trained: float, key: Key) -> Bits:
+def _evolve(model: Model, data: Data, n_chains: int, n_trained: float, key: Key) -> Rows:
     work = sweep_work(model.params)
     affordable = np.clip(work * n_trained / TRAINED_ROWS_PER_SWEEP, *KEPT_CHAIN_WORK) / work
     n_sweeps = int(np.clip(affordable / n_chains, *KEPT_CHAIN_SWEEPS))
     n_starts = min(max(int(affordable / n_sweeps), LEAST_STARTS), n_chains)
-    starts = bits.repeat_to(data.pick(n_starts, fold(key, 0)), n_starts)
+    rows = fill_holes(model, data.pick(n_starts, fold(key, 0)), data.base_rates, fold(key, 2))
+    starts = bits.repeat_to(rows, n_starts)
     return bits.repeat_to(model.gibbs(starts, n_sweeps, fold(key, 1)), n_chains)
 
 
@@ -61,7 +64,7 @@ def renew_landmarks(old: Landmarks, model: Model, data: Data, share: float, key:
     return Landmarks(data.base_rates, chains)
 
 
-def starting_chains(model: Model, landmarks: Landmarks | None, n_chains: int, key: Key) -> Bits:
+def starting_chains(model: Model, landmarks: Landmarks | None, n_chains: int, key: Key) -> Rows:
     """A first guess at samples of the model."""
     if landmarks:
         return model.gibbs(bits.repeat_to(landmarks.chains, n_chains), KEPT_CHAIN_SWEEPS[1], key)
@@ -69,20 +72,35 @@ def starting_chains(model: Model, landmarks: Landmarks | None, n_chains: int, ke
     return model.gibbs(varied_starts(model, n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
 
 
-def draw_independent(rates: Floats, n_rows: int, key: Key) -> Bits:
-    """Rows whose units are independent, and on at these rates."""
+def weightless(model: Model, visible_bias: Floats) -> Model:
+    """Independent columns of the model's types and scales. Its one hidden unit doubles Z."""
+    weights = np.zeros((len(visible_bias), 1))
+    return model.with_params(Params(weights, visible_bias, np.zeros(1), model.params.log_scales))
+
+
+def draw_independent(model: Model, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
+    """Rows of independent columns, in these fields."""
+    if not model.units.is_binary:
+        return weightless(model, visible_bias).gibbs(
+            bits.zeros(n_rows, 1), 1, key, from_hidden=True
+        )
+    rates = expit(visible_bias)
     keys, size = row_keys(key, n_rows), FETCH_CELLS // len(rates) + 1
     parts = (keys[start : start + size] for start in range(0, n_rows, size))
     return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 
 
-def varied_starts(model: Model, n_chains: int, key: Key) -> Bits:
+def varied_starts(model: Model, n_chains: int, key: Key) -> Rows:
     """Visible states that stem from every density, empty to full, of either layer."""
 
-    def every_density(n_rows: int, n_units: int, key: Key) -> Bits:
+    def every_density(n_rows: int, n_units: int, key: Key) -> Rows:
         densities = np.linspace(0, 1, n_rows)[:, None]
         return draw_bits(np.broadcast_to(densities, (n_rows, n_units)), row_keys(key, n_rows))
 
-    visible = every_density(n_chains - n_chains // 2, model.params.n_visible, fold(key, 0))
+    n_rows, n_visible = n_chains - n_chains // 2, model.params.n_visible
+    if model.units.is_binary:
+        visible = every_density(n_rows, n_visible, fold(key, 0))
+    else:
+        visible = draw_independent(model, np.zeros(n_visible), n_rows, fold(key, 0))
     hidden = every_density(n_chains // 2, model.params.n_hidden, fold(key, 1))
     return np.concatenate([visible, model.gibbs(hidden, 1, fold(key, 2), from_hidden=True)])

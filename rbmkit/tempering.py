@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
-from scipy.special import expit, logit
 
 from rbmkit import bits
-from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.backends.interface import Base, Model
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
-from rbmkit.params import Base, Floats
+from rbmkit.params import Floats
 from rbmkit.sampling import draw_independent
 
 # Swap rates are running means over about this many offers, and the rungs move as often.
@@ -37,12 +36,12 @@ class Ladder:
 
     base: Base
     betas: Floats
-    chains: Bits
+    chains: Rows
     swap_rates: Floats
     n_rounds: int = 0
 
     @property
-    def cold(self) -> Bits:
+    def cold(self) -> Rows:
         """The chains that follow the model itself."""
         return np.asarray(self.chains[-1])
 
@@ -57,8 +56,9 @@ class Ladder:
 
 
 def init(model: Model, base_rates: Floats, n_rungs: int, n_chains: int, key: Key) -> Ladder:
-    base = Base(logit(base_rates), np.zeros(model.params.n_hidden))
-    chains = draw_independent(base_rates, n_rungs * n_chains, key).reshape(n_rungs, n_chains, -1)
+    base = Base(model.units.fields(base_rates), np.zeros(model.params.n_hidden), model.units)
+    rows = draw_independent(model, base.visible_bias, n_rungs * n_chains, key)
+    chains = rows.reshape(n_rungs, n_chains, -1)
     return Ladder(base, np.linspace(0, 1, n_rungs), chains, np.ones(n_rungs - 1))
 
 
@@ -104,10 +104,10 @@ def _run(model: Model, ladder: Ladder, n_rounds: int, key: Key) -> Ladder:
     return ladder
 
 
-def settle(model: Model, base: Base, guesses: Bits, n_rungs: int, key: Key) -> Ladder:
+def settle(model: Model, base: Base, guesses: Rows, n_rungs: int, key: Key) -> Ladder:
     """A ladder for a fixed model, whose cold rung starts from ``guesses`` at its samples."""
     # The warm rungs do not: a mode that they disfavour would gather on the cold one from them all.
-    warm = draw_independent(expit(base.visible_bias), (n_rungs - 1) * SAMPLING_CHAINS, key)
+    warm = draw_independent(model, base.visible_bias, (n_rungs - 1) * SAMPLING_CHAINS, key)
     chains = np.concatenate([warm, bits.repeat_to(guesses, SAMPLING_CHAINS)])
     chains = chains.reshape(n_rungs, SAMPLING_CHAINS, -1)
     ladder = Ladder(base, np.linspace(0, 1, n_rungs), chains, np.ones(n_rungs - 1))
@@ -116,7 +116,7 @@ def settle(model: Model, base: Base, guesses: Bits, n_rungs: int, key: Key) -> L
     return _run(model, ladder, BURN_IN_TRIPS * round_trip(ladder), fold(key, N_ADAPTATIONS))
 
 
-def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Bits:
+def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Rows:
     """Samples from a settled ladder, as turns × chains × words.
 
     Its rungs stay put, as moving them would bias the chains.

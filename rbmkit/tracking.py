@@ -5,13 +5,16 @@ from math import nan, sqrt
 
 import numpy as np
 
+from rbmkit import bits
 from rbmkit.backends.interface import Model
 from rbmkit.backends.native import count_bits
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
+from rbmkit.clamping import fill_holes, rough_log_masses
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
 from rbmkit.params import Floats, Params
 from rbmkit.partition.glance import Glance, glance, second_look
+from rbmkit.units import Units
 
 # Within these bounds, one row's pseudolikelihood is taken for so many rows that are trained on.
 PSEUDO_ROWS = (8, 128)
@@ -58,6 +61,13 @@ class Mark:
         return bool(gaps.mean() > self.down + other.up + luck + NATS)
 
 
+def _independent_score(units: Units, rows: Rows, rates: Floats) -> float:
+    if bits.are_packed(rows):
+        # The score is linear in bits, so their mean serves for all rows.
+        rows = count_bits(rows, units.n_units, None)[None] / len(rows)
+    return float(units.log_independent(rows, units.fields(rates)).mean())
+
+
 @dataclass
 class Tracker:
     """Scores one run. The validation rows decide which model is best or, with none, training rows.
@@ -67,13 +77,13 @@ class Tracker:
 
     data: Data
     key: Key
-    validation: Bits | None = None
+    validation: Rows | None = None
     follows_likelihood: bool = False
     stops_early: bool = False
     marks: list[Mark] = field(default_factory=list)
     best: tuple[Mark, Params] | None = None
     n_trained: int = 0
-    _rows: Bits | None = None
+    _rows: Rows | None = None
 
     def measure(
         self, model: Model, n_trained: int, epoch: int, updates: int, seconds: float
@@ -83,9 +93,9 @@ class Tracker:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
             n_rows = LIKELIHOOD_ROWS if self.follows_likelihood else int(n_rows)
             self._rows = self.data.pick(n_rows, fold(self.key, 0))
-        few, rates = self._rows[: PSEUDO_ROWS[1]], self.data.base_rates
-        on = count_bits(few, len(rates), None) / len(few)
-        independent = float(np.sum(on * np.log(rates) + (1 - on) * np.log1p(-rates)))
+        units, rates = self.data.source.units, self.data.base_rates
+        few = fill_holes(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+        independent = _independent_score(units, few, rates)
         facts = epoch, updates, seconds, float(model.pseudo_log_likelihood(few).mean()), independent
         if not self.follows_likelihood:
             return Record(*facts)
@@ -100,10 +110,12 @@ class Tracker:
         return mark.record
 
     def _mark(self, model: Model, record: Record, log_z: Glance) -> Mark:
-        trained, held_out = (
-            np.full(1, nan) if rows is None else -model.free_energy(rows) - log_z.value
-            for rows in (self._rows, self.validation)
-        )
+        def scores_of(rows: Rows | None) -> Floats:
+            if rows is None:
+                return np.full(1, nan)
+            return rough_log_masses(model, rows, self.data.base_rates, self.key) - log_z.value
+
+        trained, held_out = scores_of(self._rows), scores_of(self.validation)
         record = replace(
             record,
             log_likelihood=float(trained.mean()),

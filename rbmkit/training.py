@@ -7,15 +7,16 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from rbmkit.backends.interface import Model
+from rbmkit.clamping import fill_holes
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold, split
 from rbmkit.objectives.interface import PackedObjective
 from rbmkit.optim import Optimizer, Update
 from rbmkit.params import MAX_MAGNITUDE, Floats, Params
 from rbmkit.tracking import Record, Tracker
+from rbmkit.units import Units
 
 LARGEST_INITIAL_WEIGHT = 0.02
 # A record is made in each of this many equal parts of the run; unless the likelihood is followed,
@@ -68,17 +69,20 @@ class Progress:
         return self.plan.optimizer.result(self.model, self.optimizer_state)
 
 
-def initial_params(base_rates: Floats, n_hidden: int, key: Key) -> Params:
+def initial_params(units: Units, base_rates: Floats, n_hidden: int, key: Key) -> Params:
     """Small random weights, with biases that keep the visible units at their base rates."""
     weights = np.random.default_rng(key).random((len(base_rates), n_hidden), np.float32)
     weights -= 0.5
     weights *= 2 * LARGEST_INITIAL_WEIGHT
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     hidden_bias = -np.einsum("i,ij->j", base_rates.astype(np.float32), weights)
-    return Params(weights, logit(base_rates) - weights.sum(axis=1) / 2, hidden_bias)
+    visible_bias = units.fields(base_rates) - weights.sum(axis=1) / 2
+    return Params(weights, visible_bias, hidden_bias, np.zeros(len(units.reals)))
 
 
-def train(progress: Progress, plan: Plan, data: Data, tracker: Tracker, report: Report) -> None:
+def train(
+    progress: Progress, plan: Plan, data: Data, tracker: Tracker | None, report: Report
+) -> None:
     """Follow the plan, calling ``report`` now and then with the fraction done."""
     start = last_report = perf_counter()
     progress.follow(plan, data)
@@ -92,19 +96,22 @@ def train(progress: Progress, plan: Plan, data: Data, tracker: Tracker, report: 
         progress.n_epochs += 1
         batches = data.epoch(plan.batch_size, fold(epochs_key, progress.n_epochs))
         for number, batch in enumerate(batches, 1):
-            share = len(batch) / plan.batch_size
+            key, share = fold(updates_key, progress.n_updates), len(batch) / plan.batch_size
+            batch = fill_holes(progress.model, batch, data.base_rates, key)
             update = Update(batch, data.base_rates, share, None if plan.open_ended else done)
-            _step(progress, plan, update, fold(updates_key, progress.n_updates))
+            _step(progress, plan, update, key)
             n_unrecorded += len(batch)
             now = perf_counter()
             done = (progress.n_updates - first_update) / planned_updates
             if plan.max_time is not None:
                 done = max(done, (now - start) / plan.max_time)
-            may_record = tracker.follows_likelihood or number == n_batches or done >= 1
+            may_record = (
+                (tracker and tracker.follows_likelihood) or number == n_batches or done >= 1
+            )
             if may_record and int(done * MAX_RECORDS) > n_records:
                 _record(progress, tracker, n_unrecorded, now - clock_zero)
                 n_records, n_unrecorded = int(done * MAX_RECORDS), 0
-                if done >= 1 or tracker.should_stop:
+                if done >= 1 or (tracker and tracker.should_stop):
                     report(1.0)
                     return
             if now > last_report + REPORT_SECONDS:
@@ -124,14 +131,13 @@ def _step(progress: Progress, plan: Plan, update: Update, key: Key) -> None:
     progress.n_updates += 1
 
 
-def _record(progress: Progress, tracker: Tracker, n_trained: int, seconds: float) -> None:
+def _record(progress: Progress, tracker: Tracker | None, n_trained: int, seconds: float) -> None:
     params = progress.result()
     if not params.is_in_range():
         raise ValueError(
             f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch "
             f"{progress.n_epochs}. Lower learning_rate or weight_decay, or leave them at 'auto'."
         )
-    model = progress.model.viewing(params)
-    progress.records.append(
-        tracker.measure(model, n_trained, progress.n_epochs, progress.n_updates, seconds)
-    )
+    if tracker:
+        facts = n_trained, progress.n_epochs, progress.n_updates, seconds
+        progress.records.append(tracker.measure(progress.model.viewing(params), *facts))

@@ -7,7 +7,7 @@ from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel, choose_kernels
 from rbmkit.data import Data
 from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.reader import Reader
+from rbmkit.estimators.reader import MatrixReader
 from rbmkit.estimators.table import Table
 from rbmkit.params import Params
 
@@ -26,7 +26,7 @@ def params_of(rbm):
 
 
 def data_of(rows, weights=None):
-    reader = Reader(Table(rows, choose_kernels()), Encoding())
+    reader = MatrixReader(Table(rows, choose_kernels()), Encoding())
     return Data(reader, weights, reader.counts(weights).base_rates)
 
 

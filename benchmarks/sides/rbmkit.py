@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbmkit import RBM, bits
-from rbmkit.params import Base
+from rbmkit.backends.interface import Base
 
 
 def _rbm(params):
@@ -17,7 +17,8 @@ def gibbs(params, rows, n_steps):
 
 
 def anneal(params, base_bias, rows, n_steps):
-    model, base = _rbm(params)._model(), Base(base_bias, np.zeros_like(params[2]))
+    model = _rbm(params)._model()
+    base = Base(base_bias, np.zeros_like(params[2]), model.units)
     return lambda: model.anneal(bits.pack(rows), base, np.linspace(0, 1, n_steps + 1), 0)[1]
 
 

@@ -33,6 +33,12 @@ cdef extern from "kernels.h" nogil:
         double *free_energy
         uint64_t key
 
+    ctypedef struct unit_types:
+        size_t n_groups, n_reals
+        const uint32_t *groups
+        const uint32_t *reals
+        const uint64_t *bernoulli
+
     ctypedef struct chain_run:
         layer up, down
         bit_rows visible, hidden
@@ -42,7 +48,28 @@ cdef extern from "kernels.h" nogil:
         const double *betas
         const float *base_visible
         const float *base_hidden
+        size_t base_stride
         double *log_weights
+        unit_types types
+        matrix values
+        bit_rows free
+        const uint64_t *chain_keys
+
+    ctypedef struct multiplication:
+        matrix sums, left, right
+
+    ctypedef struct column_levels:
+        uint32_t first_unit, n_units, n_levels, is_real
+        float first_value
+
+    ctypedef struct column_run:
+        layer up, gradient
+        matrix rows, fields, shifts
+        const column_levels *columns
+        size_t n_columns, n_shares, most_levels
+        double *values
+        double *log_chances
+        float gradient_scale
 
     ctypedef struct outer_sum:
         bit_rows rows
@@ -107,6 +134,8 @@ cdef extern from "kernels.h" nogil:
         bint (*adam_step)(const adam_update *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
+        bint (*condition_columns)(const column_run *, int) noexcept nogil
+        void (*add_product)(const multiplication *, int) noexcept nogil
         bint (*enumerate)(const enumeration *, int) noexcept nogil
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil

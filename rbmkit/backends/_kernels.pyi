@@ -22,6 +22,11 @@ def count_noise_groups(n_tokens: int, batch_size: int) -> int: ...
 class Layer:
     def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
 
+class UnitTypes:
+    def __init__(
+        self, groups: NDArray[np.uint32], reals: NDArray[np.uint32], bernoulli: Bits, n_units: int
+    ) -> None: ...
+
 class Kernels:
     instruction_set: str
     n_threads: int
@@ -40,14 +45,26 @@ class Kernels:
         self,
         up: Layer,
         down: Layer | None,
-        visible: Bits,
-        hidden: Bits,
+        chains: Any,
         from_hidden: bool,
         n_steps: int,
         first_step: int,
         first_chain: int,
         key: Key,
         path: tuple[Floats, Floats, Floats, Floats, bool] | None,
+    ) -> None: ...
+    def add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None: ...
+    def condition_columns(
+        self,
+        up: Layer,
+        rows: Floats,
+        fields: Floats,
+        columns: NDArray[Any],
+        values: Floats,
+        log_chances: Floats,
+        gradient: Layer | None,
+        shifts: Floats | None,
+        gradient_scale: float,
     ) -> None: ...
     def add_outer_sum(
         self, target: Layer, rows: Bits, means: Floats, weights: Floats, keep: float, scale: float

@@ -113,6 +113,69 @@ cdef class Layer:
         return other.c
 
 
+cdef class UnitTypes:
+    """Which units are not Bernoulli, over arrays that it keeps alive."""
+
+    cdef unit_types c
+    cdef size_t n_units
+    cdef object arrays
+
+    def __cinit__(
+        self, const uint32_t[::1] groups not None, const uint32_t[::1] reals not None, bernoulli,
+        size_t n_units,
+    ):
+        cdef Py_ssize_t k
+        require(groups.shape[0] % 2 == 0 and len(bernoulli) == 1)
+        for k in range(1, groups.shape[0]):
+            require(groups[k - 1] + k % 2 <= groups[k] <= n_units)
+        for k in range(reals.shape[0]):
+            require(reals[k] < n_units)
+        self.c = unit_types(
+            groups.shape[0] // 2, reals.shape[0], &groups[0], &reals[0],
+            as_bits(bernoulli, n_units).data,
+        )
+        self.n_units, self.arrays = n_units, (groups, reals, bernoulli)
+
+
+cdef int take_chains(chain_run *run, chains) except -1:
+    cdef size_t n_visible = run.up.weights.n_rows
+    cdef UnitTypes types = chains.types
+    cdef const uint64_t[::1] keys
+    run.visible = as_bits(chains.visible, n_visible)
+    run.hidden = as_bits(chains.hidden, run.up.weights.n_cols)
+    require(run.visible.n_rows == run.hidden.n_rows)
+    if types is not None:
+        require(types.n_units == n_visible)
+        run.types = types.c
+    if run.types.n_reals:
+        run.values = as_matrix(chains.values, run.visible.n_rows, n_visible)
+    if chains.free is not None:
+        run.free, keys = as_bits(chains.free, n_visible), chains.keys
+        require(run.free.n_rows == run.visible.n_rows == <size_t>keys.shape[0])
+        require(not run.from_hidden)
+        run.chain_keys = &keys[0]
+    return 0
+
+
+cdef int take_path(chain_run *run, path) except -1:
+    cdef size_t n_chains = run.visible.n_rows
+    cdef matrix bases
+    betas, base_visible, base_hidden, log_weights, run.to_hidden = path
+    run.has_own_betas = betas.ndim == 2
+    require(betas.flags.c_contiguous)
+    n_paths = n_chains if run.has_own_betas else 1
+    run.betas = as_doubles(betas.ravel(), (run.n_steps + 1) * n_paths)
+    run.base_visible = as_padded(base_visible, run.up.weights.n_rows)
+    if base_hidden.ndim == 2:
+        bases = as_padded_matrix(base_hidden, run.up.weights.n_cols)
+        require(bases.n_rows == n_chains)
+        run.base_hidden, run.base_stride = bases.data, bases.stride
+    else:
+        run.base_hidden = as_padded(base_hidden, run.up.weights.n_cols)
+    run.log_weights = as_doubles(log_weights, n_chains)
+    return 0
+
+
 cdef class Kernels:
     """The kernels for one instruction set, on some number of threads."""
 
@@ -148,7 +211,7 @@ cdef class Kernels:
         succeed(done)
 
     def run_chains(
-        self, Layer up not None, Layer down, visible, hidden, bint from_hidden, size_t n_steps,
+        self, Layer up not None, Layer down, chains, bint from_hidden, size_t n_steps,
         size_t first_step, size_t first_chain, uint64_t key, path,
     ):
         """``path`` is None, or (betas, the two base biases, log weights, to_hidden).
@@ -158,20 +221,49 @@ cdef class Kernels:
         cdef chain_run run
         memset(&run, 0, sizeof(run))
         run.up, run.down = up.c, up.turned() if down is None else up.opposite(down)
-        run.visible, run.hidden = as_bits(visible, up.n_inputs), as_bits(hidden, up.n_units)
-        require(run.visible.n_rows == run.hidden.n_rows)
         run.from_hidden, run.key = from_hidden, key
         run.n_steps, run.first_step, run.first_chain = n_steps, first_step, first_chain
+        take_chains(&run, chains)
         if path is not None:
-            run.has_own_betas, run.to_hidden = path[0].ndim == 2, path[4]
-            n_paths = run.visible.n_rows if run.has_own_betas else 1
-            require(path[0].flags.c_contiguous)
-            run.betas = as_doubles(path[0].ravel(), (n_steps + 1) * n_paths)
-            run.base_visible = as_padded(path[1], up.n_inputs)
-            run.base_hidden = as_padded(path[2], up.n_units)
-            run.log_weights = as_doubles(path[3], run.visible.n_rows)
+            take_path(&run, path)
         with nogil:
             done = self.table.run_chains(&run, self.n_threads)
+        succeed(done)
+
+    def add_product(self, sums, left, right, size_t n_cols):
+        """sums += left · right, of which the first and the last are padded."""
+        cdef multiplication job
+        job.sums, job.right = as_padded_matrix(sums, n_cols), as_padded_matrix(right, n_cols)
+        job.left = as_matrix(left, job.sums.n_rows, job.right.n_rows)
+        with nogil:
+            self.table.add_product(&job, self.n_threads)
+
+    def condition_columns(
+        self, Layer up not None, rows, fields, const column_levels[::1] columns not None,
+        double[:, ::1] values not None, double[:, :, ::1] log_chances not None, Layer gradient,
+        shifts, float gradient_scale,
+    ):
+        cdef column_run job
+        cdef size_t k, end = 0
+        memset(&job, 0, sizeof(job))
+        job.up, job.fields = up.c, as_padded_matrix(fields, up.n_units)
+        job.rows = as_matrix(rows, job.fields.n_rows, up.n_inputs)
+        job.columns, job.n_columns = &columns[0], columns.shape[0]
+        job.n_shares, job.most_levels = values.shape[0], log_chances.shape[2]
+        require(<size_t>log_chances.shape[0] == job.n_shares)
+        require(<size_t>values.shape[1] == <size_t>log_chances.shape[1] == job.rows.n_rows)
+        for k in range(job.n_columns):
+            require(columns[k].first_unit >= end and 0 < columns[k].n_levels <= job.most_levels)
+            require(columns[k].n_units == 1 or columns[k].n_units == columns[k].n_levels)
+            end = <size_t>columns[k].first_unit + columns[k].n_units
+        require(end <= up.n_inputs)
+        job.values, job.log_chances = &values[0, 0], &log_chances[0, 0, 0]
+        if gradient is not None:
+            job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+            job.shifts = as_padded_matrix(shifts, up.n_units)
+            require(job.shifts.n_rows == job.n_shares * job.rows.n_rows)
+        with nogil:
+            done = self.table.condition_columns(&job, self.n_threads)
         succeed(done)
 
     def add_outer_sum(

@@ -3,17 +3,47 @@
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from rbmkit.bits import Bits
+import numpy as np
+
+from rbmkit.bits import Bits, Rows
 from rbmkit.blocks import Blocks
-from rbmkit.keys import Key
-from rbmkit.params import Base, Floats, Params
+from rbmkit.keys import Key, Keys
+from rbmkit.params import Floats, Params
+from rbmkit.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Base:
+    """Independent units in both layers: a model with no weights, where annealing starts.
+
+    Clamped chains each have their own row of ``hidden_bias``.
+    """
+
+    visible_bias: Floats
+    hidden_bias: Floats
+    units: Units
+
+    @property
+    def log_z(self) -> float:
+        visible = self.units.cumulants(self.visible_bias.astype(np.float64))
+        return float(
+            np.concatenate([visible, np.logaddexp(0, self.hidden_bias, dtype=float)]).sum()
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Clamp:
+    """For each chain, the visible units that may move, and a key in place of its number."""
+
+    free: Bits
+    keys: Keys
 
 
 @dataclass(eq=False, slots=True)
 class WeightedRows:
     """The gradient of Σᵣ wᵣ F(vᵣ), kept as its factors so that a step can add it in place."""
 
-    rows: Bits
+    rows: Rows
     hidden_means: Floats
     weights: Floats
 
@@ -47,11 +77,15 @@ class AdamStep:
 
 
 class Model(Protocol):
-    """An RBM's parameters, and the operations on them. Only the two steps change it."""
+    """An RBM's parameters, and the operations on them. Only the steps change it."""
 
     @property
     def params(self) -> Params:
         """The live parameters, for reading only."""
+
+    @property
+    def units(self) -> Units:
+        """The visible layer, at the present scales."""
 
     def with_params(self, params: Params) -> Self:
         """A model on the same back end, with a copy of ``params``."""
@@ -62,25 +96,38 @@ class Model(Protocol):
     def adopt(self, params: Params) -> Params:
         """A copy of ``params`` in this back end's own layout."""
 
-    def hidden_means(self, visible: Bits | Floats) -> Floats:
-        """p(h = 1 | v), for packed bits or for probabilities."""
+    def hidden_means(self, visible: Rows) -> Floats:
+        """p(h = 1 | v), for states or for their means."""
 
-    def visible_means(self, hidden: Bits | Floats) -> Floats:
-        """p(v = 1 | h)."""
+    def visible_means(self, hidden: Rows) -> Floats:
+        """The mean of v given h."""
 
-    def free_energy(self, visible: Bits | Floats) -> Floats:
+    def product(self, left: Floats, right: Floats) -> Floats:
+        """A matrix product that does not depend on the number of threads."""
+
+    def free_energy(self, visible: Rows) -> Floats:
         """F(v) for each row, in float64."""
 
-    def means_and_draws(self, visible: Bits, key: Key) -> tuple[Floats, Bits]:
+    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
         """The hidden means, and hidden states drawn from them."""
 
-    def means_and_free_energy(self, visible: Bits) -> tuple[Floats, Floats]:
+    def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         """The hidden means and F(v), from one pass."""
 
-    def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
+    def gibbs(
+        self,
+        start: Rows,
+        n_steps: int,
+        key: Key,
+        *,
+        from_hidden: bool = False,
+        clamp: Clamp | None = None,
+    ) -> Rows:
         """Visible states after ``n_steps`` sweeps. A hidden start skips the first half sweep."""
 
-    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
+    def anneal(
+        self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
+    ) -> tuple[Rows, Floats]:
         """Sweep once at each of ``betas[1:]``, on the geometric path from base (0) to model (1).
 
         Returns the last states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ), where f is
@@ -88,20 +135,20 @@ class Model(Protocol):
         """
 
     def temper(
-        self, start: Bits, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
-    ) -> tuple[Bits, Floats]:
+        self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
+    ) -> tuple[Rows, Floats]:
         """Sweep each chain at a point of its own on that path.
 
         Returns the last states, and their log f(v; partner) − log f(v; β).
         """
 
-    def pseudo_log_likelihood(self, visible: Bits) -> Floats:
-        """Σᵢ log p(vᵢ | the other units) for each row."""
+    def pseudo_log_likelihood(self, visible: Rows) -> Floats:
+        """Σ log p(a column | the others) for each row."""
 
-    def pseudolikelihood_gradient(self, visible: Bits) -> Params:
+    def pseudolikelihood_gradient(self, visible: Rows) -> Params:
         """The gradient of minus the mean pseudo-log-likelihood."""
 
-    def block_pseudolikelihood(self, visible: Bits, blocks: Blocks) -> tuple[Floats, Params]:
+    def block_pseudolikelihood(self, visible: Rows, blocks: Blocks) -> tuple[Floats, Params]:
         """Σ log p(v_S | the other units) for each row, and the gradient of minus its mean."""
 
     def exact_log_z(self) -> float:
@@ -115,3 +162,6 @@ class Model(Protocol):
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         """Take a centred Adam step, and update ``moments`` in place."""
+
+    def scale_step(self, batch: Rows, rate: float) -> None:
+        """Move the scales of any Gaussian units up the likelihood."""

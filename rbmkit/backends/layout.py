@@ -29,22 +29,29 @@ def padded_vector(values: Floats, padding: float = PADDING_BIAS) -> Floats:
     return vector
 
 
+def padded_rows(values: Floats, padding: float = 0) -> Floats:
+    matrix = padded_matrix(*values.shape)
+    matrix[:, : values.shape[1]], matrix[:, values.shape[1] :] = values, padding
+    return matrix
+
+
 class PaddedParams(Params):
     """Parameters whose arrays are views of padded ones. Copies and pickles are padded afresh."""
 
-    def __init__(self, matrix: Floats, b: Floats, c: Floats, padding: float = PADDING_BIAS) -> None:
-        self._matrix, self._padding = matrix, padding
+    def __init__(self, matrix: Floats, rest: Params, padding: float = PADDING_BIAS) -> None:
+        b, c = rest.visible_bias, rest.hidden_bias
+        self.matrix, self._padding = matrix, padding
         self._b, self._c = padded_vector(b, padding), padded_vector(c, padding)
         self.up = Layer(matrix, self._c, self._b, len(c))
-        super().__init__(matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)])
+        super().__init__(
+            matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], rest.log_scales.copy()
+        )
         # What an estimator shows, so that an edit in place reaches the kernels with no copy.
         self.attributes = self.weights.T, self.visible_bias, self.hidden_bias
 
     @classmethod
     def copy_of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
-        matrix = padded_matrix(params.n_visible, params.n_hidden)
-        matrix[:, : params.n_hidden] = params.weights
-        return cls(matrix, params.visible_bias, params.hidden_bias, padding)
+        return cls(padded_rows(params.weights), params, padding)
 
     @classmethod
     def of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
@@ -53,12 +60,12 @@ class PaddedParams(Params):
             return cls.copy_of(params, padding)
         if params._padding == padding:
             return params
-        return cls(params._matrix, params.visible_bias, params.hidden_bias, padding)
+        return cls(params.matrix, params, padding)
 
     @classmethod
     def zero_gradient(cls, n_visible: int, n_hidden: int) -> Self:
         matrix = padded_matrix(n_visible, n_hidden)
-        return cls(matrix, np.zeros(n_visible), np.zeros(n_hidden), padding=0)
+        return cls(matrix, Params(matrix, np.zeros(n_visible), np.zeros(n_hidden)), padding=0)
 
     def empty_down_layer(self) -> Layer:
         """A layer with these biases, and room for the transposed weights."""
@@ -66,7 +73,7 @@ class PaddedParams(Params):
         return Layer(matrix, self._b, self._c, self.n_visible)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.copy_of, (Params(*self.arrays), self._padding)
+        return self.copy_of, (Params(*self.arrays, self.log_scales), self._padding)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy_of(self, self._padding)

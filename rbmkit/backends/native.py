@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self, cast
 
@@ -10,13 +11,21 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from rbmkit import bits
-from rbmkit.backends._kernels import TABULATED_INPUTS, Kernels, Layer, instruction_sets
-from rbmkit.backends.interface import AdamStep, Gradient, Moments, WeightedRows
-from rbmkit.backends.layout import PaddedParams, padded_vector
-from rbmkit.bits import Bits
+from rbmkit.backends._kernels import (
+    PADDING_BIAS,
+    TABULATED_INPUTS,
+    Kernels,
+    Layer,
+    UnitTypes,
+    instruction_sets,
+)
+from rbmkit.backends.interface import AdamStep, Base, Clamp, Gradient, Moments, WeightedRows
+from rbmkit.backends.layout import PaddedParams, padded_matrix, padded_rows, padded_vector
+from rbmkit.bits import Bits, Rows
 from rbmkit.blocks import Blocks
 from rbmkit.keys import Key, Keys
-from rbmkit.params import Base, Floats, Params
+from rbmkit.params import Floats, Params
+from rbmkit.units import Units
 
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
@@ -87,8 +96,29 @@ def _slices(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
+@dataclass(slots=True)
+class Chains:
+    """What `Kernels.run_chains` advances in place."""
+
+    visible: Bits
+    hidden: Bits
+    values: Floats | None = None
+    free: Bits | None = None
+    keys: Keys | None = None
+    types: UnitTypes | None = None
+
+    def __getitem__(self, some: slice) -> "Chains":
+        arrays: list[Any] = [self.visible, self.hidden, self.values, self.free, self.keys]
+        parts: list[Any] = [None if array is None else array[some] for array in arrays]
+        parts.append(self.types)
+        return Chains(*parts)
+
+
 class NativeModel:
-    """`Model` in float32. It alone owns the transposed weights, and renews them after a step."""
+    """`Model` in float32, for Bernoulli units.
+
+    It alone owns the transposed weights, and renews them after a step.
+    """
 
     # Kernels under this key of a deep copy's memo go to every model in the copy.
     KERNELS_IN_MEMO = -1
@@ -106,15 +136,22 @@ class NativeModel:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_model, (self.params, self.kernels.n_threads)
 
+    def _twin(self, params: PaddedParams, kernels: Kernels) -> Self:
+        return type(self)(params, kernels)
+
+    @property
+    def units(self) -> Units:
+        return Units.binary(self._n_visible)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
-        return type(self)(PaddedParams.copy_of(self.params), kernels)
+        return self._twin(PaddedParams.copy_of(self.params), kernels)
 
     def with_params(self, params: Params) -> Self:
-        return type(self)(PaddedParams.copy_of(params), self.kernels)
+        return self._twin(PaddedParams.copy_of(params), self.kernels)
 
     def viewing(self, params: Params) -> Self:
-        return type(self)(PaddedParams.of(params), self.kernels)
+        return self._twin(PaddedParams.of(params), self.kernels)
 
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
@@ -131,14 +168,12 @@ class NativeModel:
         most_steps = MAX_TURNED_STEPS if self.params.weights.size >= CACHED_WEIGHTS else 1
         return self._down() if self._transposed_is_current or n_steps > most_steps else None
 
-    def _infer(
-        self, layer: Layer, rows: Bits | Floats, means: Floats | None, energy: Floats | None
-    ) -> None:
+    def _infer(self, layer: Layer, rows: Rows, means: Floats | None, energy: Floats | None) -> None:
         for part in _slices(len(rows), SLICE_WORK // self._row_work + 1):
             is_packed = rows.dtype == np.uint64
             self.kernels.infer(
                 layer,
-                cast("Bits", rows[part]) if is_packed else None,
+                rows[part] if is_packed else None,
                 None if is_packed else np.ascontiguousarray(rows[part], np.float32),
                 None if means is None else means[part],
                 None,
@@ -146,28 +181,39 @@ class NativeModel:
                 0,
             )
 
-    def hidden_means(self, visible: Bits | Floats) -> Floats:
+    def hidden_means(self, visible: Rows) -> Floats:
         means = np.empty((len(visible), self._n_hidden), np.float32)
         self._infer(self.params.up, visible, means, None)
         return means
 
-    def visible_means(self, hidden: Bits | Floats) -> Floats:
+    def visible_means(self, hidden: Rows) -> Floats:
         means = np.empty((len(hidden), self._n_visible), np.float32)
         self._infer(self._down(), hidden, means, None)
         return means
 
-    def free_energy(self, visible: Bits | Floats) -> Floats:
+    def product(self, left: Floats, right: Floats) -> Floats:
+        sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
+        self._add_product(sums, left, padded_rows(right), n_cols)
+        return sums[:, :n_cols]
+
+    def _add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None:
+        for part in _slices(len(left), SLICE_WORK // (4 * right.size) + 1):
+            values = np.ascontiguousarray(left[part], np.float32)
+            self.kernels.add_product(sums[part], values, right, n_cols)
+
+    def free_energy(self, visible: Rows) -> Floats:
         energy = np.empty(len(visible))
         self._infer(self.params.up, visible, None, energy)
         return energy
 
-    def means_and_draws(self, visible: Bits, key: Key) -> tuple[Floats, Bits]:
+    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
         means = np.empty((len(visible), self._n_hidden), np.float32)
         draws = bits.zeros(len(visible), self._n_hidden)
-        self.kernels.infer(self.params.up, visible, None, means, draws, None, key)
+        packed, values = (visible, None) if bits.are_packed(visible) else (None, visible)
+        self.kernels.infer(self.params.up, packed, values, means, draws, None, key)
         return means, draws
 
-    def means_and_free_energy(self, visible: Bits) -> tuple[Floats, Floats]:
+    def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         means, energy = np.empty((len(visible), self._n_hidden), np.float32), np.empty(len(visible))
         self._infer(self.params.up, visible, means, energy)
         return means, energy
@@ -178,48 +224,67 @@ class NativeModel:
         parts = _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1)
         return ((chains, steps) for chains in parts for steps in _slices(n_steps, SLICE_STEPS))
 
-    def gibbs(self, start: Bits, n_steps: int, key: Key, *, from_hidden: bool = False) -> Bits:
-        visible = bits.zeros(len(start), self._n_visible) if from_hidden else start.copy()
-        hidden = start.copy() if from_hidden else bits.zeros(len(start), self._n_hidden)
-        up, down, n_chains = self.params.up, self._down_if_it_pays(n_steps), len(start)
-        if 0 < n_chains * n_steps <= self._sweeps_at_once and n_steps <= SLICE_STEPS:
+    def _chains(self, start: Rows, from_hidden: bool, clamp: Clamp | None) -> Chains:
+        if from_hidden:
+            return Chains(bits.zeros(len(start), self._n_visible), start.copy())
+        chains = Chains(start.copy(), bits.zeros(len(start), self._n_hidden))
+        if clamp:
+            chains.free, chains.keys = clamp.free, clamp.keys
+        return chains
+
+    def _states(self, chains: Chains) -> Rows:
+        return chains.visible
+
+    def gibbs(
+        self,
+        start: Rows,
+        n_steps: int,
+        key: Key,
+        *,
+        from_hidden: bool = False,
+        clamp: Clamp | None = None,
+    ) -> Rows:
+        chains = self._chains(start, from_hidden, clamp)
+        # Turned weights round otherwise in a few chains, and a clamped row must stand alone.
+        up, down = self.params.up, self._down() if clamp else self._down_if_it_pays(n_steps)
+        if 0 < len(start) * n_steps <= self._sweeps_at_once and n_steps <= SLICE_STEPS:
+            self.kernels.run_chains(up, down, chains, from_hidden, n_steps, 0, 0, key, None)
+            return self._states(chains)
+        for some, steps in self._chain_slices(len(start), n_steps):
             self.kernels.run_chains(
-                up, down, visible, hidden, from_hidden, n_steps, 0, 0, key, None
-            )
-            return visible
-        for chains, steps in self._chain_slices(len(start), n_steps):
-            self.kernels.run_chains(
-                up, down, visible[chains], hidden[chains],
-                from_hidden and steps.start == 0,
-                steps.stop - steps.start, steps.start, chains.start, key, None,
+                up, down, chains[some], from_hidden and steps.start == 0,
+                steps.stop - steps.start, steps.start, some.start, key, None,
             )  # fmt: skip
-        return visible
+        return self._states(chains)
 
     def _walk(
-        self, start: Bits, base: Base, betas: Floats, key: Key, ends_at_hidden: bool
-    ) -> tuple[Bits, Floats]:
-        visible, hidden = start.copy(), bits.zeros(len(start), self._n_hidden)
-        n_steps, log_weights = len(betas) - 1, np.zeros(len(start))
-        b, c = padded_vector(base.visible_bias), padded_vector(base.hidden_bias)
-        for chains, steps in self._chain_slices(len(start), n_steps):
+        self, chains: Chains, base: Base, betas: Floats, key: Key, ends_at_hidden: bool
+    ) -> tuple[Rows, Floats]:
+        n_steps, log_weights = len(betas) - 1, np.zeros(len(chains.visible))
+        b, c = padded_vector(base.visible_bias), base.hidden_bias
+        c = padded_vector(c) if c.ndim == 1 else padded_rows(c, PADDING_BIAS)
+        for some, steps in self._chain_slices(len(log_weights), n_steps):
             part = betas[steps.start : steps.stop + 1]
-            part = np.ascontiguousarray(part[:, chains] if betas.ndim == 2 else part, np.float64)
+            part = np.ascontiguousarray(part[:, some] if betas.ndim == 2 else part, np.float64)
+            is_last = ends_at_hidden and steps.stop == n_steps
             self.kernels.run_chains(
-                self.params.up, self._down(), visible[chains], hidden[chains], False,
-                steps.stop - steps.start, steps.start, chains.start, key,
-                (part, b, c, log_weights[chains], ends_at_hidden and steps.stop == n_steps),
+                self.params.up, self._down(), chains[some], False,
+                steps.stop - steps.start, steps.start, some.start, key,
+                (part, b, c if c.ndim == 1 else c[some], log_weights[some], is_last),
             )  # fmt: skip
-        return visible, log_weights
+        return self._states(chains), log_weights
 
-    def anneal(self, start: Bits, base: Base, betas: Floats, key: Key) -> tuple[Bits, Floats]:
-        return self._walk(start, base, betas, key, ends_at_hidden=False)
+    def anneal(
+        self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
+    ) -> tuple[Rows, Floats]:
+        return self._walk(self._chains(start, False, clamp), base, betas, key, ends_at_hidden=False)
 
     def temper(
-        self, start: Bits, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
-    ) -> tuple[Bits, Floats]:
+        self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
+    ) -> tuple[Rows, Floats]:
         # A path that stays put, and whose last step is weighed but not taken.
         path = np.vstack([np.tile(betas, (n_steps + 1, 1)), partners])
-        return self._walk(start, base, path, key, ends_at_hidden=True)
+        return self._walk(self._chains(start, False, None), base, path, key, ends_at_hidden=True)
 
     def _pseudolikelihood(self, visible: Bits, gradient: Layer | None) -> Floats:
         values = np.empty(len(visible))
@@ -262,21 +327,30 @@ class NativeModel:
             log_z = np.logaddexp(log_z, logsumexp(log_sums))
         return float(log_z)
 
-    def _add_rows(self, target: Layer, term: WeightedRows, keep: float, scale: float) -> None:
-        weights = np.ascontiguousarray(term.weights, np.float32)
-        self.kernels.add_outer_sum(target, term.rows, term.hidden_means, weights, keep, scale)
+    def add_rows(self, target: PaddedParams, term: WeightedRows, keep: float, scale: float) -> None:
+        weights, means = np.ascontiguousarray(term.weights, np.float32), term.hidden_means
+        if bits.are_packed(term.rows):
+            self.kernels.add_outer_sum(target.up, term.rows, means, weights, keep, scale)
+            return
+        inputs, weights = self.units.inputs(term.rows), np.float32(scale) * weights
+        if keep != 1:
+            target.matrix[...] = keep * target.matrix if keep else 0
+        terms = weights[:, None] * means
+        self._add_product(target.matrix, inputs.T, padded_rows(terms), self._n_hidden)
+        target.visible_bias[...] += np.einsum("r,ri->i", weights, inputs)
+        target.hidden_bias[...] += terms.sum(axis=0)
 
     def dense(self, gradient: Gradient) -> Params:
         if isinstance(gradient, Params):
             return gradient
         total = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
-        self._add_rows(total.up, gradient, keep=1, scale=-1)
+        self.add_rows(total, gradient, keep=1, scale=-1)
         return total
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         self._transposed_is_current = False
         if isinstance(gradient, WeightedRows):
-            self._add_rows(self.params.up, gradient, keep=1 - rate * weight_decay, scale=rate)
+            self.add_rows(self.params, gradient, keep=1 - rate * weight_decay, scale=rate)
             return
         self.params.weights[...] *= 1 - rate * weight_decay
         for value, slope in zip(self.params.arrays, gradient.arrays, strict=True):
@@ -290,7 +364,7 @@ class NativeModel:
         total = self._scratch_gradient
         total.visible_bias.fill(0)
         total.hidden_bias.fill(0)
-        self._add_rows(total.up, gradient, keep=0, scale=-1)
+        self.add_rows(total, gradient, keep=0, scale=-1)
         return total
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
@@ -302,6 +376,9 @@ class NativeModel:
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
         slope = self._padded(gradient).up
         self.kernels.adam_step(self.params.up, slope, first, second, average, mu, lam, step)
+
+    def scale_step(self, batch: Rows, rate: float) -> None:
+        pass
 
 
 def _restore_model(params: PaddedParams, n_threads: int) -> NativeModel:

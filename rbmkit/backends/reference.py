@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from rbmkit import bits
-from rbmkit.backends.interface import AdamStep, Gradient, Moments
+from rbmkit.backends.interface import AdamStep, Base, Gradient, Moments
 from rbmkit.bits import Bits
 from rbmkit.blocks import Blocks
 from rbmkit.keys import Key, fold, row_keys, uniform
-from rbmkit.params import Base, Floats, Params
+from rbmkit.params import Floats, Params
 
 
 def _softplus(x: Floats) -> Floats:

@@ -11,11 +11,13 @@ import numpy as np
 
 from rbmkit.blocks import Blocks
 from rbmkit.data import Counts, Data
-from rbmkit.dependence import Dependence, measure, unit_entropies
+from rbmkit.dependence import Dependence, bit_rates, measure, unit_entropies
+from rbmkit.params import Floats
 
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
 SGD_RATE = 0.05
+LEAST_VARIANCE = 1e-9
 RATE_SCALE = 0.05
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
@@ -41,6 +43,8 @@ LEAST_WEIGHTS = 30_000
 # Time for more updates than these goes to longer chains and larger batches, up to these factors.
 ENOUGH_UPDATES, MAX_STEP_FACTOR, MAX_BATCH_FACTOR = 35_000, 8, 5
 LEAST_BATCHES = 40
+# About how many values of a Gaussian unit the pseudolikelihood sums over.
+GRID_LEVELS = 100
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,22 @@ class Problem:
     def _n_weights(self) -> int:
         return len(self.seen.on) * self.n_hidden
 
+    @property
+    def _rates(self) -> Floats:
+        return bit_rates(self.seen.units, self.seen.base_rates)
+
     @cached_property
     def _dependence(self) -> Dependence:
         if self.data is None:
             return Dependence()
-        return measure(self.data.pick(MEASURED_ROWS, 0), self.seen.base_rates)
+        return measure(self.data.pick(MEASURED_ROWS, 0), self._rates)
 
     def learning_rate(self) -> float:
         """Adam moves all weights about equally far, so fields move most where units vary as one."""
         if self.optimizer == "sgd":
             return SGD_RATE
-        rates = self.seen.base_rates
-        variance = np.sum(rates * (1 - rates))
+        variances = np.where(self.seen.units.is_real, 1, self._rates * (1 - self._rates))
+        variance = max(float(variances.sum()), LEAST_VARIANCE)
         ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
         # A stream's rows are yet to come.
         n_rows = max(self.seen.n_rows, LEAST_RATED_ROWS) if self.data else np.inf
@@ -80,7 +88,7 @@ class Problem:
 
     def weight_decay(self) -> float:
         """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
-        rates, share = self.seen.base_rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
+        rates, share = self._rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
         decay = float(
             DECAY_SCALE * share * unit_entropies(rates).sum() / self.seen.n_rows**DECAY_POWER
         )
@@ -118,6 +126,8 @@ class Problem:
     def _passes_per_row(self, gibbs_steps: int) -> float:
         if self.blocks:
             return 15 * self.blocks.n_states / len(self.seen.on)
+        if self.method == "pseudolikelihood" and not self.seen.units.is_binary:
+            return 60 * (1 + GRID_LEVELS * float(self.seen.units.is_real.mean()))
         passes = {"pseudolikelihood": 30, "ratio_matching": 150, "mpf": 150, "nce": 6}
         return passes.get(self.method, 3) + 2 * gibbs_steps * self.n_temperatures
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from rbmkit.estimators import holes
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import Seed
 from rbmkit.estimators.rules import check_effort
+from rbmkit.estimators.schema import Schema
 from rbmkit.keys import fold
 from rbmkit.partition import ratio
 
@@ -97,20 +100,24 @@ def compare(
             f"a has {a.n_features_in_} visible units and b has {b.n_features_in_}. Compare models "
             "that were trained on the same columns."
         )
-    rows = a._read(X).scoring_bits()
-    if not np.array_equal(rows, b._read(X).scoring_bits()):
-        raise ValueError(
-            "a and b turn X into different bits, so their likelihoods cannot be compared. Train "
-            "both with the same binarize, on data of the same scale."
-        )
+    rows_a, rows_b = a._read(X), b._read(X)
+    if not _share_states(a._memory.schema, b._memory.schema, rows_a, rows_b):
+        if method in ("importance", "bridge", "ais"):
+            raise ValueError(
+                f"method={method!r} needs models with the same categories and no Gaussian column. "
+                "Use method='auto'."
+            )
+        method = "exact" if method == "exact" else "separate"
     key = fold(survey_a.key, survey_b.key)
     log_ratio = ratio.log_z_ratio(survey_a, survey_b, method, n_steps, n_chains, key)
     if not log_ratio.reliable:
         warn(log_ratio.message)
-    gains = survey_b.model.free_energy(rows) - survey_a.model.free_energy(rows)
+    masses_a, masses_b = holes.log_masses(survey_a, rows_a), holes.log_masses(survey_b, rows_b)
+    # A row of nothing but holes scores 0 in both.
+    gains = np.nan_to_num(masses_a[0] - masses_b[0] + log_ratio.value)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
-        difference=float(gains.mean()) + log_ratio.value,
+        difference=float(gains.mean()),
         stderr=hypot(row_error, log_ratio.stderr),
         log_z_ratio=log_ratio.value,
         log_z_ratio_stderr=log_ratio.stderr,
@@ -118,3 +125,28 @@ def compare(
         reliable=log_ratio.reliable,
         message=log_ratio.message,
     )
+
+
+def _share_states(a: Schema, b: Schema, rows_a: Reader, rows_b: Reader) -> bool:
+    """Whether a state of one model is one of the other. It refuses scores of different things."""
+    if not (a.columns or b.columns):
+        if np.array_equal(rows_a.all_scoring_states(), rows_b.all_scoring_states(), equal_nan=True):
+            return True
+        raise ValueError(
+            "a and b turn X into different bits, so their likelihoods cannot be compared. Train "
+            "both with the same binarize, on data of the same scale."
+        )
+    for number in range(a.n_columns):
+        if _measure(a, rows_a, number) != _measure(b, rows_b, number):
+            raise ValueError(
+                f"a and b read column {a.names[number] if a.names else number!r} differently, so "
+                "their likelihoods cannot be compared. Give both the same visible and binarize."
+            )
+    return a.columns == b.columns and not len(a.units.reals)
+
+
+def _measure(schema: Schema, rows: Reader, number: int) -> object:
+    """What a column's score is the probability of: its values, a density, or bits made of them."""
+    column = schema.column(number)
+    is_lossy = column.encoding and (column.encoding.cut is not None or rows.has_chances)
+    return column.encoding if is_lossy else column.kind == "gaussian"

@@ -27,28 +27,28 @@ class Encoding:
     two_valued: bool = False
 
     @classmethod
-    def learn(cls, extent: Extent, binarize: float | str) -> Self:
+    def learn(cls, extent: Extent, binarize: float | str, name: str = "X") -> Self:
         low, high = extent.low, extent.high
         if not isinstance(binarize, str):
-            return cls._with_cut(extent, float(binarize))
+            return cls._with_cut(extent, float(binarize), name)
         if low >= 0 and high <= 1:
             return cls()
         if low == high:
             low, high = min(low, 0), max(high, 0)
         if not extent.two_valued or extent.low == extent.high:
             warn(
-                f"X ranges from {extent.low:g} to {extent.high:g}, so it is read as probabilities, "
-                f"with {low:g} as 0 and {high:g} as 1. That suits grey levels. For counts, pass "
-                "binarize=0; for another cut, pass that number; or scale X to [0, 1] yourself."
+                f"{name} ranges from {extent.low:g} to {extent.high:g}, so it is read as "
+                f"probabilities, with {low:g} as 0 and {high:g} as 1. That suits grey levels. For "
+                "counts, pass binarize=0, or another cut; for categories or amounts, set visible."
             )
         return cls(low, high, two_valued=extent.two_valued)
 
     @classmethod
-    def _with_cut(cls, extent: Extent, cut: float) -> Self:
+    def _with_cut(cls, extent: Extent, cut: float, name: str) -> Self:
         if not extent.low <= cut < extent.high and extent.low < extent.high:
             warn(
-                f"X ranges from {extent.low:g} to {extent.high:g}, so binarize={cut:g} turns every "
-                f"cell {'on' if cut < extent.low else 'off'}. Choose a cut within that range."
+                f"{name} ranges from {extent.low:g} to {extent.high:g}, so binarize={cut:g} turns "
+                f"every cell {'on' if cut < extent.low else 'off'}. Choose a cut in that range."
             )
         return cls.of_cut(cut, extent.low, extent.high)
 
@@ -57,6 +57,10 @@ class Encoding:
         if 0 <= cut < 1:
             return cls(cut=cut)
         return cls(min(low, cut), high if high > cut else cut + 1, cut)
+
+    @classmethod
+    def for_setting(cls, binarize: float | str) -> Self:
+        return cls() if isinstance(binarize, str) else cls.of_cut(float(binarize))
 
     @property
     def keeps_bits(self) -> bool:
@@ -79,13 +83,13 @@ class Encoding:
                 "fit and warm_start=False."
             )
 
-    def check(self, extent: Extent) -> None:
+    def check(self, extent: Extent, name: str = "X") -> None:
         """Warn about later data that seems to be on another scale."""
         if self.leaves_alone(extent):
             return
         scale = f"The model reads {self.off:g} as off and {self.on:g} as on"
         cure = "Put X on the scale of the training data."
-        found = f"X ranges from {extent.low:g} to {extent.high:g}"
+        found = f"{name} ranges from {extent.low:g} to {extent.high:g}"
         zero, one = self.probabilities(np.array([0.0, 1.0]))
         # As float32, so that the same data in either precision passes.
         low, high, off, on = np.array([extent.low, extent.high, self.off, self.on], np.float32)
@@ -98,7 +102,7 @@ class Encoding:
 
     def probabilities(self, values: NDArray[Any]) -> Floats:
         if self.cut is not None:
-            return (values > self.cut).astype(np.float32)
+            return np.where(values == values, values > self.cut, np.float32(np.nan))
         if not self.keeps_bits:
             values = np.subtract(values, self.off, dtype=np.float64) / (self.on - self.off)
         return np.asarray(np.clip(values, 0, 1), np.float32)

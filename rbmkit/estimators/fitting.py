@@ -7,23 +7,21 @@ from math import isnan
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
+from rbmkit.backends.mixed import native_model
 from rbmkit.backends.native import NativeModel
 from rbmkit.data import Counts, Data
-from rbmkit.estimators.encoding import Encoding
+from rbmkit.estimators.intake import Intake
 from rbmkit.estimators.memory import Memory, check_range
 from rbmkit.estimators.messages import progress_bar
-from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import key_from
 from rbmkit.estimators.settings import Settings, resolve
 from rbmkit.estimators.stopping import tracker_for, validation_rows
-from rbmkit.estimators.table import Table
 from rbmkit.estimators.troubles import troubles
 from rbmkit.keys import Key, fold
-from rbmkit.params import Floats, Params
+from rbmkit.params import Params
 from rbmkit.sampling import find_landmarks, renew_landmarks
 from rbmkit.tempering import Ladder
 from rbmkit.tracking import Record
@@ -51,32 +49,19 @@ class Outcome:
     interruption: KeyboardInterrupt | None
 
 
-def run(
-    given: Mapping[str, Any],
-    table: Table,
-    weights: Floats | None,
-    validation: Table | None,
-    start: Start | None,
-    open_ended: bool,
-) -> Outcome:
+def run(given: Mapping[str, Any], rows: Intake, start: Start | None, open_ended: bool) -> Outcome:
     """Train with the parameters ``given``. An open-ended run is one pass over part of a stream."""
     old = start.memory if start else None
-    if old:
-        old.encoding.check_setting(given["binarize"])
-        old.encoding.check(table.extent)
-    encoding = old.encoding if old else Encoding.learn(table.extent, given["binarize"])
     key = old.key if old else key_from(given["random_state"])
-    reader = Reader(table, encoding)
-    piece = counts = reader.counts(weights)
+    piece = counts = rows.reader.counts(rows.weights)
     if open_ended and old and old.counts:
         counts += old.counts
         start = start and _with_settled_biases(start, old.counts, counts)
-    data = Data.of(reader, weights, counts.base_rates)
     data, held_out = validation_rows(
-        given, data, validation, encoding, open_ended, fold(key, _VALIDATION)
+        given, rows.data(counts.base_rates), rows.validation, open_ended, fold(key, _VALIDATION)
     )
     settings, plan = resolve(given, data, counts, open_ended)
-    progress = _progress(start, data, given["n_components"], table.kernels, key)
+    progress = progress_from(start, data, given["n_components"], rows.reader.kernels, key)
     tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
 
     # A light piece of a stream gives as few rows as its weight is worth beside the heaviest.
@@ -110,7 +95,7 @@ def run(
     is_stream = open_ended and (old is None or old.is_stream)
     return Outcome(
         model.params,
-        Memory(encoding, key, landmarks, counts, progress, is_stream),
+        Memory(rows.schema, key, landmarks, counts, progress, is_stream),
         _attributes(progress, settings, kept_updates),
         [] if interruption else list(troubles(progress, plan, settings, tracker)),
         interruption,
@@ -136,15 +121,21 @@ def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
     if old.n_rows >= SETTLING_ROWS or not start.memory.is_stream:
         return start
     W, b, c = start.params.arrays
-    return replace(start, params=Params(W, b + logit(new.base_rates) - logit(old.base_rates), c))
+    change = new.units.fields(new.base_rates) - old.units.fields(old.base_rates)
+    return replace(start, params=Params(W, b + change, c, start.params.log_scales))
 
 
-def _progress(
+def progress_from(
     start: Start | None, data: Data, n_hidden: int, kernels: Kernels, key: Key
 ) -> Progress:
+    def starting_at(params: Params) -> Progress:
+        model = native_model(PaddedParams.copy_of(params), kernels, data.source.units)
+        return Progress(model, fold(key, _TRAINING))
+
     if start is None:
-        params = initial_params(data.base_rates, n_hidden, fold(key, _INITIAL))
-        return Progress(NativeModel(PaddedParams.copy_of(params), kernels), fold(key, _TRAINING))
+        return starting_at(
+            initial_params(data.source.units, data.base_rates, n_hidden, fold(key, _INITIAL))
+        )
     if start.params.n_hidden != n_hidden:
         raise ValueError(
             f"n_components is {n_hidden}, but the model to go on from has {start.params.n_hidden} "
@@ -155,9 +146,7 @@ def _progress(
         return copy.deepcopy(old, {NativeModel.KERNELS_IN_MEMO: kernels})
     # The parameters were set by the user, so the optimiser's state no longer fits them.
     check_range(start.params)
-    progress = Progress(
-        NativeModel(PaddedParams.copy_of(start.params), kernels), fold(key, _TRAINING)
-    )
+    progress = starting_at(start.params)
     if old:
         progress.n_epochs, progress.n_updates = old.n_epochs, old.n_updates
         progress.records = list(old.records)

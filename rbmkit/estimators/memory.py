@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rbmkit.data import Counts
-from rbmkit.estimators.encoding import Encoding
+from rbmkit.estimators.schema import Schema
 from rbmkit.keys import Key
 from rbmkit.params import MAX_MAGNITUDE, Params
 from rbmkit.partition.survey import Findings
@@ -22,7 +22,7 @@ MAX_KEPT_FINDINGS = 4
 class Memory:
     """``key`` seeds scoring. A model made from parameters has not all the other parts."""
 
-    encoding: Encoding
+    schema: Schema
     key: Key
     landmarks: Landmarks | None = None
     counts: Counts | None = None
@@ -41,7 +41,7 @@ class Memory:
 
 def digest(params: Params) -> bytes:
     summary = hashlib.sha256(repr(params.weights.shape).encode())
-    for array in params.arrays:
+    for array in (*params.arrays, params.log_scales):
         summary.update(np.ascontiguousarray(array, np.float32).data)
     return summary.digest()
 

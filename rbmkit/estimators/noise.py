@@ -32,6 +32,8 @@ class RbmNoise:
 
     @classmethod
     def of(cls, survey: Survey) -> Self:
+        if not survey.model.units.is_binary:
+            raise ValueError("The RBM given as noise must have only Bernoulli columns. Fit it so.")
         params = survey.model.params
         return cls(survey.model.adopt(params), survey.landmarks, digest(params))
 

@@ -1,45 +1,46 @@
 """The RBM estimator."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
-from operator import is_
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmkit import bits
-from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
-from rbmkit.backends.native import NativeModel
+from rbmkit.backends.mixed import native_model
 from rbmkit.data import Data
-from rbmkit.estimators import fitting, scoring
+from rbmkit.estimators import decoding, fitting, frames, holes, imputation, intake, ising, scoring
 from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.memory import PARAM_NAMES, Memory, check_range, digest, params_from
+from rbmkit.estimators.fitted import FittedMachine
+from rbmkit.estimators.frames import Frame
+from rbmkit.estimators.ising import Ising, Qubo
+from rbmkit.estimators.memory import Memory, check_range, digest, params_from
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.noise import RbmNoise
-from rbmkit.estimators.reader import Reader, check_weights
-from rbmkit.estimators.resources import Seed, kernels_for, key_from
-from rbmkit.estimators.rules import RULES, SEED, check_effort, integer
+from rbmkit.estimators.reader import MatrixReader, Reader
+from rbmkit.estimators.resources import Seed, key_from
+from rbmkit.estimators.rules import NONE, RULES, SEED, Rule, check_effort, integer
+from rbmkit.estimators.schema import Schema, Visible
 from rbmkit.estimators.table import Table
+from rbmkit.estimators.weights import check_weights
 from rbmkit.keys import fold
 from rbmkit.mixing import Mixing
 from rbmkit.objectives import Objective
 from rbmkit.params import Floats, Params
 from rbmkit.partition.record import LogZ
-from rbmkit.partition.survey import METHODS, Survey
+from rbmkit.partition.survey import METHODS
 from rbmkit.sampling import find_landmarks
 
 Auto = Literal["auto"]
 
 
-class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A restricted Boltzmann machine with binary units, scored by its log-likelihood.
+class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # type: ignore[misc]
+    """A restricted Boltzmann machine, scored by its log-likelihood.
 
     Parameters
     ----------
@@ -81,6 +82,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         RBM, or anything with ``sample(n_samples)`` and ``score_samples(X)`` over rows of 0 and 1.
     noise_ratio : float, default=1.0
         NCE's noise samples per data row.
+    visible : {"bernoulli", "categorical", "gaussian", "auto"}, list or dict, default="bernoulli"
+        The type of all columns, or of each. ``"auto"`` goes by a column's dtype and values. A dict
+        maps the names or numbers of some columns to their types, and leaves the rest to ``"auto"``.
     binarize : float or "auto", default="auto"
         A number is a cut: values above it are on. With ``"auto"``, values in [0, 1] are
         probabilities, and any other range is mapped linearly onto [0, 1]. The first fit freezes
@@ -98,9 +102,17 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components, n_features)
-    intercept_visible_ : ndarray of shape (n_features,)
+    components_ : ndarray of shape (n_components, n_units)
+        A categorical column has a visible unit for each category, and any other column has one.
+    intercept_visible_ : ndarray of shape (n_units,)
     intercept_hidden_ : ndarray of shape (n_components,)
+    visible_ : list of str
+        The type of each column.
+    categories_ : list
+        Each column's labels in the order of its units, or as off and on; or None if it has none.
+    centers_, scales_ : ndarray of shape (n_features,)
+        A Gaussian column's unit is (x − center) / scale, and the scale is its standard deviation
+        given the hidden layer. NaN for other columns.
     history_ : dict of ndarray
         Up to 20 entries per fit: ``epoch``, ``updates`` and ``seconds``; for a few training rows,
         ``pseudo_log_likelihood`` and the ``independent_log_likelihood`` that it should beat; and
@@ -133,9 +145,6 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     (299, 16)
     """
 
-    _padded: PaddedParams
-    _memory: Memory
-
     def __init__(
         self,
         n_components: int = 256,
@@ -154,6 +163,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         blocks: Collection[Collection[int]] | None = None,
         noise: Any = "adaptive",
         noise_ratio: float = 1.0,
+        visible: Visible = "bernoulli",
         binarize: float | Auto = "auto",
         score_tol: float = 0.08,
         warm_start: bool = False,
@@ -176,6 +186,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.blocks = blocks
         self.noise = noise
         self.noise_ratio = noise_ratio
+        self.visible = visible
         self.binarize = binarize
         self.score_tol = score_tol
         self.warm_start = warm_start
@@ -202,26 +213,77 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         check_range(params)
         rbm = cls(params.n_hidden, binarize=binarize)
         RULES["binarize"].check("binarize", binarize)
-        encoding = Encoding() if isinstance(binarize, str) else Encoding.of_cut(float(binarize))
-        rbm._keep(PaddedParams.copy_of(params), Memory(encoding, key=0))
-        rbm.n_features_in_ = params.n_visible
+        schema = Schema(params.n_visible, Encoding.for_setting(binarize))
+        rbm._keep(PaddedParams.copy_of(params), Memory(schema, key=0))
         if data is not None:
             table = Table(data, rbm._kernels(), "data")
             table.require_width(params.n_visible, "visible")
             validate_data(rbm, data, skip_check_array=True)
-            encoding = Encoding.learn(table.extent, binarize)
-            reader = Reader(table, encoding)
-            counts = reader.counts(None)
-            landmarks = find_landmarks(
-                rbm._model(), Data(reader, None, counts.base_rates), np.inf, 0
-            )
-            rbm._memory = Memory(encoding, 0, landmarks, counts)
+            schema = Schema.learn([table], Frame.of(data), "bernoulli", binarize)
+            rbm._learn_surroundings(schema, schema.read(table, is_new=False))
         return rbm
+
+    def _learn_surroundings(self, schema: Schema, reader: Reader) -> None:
+        counts = reader.counts(None)
+        landmarks = find_landmarks(self._model(), Data(reader, None, counts.base_rates), np.inf, 0)
+        self._memory = Memory(schema, 0, landmarks, counts)
+
+    @classmethod
+    def from_sklearn(cls, model: Any, *, data: Any = None) -> Self:
+        """A fitted model with the parameters of a fitted ``BernoulliRBM``, ours or scikit-learn's.
+
+        ``data`` is rows like those that it was trained on, which help annealing.
+        """
+        if not isinstance(model, BernoulliRBM):
+            raise TypeError(f"model is a {type(model).__name__}. Pass a fitted BernoulliRBM.")
+        check_is_fitted(model)
+        rbm = cls.from_params(model.components_, model.intercept_visible_, model.intercept_hidden_)
+        if hasattr(model, "feature_names_in_"):
+            rbm.feature_names_in_ = model.feature_names_in_
+        if data is not None:
+            schema = replace(rbm._schema(), frame=Frame.of(data))
+            rbm._learn_surroundings(schema, rbm._read(data, "data"))
+        return rbm
+
+    @classmethod
+    def from_ising(
+        cls,
+        h: Mapping[Any, float] | Sequence[float],
+        J: Mapping[tuple[Any, Any], float],
+        offset: float = 0.0,
+        *,
+        visible: Sequence[Hashable] | None = None,
+        data: Any = None,
+    ) -> Self:
+        """A fitted model with p ∝ exp(−energy), from the fields and couplings of an `Ising` model.
+
+        ``visible`` names the visible spins, in the order of the columns. By default they are the
+        first spin's layer. ``offset`` cannot change the distribution, and is ignored. The model
+        reads 0 and 1, unless ``data``, which is as in `from_params`, holds −1 and +1.
+        """
+        params = ising.from_ising(h, J, visible)
+        return cls.from_params(params.weights.T, *params.arrays[1:], data=data)
+
+    def to_ising(self) -> Ising:
+        """The energy over spins, as in ``dimod.BQM.from_ising(*rbm.to_ising())``."""
+        return ising.to_ising(self._binary_params())
+
+    def to_qubo(self) -> Qubo:
+        """The energy over bits, as in ``dimod.BQM.from_qubo(*rbm.to_qubo())``."""
+        return ising.to_qubo(self._binary_params())
+
+    def _binary_params(self) -> Params:
+        if not (model := self._model()).units.is_binary:
+            raise ValueError(
+                "Only a model of Bernoulli columns has an Ising or QUBO form. Encode the table as "
+                "bits, and fit that."
+            )
+        return model.params
 
     def fit(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None, *, X_val: Any = None
     ) -> Self:
-        """Train on the rows of X: an array, a sparse matrix or a data frame.
+        """Train on the rows of X: an array, a sparse matrix or a data frame, with or without holes.
 
         ``sample_weight`` sets how often each row is drawn; whole numbers count as repeats of it.
         ``X_val`` is rows for ``history_`` and early stopping. An error leaves the estimator as it
@@ -234,37 +296,45 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self._fit(X, sample_weight, None, open_ended=True)
 
     def transform(self, X: Any) -> Floats:
-        """p(h = 1 | v) for each row: float64 if X is, and else float32."""
-        reader = self._read(X)
+        """p(h = 1 | the cells that are there) for each row, in float32 unless X has float64."""
+        reader = self._read(X, forgives=True)
+        if reader.has_holes:
+            return holes.means(self._survey(), reader, "hidden")
         # No check of the parameters, which would take longer than a few rows: NaN shows as NaN.
-        model = NativeModel(PaddedParams.of(self._params()), reader.kernels)
-        return reader.map_values(model.hidden_means, reader.output_dtype)
+        model = native_model(PaddedParams.of(self._params()), reader.kernels, reader.units)
+        return reader.map_inputs(model.hidden_means, reader.output_dtype)
 
     def inverse_transform(self, H: Any) -> Floats:
-        """The visible means given hidden states or means, on the scale of the training data."""
+        """The visible units' means given hidden states or means, on the training data's scale."""
         model, table = self._model(), Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden")
         Encoding().check(table.extent)
-        reader = Reader(table, Encoding())
-        return self._memory.encoding.decode(
-            reader.map_values(model.visible_means, reader.output_dtype)
-        )
+        if table.has_holes:
+            raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
+        reader, schema = MatrixReader(table, Encoding()), self._schema()
+        means = reader.map_inputs(model.visible_means, reader.output_dtype)
+        if schema.columns:
+            return decoding.means_on_scale(schema, means.astype(np.float64))
+        return schema.encoding.decode(means)
 
     def free_energy(self, X: Any) -> Floats:
         """F(v) for each row, so that log p(v) = −F(v) − log Z. Exact and deterministic."""
-        return self._read(X).map_values(self._model().free_energy, np.float64)
+        reader = holes.refuse(self._read(X), "free_energy")
+        return reader.map_inputs(self._model().free_energy, np.float64)
 
     def pseudo_log_likelihood(self, X: Any) -> Floats:
-        """Σᵢ log p(vᵢ | the other units) for each row. Exact and deterministic."""
-        return self._read(X).map_bits(self._model().pseudo_log_likelihood)
+        """Σ log p(a column | the others) for each row. Exact and deterministic."""
+        reader, model = holes.refuse(self._read(X), "pseudo_log_likelihood"), self._model()
+        return reader.map(lambda part: model.pseudo_log_likelihood(reader.scoring_states(part)))
 
     def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Floats:
         """log p(v) for each row, in nats. It warns if there is reason to doubt log Z.
 
-        ``log_z`` takes the place of ``log_partition()``: a costlier estimate, or a known value.
+        Missing cells are summed out, so a row's score is that of the cells that it has. ``log_z``
+        takes the place of ``log_partition()``: a costlier estimate, or a known value.
         """
         reader = self._read(X)
-        return scoring.log_likelihoods(self._survey(), reader, log_z)
+        return scoring.log_likelihoods(self._survey(), reader, log_z)[0]
 
     def score(
         self,
@@ -277,9 +347,45 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """The mean of `score_samples`. Higher is better."""
         reader, survey = self._read(X), self._survey()
         weights = check_weights(sample_weight, reader.shape[0])
-        mean = float(np.average(scoring.log_likelihoods(survey, reader, log_z), weights=weights))
+        mean = float(np.average(scoring.log_likelihoods(survey, reader, log_z)[0], weights=weights))
         scoring.check_against_coin_flips(survey, mean)
         return mean
+
+    def score_stderr(
+        self, X: Any, sample_weight: ArrayLike | None = None, *, log_z: LogZ | float | None = None
+    ) -> float:
+        """The standard error of `score` on these very rows: from log Z, and from their holes."""
+        reader = self._read(X)
+        weights = check_weights(sample_weight, reader.shape[0])
+        return scoring.log_likelihoods(self._survey(), reader, log_z, weights)[1]
+
+    def impute(self, X: Any, *, n_draws: int | None = None, random_state: Seed = None) -> Any:
+        """A copy of X with its missing cells filled in, given the rest of each row.
+
+        A cell gets its likeliest value or, in a Gaussian column, its mean. With ``n_draws``, a
+        row's holes are drawn together, and the result has that many copies along its first axis:
+        a list, unless X is dense. ``random_state`` is by default the model's own seed.
+        """
+        (integer(1) | NONE).check("n_draws", n_draws)
+        SEED.check("random_state", random_state)
+        reader, survey = self._read(X, forgives=True), self._survey()
+        key = survey.key if random_state is None else key_from(random_state)
+        copies = imputation.impute(survey, self._schema(), reader, X, int(n_draws or 0), key)
+        if n_draws is None:
+            return copies[0]
+        return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
+
+    def impute_proba(self, X: Any) -> Any:
+        """For each row and visible unit, the chance that it is on, given the row's other cells.
+
+        A categorical column has one for each of its ``categories_``, and a Gaussian column gives
+        its mean. A cell that is not missing is certain. A frame gives a frame of named units.
+        """
+        reader, schema = self._read(X, forgives=True), self._schema()
+        means = decoding.means_on_scale(schema, holes.means(self._survey(), reader, "visible"))
+        if frames.library_of(X):
+            return frames.like(X, means, decoding.unit_names(schema, list(X.columns)))
+        return means
 
     def log_partition(
         self,
@@ -315,8 +421,17 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         estimate = survey.log_z(method, n_steps, n_chains)
         return replace(estimate, _owner=digest(survey.model.params))
 
-    def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> NDArray[Any]:
-        """Draw rows from the model, on the scale of the training data.
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        random_state: Seed = None,
+    ) -> Any:
+        """Draw rows from the model, as a table like the one that it was fitted on.
+
+        ``given`` maps the names or numbers of columns to values. The other columns are then drawn
+        given those, as by `impute`.
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. If chains do
         not mix, they start from annealed ones instead, which give each mode its due. With
@@ -325,6 +440,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
         survey, key = self._survey(), key_from(random_state)
+        (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
+        if given:
+            return imputation.sample_given(
+                survey, self._schema(), given, int(n_samples), self._kernels(), key
+            )
         if (n_rungs := self._checked("n_temperatures")["n_temperatures"]) > 1:
             drawn = survey.tempered_sample(n_rungs, int(n_samples), key)
         else:
@@ -334,15 +454,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
-        return self._memory.encoding.decode(bits.unpack(drawn.rows, self.n_features_in_))
+        return decoding.table_of(self._schema(), survey.model.units.unpack(drawn.rows))
 
-    def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> NDArray[Any]:
-        """The visible states after ``n_steps`` sweeps from each row, on the training scale."""
+    def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
+        """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
         integer(0).check("n_steps", n_steps)
         SEED.check("random_state", random_state)
-        reader, key = self._read(X), key_from(random_state)
-        rows = self._model().gibbs(reader.all_bits(fold(key, 0)), int(n_steps), fold(key, 1))
-        return self._memory.encoding.decode(bits.unpack(rows, self.n_features_in_))
+        reader, key = holes.refuse(self._read(X), "gibbs"), key_from(random_state)
+        rows = self._model().gibbs(reader.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
+        return decoding.table_of(self._schema(), reader.units.unpack(rows))
 
     def diagnose_mixing(self) -> Mixing:
         """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.
@@ -361,14 +481,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         goes_on = (open_ended or self.warm_start) and self.__sklearn_is_fitted__()
         start = fitting.Start(self._params(), self._memory) if goes_on else None
         with self._unchanged_on_error():
-            table = Table(X, self._kernels())
-            validate_data(self, X, reset=not goes_on, skip_check_array=True)
-            weights = check_weights(sample_weight, table.shape[0])
-            validation = None if X_val is None else Table(X_val, table.kernels, "X_val")
-            if validation:
-                validation.require_width(table.shape[1], "visible")
-                validate_data(self, X_val, reset=False, skip_check_array=True)
-            outcome = fitting.run(given, table, weights, validation, start, open_ended)
+            old = start.memory.schema if start else None
+            rows = intake.take_in(
+                self, given, old, X, sample_weight, X_val, self._kernels(), open_ended
+            )
+            outcome = fitting.run(given, rows, start, open_ended)
             self._keep(outcome.params, outcome.memory)
             self.__dict__.update(outcome.attributes)
         if outcome.interruption:
@@ -377,106 +494,20 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             warn(trouble, ConvergenceWarning)
         return self
 
-    @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
-
-    def _checked(self, *names: str) -> dict[str, Any]:
-        for name in names:
-            RULES[name].check(name, getattr(self, name))
-        return {name: getattr(self, name) for name in names}
-
-    def _keep(self, params: PaddedParams, memory: Memory) -> None:
-        self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
-        self._padded, self._memory = params, memory
-
-    def _attributes(self) -> tuple[Any, Any, Any]:
-        return self.components_, self.intercept_visible_, self.intercept_hidden_
-
-    def _shows_padded(self) -> bool:
-        return all(map(is_, self._attributes(), self._padded.attributes))
-
-    def _params(self) -> Params:
-        """The public attributes as they are now, since users may edit or replace them."""
-        if self._shows_padded():
-            return self._padded
-        params = params_from(*self._attributes())
-        if params.n_visible != self._padded.n_visible:
-            raise ValueError(
-                f"components_ now has {params.n_visible} columns, but the model was fitted on "
-                f"{self._padded.n_visible}. Make a new model of the arrays with RBM.from_params."
-            )
-        return params
-
-    def _kernels(self) -> Kernels:
-        return kernels_for(**self._checked("n_threads"))
-
-    def _require_fit(self) -> None:
-        # scikit-learn's check takes longer than transforming a row.
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-
-    def _model(self) -> NativeModel:
-        self._require_fit()
-        params = self._params()
-        check_range(params)
-        return NativeModel(PaddedParams.of(params), self._kernels())
-
-    def _read(self, X: Any, name: str = "X") -> Reader:
-        self._require_fit()
-        table = Table(X, self._kernels(), name)
-        is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if not (is_plain and table.shape[1] == self.n_features_in_):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        self._memory.encoding.check(table.extent)
-        return Reader(table, self._memory.encoding)
-
-    def _survey(self, random_state: Seed = None, data: Any = None) -> Survey:
-        SEED.check("random_state", random_state)
-        model, memory = self._model(), self._memory
-        own_seed = self._checked("score_tol", "random_state")["random_state"]
-        if random_state is None and isinstance(own_seed, Integral):
-            random_state = int(own_seed)
-        key = fold(memory.key if random_state is None else key_from(random_state), fitting.SCORING)
-        if data is None:
-            findings = memory.findings(model.params, self.score_tol, key)
-            return Survey(model, memory.landmarks, self.score_tol, key, findings)
-        reader = self._read(data, "data")
-        rows = Data(reader, None, reader.counts(None).base_rates)
-        return Survey(model, find_landmarks(model, rows, np.inf, key), self.score_tol, fold(key, 0))
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if self.__sklearn_is_fitted__() and self._shows_padded():
-            for name in PARAM_NAMES:
-                del state[f"{name}_"]
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__() and not hasattr(self, "components_"):
-            self._keep(self._padded, self._memory)
-
     def __sklearn_clone__(self) -> Self:
         # The noise is a fixed distribution, which a clone of it would forget.
         twin: Self = super().__sklearn_clone__()
         twin.noise = self.noise
         return twin
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_memory")
+    def _tolerance(self) -> float:
+        return float(self._checked("score_tol")["score_tol"])
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -1,12 +1,14 @@
 """What each argument must be."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+from rbmkit.units import KINDS
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ GENERATOR = Rule(
     lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
 )
 INDEX_SETS = Rule(lambda x: _is_list(x) and all(map(_is_list, x)), "a list of lists of columns")
+KIND = one_of("auto", *KINDS)
+KIND_LIST = Rule(
+    lambda x: _is_list(x) and all(map(KIND.accepts, x.values() if isinstance(x, Mapping) else x)),
+    "a list or a dict of those",
+)
 SEED = integer(0) | GENERATOR | NONE
 
 RULES = {
@@ -75,6 +82,7 @@ RULES = {
     "blocks": NONE | INDEX_SETS,
     "noise": one_of("adaptive", "independent") | having("sample", "score_samples"),
     "noise_ratio": POSITIVE,
+    "visible": KIND | KIND_LIST,
     "binarize": AUTO | NUMBER,
     "score_tol": POSITIVE,
     "warm_start": FLAG,

@@ -1,9 +1,10 @@
 """Log-likelihoods from a log Z, with a warning wherever the number should be doubted."""
 
-from math import log
+from math import hypot, log
 
 import numpy as np
 
+from rbmkit.estimators import holes
 from rbmkit.estimators.memory import digest
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.reader import Reader
@@ -18,7 +19,10 @@ SLACK_NATS, SLACK_ERRORS = 0.01, 4.0
 SLACK_SHARE = 1e-5
 
 
-def log_likelihoods(survey: Survey, reader: Reader, log_z: LogZ | float | None) -> Floats:
+def log_likelihoods(
+    survey: Survey, reader: Reader, log_z: LogZ | float | None, weights: Floats | None = None
+) -> tuple[Floats, float]:
+    """The score of each row, and the standard error of their mean."""
     if log_z is None:
         log_z = survey.log_z()
     LOG_Z.check("log_z", log_z)
@@ -32,20 +36,26 @@ def log_likelihoods(survey: Survey, reader: Reader, log_z: LogZ | float | None) 
         slack += SLACK_ERRORS * log_z.stderr
         if log_z.message:
             warn(log_z.message)
-    scores = -reader.map_bits(survey.model.free_energy) - float(log_z)
-    if scores.max() > slack:
+    masses, variance = holes.log_masses(survey, reader, weights)
+    is_blank = np.isnan(masses)
+    scores = np.where(is_blank, 0, masses - float(log_z))
+    share = np.average(~is_blank, weights=weights)
+    stderr = hypot(share * getattr(log_z, "stderr", 0), variance**0.5)
+    # A density may well be above 1, and a row with holes has an error of its own.
+    slack += SLACK_ERRORS * holes.TOLERANCES * survey.tolerance * reader.has_holes
+    if scores.max() > slack and not len(reader.units.reals):
         warn(
             f"Row {scores.argmax()} gets a probability above 1, so log Z is at least "
             f"{scores.max():.3g} nats too low and every score too high. Pass "
             "log_z=model.log_partition(data=X), which starts chains from these rows."
         )
-    return np.asarray(scores)
+    return scores, stderr
 
 
 def check_against_coin_flips(survey: Survey, mean_score: float) -> None:
     """A model that came with no data cannot know where it lies, but the rows being scored tell."""
     coin_flips = -survey.model.params.n_visible * log(2)
-    if survey.landmarks is None and mean_score < 10 * coin_flips:
+    if survey.landmarks is None and survey.model.units.is_binary and mean_score < 10 * coin_flips:
         warn(
             f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "
             f"where coin flips score {coin_flips:,.0f}. The score counts this. Train with "

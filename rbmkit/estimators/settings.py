@@ -22,6 +22,7 @@ from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.optim import Adam, Sgd
 from rbmkit.training import Plan
+from rbmkit.units import Units
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def resolve(
         return auto() if isinstance(given[name], str) else given[name]
 
     method = given["method"].replace("pcd", "sml") if isinstance(given["method"], str) else "own"
+    _check_types(method, given, seen.units)
     blocks = _blocks(given["blocks"], len(seen.on)) if method == "pseudolikelihood" else None
     n_temperatures = int(given["n_temperatures"]) if method == "sml" else 1
     problem = Problem(
@@ -69,6 +71,25 @@ def resolve(
     )
     n_epochs = None if n_epochs is None else int(n_epochs)
     return settings, Plan(objective, optimizer, settings.batch_size, n_epochs, given["max_time"])
+
+
+def _check_types(method: str, given: Mapping[str, Any], units: Units) -> None:
+    if units.is_binary:
+        return
+    if method in ("ratio_matching", "mpf", "own"):
+        culprit = "An objective of your own" if method == "own" else f"method={method!r}"
+        cure = "Use method='sml', 'cd', 'nce' or 'pseudolikelihood'."
+    elif method == "pseudolikelihood" and given["blocks"] is not None:
+        culprit, cure = "blocks", "Leave it out, so that each column is a block."
+    elif method == "nce" and not isinstance(given["noise"], str):
+        culprit, cure = "Noise of your own", "Use noise='adaptive' or 'independent'."
+    else:
+        return
+    number = int(units.columns_of("bernoulli").argmin())
+    raise ValueError(
+        f"{culprit} takes only Bernoulli columns, and column {number} is "
+        f"{units.kinds[number]}. {cure}"
+    )
 
 
 def _blocks(given: Any, n_units: int) -> Blocks | None:

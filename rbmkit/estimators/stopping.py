@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
-from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.table import Table
 from rbmkit.keys import Key
 from rbmkit.tracking import Tracker
 from rbmkit.training import Plan
@@ -22,15 +20,13 @@ LEAST_UPDATES = 500
 def validation_rows(
     given: Mapping[str, Any],
     data: Data,
-    validation: Table | None,
-    encoding: Encoding,
+    validation: Reader | None,
     open_ended: bool,
     key: Key,
-) -> tuple[Data, Bits | None]:
+) -> tuple[Data, Rows | None]:
     """The rows to train on, and those to validate on."""
     if validation:
-        encoding.check(validation.extent)
-        return data, Reader(validation, encoding).scoring_bits()
+        return data, validation.all_scoring_states()
     holds_out = given["early_stopping"]
     if isinstance(holds_out, str):
         # Weighted rows are often distinct patterns with their counts, and none can be spared.
@@ -49,7 +45,7 @@ def validation_rows(
 
 
 def tracker_for(
-    given: Mapping[str, Any], plan: Plan, data: Data, validation: Bits | None, key: Key
+    given: Mapping[str, Any], plan: Plan, data: Data, validation: Rows | None, key: Key
 ) -> Tracker:
     stops = given["early_stopping"]
     if isinstance(stops, str):

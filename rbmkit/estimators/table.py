@@ -13,7 +13,8 @@ from rbmkit import bits
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import pack_if_binary
 from rbmkit.bits import Bits
-from rbmkit.data import Indices
+from rbmkit.estimators.cells import title_of, with_nan
+from rbmkit.params import Indices
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
 ARRAY_CHUNK_CELLS = 2**19
@@ -23,17 +24,29 @@ GLANCE_CELLS = 1024
 
 @dataclass(frozen=True)
 class Extent:
-    """The least and the greatest value, and whether there is no other."""
+    """The least and the greatest value, and whether there is no other. Holes do not count."""
 
     low: float
     high: float
     two_valued: bool
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Extent":
+        low, high = values.min(), values.max()
+        if np.isnan(low):
+            values = values[~np.isnan(values)]
+            return cls.of(values) if len(values) else cls(np.inf, -np.inf, True)
+        # A glance at the start mostly settles it.
+        parts = values.flat[:GLANCE_CELLS], values
+        return cls(float(low), float(high), all(((p == low) | (p == high)).all() for p in parts))
 
     @property
     def is_bits(self) -> bool:
         return self.two_valued and {self.low, self.high} <= {0, 1}
 
     def join(self, other: "Extent") -> "Extent":
+        if self.low > self.high or other.low > other.high:
+            return other if self.low > self.high else self
         ends = {self.low, self.high, other.low, other.high}
         return Extent(min(ends), max(ends), self.two_valued and other.two_valued and len(ends) <= 2)
 
@@ -51,12 +64,13 @@ class Table:
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         self._name, self.kernels = name, kernels
         self._is_frame = hasattr(X, "columns") and hasattr(X, "shape") and 0 not in X.shape
-        if isinstance(X, np.ma.MaskedArray) and X.mask.any():
-            row, column = np.argwhere(np.atleast_2d(X.mask))[0][:2]
-            raise self._missing("a masked cell", row, column)
         self._X = X if self._is_frame else self._checked(X)
+        self._is_masked = isinstance(X, np.ma.MaskedArray) and bool(X.mask.any())
+        if self._is_masked:
+            self._X = np.ma.MaskedArray(self._X, X.mask)
+        self.has_holes, self._n_holes = False, np.zeros(1, np.int64)
         self.shape: tuple[int, int] = self._X.shape
-        self.is_array = isinstance(self._X, np.ndarray)
+        self.is_array = isinstance(self._X, np.ndarray) and not self._is_masked
         self.is_sparse = not self.is_array and sparse.issparse(self._X)
         self.packed: Bits | None = None
         self.extent = self._scan()
@@ -66,6 +80,8 @@ class Table:
             return X
         if sparse.issparse(X) and X.ndim == 2:
             X = _canonical(X)
+        if _holds_objects(X):
+            X = with_nan(np.asarray(X, object))
         X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=self._name)
         if X.dtype.kind not in "biufO":
             raise ValueError(f"{self._name} holds {X.dtype} values. Convert them to numbers.")
@@ -80,6 +96,9 @@ class Table:
 
     def rows(self, index: slice | Indices) -> Any:
         """An array, or a CSR matrix."""
+        if self._is_masked:
+            chunk = self._X[index]
+            return chunk.astype(np.result_type(chunk.dtype, np.float32)).filled(np.nan)
         if not self._is_frame:
             return self._X[index]
         chunk = _safe_indexing(self._X, index)
@@ -95,8 +114,8 @@ class Table:
                 self._checked(_safe_indexing(frame, [number], axis=1))
             except (TypeError, ValueError) as error:
                 raise ValueError(
-                    f"Column {label!r} of {self._name} does not hold numbers. Drop it, or encode "
-                    "it first, for example with sklearn.preprocessing.OneHotEncoder."
+                    f"Column {label!r} of {self._name} does not hold numbers. Drop it, or "
+                    "model it as categories, with visible='auto'."
                 ) from error
 
     def parts(self) -> Iterator[slice]:
@@ -129,23 +148,37 @@ class Table:
         if sparse.issparse(chunk):
             is_full = chunk.nnz == chunk.shape[0] * chunk.shape[1]
             values = chunk.data if is_full else np.append(chunk.data, 0)
-        low, high = values.min(), values.max()
-        if not (np.isfinite(low) and np.isfinite(high)):
-            dense = chunk.toarray() if sparse.issparse(chunk) else chunk
-            row, column = np.argwhere(~np.isfinite(dense))[0]
-            what = "NaN" if np.isnan(dense[row, column]) else "infinity"
-            raise self._missing(what, first_row + row, column)
-        # A glance at the start mostly settles it.
-        parts = values.flat[:GLANCE_CELLS], values
-        two_valued = all(((part == low) | (part == high)).all() for part in parts)
-        return Extent(float(low), float(high), two_valued)
+        extent = Extent.of(values)
+        if extent.low == -np.inf or extent.high == np.inf:
+            row, column = np.argwhere(
+                np.isinf(chunk.toarray() if sparse.issparse(chunk) else chunk)
+            )[0]
+            raise ValueError(
+                f"{self.title(column)} contains infinity in row {first_row + row}. Replace it by a "
+                "number, or by NaN if it is missing."
+            )
+        if np.isnan(values.min()):
+            self.has_holes = True
+            self._n_holes = self._n_holes + np.asarray((chunk != chunk).sum(axis=0)).ravel()
+        return extent
 
-    def _missing(self, what: str, row: int, column: int) -> ValueError:
-        label = repr(self._X.columns[column]) if self._is_frame else column
-        return ValueError(
-            f"{self._name} contains {what} in row {row}, column {label}. Drop the row, or fill in "
-            "the cell first, for example with sklearn.impute.SimpleImputer."
-        )
+    @property
+    def is_empty(self) -> NDArray[np.bool_]:
+        """Whether each column has nothing but holes."""
+        return np.broadcast_to(self._n_holes == self.shape[0], self.shape[1])
+
+    def title(self, number: int) -> str:
+        return f"Column {title_of(self._X, number)} of {self._name}"
+
+    def take(self, index: Indices) -> "Table":
+        return Table(_safe_indexing(self._X, index), self.kernels, self._name)
+
+
+def _holds_objects(X: Any) -> bool:
+    if isinstance(X, list):
+        return bool(np.asarray(X).dtype == object)
+    dtypes = X.dtypes if hasattr(X, "columns") else [getattr(X, "dtype", None)]
+    return any(isinstance(dtype, np.dtype) and dtype.kind == "O" for dtype in dtypes)
 
 
 def _canonical(X: Any) -> Any:

@@ -11,7 +11,7 @@ from rbmkit.training import Plan, Progress
 
 # Training has gone wrong if the pseudolikelihood is this much worse than that of independent units.
 # A piece of a stream may be unlike all before it, so it gets more slack.
-WORSE_FACTOR, WORSE_STREAM_FACTOR, WORSE_NATS = 1.25, 4.0, 1.0
+WORSE_SHARE, WORSE_STREAM_SHARE, WORSE_NATS = 0.25, 3.0, 1.0
 # A run has collapsed, and not just overfitted, if training rows too have lost this share.
 COLLAPSED_SHARE = 0.05
 
@@ -22,14 +22,18 @@ def troubles(progress: Progress, plan: Plan, settings: Settings, tracker: Tracke
     last = tracker.marks[-1].record if tracker.marks else progress.records[-1]
     state, better = progress.objective_state, tracker.better_than_last
     kept = better[0].record if better else last
-    factor = WORSE_STREAM_FACTOR if plan.open_ended else WORSE_FACTOR
-    if kept.pseudo_log_likelihood < factor * kept.independent_log_likelihood - WORSE_NATS:
+    # The user's scale of a Gaussian column shifts all scores, and must not shift these shares.
+    shift = float(tracker.data.source.units.log_widths.sum())
+    share = WORSE_STREAM_SHARE if plan.open_ended else WORSE_SHARE
+    slack = share * abs(kept.independent_log_likelihood + shift) + WORSE_NATS
+    loss = COLLAPSED_SHARE * max(abs(kept.log_likelihood + shift), len(progress.model.units.reals))
+    if kept.pseudo_log_likelihood < kept.independent_log_likelihood - slack:
         yield (
             f"Training diverged: the pseudo-log-likelihood is {kept.pseudo_log_likelihood:.4g}, "
             f"far below the {kept.independent_log_likelihood:.4g} of independent units. Lower "
             f"learning_rate from {settings.learning_rate:g}."
         )
-    elif last.log_likelihood < (1 + COLLAPSED_SHARE) * kept.log_likelihood and better:
+    elif last.log_likelihood < kept.log_likelihood - loss and better:
         is_sml = isinstance(plan.objective, StochasticMaximumLikelihood)
         yield (
             f"Training collapsed: the log-likelihood fell from {kept.log_likelihood:.4g} after "

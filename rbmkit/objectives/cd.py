@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key
 from rbmkit.objectives.interface import contrast_weights
@@ -23,7 +23,7 @@ class ContrastiveDivergence:
     def init(self, model: Model, data: Data, key: Key) -> None:
         return None
 
-    def step(self, model: Model, batch: Bits, state: None, key: Key) -> tuple[Gradient, None]:
+    def step(self, model: Model, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
         rows = np.concatenate([batch, model.gibbs(batch, self.n_steps, key)])
         weights = contrast_weights(len(batch), len(batch))
         return WeightedRows(rows, model.hidden_means(rows), weights), state

@@ -10,6 +10,7 @@ from rbmkit import bits
 from rbmkit.backends.interface import Gradient, Model, WeightedRows
 from rbmkit.backends.native import choose_kernels, pack_if_binary
 from rbmkit.bits import Bits
+from rbmkit.clamping import fill_holes
 from rbmkit.data import Data
 from rbmkit.keys import Key
 from rbmkit.params import Floats
@@ -24,12 +25,13 @@ class TrainingSet:
         How often each unit is on, smoothed so that none is 0 or 1.
     """
 
-    def __init__(self, data: Data) -> None:
-        self.base_rates, self._data = data.base_rates.copy(), data
+    def __init__(self, model: Model, data: Data) -> None:
+        self.base_rates, self._model, self._data = data.base_rates.copy(), model, data
 
     def sample(self, n_rows: int, key: Key) -> Floats:
-        """Random training rows. Some repeat if there are too few."""
-        return unpacked(bits.repeat_to(self._data.pick(n_rows, key), n_rows), len(self.base_rates))
+        """Random training rows. Some repeat if there are too few. Holes are filled by draws."""
+        rows = fill_holes(self._model, self._data.pick(n_rows, key), self.base_rates, key)
+        return unpacked(bits.repeat_to(rows, n_rows), len(self.base_rates))
 
 
 class Objective(Protocol):
@@ -100,7 +102,7 @@ class Adapted:
         return self
 
     def init(self, model: Model, data: Data, key: Key) -> Any:
-        return self.objective.init(model, TrainingSet(data), key)
+        return self.objective.init(model, TrainingSet(model, data), key)
 
     def step(self, model: Model, batch: Bits, state: Any, key: Key) -> tuple[Gradient, Any]:
         result = self.objective.step(model, unpacked(batch, model.params.n_visible), state, key)

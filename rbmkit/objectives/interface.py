@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rbmkit.backends.interface import Gradient, Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key
 from rbmkit.params import Floats
@@ -18,7 +18,7 @@ class PackedObjective(Protocol):
     def init(self, model: Model, data: Data, key: Key) -> Any:
         """The first state."""
 
-    def step(self, model: Model, batch: Bits, state: Any, key: Key) -> tuple[Gradient, Any]:
+    def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
         """The gradient of the mean loss on ``batch``, and the next state."""
 
 

@@ -17,14 +17,14 @@ from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
-from rbmkit.params import Floats, Params
-from rbmkit.sampling import draw_independent
+from rbmkit.params import Floats
+from rbmkit.sampling import draw_independent, weightless
 
 # The overlap is a running mean over about this many updates. Below this much of it, fewer than
 # one row in a batch has anything to teach.
@@ -38,13 +38,13 @@ class Noise(Protocol):
     q need not be normalised, as its log Z only shifts the normaliser.
     """
 
-    def free_energy(self, visible: Bits) -> Floats: ...
+    def free_energy(self, visible: Rows) -> Floats: ...
 
-    def gibbs(self, start: Bits, n_steps: int, key: Key) -> Bits: ...
+    def gibbs(self, start: Rows, n_steps: int, key: Key) -> Rows: ...
 
 
 class FixedNoise(Protocol):
-    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Bits]:
+    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         """The noise, and its first chains."""
 
 
@@ -52,10 +52,9 @@ class FixedNoise(Protocol):
 class IndependentNoise:
     """Independent units, at the data's rates."""
 
-    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Bits]:
-        rates = data.base_rates
-        noise = model.with_params(Params(np.zeros((len(rates), 1)), logit(rates), np.zeros(1)))
-        return noise, draw_independent(rates, n_chains, key)
+    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Rows]:
+        bias = model.units.fields(data.base_rates)
+        return weightless(model, bias), draw_independent(model, bias, n_chains, key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +65,7 @@ class NceState:
     """
 
     noise: Noise
-    chains: Bits
+    chains: Rows
     age: int = 0
     log_normalizer: float = 0.0
     overlap: float = 1.0
@@ -88,11 +87,11 @@ class NoiseContrastiveEstimation:
     def init(self, model: Model, data: Data, key: Key) -> NceState:
         if self.fixed:
             return NceState(*self.fixed.start(model, data, self.n_noise, key))
-        chains = draw_independent(data.base_rates, self.n_noise, key)
+        chains = draw_independent(model, model.units.fields(data.base_rates), self.n_noise, key)
         return NceState(model.with_params(model.params), chains)
 
     def step(
-        self, model: Model, batch: Bits, state: NceState, key: Key
+        self, model: Model, batch: Rows, state: NceState, key: Key
     ) -> tuple[Gradient, NceState]:
         noise, age = state.noise, state.age
         if not self.fixed and age >= self.RENEWAL_PERIOD:
@@ -105,7 +104,7 @@ class NoiseContrastiveEstimation:
 
 
 def nce_gradient(
-    model: Model, noise: Noise, batch: Bits, samples: Bits
+    model: Model, noise: Noise, batch: Rows, samples: Rows
 ) -> tuple[WeightedRows, float]:
     """The loss's gradient at the best normaliser for these rows, and that normaliser."""
     rows, n_data = np.concatenate([batch, samples]), len(batch)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rbmkit.backends.interface import Gradient, Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.blocks import Blocks
 from rbmkit.data import Data
 from rbmkit.keys import Key
@@ -22,7 +22,7 @@ class Pseudolikelihood:
     def init(self, model: Model, data: Data, key: Key) -> None:
         return None
 
-    def step(self, model: Model, batch: Bits, state: None, key: Key) -> tuple[Gradient, None]:
+    def step(self, model: Model, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
         if self.blocks:
             return model.block_pseudolikelihood(batch, self.blocks)[1], state
         return model.pseudolikelihood_gradient(batch), state

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
 from rbmkit.objectives.interface import contrast_weights
@@ -23,11 +23,13 @@ class StochasticMaximumLikelihood:
     n_steps: int
     n_chains: int
 
-    def init(self, model: Model, data: Data, key: Key) -> Bits:
-        visible = draw_independent(data.base_rates, self.n_chains, fold(key, 0))
+    def init(self, model: Model, data: Data, key: Key) -> Rows:
+        visible = draw_independent(
+            model, model.units.fields(data.base_rates), self.n_chains, fold(key, 0)
+        )
         return model.means_and_draws(visible, fold(key, 1))[1]
 
-    def step(self, model: Model, batch: Bits, state: Bits, key: Key) -> tuple[Gradient, Bits]:
+    def step(self, model: Model, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
         negatives = model.gibbs(state, self.n_steps, fold(key, 0), from_hidden=True)
         rows = np.concatenate([batch, negatives])
         means, hidden = model.means_and_draws(rows, fold(key, 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from rbmkit import tempering
 from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key, split
 from rbmkit.objectives.interface import contrast_weights
@@ -27,7 +27,7 @@ class TemperedMaximumLikelihood:
     def init(self, model: Model, data: Data, key: Key) -> Ladder:
         return tempering.init(model, data.base_rates, self.n_temperatures, self.n_chains, key)
 
-    def step(self, model: Model, batch: Bits, state: Ladder, key: Key) -> tuple[Gradient, Ladder]:
+    def step(self, model: Model, batch: Rows, state: Ladder, key: Key) -> tuple[Gradient, Ladder]:
         for round_key in split(key, self.n_steps):
             state = tempering.adapt(tempering.step(model, state, 1, round_key))
         rows = np.concatenate([batch, state.cold])

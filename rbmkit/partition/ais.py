@@ -13,7 +13,7 @@ from math import hypot
 import numpy as np
 
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold, split
 from rbmkit.params import Params
 from rbmkit.partition.record import LogZ
@@ -53,7 +53,7 @@ class Annealed:
     """An estimate, with chains that follow the model if it is reliable, and the way to them."""
 
     log_z: LogZ
-    population: Bits
+    population: Rows
     routes: tuple[Route, ...]
     n_steps: int
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rbmkit import bits
 from rbmkit.backends.interface import Model
+from rbmkit.clamping import fill_holes
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold, split
 from rbmkit.partition import exact, modes
@@ -46,12 +47,12 @@ def glance(model: Model, data: Data, n_sweeps: float, key: Key) -> Glance:
     """One round of annealing each way and a look for far modes, in about ``n_sweeps`` in all."""
     n_steps = int(min(max(n_sweeps / (2 * N_CHAINS), STEPS[0]), STEPS[1]))
     work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
-    if exact.count_terms(model.params) <= max(work / TERM_WORK, FREE_TERMS):
+    if exact.count_terms(model) <= max(work / TERM_WORK, FREE_TERMS):
         value = model.exact_log_z()
         return Glance(value, 0.0, value)
     rows_key, chains_key, round_key, starts_key, scouts_key = split(key, 5)
-    rows = bits.repeat_to(data.pick(N_CHAINS, rows_key), N_CHAINS)
-    chains = model.gibbs(rows, n_steps // 4, chains_key)
+    rows = fill_holes(model, data.pick(N_CHAINS, rows_key), data.base_rates, rows_key)
+    chains = model.gibbs(bits.repeat_to(rows, N_CHAINS), n_steps // 4, chains_key)
     route = Route(base_for(model, chains, data.base_rates))
     played = play_round(model, [route], chains, n_steps, round_key)
     joined = join(played.forward[None], played.reverse[None])

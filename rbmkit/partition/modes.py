@@ -8,13 +8,12 @@ weighed by annealing from a base fitted to it, and gets a route of its own if it
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
 
 from rbmkit import bits
-from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.backends.interface import Base, Model
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
-from rbmkit.params import Base, Floats
+from rbmkit.params import Floats
 from rbmkit.partition.bennett import log_mean_exp
 from rbmkit.partition.routes import Route, base_for
 from rbmkit.sampling import Landmarks, varied_starts
@@ -44,19 +43,18 @@ class Mode:
 
     route: Route
     log_mass: float
-    state: Bits
+    state: Rows
 
 
-def mean_field(model: Model, rows: Bits) -> tuple[Floats, Floats]:
+def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     """Visible means that approach a fixed point near each row, and their lower bounds on log Z."""
     means = model.visible_means(model.hidden_means(rows))
     for _ in range(MEAN_FIELD_STEPS):
         means = model.visible_means(model.hidden_means(means))
-    exact = means.astype(np.float64)
-    return means, (entr(exact) + entr(1 - exact)).sum(axis=1) - model.free_energy(means)
+    return means, model.units.entropy(means.astype(np.float64)) - model.free_energy(means)
 
 
-def send_scouts(model: Model, population: Bits, key: Key) -> Bits:
+def send_scouts(model: Model, population: Rows, key: Key) -> Rows:
     """The most promising states that short chains find, from far off and from next door."""
     far = model.gibbs(varied_starts(model, N_SCOUTS, fold(key, 0)), SCOUT_SWEEPS, fold(key, 1))
     # A mode next door differs in one hidden unit, which the visible units then hold in place.
@@ -68,7 +66,7 @@ def send_scouts(model: Model, population: Bits, key: Key) -> Bits:
     return np.concatenate([_most_promising(model, far), _most_promising(model, near)])
 
 
-def _most_promising(model: Model, scouts: Bits) -> Bits:
+def _most_promising(model: Model, scouts: Rows) -> Rows:
     means, bounds = mean_field(model, scouts)
     order = np.argsort(-bounds, kind="stable")
     _, firsts = np.unique(bits.pack(means[order] > 0.5), axis=0, return_index=True)
@@ -79,10 +77,11 @@ def _base_around(model: Model, means: Floats) -> Base:
     W, b, c = model.params.arrays
     hidden = model.hidden_means(means[None])[0]
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
-    return Base(b + np.einsum("ij,j->i", W, hidden), c + np.einsum("i,ij->j", means, W))
+    down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.units.inputs(means), W)
+    return Base(b + down, c + up, model.units)
 
 
-def weigh_modes(model: Model, stranded: Bits, log_z: float, key: Key) -> list[Mode]:
+def weigh_modes(model: Model, stranded: Rows, log_z: float, key: Key) -> list[Mode]:
     """The distinct modes among ``stranded``, heaviest first."""
     if not len(stranded):
         return []

@@ -7,7 +7,7 @@ from math import hypot, log
 import numpy as np
 
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold, split
 from rbmkit.params import Floats, Params
 from rbmkit.partition import ais, exact
@@ -31,7 +31,7 @@ def log_z_ratio(
     a: Survey, b: Survey, method: str, n_steps: int | None, n_chains: int | None, key: Key
 ) -> LogZ:
     tolerance = hypot(a.tolerance, b.tolerance)
-    if method == "auto" and all(exact.is_cheap(side.model.params) for side in (a, b)):
+    if method == "auto" and all(exact.is_cheap(side.model) for side in (a, b)):
         method = "exact"
     if method == "exact":
         return _difference(a.log_z("exact"), b.log_z("exact"))
@@ -83,7 +83,7 @@ def _between(a: Params, b: Params, beta: float) -> Params:
     )
 
 
-def _walk(a: Model, b: Model, rows: Bits, n_steps: int, key: Key) -> Floats:
+def _walk(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
     """Log weights for Z_b / Z_a, of chains that start at a."""
     # Each model is most ordered at its own end, so the steps are shortest there.
     betas = (1 - np.cos(np.linspace(0, np.pi, n_steps + 1))) / 2

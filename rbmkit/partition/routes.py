@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, logsumexp, softmax
+from scipy.special import log_expit, logit, logsumexp, softmax
 
-from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.backends.interface import Base, Model
+from rbmkit.bits import Rows
 from rbmkit.data import resample
 from rbmkit.keys import Key, fold
-from rbmkit.params import Base, Floats
+from rbmkit.params import Floats
 from rbmkit.sampling import draw_independent
 
 N_STAGES = 16
@@ -26,7 +26,7 @@ INERTIA = 0.3
 RATE_SMOOTHING = 1e-3
 
 
-def base_for(model: Model, chains: Bits, base_rates: Floats | None) -> Base:
+def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
     """Independent units at the data's rates or, with no data, at those of the chains."""
 
     def rates(means: Floats) -> Floats:
@@ -35,7 +35,7 @@ def base_for(model: Model, chains: Bits, base_rates: Floats | None) -> Base:
     hidden = model.hidden_means(chains)
     if base_rates is None:
         base_rates = rates(model.visible_means(hidden))
-    return Base(logit(base_rates), logit(rates(hidden)))
+    return Base(model.units.fields(base_rates), logit(rates(hidden)), model.units)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +53,19 @@ class Route:
         return [betas[edges[k] : edges[k + 1] + 1] for k in range(N_STAGES)]
 
     def _walk(
-        self, model: Model, rows: Bits, stages: list[Floats], key: Key
-    ) -> tuple[Bits, Floats]:
+        self, model: Model, rows: Rows, stages: list[Floats], key: Key
+    ) -> tuple[Rows, Floats]:
         terms = np.empty((N_STAGES, len(rows)))
         for k, betas in enumerate(stages):
             rows, terms[k] = model.anneal(rows, self.base, betas, fold(key, k))
         return rows, terms
 
-    def forward(self, model: Model, n_chains: int, n_steps: int, key: Key) -> tuple[Bits, Floats]:
+    def forward(self, model: Model, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
         """The chains' last states, and what each stage adds to their log weights."""
-        starts = draw_independent(expit(self.base.visible_bias), n_chains, fold(key, 0))
+        starts = draw_independent(model, self.base.visible_bias, n_chains, fold(key, 0))
         return self._walk(model, starts, self._stages(n_steps), fold(key, 1))
 
-    def reverse(self, model: Model, starts: Bits, n_steps: int, key: Key) -> Floats:
+    def reverse(self, model: Model, starts: Rows, n_steps: int, key: Key) -> Floats:
         """The terms that `forward` would give to paths that end at ``starts``."""
         # A forward path ends with a sweep of the model itself, so its mirror begins with one.
         starts = model.gibbs(starts, 1, fold(key, 0))
@@ -95,7 +95,7 @@ class Round:
     ``shares``: the part of the population that it serves best.
     """
 
-    ends: Bits
+    ends: Rows
     forward: Floats
     reverse: Floats
     variances: Floats
@@ -104,7 +104,7 @@ class Round:
 
 
 def mixture_weights(
-    model: Model, routes: Sequence[Route], starts: Bits, n_steps: int, key: Key
+    model: Model, routes: Sequence[Route], starts: Rows, n_steps: int, key: Key
 ) -> Floats:
     """The reverse log weights of ``starts``, for an even mixture of the routes."""
     each = [
@@ -115,7 +115,7 @@ def mixture_weights(
 
 
 def play_round(
-    model: Model, routes: Sequence[Route], population: Bits, n_steps: int, key: Key
+    model: Model, routes: Sequence[Route], population: Rows, n_steps: int, key: Key
 ) -> Round:
     """Anneal as many chains forward as ``population`` has, and anneal those backward."""
     n_chains, n_routes = len(population), len(routes)
@@ -146,14 +146,14 @@ def play_round(
     return Round(ends, forward, reverse, variances, log_masses, shares)
 
 
-def exchange(population: Bits, played: Round, key: Key) -> Bits:
+def exchange(population: Rows, played: Round, key: Key) -> Rows:
     """Offer each chain its forward twin's end: a Metropolis step that can cross between modes."""
     thresholds = -np.random.default_rng(key).standard_exponential(len(population))
     accepted = played.forward - played.reverse > thresholds
     return np.where(accepted[:, None], played.ends, population)
 
 
-def redraw(population: Bits, played: Round, log_z: float, key: Key) -> Bits:
+def redraw(population: Rows, played: Round, log_z: float, key: Key) -> Rows:
     """A new population from both sets of chains: quicker than `exchange` when the old is wrong."""
     shares = softmax(log_expit(np.concatenate([played.forward, played.reverse]) - log_z))
     chosen = resample(shares, len(population), np.random.default_rng(key))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmkit import bits, tempering
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
 from rbmkit.mixing import Mixing
 from rbmkit.params import Floats
@@ -45,7 +45,7 @@ class Weights:
 class Samples:
     """``doubt`` says why the rows may not follow the model, if there is such a reason."""
 
-    rows: Bits
+    rows: Rows
     n_independent: int
     doubt: str = ""
 
@@ -84,7 +84,7 @@ def after_annealing(model: Model, annealed: Annealed, n_samples: int, key: Key) 
 
 
 def after_tempering(
-    model: Model, ladder: Ladder, witnesses: Bits, n_samples: int, key: Key
+    model: Model, ladder: Ladder, witnesses: Rows, n_samples: int, key: Key
 ) -> Samples:
     """The ladder's cold chains.
 

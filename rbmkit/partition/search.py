@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
 from rbmkit.partition import modes
 from rbmkit.partition.routes import Round, Route, base_for, mixture_weights
@@ -33,7 +33,7 @@ class Situation:
     """A run, just after the last round of ``tally``."""
 
     routes: Sequence[Route]
-    population: Bits
+    population: Rows
     n_steps: int
     tally: Tally
     is_cheap: bool
@@ -42,7 +42,7 @@ class Situation:
 
 
 class Search:
-    def __init__(self, model: Model, population: Bits, key: Key) -> None:
+    def __init__(self, model: Model, population: Rows, key: Key) -> None:
         self.model = model
         self.scouts = modes.send_scouts(model, population, key)
         self.n_successes = 0
@@ -99,7 +99,7 @@ class Search:
         self.n_successes += self.has_new_routes
         return routes[:room]
 
-    def _stranded(self, now: Situation, key: Key) -> Bits:
+    def _stranded(self, now: Situation, key: Key) -> Rows:
         """The states at hand that forward chains seldom reach."""
         joined, played = now.tally.joined, now.tally.rounds[-1]
         limit = joined.forward + (modes.STRANDED_NATS if now.is_cheap else LOST_NATS)

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-from scipy.special import expit
-
 from rbmkit import tempering
 from rbmkit.backends.interface import Model
-from rbmkit.bits import Bits
+from rbmkit.bits import Rows
 from rbmkit.keys import Key, fold
 from rbmkit.mixing import Mixing, diagnose_mixing
-from rbmkit.params import Floats, Params
+from rbmkit.params import Floats
 from rbmkit.partition import exact, samples
 from rbmkit.partition.ais import Annealed, Effort, anneal_both_ways
 from rbmkit.partition.bridge import bridge_sampling
@@ -19,7 +16,16 @@ from rbmkit.partition.modes import far_from_data
 from rbmkit.partition.record import LogZ
 from rbmkit.partition.routes import base_for
 from rbmkit.partition.samples import Samples, Weights
-from rbmkit.sampling import N_KEPT_CHAINS, Landmarks, draw_independent, starting_chains
+from rbmkit.posterior import LOOSE_TOLERANCE, Posterior
+from rbmkit.sampling import (
+    GUESS_SWEEPS,
+    N_KEPT_CHAINS,
+    Landmarks,
+    draw_independent,
+    starting_chains,
+    varied_starts,
+    weightless,
+)
 from rbmkit.tempering import Ladder
 
 METHODS = ("auto", "exact", "ais", "importance", "bridge")
@@ -27,7 +33,7 @@ IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
 
-_ANNEALING, _MIXING, _WITNESS, _ONE_STEP, _LADDER, _GUESSES = range(6)
+_ANNEALING, _MIXING, _WITNESS, _ONE_STEP, _LADDER, _GUESSES, _POSTERIOR = range(7)
 
 
 @dataclass
@@ -56,6 +62,16 @@ class Survey:
             self.findings.mixing = diagnose_mixing(self.model, self.landmarks, key)
         return self.findings.mixing
 
+    def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Posterior:
+        key = fold(self.key, _POSTERIOR)
+        if self.landmarks:
+            return Posterior(self.model, self.landmarks.base_rates, key, tolerance)
+        chains = self.model.gibbs(
+            varied_starts(self.model, N_KEPT_CHAINS, key), GUESS_SWEEPS[0], key
+        )
+        rates = self.model.units.means(base_for(self.model, chains, None).visible_bias)
+        return Posterior(self.model, rates, key, tolerance)
+
     def _anneal(self, n_steps: int | None, n_chains: int | None) -> Annealed:
         is_default = n_steps is None and n_chains is None
         if is_default and self.findings.annealed:
@@ -71,7 +87,7 @@ class Survey:
             return samples.after_burn_in(self.model, self.landmarks, self.mixing(), n_samples, key)
         return samples.after_annealing(self.model, self._anneal(None, None), n_samples, key)
 
-    def _guesses(self) -> Bits:
+    def _guesses(self) -> Rows:
         """Chains that follow the model as well as any can without tempering."""
         if not self.mixing().mixed:
             return self._anneal(None, None).population
@@ -100,7 +116,7 @@ class Survey:
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None
     ) -> LogZ:
         if method == "auto":
-            method = "exact" if exact.is_cheap(self.model.params) else "ais"
+            method = "exact" if exact.is_cheap(self.model) else "ais"
         request = (method, None, None) if method == "exact" else (method, n_steps, n_chains)
         if request not in self.findings.estimates:
             self.findings.estimates[request] = self._with_remark(self._estimate(*request))
@@ -117,10 +133,10 @@ class Survey:
         """Compare the model with independent visible units directly."""
         chains = starting_chains(self.model, self.landmarks, N_KEPT_CHAINS, fold(key, 0))
         bias = base_for(self.model, chains, None).visible_bias
-        base = self.model.with_params(Params(np.zeros((len(bias), 1)), bias, np.zeros(1)))
+        base = weightless(self.model, bias)
         base_log_z = base.exact_log_z()
 
-        def log_weights(rows: Bits) -> Floats:
+        def log_weights(rows: Rows) -> Floats:
             return base_log_z + base.free_energy(rows) - self.model.free_energy(rows)
 
         def reverse(n_samples: int) -> Weights:
@@ -129,7 +145,7 @@ class Survey:
 
         n_draws = n_draws or (IMPORTANCE_DRAWS if method == "importance" else BRIDGE_DRAWS)
         forward = Weights(
-            log_weights(draw_independent(expit(bias), n_draws, fold(key, 1))), n_draws
+            log_weights(draw_independent(self.model, bias, n_draws, fold(key, 1))), n_draws
         )
         if method == "importance":
             return importance_sampling(forward, lambda: reverse(CHECK_DRAWS))

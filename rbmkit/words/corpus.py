@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends._kernels import END_OF_SENTENCE
 from rbmkit.keys import Key, fold
 from rbmkit.params import Floats
 from rbmkit.words.sentences import END, UNKNOWN
@@ -20,9 +19,10 @@ Words = NDArray[np.int32]
 
 UNKNOWN_WORD = 1
 COUNTED_TOKENS = 2**20
-# A corpus with no unknown word cannot teach how often they come. Words seen once are the best guide
-# to that (Good, 1953), so they stand in for the unknown word this often.
+# A corpus with no unknown word cannot teach how often they come. The rarest words are the best
+# guide (Good, 1953), so they stand in for the unknown word this often, less any that it does have.
 STAND_IN_CHANCE = 0.25
+MAX_REPEATS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,16 @@ class Text:
         return {word: column for column, word in enumerate(words)}
 
 
+def _stand_in_chances(counts: NDArray[Any]) -> Floats:
+    """The rarest words are those seen once; or once in each copy, if the text is repeated."""
+    chances, words = np.zeros(len(counts)), counts[UNKNOWN_WORD + 1 :]
+    repeats = np.gcd.reduce(words.astype(np.int64))
+    if 0 < repeats <= MAX_REPEATS and (is_rarest := words == repeats).any():
+        known_share = counts[UNKNOWN_WORD] / words[is_rarest].sum()
+        chances[UNKNOWN_WORD + 1 :] = is_rarest * max(STAND_IN_CHANCE - known_share, 0)
+    return chances
+
+
 class Corpus:
     """A text, seen through a vocabulary."""
 
@@ -77,13 +87,12 @@ class Corpus:
         self._text, self.n_tokens = text, len(text.tokens)
         self._columns = np.array([vocabulary.get(w, UNKNOWN_WORD) for w in text.words], np.int32)
         self.counts = np.bincount(self._columns, text.counts(), len(vocabulary))
-        self._stands_in = (self.counts == 1) & (self.counts[UNKNOWN_WORD] == 0)
-        self._stands_in[END_OF_SENTENCE] = False
+        self._stand_in_chances = _stand_in_chances(self.counts)
 
     def frequencies(self) -> Floats:
         """Each word's share of the tokens that `shuffled` gives. None is zero."""
-        counts = self.counts - STAND_IN_CHANCE * self._stands_in
-        counts[UNKNOWN_WORD] += STAND_IN_CHANCE * self._stands_in.sum()
+        counts = self.counts * (1 - self._stand_in_chances)
+        counts[UNKNOWN_WORD] += np.sum(self.counts * self._stand_in_chances)
         counts = np.maximum(counts, STAND_IN_CHANCE)
         return np.asarray(counts / counts.sum())
 
@@ -104,8 +113,9 @@ class Corpus:
     def shuffled(self, size: int, context_size: int, key: Key) -> Iterator[Words]:
         """The same, with the sentences in a random order, and with stand-ins."""
         order = np.random.default_rng(key).permutation(len(self._text.lengths))
-        is_unknown = np.random.default_rng(fold(key, 0)).random(len(self.counts)) < STAND_IN_CHANCE
-        is_unknown &= self._stands_in
+        is_unknown = (
+            np.random.default_rng(fold(key, 0)).random(len(self.counts)) < self._stand_in_chances
+        )
         for run in self._runs(order, size, context_size):
             run[is_unknown[run]] = UNKNOWN_WORD
             yield run

@@ -35,6 +35,9 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
     A sentence is a string, which is split at white space, or a list of words. A corpus is any
     iterable of sentences, or the `pathlib.Path` of a UTF-8 file with one on each line.
 
+    Unknown words are scored as ``"<unk>"``. If the corpus has few or none, its rarest words stand
+    in for that now and then, so `sample` may give it.
+
     Parameters
     ----------
     n_components : int, default=128
@@ -43,6 +46,7 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
         How many words back the model looks, within a sentence.
     method : {"nce", "negative_sampling", "softmax"}, default="nce"
         ``"softmax"`` is exact maximum likelihood, and slow. It ignores the options of noise.
+        Negative sampling's scores are corrected for the noise, and then equal those of NCE.
     noise : {"unigram", "uniform"} or dict, default="unigram"
         The distribution of noise words. A dict gives each word a positive weight.
     noise_power : float, default=0.75
@@ -74,9 +78,10 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
         From word to column: ``"</s>"``, which ends a sentence, ``"<unk>"``, which stands for any
         unknown word, and then the words from the most frequent down.
     word_vectors_ : ndarray of shape (n_words, n_components)
-        The vectors that words have in a context.
+        The vectors that words have in a context. Read-only.
     log_z_mean_, log_z_std_ : float
-        The mean and spread of `log_partition` over some training contexts.
+        The mean and spread of `log_partition` over some training contexts. The softmax has no
+        reason to keep them near 0.
     n_iter_, batch_size_ : int
 
     Examples
@@ -140,7 +145,9 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
         plan, correction = resolve(given, corpus, vocabulary)
         initial_key, training_key, check_key = split(key_from(self.random_state), 3)
         biases = np.log(corpus.frequencies()) - correction
-        model = WordModel.initial(biases, self.n_components, self.context_size, initial_key)
+        model = WordModel.initial(
+            biases, int(self.n_components), int(self.context_size), initial_key
+        )
         interruption = None
         try:
             with progress_bar(self.verbose) as report:
@@ -163,12 +170,13 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
         """The mean log-probability per token, in nats, with each end of sentence as a token."""
         model, kernels = self._fitted(), self._kernels()
         text = Text.of(read(X, "X"), "X")
+        _check_splitting(text)
         corpus = Corpus(text, self.vocabulary_)
         is_new = np.array([word not in self.vocabulary_ for word in text.words])
         if (share := text.counts()[is_new].sum() / (corpus.n_tokens - len(text.lengths))) > 0.5:
             warn(
-                f"{share:.0%} of the words in X are unknown, and are scored as '<unk>'. Check that "
-                "X is spelled, cased and split as the training text was."
+                f"{share:.0%} of the words in X are unknown, and are scored as '<unk>'. That "
+                "flatters the score. Check min_count, and the spelling and case of X."
             )
         runs = corpus.in_order(SCORED_TOKENS, model.context_size)
         total = sum(model.log_probabilities(*_pairs(run, model), kernels).sum() for run in runs)
@@ -183,12 +191,12 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
 
         A context is a sentence so far. An empty one asks for the first word.
         """
-        words = self._contexts(read(contexts, "contexts"))
+        words = self._contexts(read(contexts, "contexts", splits_lines=False))
         return self._model.probabilities(words, self._kernels())
 
     def log_partition(self, contexts: Sentences) -> Floats:
         """For each context, the true log Z less what training took it for: 0 if NCE succeeded."""
-        words = self._contexts(read(contexts, "contexts"))
+        words = self._contexts(read(contexts, "contexts", splits_lines=False))
         return self._model.excess_log_z(words, self._kernels())
 
     def next_words(self, context: Sentence, n_words: int = 10) -> dict[str, float]:
@@ -221,13 +229,15 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
         return [start + [words[column] for column in sentence] for sentence in drawn]
 
     def export_word2vec(self, path: str | os.PathLike[str]) -> None:
-        """Write ``word_vectors_`` in the word2vec text format, as UTF-8."""
+        """Write ``word_vectors_`` in the word2vec text format, as UTF-8; gzipped for ``.gz``."""
         inputs = self._fitted().inputs
         vectors.write_word2vec(path, self.vocabulary_, inputs)
 
     @property
     def word_vectors_(self) -> Floats:
-        return self._fitted().inputs
+        view = self._fitted().inputs
+        view.flags.writeable = False
+        return view
 
     def _keep(self, model: WordModel, corpus: Corpus, key: Key) -> None:
         cure = f"Lower learning_rate from {self.learning_rate:g}."
@@ -282,8 +292,11 @@ def _pairs(run: Words, model: WordModel) -> tuple[Words, Words]:
 
 
 def _check_splitting(text: Text) -> None:
-    if len(text.lengths) > 1 and np.mean(text.lengths == 2) > 0.9:
+    if np.mean(text.lengths == 2) > 0.9 and (
+        len(text.lengths) > 1 or os.path.isfile(text.words[-1])
+    ):
         warn(
             "Nearly every sentence in X is a single word. If X is the words of one sentence, pass "
-            "[X]. If its script has no spaces, pass lists of tokens, such as list(sentence)."
+            "[X]. If its script has no spaces, pass lists of tokens, such as list(sentence). If it "
+            "names a file, pass pathlib.Path(name)."
         )

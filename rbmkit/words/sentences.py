@@ -3,6 +3,7 @@
 import gzip
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,10 @@ def tokens_of(sentence: Any, place: str) -> list[str]:
     if isinstance(sentence, str):
         # A byte-order mark is left by those who open a file themselves.
         return sentence.removeprefix("\ufeff").split()
-    if isinstance(sentence, bytes) or not isinstance(sentence, Iterable):
+    if isinstance(sentence, bytes | Mapping | IOBase) or not isinstance(sentence, Iterable):
         raise ValueError(
             f"{place} is {sentence!r:.40}, which is neither a string nor a list of words. Drop "
-            "missing values, and open files in text mode."
+            "missing values; pass a record's text alone; pass a file by itself, as a Path."
         )
     tokens = list(sentence)
     for token in tokens:
@@ -31,21 +32,23 @@ def tokens_of(sentence: Any, place: str) -> list[str]:
     return tokens
 
 
-def read(sentences: Any, name: str) -> Iterator[list[str]]:
+def read(sentences: Any, name: str, *, splits_lines: bool = True) -> Iterator[list[str]]:
     """The tokens of each sentence, blank ones too. One sentence is in memory at a time."""
     if isinstance(sentences, os.PathLike):
         sentences = _lines(Path(sentences))
     elif isinstance(sentences, str | bytes):
         raise ValueError(
-            f"{name} is one string, where sentences are expected. Pass [text] for one sentence, "
-            "text.splitlines() for several, or pathlib.Path(name) for a file."
+            f"{name} is one string, where sentences are expected. Pass [text] for a sentence or "
+            "some lines, or pathlib.Path(name) for a file."
         )
     elif isinstance(sentences, Mapping) or hasattr(sentences, "columns"):
         raise ValueError(f"{name} is a table. Pass its one column of sentences.")
     elif not isinstance(sentences, Iterable):
         raise ValueError(f"{name} is {sentences!r:.40}. Pass a list of sentences, or a Path.")
     for number, sentence in enumerate(sentences):
-        yield tokens_of(sentence, f"Item {number} of {name}")
+        is_text = splits_lines and isinstance(sentence, str)
+        for line in sentence.split("\n") if is_text else [sentence]:
+            yield tokens_of(line, f"Item {number} of {name}")
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rbmkit import bits, keys
 from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.interface import AdamStep, Moments, WeightedRows
+from rbmkit.backends.interface import AdamStep, Base, Moments, WeightedRows
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel
 from rbmkit.backends.reference import ReferenceModel
 from rbmkit.blocks import Blocks
-from rbmkit.params import Base, Params
+from rbmkit.params import Params
 from tests.truth import flatten, random_params
 
 # (visible, hidden, rows, largest weight). Few widths are multiples of a vector or a word.
@@ -37,7 +37,9 @@ class Case:
         self.reference = ReferenceModel(self.params)
         self.rng = np.random.default_rng(1)
         self.rows, self.hidden = self.states(n_rows, n_visible), self.states(n_rows, n_hidden)
-        self.base = Base(self.rng.normal(size=n_visible), self.rng.normal(size=n_hidden))
+        self.base = Base(
+            self.rng.normal(size=n_visible), self.rng.normal(size=n_hidden), self.native.units
+        )
         self.tolerance = 2e-6 * (1 + scale) * np.sqrt(n_visible + n_hidden)
 
     def states(self, n_rows, n_units):

@@ -15,6 +15,7 @@ from rbmkit import RBM
 
 BITS = (np.random.default_rng(0).random((60, 70)) < 0.3).astype(np.uint8)
 GREY = np.random.default_rng(1).random(BITS.shape).astype(np.float32) * BITS
+HOLED = np.where(np.random.default_rng(2).random(BITS.shape) < 0.1, np.float32(np.nan), BITS)
 
 
 def fitted(X, **settings):
@@ -38,6 +39,8 @@ CONTAINERS = {
     "object": lambda X: X.astype(object),
     "fortran": np.asfortranarray,
     "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "None": lambda X: np.where(X == X, X, None).tolist(),
+    "NA": lambda X: pd.DataFrame(np.where(X == X, X, pd.NA)),
     "list": lambda X: X.tolist(),
     "read-only": read_only,
     "masked": np.ma.masked_invalid,
@@ -57,7 +60,7 @@ def assert_same_model(X, plain):
     assert_array_equal(ours.score_samples(X), expected.score_samples(plain))
 
 
-@pytest.mark.parametrize("plain", [BITS, GREY], ids=["bits", "grey"])
+@pytest.mark.parametrize("plain", [BITS, GREY, HOLED], ids=["bits", "grey", "holes"])
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_containers_agree(container, plain):
     assert_same_model(CONTAINERS[container](plain), plain)
@@ -137,11 +140,8 @@ def spoiled(value):
 
 
 BAD_INPUT = [
-    (spoiled(np.nan), "NaN in row 3, column 4"),
-    (spoiled(np.inf), "infinity in row 3, column 4"),
-    (sparse.csr_array(spoiled(np.nan)), "NaN in row 3, column 4"),
-    (np.ma.masked_invalid(spoiled(np.nan)), "masked cell in row 3, column 4"),
-    (pd.DataFrame(spoiled(np.nan)).convert_dtypes(), "NaN in row 3"),
+    (spoiled(np.inf), "Column 4 of X contains infinity in row 3"),
+    (sparse.csr_array(spoiled(-np.inf)), "Column 4 of X contains infinity in row 3"),
     (BITS[:0], "0 sample"),
     (BITS[:, :0], "0 feature"),
     (BITS[0], "Reshape your data"),

@@ -7,28 +7,37 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rbmkit import RBM
+from rbmkit import RBM, BernoulliRBM, RBMClassifier, RBMImputer
 
 METHODS = ["sml", "cd", "pseudolikelihood", "nce"]
-STOCHASTIC = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "training is stochastic"
-    for kind in ("dense", "sparse")
-}
+ESTIMATORS = [
+    *(RBM(4, method=method, n_iter=3) for method in METHODS),
+    RBM(4, visible="auto", n_iter=3),
+    RBMImputer(4, n_iter=3),
+    RBMClassifier(8, n_iter=40),
+    BernoulliRBM(4, n_iter=3),
+]
 
 
-# The checks feed in numbers of any range, which the estimator rightly warns about.
+def exemptions(estimator):
+    """Those that scikit-learn grants its own counterpart."""
+    if isinstance(estimator, BernoulliRBM):
+        return _get_expected_failed_checks(neural_network.BernoulliRBM())
+    return {}
+
+
+# The checks feed in numbers of any range, which the estimators rightly warn about.
 @pytest.mark.filterwarnings("ignore:.*X ranges from:UserWarning")
-@parametrize_with_checks(
-    [RBM(4, method=method, n_iter=3) for method in METHODS],
-    expected_failed_checks=lambda estimator: STOCHASTIC,
-)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from rbmkit.words import LanguageModel, estimator
+from rbmkit.words.settings import resolve
 
 WORDS = ["</s>", "a", "b", "c", "d"]
 # The chance of each word after each word.
@@ -70,10 +71,19 @@ def test_a_known_conditional_distribution_is_recovered(chain_text, options):
         assert abs(model.log_z_mean_) + model.log_z_std_ < 0.05
 
 
-def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(chain_text):
+def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(
+    chain_text, monkeypatch
+):
+    # Before any correction for the noise, which makes the two agree whatever it is.
+    monkeypatch.setattr(estimator, "resolve", lambda *given: (resolve(*given)[0], 0))
     options = {"noise": "uniform", "noise_ratio": len(WORDS) + 1}
     a, b = (small(method=m, **options).fit(chain_text[:300]) for m in ("nce", "negative_sampling"))
     np.testing.assert_allclose(a._model.table, b._model.table, atol=1e-6)
+    assert (
+        abs(
+            b.set_params(noise={"a": 9, "b": 1, "c": 1, "d": 1}).fit(chain_text[:300]).score(chain_text)
+            - a.score(chain_text)) > 0.1
+    )
 
 
 def test_the_score_is_the_mean_of_the_predicted_log_probabilities(model, monkeypatch):
@@ -210,3 +220,33 @@ def test_ctrl_c_keeps_the_model_so_far(monkeypatch):
         model.fit(SCRIPTS)
     monkeypatch.undo()
     assert model.score(SCRIPTS) > small(n_iter=0).fit(SCRIPTS).score(SCRIPTS)
+
+
+def test_the_chance_of_a_new_word_survives_small_changes_to_the_corpus():
+    text = [f"the cat saw word{n}" for n in range(200)]
+    chances = [
+        LanguageModel(8, random_state=0).fit(X).next_words("the cat saw", 1)["<unk>"]
+        for X in (text, [*text, "a <unk> fell"], text * 2)
+    ]
+    np.testing.assert_allclose(chances, 0.25, atol=0.08)
+
+
+def test_a_whole_text_in_one_item_is_its_lines():
+    text = ["cats chase mice", "dogs chase cats"] * 20
+    model = LanguageModel(4, context_size=np.uint8(3), random_state=0).fit(text)
+    assert model.score(["\r\n".join(text)]) == model.score(text)
+    with pytest.raises(ValueError, match="record's text"):
+        model.fit([{"text": "a b", "label": 1}])
+    with pytest.warns(UserWarning, match="single word"):
+        model.score(["cats", "chase", "mice"])
+    with pytest.raises(ValueError, match="read-only"):
+        model.word_vectors_[0] = 0
+
+
+def test_a_gzipped_export_holds_the_same_text(tmp_path):
+    model = LanguageModel(4, random_state=0).fit(["cats chase mice"] * 9)
+    for name in ("v.txt", "v.txt.gz"):
+        model.export_word2vec(tmp_path / name)
+    assert (
+        gzip.decompress((tmp_path / "v.txt.gz").read_bytes()) == (tmp_path / "v.txt").read_bytes()
+    )

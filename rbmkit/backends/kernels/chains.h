@@ -4,6 +4,8 @@
  * Each chain keeps its fields, and adds only the weights of the inputs that flipped.
  */
 #pragma once
+#include "dense.h"
+#include "gaussian.h"
 #include "logistic.h"
 #include "product.h"
 #include "random.h"
@@ -19,6 +21,7 @@ enum {
 typedef struct {
     layer units;
     const float *base;
+    size_t base_stride;
     bit_rows states, inputs, summed_inputs;
     matrix fields;
 } chain_layer;
@@ -27,6 +30,8 @@ typedef struct {
     const chain_run *run;
     chain_layer hidden, visible;
     bool *afresh;
+    /* Per chain: the Gaussian values that were last summed, and room for one row of numbers. */
+    matrix summed_values, room;
     /* Per panel and chain, the hidden units' share of the log weight. */
     double *panel_weights;
     size_t n_groups;
@@ -50,14 +55,19 @@ INLINE double beta_change(const chain_run *run, size_t step, size_t chain) {
     return (double)beta_at(run, step + 1, chain) - beta_at(run, step, chain);
 }
 
+INLINE uint64_t chain_key(const half_sweep *half, size_t chain) {
+    const chain_run *run = half->plan->run;
+    return fold(half->key, run->chain_keys ? run->chain_keys[chain] : run->first_chain + chain);
+}
+
 /* Draw one chain's units in a panel. If `weighs`, return the change in Σ softplus(field). */
 INLINE float draw_panel(const half_sweep *half, tile t, size_t chain, bool tempered, bool weighs) {
-    const float *fields = row_of(half->drawn->fields, chain), *base = half->drawn->base;
+    const float *fields = row_of(half->drawn->fields, chain);
+    const float *base = tempered ? half->drawn->base + chain * half->drawn->base_stride : NULL;
     uint64_t *states = words_of(half->drawn->states, chain);
     float beta = tempered ? beta_at(half->plan->run, half->step + 1, chain) : 1;
     float previous_beta = weighs ? beta_at(half->plan->run, half->step, chain) : 1;
-    stream numbers =
-        open_stream(fold(half->key, half->plan->run->first_chain + chain), t.first_col);
+    stream numbers = open_stream(chain_key(half, chain), t.first_col);
     softplus_sum now = no_softplus(), before = no_softplus();
     for (size_t col = t.first_col; col < t.first_col + t.n_cols; col += LANES) {
         vec x = load(fields + col);
@@ -91,6 +101,9 @@ static void sweep_tile(const void *context, size_t index) {
     add_bit_product(fields, some_rows(drawn->inputs, t.first_row, t.n_rows),
                     some_rows(drawn->summed_inputs, t.first_row, t.n_rows),
                     panel_of(drawn->units.weights, t));
+    if (is_hidden && half->plan->run->values.data)
+        add_real_product(fields, rows_of(half->plan->room, t.first_row, t.n_rows),
+                         panel_of(drawn->units.weights, t));
     for (size_t chain = t.first_row; chain < t.first_row + t.n_rows; chain++) {
         if (drawn->base && is_hidden && beta_change(half->plan->run, half->step, chain))
             half->plan->panel_weights[t.panel * drawn->states.n_rows + chain] +=
@@ -113,20 +126,65 @@ INLINE bool cheaper_afresh(const uint64_t *now, const uint64_t *before, size_t n
     return saving >= 0;
 }
 
+/* Leave in the chain's room what its Gaussian values have changed by. */
+static void find_changes(const chain_plan *plan, size_t chain) {
+    float *summed = row_of(plan->summed_values, chain), *changes = row_of(plan->room, chain);
+    const float *values = row_of(plan->run->values, chain);
+    for (size_t col = 0; col < plan->room.n_cols; col += LANES) {
+        vec now = load_within(values, col, plan->room.n_cols);
+        store(changes + col, plan->afresh[chain] ? now : now - load(summed + col));
+        store(summed + col, now);
+    }
+}
+
+/* Every visible unit was drawn as a Bernoulli one. Draw the others anew, and restore the clamped.
+ */
+static void finish_visible(const void *context, size_t index) {
+    const half_sweep *half = context;
+    const chain_run *run = half->plan->run;
+    size_t chain = half->first_chain + index;
+    uint64_t *states = words_of(run->visible, chain), key = chain_key(half, chain);
+    const uint64_t *free = run->free.data ? words_of(run->free, chain) : NULL;
+    if (run->types.bernoulli) {
+        float *fields = row_of(half->plan->room, chain);
+        float beta = run->betas ? beta_at(run, half->step + 1, chain) : 1;
+        for (size_t col = 0; col < half->plan->room.n_cols; col += LANES) {
+            vec x = load(row_of(half->drawn->fields, chain) + col);
+            vec start = run->betas ? load(run->base_visible + col) : x;
+            store(fields + col, start + beta * (x - start));
+        }
+        for (size_t w = 0; w < run->visible.n_words; w++)
+            states[w] &= run->types.bernoulli[w];
+        if (run->types.n_reals)
+            draw_reals(&run->types, fields, key, free, row_of(run->values, chain));
+        if (run->types.n_groups)
+            draw_groups(&run->types, fields, key, states);
+    }
+    const uint64_t *before = words_of(half->plan->hidden.summed_inputs, chain);
+    for (size_t w = 0; free && w < run->visible.n_words; w++)
+        states[w] = (states[w] & free[w]) | (before[w] & ~free[w]);
+}
+
 static void draw_layer(half_sweep half, size_t n_chains, bool refresh) {
     const chain_layer *drawn = half.drawn;
+    const chain_run *run = half.plan->run;
     size_t n_words = drawn->inputs.n_words;
+    bool is_hidden = drawn == &half.plan->hidden;
     for (size_t chain = half.first_chain; chain < half.first_chain + n_chains; chain++) {
         uint64_t *summed = words_of(drawn->summed_inputs, chain);
         half.plan->afresh[chain] =
             refresh || cheaper_afresh(words_of(drawn->inputs, chain), summed, n_words);
         if (half.plan->afresh[chain])
             memset(summed, 0, n_words * sizeof(uint64_t));
+        if (is_hidden && run->values.data)
+            find_changes(half.plan, chain);
     }
     int n_threads =
         threads_for(product_work(n_chains, drawn->units.weights), half.plan->threads_per_group);
     half.tiles = make_tiling(n_chains, drawn->fields.n_cols, MAX_CHUNK_ROWS, n_threads);
     pool_run(sweep_tile, &half, count_tiles(half.tiles), n_threads);
+    if (!is_hidden && (run->types.bernoulli || run->free.data))
+        pool_run(finish_visible, &half, n_chains, run->types.bernoulli ? n_threads : 1);
     memcpy(words_of(drawn->summed_inputs, half.first_chain),
            words_of(drawn->inputs, half.first_chain), n_chains * n_words * sizeof(uint64_t));
 }
@@ -141,7 +199,13 @@ static void weigh_visible(const chain_run *run, size_t first, size_t end, size_t
         for (size_t col = 0; col < run->up.weights.n_rows; col += LANES)
             sum += choose(lanes_of(row[col / WORD_BITS] >> col % WORD_BITS),
                           load(run->down.bias + col) - load(run->base_visible + col), splat(0.0f));
-        run->log_weights[chain] += beta_change(run, step, chain) * sum_lanes(sum);
+        double total = sum_lanes(sum);
+        for (size_t k = 0; k < run->types.n_reals; k++) {
+            size_t unit = run->types.reals[k];
+            total += (double)row_of(run->values, chain)[unit] *
+                     (run->down.bias[unit] - run->base_visible[unit]);
+        }
+        run->log_weights[chain] += beta_change(run, step, chain) * total;
     }
 }
 
@@ -172,7 +236,7 @@ static chain_layer open_layer(layer units, const float *base, bit_rows states, b
     bit_rows summed = inputs;
     summed.data = allocate(inputs.n_rows * inputs.n_words * sizeof(uint64_t));
     matrix fields = allocate_matrix(states.n_rows, units.weights.n_cols);
-    return (chain_layer){units, base, states, inputs, summed, fields};
+    return (chain_layer){units, base, 0, states, inputs, summed, fields};
 }
 
 static bool run_chains(const chain_run *run, int n_threads) {
@@ -187,11 +251,16 @@ static bool run_chains(const chain_run *run, int n_threads) {
         .hidden = open_layer(run->up, run->base_hidden, run->hidden, run->visible),
         .visible = open_layer(run->down, run->base_visible, run->visible, run->hidden),
         .afresh = allocate(n_chains * sizeof(bool)),
+        .summed_values = allocate_matrix(run->values.data ? n_chains : 0, run->up.weights.n_rows),
+        .room = allocate_matrix(run->types.bernoulli ? n_chains : 0, run->up.weights.n_rows),
         .panel_weights = calloc(n_panels * n_chains + 1, sizeof(double)),
         .n_groups = by_chains ? round_up(ceil_div(n_chains, MAX_CHUNK_ROWS), n_threads) : 1,
         .threads_per_group = by_chains ? 1 : n_threads,
     };
-    void *blocks[] = {plan.hidden.fields.data,
+    plan.hidden.base_stride = run->base_stride;
+    void *blocks[] = {plan.summed_values.data,
+                      plan.room.data,
+                      plan.hidden.fields.data,
                       plan.visible.fields.data,
                       plan.hidden.summed_inputs.data,
                       plan.visible.summed_inputs.data,

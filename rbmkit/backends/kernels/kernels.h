@@ -64,8 +64,20 @@ typedef struct {
     uint64_t key;
 } inference;
 
+/* The visible units that are not Bernoulli: softmax `groups`, as rising pairs of a first unit and
+ * an end, and Gaussian `reals`. A null mask of the `bernoulli` units says that there are none. */
+typedef struct {
+    size_t n_groups, n_reals;
+    const uint32_t *groups, *reals;
+    const uint64_t *bernoulli;
+} unit_types;
+
 /* Advance Gibbs chains in place. The first sweep may start, and the last stop, at the hidden layer.
- * With `betas`, anneal as well: n_steps + 1 rows of one for all chains, or of one for each. */
+ * With `betas`, anneal as well: n_steps + 1 rows of one for all chains, or of one for each.
+ *
+ * Gaussian units have their states in `values`, which is 0 for the others. Given `free`, the other
+ * visible units are clamped. Given `chain_keys`, they take the place of the chains' numbers. With a
+ * `base_stride`, each chain has a hidden base of its own. */
 typedef struct {
     layer up, down;
     bit_rows visible, hidden;
@@ -74,8 +86,37 @@ typedef struct {
     uint64_t key;
     const double *betas;
     const float *base_visible, *base_hidden;
+    size_t base_stride;
     double *log_weights;
+    unit_types types;
+    matrix values;
+    bit_rows free;
+    const uint64_t *chain_keys;
 } chain_run;
+
+/* sums += left · right, of which the first and the last are padded. */
+typedef struct {
+    matrix sums, left, right;
+} multiplication;
+
+/* The states of a column. In a group, each level turns on the next unit. Else each adds 1. */
+typedef struct {
+    uint32_t first_unit, n_units, n_levels, is_real;
+    float first_value;
+} column_levels;
+
+/* Σ log p(column | the others) for `rows`, whose hidden `fields` are given.
+ *
+ * The columns are dealt into shares, and each share has its own rows of results: the sums in
+ * `values`, and its last column's `log_chances`. With `shifts`, it takes the gradient too. */
+typedef struct {
+    layer up, gradient;
+    matrix rows, fields, shifts;
+    const column_levels *columns;
+    size_t n_columns, n_shares, most_levels;
+    double *values, *log_chances;
+    float gradient_scale;
+} column_run;
 
 /* target = keep · target + scale · Σ weights[r] · rows[r] ⊗ means[r], and likewise the biases. */
 typedef struct {
@@ -162,6 +203,8 @@ typedef struct {
     bool (*adam_step)(const adam_update *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);
+    bool (*condition_columns)(const column_run *, int n_threads);
+    void (*add_product)(const multiplication *, int n_threads);
     bool (*enumerate)(const enumeration *, int n_threads);
     void (*transpose)(matrix source, matrix target, int n_threads);
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);

@@ -2,8 +2,10 @@
 #include "adam.h"
 #include "blocks.h"
 #include "chains.h"
+#include "columns.h"
 #include "enumerate.h"
 #include "infer.h"
+#include "multiply.h"
 #include "outer_sum.h"
 #include "pack.h"
 #include "pseudolikelihood.h"
@@ -18,6 +20,8 @@ const kernel_table TABLE = {
     .adam_step = adam_step,
     .pseudolikelihood = pseudolikelihood,
     .block_pseudolikelihood = block_pseudolikelihood,
+    .condition_columns = condition_columns,
+    .add_product = add_product,
     .enumerate = enumerate,
     .transpose = transpose,
     .draw_bits = draw_bits,

@@ -1,0 +1,76 @@
+"""Chains that move only in the holes of their rows.
+
+They anneal from a base of their own row's: holes at the data's rates, and the hidden means that the
+row has when it is filled in with those.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit, logsumexp
+
+from rbmkit import bits
+from rbmkit.backends.interface import Base, Clamp, Model
+from rbmkit.bits import Rows
+from rbmkit.keys import Key, Keys, fold, row_keys
+from rbmkit.params import Floats
+
+# Hidden units that the base holds too firmly would never be seen in their other state.
+LEAST_BASE_RATE = 1e-4
+FILLING_STEPS = 12
+ROUGH_CHAINS, ROUGH_STEPS = 4, 32
+# Parts this key from any other use of it in the same update.
+_FILLING = 0xF111
+
+
+@dataclass(frozen=True, eq=False)
+class Clamped:
+    """Each row's chains in turn. Their weights, as rows × chains, are unbiased for Σ exp(−F)."""
+
+    states: Rows
+    clamp: Clamp
+    log_weights: Floats
+
+
+def anneal_holes(
+    model: Model, rows: Floats, rates: Floats, keys: Keys, n_chains: int, n_steps: int
+) -> Clamped:
+    """A row's result depends on its own key, and on no other row."""
+    units, is_hole = model.units, np.isnan(rows)
+    means = model.hidden_means(np.where(is_hole, rates.astype(np.float32), rows))
+    b, c = units.fields(rates), logit(means.clip(LEAST_BASE_RATE, 1 - LEAST_BASE_RATE))
+    visible_mass = units.log_independent(rows, b) + units.cumulants(b).sum()
+    base_mass = visible_mass + np.logaddexp(0, c).sum(axis=1, dtype=np.float64)
+
+    chain_keys = fold(0, keys[:, None] + row_keys(0, n_chains)).ravel()
+    clamp = Clamp(np.repeat(bits.pack(is_hole), n_chains, axis=0), chain_keys)
+    start = np.repeat(units.pack(np.where(is_hole, 0, rows)), n_chains, axis=0)
+    # The first sweep stays at the base, and draws the holes from it.
+    betas = np.append(0, np.linspace(0, 1, n_steps + 1))
+    base = Base(b, np.repeat(c, n_chains, axis=0), units)
+    states, log_weights = model.anneal(start, base, betas, 0, clamp)
+    return Clamped(states, clamp, base_mass[:, None] + log_weights.reshape(len(rows), -1))
+
+
+def fill_holes(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
+    """Whole states, whose holes are quick and approximate draws given the rest of their rows.
+
+    The gradient of F at such a draw is, on average, that of the row's marginal likelihood.
+    """
+    if bits.are_packed(rows):
+        return rows
+    has_holes = np.isnan(rows).any(axis=1)
+    if not has_holes.any():
+        return model.units.pack(rows)
+    states, keys = model.units.pack(np.nan_to_num(rows)), row_keys(fold(key, _FILLING), len(rows))
+    found = anneal_holes(model, rows[has_holes], rates, keys[has_holes], 1, FILLING_STEPS)
+    states[has_holes] = found.states
+    return states
+
+
+def rough_log_masses(model: Model, rows: Rows, rates: Floats, key: Key) -> Floats:
+    """−F of each row, with any holes summed out by a few short chains. It errs on the low side."""
+    if bits.are_packed(rows) or not np.isnan(rows).any():
+        return -model.free_energy(rows)
+    found = anneal_holes(model, rows, rates, row_keys(key, len(rows)), ROUGH_CHAINS, ROUGH_STEPS)
+    return np.asarray(logsumexp(found.log_weights, axis=1, b=1 / ROUGH_CHAINS))

@@ -1,0 +1,104 @@
+"""scikit-learn's ``BernoulliRBM``, trained on our kernels and given a log-likelihood."""
+
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import neural_network
+from sklearn.utils import check_random_state, gen_even_slices
+from sklearn.utils.validation import validate_data
+
+from rbmkit import bits
+from rbmkit.backends.interface import WeightedRows
+from rbmkit.backends.layout import PaddedParams
+from rbmkit.backends.native import NativeModel, pack_if_binary
+from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.resources import kernels_for
+from rbmkit.params import Floats, Params
+
+INITIAL_SPREAD = 0.01
+
+
+class BernoulliRBM(neural_network.BernoulliRBM):  # type: ignore[misc]
+    """A drop-in for `sklearn.neural_network.BernoulliRBM`, with its parameters and attributes.
+
+    It makes the same updates from the same random numbers, only sooner, and adds `score`. As in
+    scikit-learn, ``score_samples`` is a noisy pseudo-likelihood. `RBM` trains far better models.
+
+    Examples
+    --------
+    >>> from rbmkit import BernoulliRBM
+    >>> from rbmkit.datasets import load_binarized_digits
+    >>> digits = load_binarized_digits()
+    >>> -23 < BernoulliRBM(16, random_state=0).fit(digits.train).score(digits.test) < -18
+    True
+    """
+
+    h_samples_: Floats
+    components_: Floats
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Make ``n_iter`` passes over X, in its own order."""
+        X, rng = self._checked(X, reset=True), check_random_state(self.random_state)
+        self._start(X, rng, X.dtype)
+        n_batches = -(-X.shape[0] // self.batch_size)
+        batches = list(
+            gen_even_slices(n_batches * self.batch_size, n_batches, n_samples=X.shape[0])
+        )
+        for epoch in range(1, self.n_iter + 1):
+            start = perf_counter()
+            self._train((X[rows] for rows in batches), rng)
+            if self.verbose:
+                print(
+                    f"[{type(self).__name__}] Iteration {epoch}, pseudo-likelihood = "
+                    f"{self.score_samples(X).mean():.2f}, time = {perf_counter() - start:.2f}s"
+                )
+        return self
+
+    def partial_fit(self, X: Any, y: object = None) -> Self:
+        """Make one update, with all of X as the batch."""
+        is_first = not hasattr(self, "components_")
+        X = self._checked(X, reset=is_first)
+        if not hasattr(self, "random_state_"):
+            self.random_state_ = check_random_state(self.random_state)
+        if is_first:
+            self._start(X, self.random_state_, X.dtype)
+        self._train([X], self.random_state_)
+        return self
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The mean log-likelihood, in nats. `RBM.from_sklearn` gives its error bar, and more."""
+        return RBM.from_sklearn(self).score(X)
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        self._validate_params()
+        return validate_data(
+            self, X, accept_sparse="csr", dtype=(np.float64, np.float32), reset=reset
+        )
+
+    def _start(self, X: Any, rng: np.random.RandomState, dtype: Any) -> None:
+        shape = self.n_components, X.shape[1]
+        self.components_ = np.asarray(rng.normal(0, INITIAL_SPREAD, shape), dtype, order="F")
+        self.intercept_hidden_, self.intercept_visible_ = (np.zeros(n, dtype) for n in shape)
+        self.h_samples_ = np.zeros((self.batch_size, self.n_components), dtype)
+        self._n_features_out = self.n_components
+
+    def _train(self, batches: Iterable[Any], rng: np.random.RandomState) -> None:
+        """Persistent contrastive divergence, with one sweep for each update."""
+        params = Params(self.components_.T, self.intercept_visible_, self.intercept_hidden_)
+        model = NativeModel(PaddedParams.copy_of(params), kernels_for(None))
+        hidden = self.h_samples_ > 0
+        for batch in batches:
+            batch = np.asarray(batch.toarray() if sparse.issparse(batch) else batch, np.float32)
+            chances = model.visible_means(bits.pack(hidden))
+            rows = np.concatenate([batch, rng.random_sample(chances.shape) < chances])
+            packed = pack_if_binary(rows, model.kernels)
+            rows = rows if packed is None else packed
+            means, signs = model.hidden_means(rows), np.repeat([1, -1], [len(batch), len(hidden)])
+            model.sgd_step(WeightedRows(rows, means, signs), self.learning_rate / len(batch), 0)
+            hidden = rng.random_sample(hidden.shape) < means[len(batch) :]
+        self.h_samples_ = hidden.astype(self.h_samples_.dtype)
+        for shown, trained in zip(params.arrays, model.params.arrays, strict=True):
+            shown[...] = trained

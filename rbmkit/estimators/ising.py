@@ -1,0 +1,103 @@
+"""An RBM as an Ising model or a QUBO, in the conventions of dimod: p ∝ exp(−energy)."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from rbmkit.params import Floats, Params
+
+Couplings = dict[tuple[int, int], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ising:
+    """The energy Σ h[i]·sᵢ + Σ J[i, j]·sᵢ·sⱼ + offset, over spins of −1 (off) and +1 (on).
+
+    The visible units are numbered from 0, and the hidden ones after them. It unpacks into the
+    arguments of ``dimod.BQM.from_ising`` and of `RBM.from_ising`.
+    """
+
+    h: dict[int, float]
+    J: Couplings
+    offset: float
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.h, self.J, self.offset))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Qubo:
+    """The energy Σ Q[i, j]·xᵢ·xⱼ + offset, over bits that are numbered as in `Ising`.
+
+    It unpacks into the arguments of ``dimod.BQM.from_qubo``.
+    """
+
+    Q: Couplings
+    offset: float
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.Q, self.offset))
+
+
+def _couplings(matrix: Floats) -> Couplings:
+    rows = enumerate(matrix.tolist())
+    return {(i, len(matrix) + j): value for i, row in rows for j, value in enumerate(row)}
+
+
+def to_qubo(params: Params) -> Qubo:
+    W, b, c = (array.astype(np.float64) for array in params.arrays)
+    biases = {(i, i): -bias for i, bias in enumerate([*b.tolist(), *c.tolist()])}
+    return Qubo(Q=biases | _couplings(-W), offset=0.0)
+
+
+def to_ising(params: Params) -> Ising:
+    W, b, c = (array.astype(np.float64) for array in params.arrays)
+    fields = -np.concatenate([b / 2 + W.sum(axis=1) / 4, c / 2 + W.sum(axis=0) / 4])
+    offset = -float(b.sum() / 2 + c.sum() / 2 + W.sum() / 4)
+    return Ising(h=dict(enumerate(fields.tolist())), J=_couplings(-W / 4), offset=offset)
+
+
+def from_ising(
+    h: Mapping[Any, float] | Sequence[float],
+    J: Mapping[tuple[Any, Any], float],
+    visible: Sequence[Hashable] | None,
+) -> Params:
+    if not isinstance(J, Mapping):
+        raise ValueError("J must be a dict from pairs of spins to their couplings, as in dimod.")
+    fields = dict(h.items() if isinstance(h, Mapping) else enumerate(h))
+    spins = list(dict.fromkeys([*fields, *(spin for pair in J for spin in pair)]))
+    if all(isinstance(spin, int | np.integer) for spin in spins):
+        spins.sort()
+    places = {spin: place for place, spin in enumerate(spins)}
+    ends = np.array([[places[i], places[j]] for i, j in J], np.intp).reshape(-1, 2).T
+    shape, values = (len(spins), len(spins)), np.array(list(J.values()), np.float64)
+    if visible is None:
+        first = _first_layer(sparse.csr_array((np.ones(len(values)), tuple(ends)), shape))
+    elif len(set(visible) & set(spins)) == len(visible):
+        first = [places[spin] for spin in visible]
+    else:
+        raise ValueError("visible must name spins of h or J, each once.")
+    is_visible = np.isin(np.arange(len(spins)), first)
+    if len(within := np.flatnonzero((is_visible[ends[0]] == is_visible[ends[1]]) & (values != 0))):
+        raise ValueError(
+            f"J couples {list(J)[within[0]]!r}, which lie in one layer. An RBM has couplings only "
+            "between its visible and its hidden spins."
+        )
+    if is_visible.all() or not is_visible.any():
+        raise ValueError("An RBM needs a visible and a hidden spin. Name the former in visible.")
+    couplings = sparse.csr_array((values, tuple(ends)), shape)
+    W = -4 * (couplings + couplings.T)[first][:, ~is_visible].toarray()
+    biases = -2 * np.array([fields.get(spin, 0.0) for spin in spins], np.float64)
+    return Params(W, biases[first] - W.sum(axis=1) / 2, biases[~is_visible] - W.sum(axis=0) / 2)
+
+
+def _first_layer(graph: Any) -> list[int]:
+    """The spins at an even distance from the first one that they are linked to."""
+    _, parts = connected_components(graph, directed=False)
+    firsts = np.unique(parts, return_index=True)[1]
+    distances = dijkstra(graph, directed=False, indices=firsts, unweighted=True, min_only=True)
+    return [int(place) for place in np.flatnonzero(distances % 2 == 0)]

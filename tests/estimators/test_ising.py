@@ -1,0 +1,42 @@
+import dimod
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+from rbmkit import RBM
+from tests import truth
+from tests.models import estimator, params_of
+from tests.typed_truth import random_model
+
+PARAMS = truth.random_params(4, 3, 2.0)
+
+
+def test_dimods_energies_are_the_models():
+    rbm, states = estimator(PARAMS), truth.all_states(7).astype(int)
+    expected = -truth.log_joint(PARAMS).T.ravel()
+    assert_allclose(
+        dimod.BQM.from_qubo(*rbm.to_qubo()).energies((states, range(7))), expected, atol=1e-9
+    )
+    spins = 2 * states - 1, range(7)
+    assert_allclose(dimod.BQM.from_ising(*rbm.to_ising()).energies(spins), expected, atol=1e-9)
+
+
+def test_a_round_trip_gives_the_same_model():
+    twin = RBM.from_ising(*estimator(PARAMS).to_ising())
+    assert_allclose(truth.flatten(params_of(twin)), truth.flatten(PARAMS), atol=1e-6)
+
+
+def test_named_spins_keep_dimods_distribution():
+    h, J = {"x": 0.3, "a": -1.0}, {("a", "x"): 0.7, ("x", "b"): -0.4, ("b", "x"): 1.1}
+    spins = 2 * truth.all_states(3).astype(int) - 1
+    scores = -dimod.BQM.from_ising(h, J).energies((spins, ["b", "a", "x"])).reshape(2, 4)
+    found = RBM.from_ising(h, J, visible=["b", "a"]).score_samples(truth.all_states(2))
+    assert_allclose(found, logsumexp(scores, axis=0) - logsumexp(scores), atol=1e-6)
+
+
+def test_what_has_no_such_form_is_refused():
+    with pytest.raises(ValueError, match=r"J couples \(1, 2\), which lie in one layer"):
+        RBM.from_ising(np.zeros(3), {(0, 1): 1, (0, 2): 1, (1, 2): 1})
+    with pytest.raises(ValueError, match="Only a model of Bernoulli columns"):
+        random_model("bc").to_ising()
