@@ -71,7 +71,9 @@ def iterative(data):
 
         return predict
 
-    return min(map(after, (1, 2, 4, 10)), key=lambda predict: brier(*cells(predict, *data["valid"])))
+    return min(
+        map(after, (1, 2, 4, 10)), key=lambda predict: brier(*cells(predict, *data["valid"]))
+    )
 
 
 IMPUTERS = {"rbmkit": rbm, "KNN": knn, "iterative": iterative}
@@ -85,7 +87,9 @@ def race(names):
             start = perf_counter()
             pooled[name].append(found := cells(IMPUTERS[name](data), *data["test"]))
             shares, said, seen = calibration(*found)
-            figures = f"{accuracy(*found):.2%}, {brier(*found):.4f}, {shares @ abs(said - seen):.3f}"
+            figures = (
+                f"{accuracy(*found):.2%}, {brier(*found):.4f}, {shares @ abs(said - seen):.3f}"
+            )
             row[name] = f"{figures}, {perf_counter() - start:.0f} s"
         rows.append(row)
         print(row, flush=True)
@@ -98,7 +102,9 @@ def draw(pooled):
     figure, axes = plt.subplots(figsize=(4.5, 4.2))
     axes.plot([0, 1], [0, 1], ":", color="grey")
     for name, found in pooled.items():
-        axes.plot(*calibration(*map(np.concatenate, zip(*found, strict=True)))[1:], "o-", label=name)
+        axes.plot(
+            *calibration(*map(np.concatenate, zip(*found, strict=True)))[1:], "o-", label=name
+        )
     axes.set(xlabel="probability given", ylabel="share of cells that are on")
     axes.legend()
     report.save_figure(figure, "calibration")

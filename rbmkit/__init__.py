@@ -1,10 +1,10 @@
 """Fast restricted Boltzmann machines with a log-likelihood that you can trust.
 
-The names here, in `rbmkit.datasets`, `rbmkit.objectives` and `rbmkit.words` are the public
-interface. Other modules may change.
+The names here, in `rbmkit.datasets`, `rbmkit.objectives`, `rbmkit.plot` and `rbmkit.words` are the
+public interface. Other modules may change.
 """
 
-from rbmkit import datasets, objectives, words
+from rbmkit import datasets, objectives, plot, words
 from rbmkit.blocks import image_windows
 from rbmkit.estimators.bernoulli import BernoulliRBM
 from rbmkit.estimators.classifier import RBMClassifier
@@ -12,6 +12,7 @@ from rbmkit.estimators.comparison import Comparison, compare
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.ising import Ising, Qubo
 from rbmkit.estimators.rbm import RBM
+from rbmkit.loading import load
 from rbmkit.mixing import Mixing
 from rbmkit.partition.record import LogZ
 from rbmkit.versions import __version__, show_versions
@@ -30,7 +31,9 @@ __all__ = [
     "compare",
     "datasets",
     "image_windows",
+    "load",
     "objectives",
+    "plot",
     "show_versions",
     "words",
 ]

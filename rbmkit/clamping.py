@@ -4,10 +4,10 @@ They anneal from a base of their own row's: holes at the data's rates, and the h
 row has when it is filled in with those.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit, logsumexp
+from scipy.special import logsumexp
 
 from rbmkit import bits
 from rbmkit.backends.interface import Base, Clamp, Model
@@ -32,24 +32,31 @@ class Clamped:
     log_weights: Floats
 
 
+def _walk(
+    model: Model, rows: Floats, rates: Floats, keys: Keys, n_steps: int
+) -> tuple[Base, Clamped]:
+    """One chain for each of a row's keys. The base is that of the rows, and is not yet weighed."""
+    units, is_hole, n_chains = model.units, np.isnan(rows), keys.shape[1]
+    means = model.hidden_means(np.where(is_hole, rates.astype(np.float32), rows))
+    means = means.clip(LEAST_BASE_RATE, 1 - LEAST_BASE_RATE)
+    b, c = units.fields(rates), np.log(means / (1 - means))
+    clamp = Clamp(np.repeat(bits.pack(is_hole), n_chains, axis=0), keys.ravel())
+    start = np.repeat(units.pack(np.where(is_hole, 0, rows)), n_chains, axis=0)
+    # The first sweep stays at the base, and draws the holes from it.
+    betas = np.append(0, np.arange(n_steps + 1) / n_steps)
+    states, gains = model.anneal(start, Base(b, np.repeat(c, n_chains, 0), units), betas, 0, clamp)
+    return Base(b, c, units), Clamped(states, clamp, gains.reshape(keys.shape))
+
+
 def anneal_holes(
     model: Model, rows: Floats, rates: Floats, keys: Keys, n_chains: int, n_steps: int
 ) -> Clamped:
     """A row's result depends on its own key, and on no other row."""
-    units, is_hole = model.units, np.isnan(rows)
-    means = model.hidden_means(np.where(is_hole, rates.astype(np.float32), rows))
-    b, c = units.fields(rates), logit(means.clip(LEAST_BASE_RATE, 1 - LEAST_BASE_RATE))
+    base, found = _walk(model, rows, rates, fold(0, keys[:, None] + row_keys(0, n_chains)), n_steps)
+    b, c, units = base.visible_bias, base.hidden_bias, base.units
     visible_mass = units.log_independent(rows, b) + units.cumulants(b).sum()
     base_mass = visible_mass + np.logaddexp(0, c).sum(axis=1, dtype=np.float64)
-
-    chain_keys = fold(0, keys[:, None] + row_keys(0, n_chains)).ravel()
-    clamp = Clamp(np.repeat(bits.pack(is_hole), n_chains, axis=0), chain_keys)
-    start = np.repeat(units.pack(np.where(is_hole, 0, rows)), n_chains, axis=0)
-    # The first sweep stays at the base, and draws the holes from it.
-    betas = np.append(0, np.linspace(0, 1, n_steps + 1))
-    base = Base(b, np.repeat(c, n_chains, axis=0), units)
-    states, log_weights = model.anneal(start, base, betas, 0, clamp)
-    return Clamped(states, clamp, base_mass[:, None] + log_weights.reshape(len(rows), -1))
+    return replace(found, log_weights=base_mass[:, None] + found.log_weights)
 
 
 def fill_holes(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
@@ -59,11 +66,15 @@ def fill_holes(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
     """
     if bits.are_packed(rows):
         return rows
-    has_holes = np.isnan(rows).any(axis=1)
+    is_hole = np.isnan(rows)
+    has_holes = is_hole.any(axis=1)
     if not has_holes.any():
         return model.units.pack(rows)
-    states, keys = model.units.pack(np.nan_to_num(rows)), row_keys(fold(key, _FILLING), len(rows))
-    found = anneal_holes(model, rows[has_holes], rates, keys[has_holes], 1, FILLING_STEPS)
+    states, keys = (
+        model.units.pack(np.where(is_hole, 0, rows)),
+        row_keys(fold(key, _FILLING), len(rows)),
+    )
+    _, found = _walk(model, rows[has_holes], rates, keys[has_holes, None], FILLING_STEPS)
     states[has_holes] = found.states
     return states
 

@@ -94,6 +94,8 @@ class Data:
     # The rows in use, if not all are.
     subset: Indices | None = None
 
+    can_hold_out = True
+
     @classmethod
     def of(cls, source: Source, weights: Floats | None, base_rates: Floats) -> Self:
         """Without the rows of no weight."""
@@ -135,15 +137,21 @@ class Data:
     def n_batches(self, batch_size: int) -> int:
         return -(-self.n_rows // batch_size)
 
+    def _fetches(self, batch_size: int, key: Key) -> tuple[Indices, list[int]]:
+        """An epoch's rows in order, and the batches between which they are fetched at once."""
+        n_batches, size = self.n_batches(batch_size), batch_size * self.source.shape[1]
+        return self._order(self.n_rows, key), [
+            *range(0, n_batches, FETCH_CELLS // size + 1),
+            n_batches,
+        ]
+
     def epoch(self, batch_size: int, key: Key) -> Iterator[Rows]:
         """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
-        n_rows, n_units = self.n_rows, self.source.shape[1]
+        n_rows, n_batches = self.n_rows, self.n_batches(batch_size)
         if not n_rows:
             return
-        order, n_batches = self._order(n_rows, key), self.n_batches(batch_size)
-        per_fetch = FETCH_CELLS // (batch_size * n_units) + 1
-        for first in range(0, n_batches, per_fetch):
-            last = min(first + per_fetch, n_batches)
+        order, fetches = self._fetches(batch_size, key)
+        for first, last in pairwise(fetches):
             edges = [batch * n_rows // n_batches for batch in range(first, last + 1)]
             rows = self.source.states(order[edges[0] : edges[-1]], fold(key, first))
             for start, stop in pairwise(edges):

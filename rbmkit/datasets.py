@@ -4,7 +4,6 @@ The digits ship with scikit-learn. MNIST is read from the folder that the enviro
 ``RBMKIT_DATA`` names or, if that is not set, downloaded once into scikit-learn's data home.
 """
 
-import gzip
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import fetch_file, get_data_home, load_digits
+
+from rbmkit.idx import read_idx
 
 __all__ = ["Splits", "load_binarized_digits", "load_binarized_mnist", "load_mnist"]
 
@@ -113,11 +114,9 @@ def load_mnist() -> Splits:
 
 def _read_idx(name: str, n_dimensions: int) -> NDArray[np.uint8]:
     path = _local(name) or _fetch(_GREY_URL, name)
-    content = gzip.decompress(path.read_bytes())
-    if content[:4] != bytes([0, 0, 8, n_dimensions]):
+    if (array := read_idx(path)).ndim != n_dimensions:
         raise ValueError(f"{path} is not the idx file that its name says. Fetch it again.")
-    shape = np.frombuffer(content, ">u4", n_dimensions, offset=4)
-    return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape).copy()
+    return array
 
 
 def _local(name: str) -> Path | None:

@@ -1,12 +1,23 @@
 """Writing a file so that a failure cannot damage the one that was there."""
 
+import gzip
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Fail now as `replacing` would later, for want of a folder or of the right to write in it."""
+    if os.path.isfile(path) or not os.path.exists(path):
+        try:
+            tempfile.TemporaryFile(dir=Path(path).resolve().parent).close()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 @contextmanager
@@ -35,3 +46,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def replacing_by_name(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """The same, through gzip if the name ends in ``.gz``."""
+    is_zipped = os.fspath(path).lower().endswith(".gz")
+    with (
+        replacing(path) as raw,
+        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if is_zipped else nullcontext(raw) as file,
+    ):
+        yield file

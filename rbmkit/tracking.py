@@ -1,6 +1,7 @@
 """Score the model now and then during training, and keep the best."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import nan, sqrt
 
 import numpy as np
@@ -83,16 +84,19 @@ class Tracker:
     marks: list[Mark] = field(default_factory=list)
     best: tuple[Mark, Params] | None = None
     n_trained: int = 0
-    _rows: Rows | None = None
+    n_rows: int = 0
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self.data.pick(self.n_rows, fold(self.key, 0))
 
     def measure(
         self, model: Model, n_trained: int, epoch: int, updates: int, seconds: float
     ) -> Record:
         """``n_trained`` counts the rows of the updates since the last record."""
-        if self._rows is None:
+        if not self.n_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
-            n_rows = LIKELIHOOD_ROWS if self.follows_likelihood else int(n_rows)
-            self._rows = self.data.pick(n_rows, fold(self.key, 0))
+            self.n_rows = LIKELIHOOD_ROWS if self.follows_likelihood else int(n_rows)
         units, rates = self.data.source.units, self.data.base_rates
         few = fill_holes(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
         independent = _independent_score(units, few, rates)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
@@ -80,47 +80,79 @@ def initial_params(units: Units, base_rates: Floats, n_hidden: int, key: Key) ->
     return Params(weights, visible_bias, hidden_bias, np.zeros(len(units.reals)))
 
 
-def train(
-    progress: Progress, plan: Plan, data: Data, tracker: Tracker | None, report: Report
-) -> None:
-    """Follow the plan, calling ``report`` now and then with the fraction done."""
-    start = last_report = perf_counter()
-    progress.follow(plan, data)
+@dataclass
+class Cursor:
+    """Where a run stands. With its `Progress`, it is all that the run needs to go on."""
+
+    first_update: int
+    clock_zero: float
+    seconds: float = 0.0
+    done: float = 0.0
+    n_records: int = 0
+    n_unrecorded: int = 0
+    is_over: bool = False
+
+    @classmethod
+    def at_start(cls, progress: Progress) -> "Cursor":
+        return cls(progress.n_updates, progress.records[-1].seconds if progress.records else 0.0)
+
+
+# Makes updates without end. After each it yields their rows, and whether an epoch has ended.
+Updates = Callable[[Progress, Plan, Data, Cursor], Iterator[tuple[int, bool]]]
+
+
+def local_updates(
+    progress: Progress, plan: Plan, data: Data, cursor: Cursor
+) -> Iterator[tuple[int, bool]]:
     _, epochs_key, updates_key = split(progress.key, 3)
     n_batches = data.n_batches(plan.batch_size)
-    planned_updates = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
-    first_update, done, n_records, n_unrecorded = progress.n_updates, 0.0, 0, 0
-    clock_zero = start - (progress.records[-1].seconds if progress.records else 0.0)
-
-    for _ in _epochs(plan):
-        progress.n_epochs += 1
-        batches = data.epoch(plan.batch_size, fold(epochs_key, progress.n_epochs))
-        for number, batch in enumerate(batches, 1):
+    n_made = (progress.n_updates - cursor.first_update) % max(n_batches, 1)
+    while True:
+        progress.n_epochs += not n_made
+        if not n_batches:
+            return
+        batches = enumerate(data.epoch(plan.batch_size, fold(epochs_key, progress.n_epochs)), 1)
+        for number, batch in islice(batches, n_made, None):
             key, share = fold(updates_key, progress.n_updates), len(batch) / plan.batch_size
             batch = fill_holes(progress.model, batch, data.base_rates, key)
-            update = Update(batch, data.base_rates, share, None if plan.open_ended else done)
+            update = Update(batch, data.base_rates, share, None if plan.open_ended else cursor.done)
             _step(progress, plan, update, key)
-            n_unrecorded += len(batch)
-            now = perf_counter()
-            done = (progress.n_updates - first_update) / planned_updates
-            if plan.max_time is not None:
-                done = max(done, (now - start) / plan.max_time)
-            may_record = (
-                (tracker and tracker.follows_likelihood) or number == n_batches or done >= 1
-            )
-            if may_record and int(done * MAX_RECORDS) > n_records:
-                _record(progress, tracker, n_unrecorded, now - clock_zero)
-                n_records, n_unrecorded = int(done * MAX_RECORDS), 0
-                if done >= 1 or (tracker and tracker.should_stop):
-                    report(1.0)
-                    return
-            if now > last_report + REPORT_SECONDS:
-                last_report = now
-                report(done)
+            yield len(batch), number == n_batches
+        n_made = 0
 
 
-def _epochs(plan: Plan) -> Iterator[int]:
-    return count() if plan.n_epochs is None else iter(range(plan.n_epochs))
+def train(
+    progress: Progress,
+    plan: Plan,
+    data: Data,
+    tracker: Tracker | None,
+    report: Report,
+    cursor: Cursor | None = None,
+    updates: Updates = local_updates,
+) -> None:
+    """Follow the plan. Now and then, between updates, ``report`` gets the fraction done."""
+    progress.follow(plan, data)
+    cursor, last_report = cursor or Cursor.at_start(progress), perf_counter()
+    if cursor.is_over or plan.n_epochs == 0:
+        return
+    start, n_batches = last_report - cursor.seconds, data.n_batches(plan.batch_size)
+    planned_updates = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
+    for n_rows, ends_epoch in updates(progress, plan, data, cursor):
+        now = perf_counter()
+        cursor.seconds, cursor.n_unrecorded = now - start, cursor.n_unrecorded + n_rows
+        done = (progress.n_updates - cursor.first_update) / planned_updates
+        cursor.done = done = max(done, cursor.seconds / (plan.max_time or np.inf))
+        may_record = (tracker and tracker.follows_likelihood) or ends_epoch or done >= 1
+        if may_record and int(done * MAX_RECORDS) > cursor.n_records:
+            _record(progress, tracker, cursor.n_unrecorded, cursor.clock_zero + cursor.seconds)
+            cursor.n_records, cursor.n_unrecorded = int(done * MAX_RECORDS), 0
+            if done >= 1 or (tracker and tracker.should_stop):
+                cursor.is_over = True
+                report(1.0)
+                return
+        if now > last_report + REPORT_SECONDS:
+            last_report = now
+            report(done)
 
 
 def _step(progress: Progress, plan: Plan, update: Update, key: Key) -> None:

@@ -1,5 +1,6 @@
 """What a back end provides. Everything above this layer is written against `Model`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -76,6 +77,10 @@ class AdamStep:
     averaging: float
 
 
+# Takes a model and chains, and gives the chains and numbers whose last axis is the chains'.
+ChainJob = Callable[["Model", Rows], tuple[Rows, Floats]]
+
+
 class Model(Protocol):
     """An RBM's parameters, and the operations on them. Only the steps change it."""
 
@@ -113,6 +118,9 @@ class Model(Protocol):
 
     def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         """The hidden means and F(v), from one pass."""
+
+    def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
+        """A job of so many sweeps, which a cluster may share out by chains with no change."""
 
     def gibbs(
         self,

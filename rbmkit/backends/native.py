@@ -1,9 +1,9 @@
 """The native back end: `Model` on the vectorised, threaded kernels."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -19,7 +19,16 @@ from rbmkit.backends._kernels import (
     UnitTypes,
     instruction_sets,
 )
-from rbmkit.backends.interface import AdamStep, Base, Clamp, Gradient, Moments, WeightedRows
+from rbmkit.backends.interface import (
+    AdamStep,
+    Base,
+    ChainJob,
+    Clamp,
+    Gradient,
+    Model,
+    Moments,
+    WeightedRows,
+)
 from rbmkit.backends.layout import PaddedParams, padded_matrix, padded_rows, padded_vector
 from rbmkit.bits import Bits, Rows
 from rbmkit.blocks import Blocks
@@ -40,6 +49,8 @@ MAX_TURNED_STEPS = 4
 # What a unit's sigmoid and draw cost, and one factor of the pseudolikelihood, in weights visited.
 UNIT_COST = 64
 FLIP_COST = 8
+# Less work than this is done sooner than a cluster could be asked.
+SPREAD_WORK = 2_000_000_000
 # Exact sums: values of the high bits per task, and softplus terms per slice.
 ENUMERATION_BLOCK = 16
 ENUMERATION_SLICE = 2**27
@@ -122,6 +133,9 @@ class NativeModel:
 
     # Kernels under this key of a deep copy's memo go to every model in the copy.
     KERNELS_IN_MEMO = -1
+    # On a driver, what deals chains out to workers. On a worker, the number of its first chain.
+    spread: Callable[[ChainJob, Rows], tuple[Rows, Floats]] | None = None
+    first_chain = 0
 
     def __init__(self, params: PaddedParams, kernels: Kernels) -> None:
         self.params = params
@@ -235,6 +249,15 @@ class NativeModel:
     def _states(self, chains: Chains) -> Rows:
         return chains.visible
 
+    def _pays_to_spread(self, n_chains: int, n_steps: int) -> bool:
+        # Very short runs round otherwise, by how many chains they have.
+        return n_steps > MAX_TURNED_STEPS and n_chains * n_steps * self._row_work >= SPREAD_WORK
+
+    def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
+        if self.spread and self._pays_to_spread(len(start), n_steps):
+            return self.spread(job, start)
+        return job(self, start)
+
     def gibbs(
         self,
         start: Rows,
@@ -244,16 +267,20 @@ class NativeModel:
         from_hidden: bool = False,
         clamp: Clamp | None = None,
     ) -> Rows:
+        if self.spread and not clamp and self._pays_to_spread(len(start), n_steps):
+            return self.spread(partial(_gibbs_job, n_steps, key, from_hidden), start)[0]
         chains = self._chains(start, from_hidden, clamp)
         # Turned weights round otherwise in a few chains, and a clamped row must stand alone.
         up, down = self.params.up, self._down() if clamp else self._down_if_it_pays(n_steps)
         if 0 < len(start) * n_steps <= self._sweeps_at_once and n_steps <= SLICE_STEPS:
-            self.kernels.run_chains(up, down, chains, from_hidden, n_steps, 0, 0, key, None)
+            self.kernels.run_chains(
+                up, down, chains, from_hidden, n_steps, 0, self.first_chain, key, None
+            )
             return self._states(chains)
         for some, steps in self._chain_slices(len(start), n_steps):
             self.kernels.run_chains(
                 up, down, chains[some], from_hidden and steps.start == 0,
-                steps.stop - steps.start, steps.start, some.start, key, None,
+                steps.stop - steps.start, steps.start, self.first_chain + some.start, key, None,
             )  # fmt: skip
         return self._states(chains)
 
@@ -269,7 +296,7 @@ class NativeModel:
             is_last = ends_at_hidden and steps.stop == n_steps
             self.kernels.run_chains(
                 self.params.up, self._down(), chains[some], False,
-                steps.stop - steps.start, steps.start, some.start, key,
+                steps.stop - steps.start, steps.start, self.first_chain + some.start, key,
                 (part, b, c if c.ndim == 1 else c[some], log_weights[some], is_last),
             )  # fmt: skip
         return self._states(chains), log_weights
@@ -379,6 +406,12 @@ class NativeModel:
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         pass
+
+
+def _gibbs_job(
+    n_steps: int, key: Key, from_hidden: bool, model: Model, start: Rows
+) -> tuple[Rows, Floats]:
+    return model.gibbs(start, n_steps, key, from_hidden=from_hidden), np.zeros(len(start))
 
 
 def _restore_model(params: PaddedParams, n_threads: int) -> NativeModel:

@@ -1,6 +1,6 @@
 """scikit-learn's ``BernoulliRBM``, trained on our kernels and given a log-likelihood."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from time import perf_counter
 from typing import Any, Self
 
@@ -11,17 +11,19 @@ from sklearn.utils import check_random_state, gen_even_slices
 from sklearn.utils.validation import validate_data
 
 from rbmkit import bits
+from rbmkit.archive import array_of, require
 from rbmkit.backends.interface import WeightedRows
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel, pack_if_binary
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.resources import kernels_for
+from rbmkit.estimators.saving import Saves
 from rbmkit.params import Floats, Params
 
 INITIAL_SPREAD = 0.01
 
 
-class BernoulliRBM(neural_network.BernoulliRBM):  # type: ignore[misc]
+class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
     """A drop-in for `sklearn.neural_network.BernoulliRBM`, with its parameters and attributes.
 
     It makes the same updates from the same random numbers, only sooner, and adds `score`. As in
@@ -36,6 +38,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):  # type: ignore[misc]
     True
     """
 
+    _SAVED_AS = "BernoulliRBM"
     h_samples_: Floats
     components_: Floats
 
@@ -71,6 +74,35 @@ class BernoulliRBM(neural_network.BernoulliRBM):  # type: ignore[misc]
     def score(self, X: Any, y: object = None) -> float:
         """The mean log-likelihood, in nats. `RBM.from_sklearn` gives its error bar, and more."""
         return RBM.from_sklearn(self).score(X)
+
+    def _contents(self) -> dict[str, Any]:
+        rng = getattr(self, "random_state_", None)
+        state = rng.get_state(legacy=False) if rng else {}
+        return {
+            "components": self.components_,
+            "visible_bias": self.intercept_visible_,
+            "hidden_bias": self.intercept_hidden_,
+            "hidden_samples": self.h_samples_,
+            "generator": rng and state["bit_generator"] == "MT19937" and state,
+        }
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        def floats(name: str, *shape: int | None) -> Floats:
+            require(tree[name].dtype.kind == "f", "array type")
+            return array_of(tree[name], tree[name].dtype, *shape)
+
+        self.components_ = np.asfortranarray(floats("components", None, None))
+        self._n_features_out, self.n_features_in_ = self.components_.shape
+        self.intercept_visible_ = floats("visible_bias", self.n_features_in_)
+        self.intercept_hidden_ = floats("hidden_bias", self._n_features_out)
+        self.h_samples_ = floats("hidden_samples", None, self._n_features_out)
+        if state := tree["generator"]:
+            require(
+                0 <= state["state"]["pos"] <= len(array_of(state["state"]["key"], np.uint32, 624)),
+                "generator",
+            )
+            self.random_state_ = np.random.RandomState()
+            self.random_state_.set_state(state)
 
     def _checked(self, X: Any, reset: bool) -> Any:
         self._validate_params()

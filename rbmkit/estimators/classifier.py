@@ -1,5 +1,6 @@
 """The classifier: an RBM over the features and the label."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -13,12 +14,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from rbmkit import bits
+from rbmkit.archive import require
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import MixedModel
 from rbmkit.backends.sums import Query
 from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.estimators import fitting, holes, intake
+from rbmkit.estimators.columns import MAX_CATEGORIES
 from rbmkit.estimators.fitted import FittedMachine
 from rbmkit.estimators.frames import Frame
 from rbmkit.estimators.memory import Memory
@@ -27,6 +30,7 @@ from rbmkit.estimators.rbm import Auto
 from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import Seed, key_from
 from rbmkit.estimators.rules import NOT_NEGATIVE, RULES, Rule
+from rbmkit.estimators.saving import label_from, plain_label
 from rbmkit.estimators.schema import Schema, Visible, open_new
 from rbmkit.keys import Key, fold
 from rbmkit.objectives.cd import ContrastiveDivergence
@@ -40,8 +44,8 @@ from rbmkit.units import Units
 SHARE = Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1")
 # The constants of "auto", which were chosen on validation splits.
 BATCH_SIZE, EPOCHS, UPDATES = 100, 50, (2000, 30_000)
-RATE_SCALE, MAX_RATE = 0.3, 0.03
-DECAY_SCALE = 0.5
+RATE_SCALE, MAX_RATE = 1.0, 0.03
+DECAY_SCALE, DECAY_POWER, MAX_DECAY = 20, 1.5, 0.01
 GIBBS_STEPS = 1
 
 
@@ -115,6 +119,9 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
     >>> classifier.score(digits.test, digits.test_labels) > 0.9
     True
     """
+
+    _SAVED_AS = "RBMClassifier"
+    _NUMBERS = ("n_iter_", "batch_size_", "learning_rate_", "weight_decay_")
 
     def __init__(
         self,
@@ -191,8 +198,21 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def _units(self) -> Units:
-        return _with_label(self._memory.schema.units, len(self.classes_))
+    def _units_for(self, schema: Schema) -> Units:
+        return _with_label(schema.units, len(self.classes_))
+
+    def _contents(self) -> dict[str, Any]:
+        labels = [plain_label(label) for label in self.classes_]
+        kind = self.classes_.dtype.kind
+        dtype = self.classes_.dtype.name if kind in "biuf" else "str" if kind == "U" else "object"
+        return super()._contents() | {"classes": labels, "class_type": dtype}
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        dtype, labels = np.dtype(tree["class_type"]), [label_from(x) for x in tree["classes"]]
+        require(dtype.kind in "biufUO" and dtype.itemsize <= 16, "type of classes")
+        require(0 < len(labels) <= MAX_CATEGORIES, "number of classes")
+        self.classes_ = np.array(labels, dtype).reshape(len(labels))
+        super()._restore(tree)
 
     def _sources(self, X: Any, y: ArrayLike, X_unlabeled: Any) -> tuple[Schema, Data, Data | None]:
         kernels, frame = self._kernels(), Frame.of(X)
@@ -204,6 +224,10 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         check_consistent_length(range(tables[0].shape[0]), y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) > MAX_CATEGORIES:
+            raise ValueError(
+                f"y has {len(self.classes_):,} classes. Pool them into at most {MAX_CATEGORIES:,}."
+            )
         if X_unlabeled is not None:
             tables.append(type(tables[0])(X_unlabeled, kernels, "X_unlabeled"))
             intake.check_columns(self, tables[0].shape[1], frame, X_unlabeled, tables[1])
@@ -225,7 +249,9 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         self.learning_rate_ = float(
             setting("learning_rate", RATE_SCALE / max(variance, RATE_SCALE / MAX_RATE))
         )
-        self.weight_decay_ = float(setting("weight_decay", DECAY_SCALE / n_rows))
+        self.weight_decay_ = float(
+            setting("weight_decay", min(DECAY_SCALE / n_rows**DECAY_POWER, MAX_DECAY))
+        )
         n_seen = n_rows + (unlabelled.n_rows if unlabelled else 0)
         n_updates = np.clip(EPOCHS * n_seen / self.batch_size_, *UPDATES)
         n_epochs = None if self.max_time else ceil(n_updates / data.n_batches(self.batch_size_))

@@ -1,8 +1,9 @@
 """The state of a fitted machine, and the views of it that an estimator's methods work on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from operator import is_
 from typing import Any
@@ -16,11 +17,12 @@ from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
 from rbmkit.backends.native import NativeModel
 from rbmkit.data import Data
-from rbmkit.estimators import fitting, intake
+from rbmkit.estimators import devices, fitting, intake, stored
 from rbmkit.estimators.memory import PARAM_NAMES, Memory, check_range, params_from
 from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import Seed, kernels_for, key_from
 from rbmkit.estimators.rules import RULES, SEED
+from rbmkit.estimators.saving import Saves, numbers_of, restore_numbers
 from rbmkit.estimators.schema import Schema
 from rbmkit.keys import fold
 from rbmkit.params import Floats, Params
@@ -30,9 +32,11 @@ from rbmkit.sampling import find_landmarks
 from rbmkit.units import Units
 
 
-class FittedMachine(BaseEstimator):  # type: ignore[misc]
+class FittedMachine(Saves, BaseEstimator):  # type: ignore[misc]
     """It shows its parameters as attributes, and follows the user's edits of them."""
 
+    # The fitted attributes that are saved as they are.
+    _NUMBERS: tuple[str, ...]
     _padded: PaddedParams
     _memory: Memory
 
@@ -75,8 +79,8 @@ class FittedMachine(BaseEstimator):  # type: ignore[misc]
         scales: Floats = np.where(units.is_real, np.exp(units.log_widths), np.nan)
         return scales.take(self._schema().units.starts)
 
-    def _units(self) -> Units:
-        return self._memory.schema.units
+    def _units_for(self, schema: Schema) -> Units:
+        return schema.units
 
     def _schema(self) -> Schema:
         self._require_fit()
@@ -108,11 +112,15 @@ class FittedMachine(BaseEstimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-    def _model(self) -> NativeModel:
+    def _model(self, kernels: Kernels | None = None) -> NativeModel:
         self._require_fit()
         params = self._params()
         check_range(params)
-        return native_model(PaddedParams.of(params), self._kernels(), self._units())
+        return native_model(
+            PaddedParams.of(params),
+            kernels or self._kernels(),
+            self._units_for(self._memory.schema),
+        )
 
     def _read(self, X: Any, name: str = "X", *, forgives: bool = False) -> Reader:
         schema = self._schema()
@@ -123,6 +131,9 @@ class FittedMachine(BaseEstimator):  # type: ignore[misc]
     def _tolerance(self) -> float:
         return LOOSE_TOLERANCE
 
+    def _device(self) -> str:
+        return "cpu"
+
     def _survey(self, random_state: Seed = None, data: Any = None) -> Survey:
         SEED.check("random_state", random_state)
         model, memory = self._model(), self._memory
@@ -130,12 +141,24 @@ class FittedMachine(BaseEstimator):  # type: ignore[misc]
         if random_state is None and isinstance(own_seed, Integral):
             random_state = int(own_seed)
         key = fold(memory.key if random_state is None else key_from(random_state), fitting.SCORING)
+        place = partial(devices.for_chains, self._device(), model)
         if data is None:
             findings = memory.findings(model.params, tolerance, key)
-            return Survey(model, memory.landmarks, tolerance, key, findings)
+            return Survey(model, memory.landmarks, tolerance, key, findings, place)
         reader = self._read(data, "data")
         rows = Data(reader, None, reader.counts(None).base_rates)
-        return Survey(model, find_landmarks(model, rows, np.inf, key), tolerance, fold(key, 0))
+        return Survey(
+            model, find_landmarks(model, rows, np.inf, key), tolerance, fold(key, 0), place=place
+        )
+
+    def _contents(self) -> dict[str, Any]:
+        check_range(params := self._params())
+        numbers = numbers_of(self, self._NUMBERS)
+        return stored.machine_tree(params, self._memory) | {"attributes": numbers}
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        self._keep(*stored.machine_from(tree, self._units_for))
+        restore_numbers(self, tree["attributes"], self._NUMBERS)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

@@ -1,18 +1,21 @@
 """One call of ``fit`` or ``partial_fit``: from checked input to a new state. The old one stays."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from math import isnan
 from typing import Any
 
 import numpy as np
 
+from rbmkit.archive import require
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
 from rbmkit.backends.native import NativeModel
 from rbmkit.data import Counts, Data
+from rbmkit.estimators import devices
+from rbmkit.estimators.checkpoints import Checkpoint
 from rbmkit.estimators.intake import Intake
 from rbmkit.estimators.memory import Memory, check_range
 from rbmkit.estimators.messages import progress_bar
@@ -24,11 +27,15 @@ from rbmkit.keys import Key, fold
 from rbmkit.params import Params
 from rbmkit.sampling import find_landmarks, renew_landmarks
 from rbmkit.tempering import Ladder
-from rbmkit.tracking import Record
-from rbmkit.training import Progress, initial_params, train
+from rbmkit.tracking import Mark, Record, Tracker
+from rbmkit.training import Cursor, Plan, Progress, initial_params, train
 
 _INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION, _THINNING = range(6)
 SETTLING_ROWS = 200
+NUMBERS = (
+    *(f"{field.name}_" for field in fields(Settings)),
+    *("n_iter_", "n_updates_", "inverse_temperatures_", "swap_rates_"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +56,19 @@ class Outcome:
     interruption: KeyboardInterrupt | None
 
 
-def run(given: Mapping[str, Any], rows: Intake, start: Start | None, open_ended: bool) -> Outcome:
+def run(
+    given: Mapping[str, Any],
+    rows: Intake,
+    start: Start | None,
+    open_ended: bool,
+    as_file: Callable[[Outcome], dict[str, Any]],
+) -> Outcome:
     """Train with the parameters ``given``. An open-ended run is one pass over part of a stream."""
-    old = start.memory if start else None
+    old, checkpoint = start.memory if start else None, None
     key = old.key if old else key_from(given["random_state"])
+    if given["checkpoint"] and not open_ended:
+        checkpoint = Checkpoint(given, rows, start.params if start else None)
+        key = key if checkpoint.key is None else checkpoint.key
     piece = counts = rows.reader.counts(rows.weights)
     if open_ended and old and old.counts:
         counts += old.counts
@@ -63,25 +79,18 @@ def run(given: Mapping[str, Any], rows: Intake, start: Start | None, open_ended:
     settings, plan = resolve(given, data, counts, open_ended)
     progress = progress_from(start, data, given["n_components"], rows.reader.kernels, key)
     tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
+    memory = Memory(
+        rows.schema, key, None, counts, progress, open_ended and (not old or old.is_stream)
+    )
+    job = _Job(progress, plan, settings, tracker, memory, checkpoint, as_file)
 
     # A light piece of a stream gives as few rows as its weight is worth beside the heaviest.
-    piece_key = fold(fold(key, _THINNING), progress.n_epochs)
-    trained = data.thinned(piece.heaviest / counts.heaviest, piece_key)
+    trained = data.thinned(
+        piece.heaviest / counts.heaviest, fold(fold(key, _THINNING), progress.n_epochs)
+    )
+    outcome = job.train(data, trained, given["device"], given["verbose"] and not open_ended)
 
-    interruption = None
-    try:
-        with progress_bar(given["verbose"] and not open_ended) as report:
-            progress.follow(plan, data)
-            train(progress, plan, trained, tracker, lambda done: report(done, _facts(progress)))
-        tracker.confirm(progress.model.viewing(progress.result()))
-    except KeyboardInterrupt as error:
-        interruption = error
-    result, kept_updates = progress.result(), progress.n_updates
-    if not interruption and (better := tracker.better_than_last):
-        result, kept_updates = better[1], better[0].record.updates
-    check_range(result)
-    model = progress.model.with_params(result)
-    assert isinstance(model, NativeModel)
+    model = native_model(outcome.params, rows.reader.kernels, rows.schema.units)
     landmarks_key = fold(fold(key, _LANDMARKS), progress.n_updates)
     try:
         if open_ended and old and old.landmarks:
@@ -91,29 +100,79 @@ def run(given: Mapping[str, Any], rows: Intake, start: Start | None, open_ended:
             n_trained = progress.n_updates * plan.batch_size
             landmarks = find_landmarks(model, data, n_trained, landmarks_key)
     except KeyboardInterrupt as error:
-        interruption, landmarks = error, None
-    is_stream = open_ended and (old is None or old.is_stream)
-    return Outcome(
-        model.params,
-        Memory(rows.schema, key, landmarks, counts, progress, is_stream),
-        _attributes(progress, settings, kept_updates),
-        [] if interruption else list(troubles(progress, plan, settings, tracker)),
-        interruption,
+        return replace(outcome, interruption=error)
+    return replace(outcome, memory=replace(memory, landmarks=landmarks))
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    progress: Progress
+    plan: Plan
+    settings: Settings
+    tracker: Tracker
+    memory: Memory
+    checkpoint: Checkpoint | None
+    as_file: Callable[[Outcome], dict[str, Any]]
+
+    def train(self, data: Data, trained: Data, device: str, is_verbose: bool) -> Outcome:
+        progress, tracker = self.progress, self.tracker
+        try:
+            progress.follow(self.plan, data)
+            with (
+                devices.training_on(device, progress, trained) as (placed, updates),
+                progress_bar(is_verbose) as show,
+            ):
+                cursor = Cursor.at_start(progress)
+                if self.checkpoint:
+                    cursor = self.checkpoint.resume(progress, tracker, cursor)
+
+                def report(done: float) -> None:
+                    show(done, _facts(progress))
+                    if self.checkpoint:
+                        self.checkpoint.save_if_due(progress, tracker, cursor, self._file_so_far)
+
+                report(cursor.done)
+                train(progress, self.plan, placed, tracker, report, cursor, updates)
+                tracker.confirm(progress.model.viewing(progress.result()))
+        except KeyboardInterrupt as error:
+            return replace(self._outcome(None), interruption=error)
+        found = list(troubles(progress, self.plan, self.settings, tracker))
+        return replace(self._outcome(tracker.better_than_last), troubles=found)
+
+    def _file_so_far(self) -> dict[str, Any]:
+        return self.as_file(self._outcome(None))
+
+    def _outcome(self, better: tuple[Mark, Params] | None) -> Outcome:
+        progress = self.progress
+        check_range(result := better[1] if better else progress.result())
+        ladder = progress.objective_state
+        is_tempered = isinstance(ladder, Ladder)
+        attributes = {f"{name}_": value for name, value in vars(self.settings).items()} | {
+            "history_": history_of(progress),
+            "n_iter_": progress.n_epochs,
+            "n_updates_": better[0].record.updates if better else progress.n_updates,
+            "inverse_temperatures_": ladder.betas.copy() if is_tempered else np.ones(1),
+            "swap_rates_": ladder.swap_rates.copy() if is_tempered else np.empty(0),
+        }
+        return Outcome(PaddedParams.copy_of(result), self.memory, attributes, [], None)
+
+
+def history_of(progress: Progress) -> dict[str, Any]:
+    names = [field.name for field in fields(Record)]
+    return {name: np.array([getattr(r, name) for r in progress.records]) for name in names}
+
+
+def progress_after(
+    model: NativeModel, key: Key, n_epochs: int, n_updates: int, history: Mapping[str, Any]
+) -> Progress:
+    """That of a saved model, whose optimiser and chains start afresh."""
+    require(all(type(n) is int and 0 <= n < 2**62 for n in (n_epochs, n_updates)), "count")
+    columns = [history[field.name] for field in fields(Record)]
+    require(all(column.ndim == 1 for column in columns), "history")
+    records = [Record(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return Progress(
+        model, fold(key, _TRAINING), n_epochs=n_epochs, n_updates=n_updates, records=records
     )
-
-
-def _attributes(progress: Progress, settings: Settings, kept_updates: int) -> dict[str, Any]:
-    ladder, names = progress.objective_state, [field.name for field in fields(Record)]
-    is_tempered = isinstance(ladder, Ladder)
-    return {f"{name}_": value for name, value in vars(settings).items()} | {
-        "history_": {
-            name: np.array([getattr(r, name) for r in progress.records]) for name in names
-        },
-        "n_iter_": progress.n_epochs,
-        "n_updates_": kept_updates,
-        "inverse_temperatures_": ladder.betas.copy() if is_tempered else np.ones(1),
-        "swap_rates_": ladder.swap_rates.copy() if is_tempered else np.empty(0),
-    }
 
 
 def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:

@@ -1,5 +1,6 @@
 """An imputer for pipelines."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -7,10 +8,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.estimators.rbm import RBM, Auto
 from rbmkit.estimators.resources import Seed
+from rbmkit.estimators.saving import Saves
 from rbmkit.estimators.schema import Visible
 
 
-class RBMImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Fill in missing cells with their likeliest values under an `RBM`, or a Gaussian one's mean.
 
     A frame gives a frame, with its own labels. Cells that were not missing are left as they are.
@@ -38,6 +40,8 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
     >>> RBMImputer(8, n_iter=200, random_state=0).fit(X).transform([["dog", None]]).tolist()
     [['dog', 'barks']]
     """
+
+    _SAVED_AS = "RBMImputer"
 
     def __init__(
         self,
@@ -77,6 +81,13 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
         """A copy of X with its holes filled in."""
         check_is_fitted(self)
         return self.rbm_.impute(X)
+
+    def _contents(self) -> dict[str, Any]:
+        return {"rbm": self.rbm_._tree()}
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        self.rbm_ = RBM._of_tree(tree["rbm"])
+        self.n_iter_, self.n_features_in_ = self.rbm_.n_iter_, self.rbm_.n_features_in_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,10 +10,14 @@ from sklearn.utils.validation import validate_data
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.data import Data
+from rbmkit.estimators import chunks
+from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.frames import Frame
 from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.schema import Opened, Schema, open_new
-from rbmkit.estimators.weights import check_weights
+from rbmkit.estimators.sharding import ShardedReader, Shards
+from rbmkit.estimators.spilled import Spill, SpilledReader
+from rbmkit.estimators.weights import check_weights, without_blank_rows
 from rbmkit.params import Floats, Indices
 
 # Up to this many rows, whole weights are written out as repeats and the rows are sorted. A table of
@@ -26,11 +30,11 @@ class Intake:
     schema: Schema
     reader: Reader
     weights: Floats | None
-    order: Indices | None
-    validation: Reader | None
+    order: Indices | None = None
+    validation: Reader | None = None
 
     def data(self, base_rates: Floats) -> Data:
-        data = Data.of(self.reader, self.weights, base_rates)
+        data = self.reader.data(self.weights, base_rates)
         return data if self.order is None else replace(data, subset=self.order)
 
 
@@ -69,49 +73,84 @@ def open_beside(estimator: Any, schema: Schema, X: Any, kernels: Kernels, name: 
     return table
 
 
-def take_in(
-    estimator: Any,
-    given: Mapping[str, Any],
-    old: Schema | None,
-    X: Any,
-    sample_weight: ArrayLike | None,
-    X_val: Any,
-    kernels: Kernels,
-    open_ended: bool,
-) -> Intake:
-    visible, binarize = given["visible"], given["binarize"]
-    if old:
-        table = open_beside(estimator, old, X, kernels, "X")
-        old.check_settings(visible, binarize)
-    else:
-        table = open_new(X, visible, binarize, kernels)
-        validate_data(estimator, X, skip_check_array=True)
-    weights = check_weights(sample_weight, table.shape[0])
-    if (
-        weights is not None
-        and weights.sum() <= MAX_SORTED_ROWS
-        and not open_ended
-        and not (weights % 1).any()
-    ):
-        table, weights = table.take(np.repeat(np.arange(len(weights)), weights.astype(int))), None
-    schema = old or Schema.learn([table], Frame.of(X), visible, binarize)
-    reader = schema.read(table, is_new=old is not None)
-    weights, order = _without_blank_rows(reader, weights), None
-    if reader.shape[0] <= MAX_SORTED_ROWS and weights is None and not open_ended:
-        contents = [row.tobytes() for k in reader.parts() for row in reader.inputs(k)]
-        order = np.array(sorted(range(len(contents)), key=contents.__getitem__))
-    if X_val is None:
-        return Intake(schema, reader, weights, order, None)
-    validation = open_beside(estimator, schema, X_val, kernels, "X_val")
-    return Intake(schema, reader, weights, order, schema.read(validation, forgives=True))
+@dataclass(frozen=True, eq=False)
+class Entrance:
+    """``old`` is the schema of a model that goes on training."""
 
+    estimator: Any
+    given: Mapping[str, Any]
+    old: Schema | None
+    kernels: Kernels
+    open_ended: bool
 
-def _without_blank_rows(reader: Reader, weights: Floats | None) -> Floats | None:
-    """A row of nothing but holes has the likelihood 1 in every model."""
-    if not reader.has_holes:
-        return weights
-    is_used = reader.map(lambda part: np.asarray(~np.isnan(reader.values(part)).all(axis=1)))
-    used = is_used if weights is None else is_used * weights
-    if not used.any():
-        raise ValueError("Every cell of X is missing. Pass some rows that hold values.")
-    return weights if is_used.all() else used
+    def take_in(self, X: Any, sample_weight: ArrayLike | None, X_val: Any) -> Intake:
+        if self.given["device"] == "dask" and not self.open_ended:
+            rows = self._on_workers(X, sample_weight)
+        elif chunks.is_outsized(X):
+            rows = self._on_disk(X, sample_weight)
+        else:
+            rows = self._in_memory(np.asarray(X) if chunks.is_chunked(X) else X, sample_weight)
+        if X_val is None:
+            return rows
+        table = open_beside(self.estimator, rows.schema, X_val, self.kernels, "X_val")
+        return replace(rows, validation=rows.schema.read(table, forgives=True))
+
+    def _open(self, X: Any) -> Opened:
+        visible, binarize = self.given["visible"], self.given["binarize"]
+        if self.old:
+            table = open_beside(self.estimator, self.old, X, self.kernels, "X")
+            self.old.check_settings(visible, binarize)
+        else:
+            table = open_new(X, visible, binarize, self.kernels)
+            validate_data(self.estimator, X, skip_check_array=True)
+        return table
+
+    def _read(self, table: Opened, frame: Frame | None = None) -> tuple[Schema, Reader]:
+        schema = self.old or Schema.learn(
+            [table], frame, self.given["visible"], self.given["binarize"]
+        )
+        return schema, schema.read(table, is_new=self.old is not None)
+
+    def _in_memory(self, X: Any, sample_weight: ArrayLike | None) -> Intake:
+        table = self._open(X)
+        weights, most = (
+            check_weights(sample_weight, table.shape[0]),
+            MAX_SORTED_ROWS * (not self.open_ended),
+        )
+        if weights is not None and weights.sum() <= most and not (weights % 1).any():
+            table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
+        schema, reader = self._read(table, Frame.of(X))
+        weights, order = without_blank_rows(reader, weights), None
+        if reader.shape[0] <= most and weights is None:
+            contents = [row.tobytes() for part in reader.parts() for row in reader.inputs(part)]
+            order = np.array(sorted(range(len(contents)), key=contents.__getitem__))
+        return Intake(schema, reader, weights, order)
+
+    @property
+    def _is_typed(self) -> bool:
+        visible = self.given["visible"]
+        return (
+            bool(self.old.columns)
+            if self.old
+            else not (isinstance(visible, str) and visible == "bernoulli")
+        )
+
+    def _on_disk(self, X: Any, sample_weight: ArrayLike | None) -> Intake:
+        X = chunks.with_whole_rows(X) if chunks.is_dask(X) else X
+        weights = check_weights(sample_weight, X.shape[0])
+        encoding = self.old.encoding if self.old else Encoding.for_setting(self.given["binarize"])
+        may_pack = encoding.keeps_bits and (
+            not self._is_typed or (not self.old and str(self.given["visible"]) == "auto")
+        )
+        spill = Spill(X, self.kernels, may_pack, self._is_typed)
+        schema = self._read(self._open(spill.known))[0]
+        reader = SpilledReader(spill, schema, self.kernels)
+        return Intake(schema, reader, without_blank_rows(reader, weights))
+
+    def _on_workers(self, X: Any, sample_weight: ArrayLike | None) -> Intake:
+        shards = Shards(X, self._is_typed)
+        weights, schema = (
+            check_weights(sample_weight, shards.n_rows),
+            self._read(self._open(shards.known))[0],
+        )
+        return Intake(schema, ShardedReader(shards, schema, weights), weights)

@@ -1,7 +1,7 @@
 """What a fitted estimator keeps beside its public attributes."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from rbmkit.data import Counts
 from rbmkit.estimators.schema import Schema
 from rbmkit.keys import Key
 from rbmkit.params import MAX_MAGNITUDE, Params
+from rbmkit.partition.record import LogZ
 from rbmkit.partition.survey import Findings
 from rbmkit.sampling import Landmarks
 from rbmkit.training import Progress
@@ -37,6 +38,21 @@ class Memory:
         for old in list(self._findings)[:-MAX_KEPT_FINDINGS]:
             self._findings.pop(old, None)
         return findings
+
+    def with_progress(self, progress: Progress | None) -> "Memory":
+        twin = replace(self, progress=progress)
+        twin._findings.update(self._findings)
+        return twin
+
+    def estimates(self, params: Params) -> list[tuple[float, Key, Any, LogZ]]:
+        """Every estimate of log Z that is known for these parameters, with what it was asked by."""
+        own = digest(params)
+        return [
+            (tolerance, key, request, log_z)
+            for (owner, tolerance, key), findings in self._findings.copy().items()
+            for request, log_z in findings.estimates.copy().items()
+            if owner == own
+        ]
 
 
 def digest(params: Params) -> bytes:

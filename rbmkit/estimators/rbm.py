@@ -1,7 +1,9 @@
 """The RBM estimator."""
 
+import copy
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,10 +13,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rbmkit.archive import FilePath
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
 from rbmkit.data import Data
-from rbmkit.estimators import decoding, fitting, frames, holes, imputation, intake, ising, scoring
+from rbmkit.estimators import (
+    decoding,
+    fitting,
+    frames,
+    holes,
+    imputation,
+    intake,
+    ising,
+    mapping,
+    scoring,
+)
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.fitted import FittedMachine
 from rbmkit.estimators.frames import Frame
@@ -23,7 +36,7 @@ from rbmkit.estimators.memory import Memory, check_range, digest, params_from
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.noise import RbmNoise
 from rbmkit.estimators.reader import MatrixReader, Reader
-from rbmkit.estimators.resources import Seed, key_from
+from rbmkit.estimators.resources import Seed, kernels_for, key_from
 from rbmkit.estimators.rules import NONE, RULES, SEED, Rule, check_effort, integer
 from rbmkit.estimators.schema import Schema, Visible
 from rbmkit.estimators.table import Table
@@ -91,6 +104,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         the mapping. Scores under different cuts cannot be compared.
     score_tol : float, default=0.08
         The standard error of log Z that `score` aims for, in nats.
+    checkpoint : path, optional
+        A file that `fit` saves its progress to. If it is there, the same call goes on from it, and
+        ends with the same bits as a run that was never stopped.
+    device : {"cpu", "cuda", "dask"}, default="cpu"
+        Where training, annealing and sampling run: here, on a GPU, or on the workers of the current
+        Dask client.
     warm_start : bool, default=False
         Whether `fit` goes on from the fitted model.
     n_threads : int, optional
@@ -145,6 +164,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
     (299, 16)
     """
 
+    _SAVED_AS = "RBM"
+    _NUMBERS = fitting.NUMBERS
+
     def __init__(
         self,
         n_components: int = 256,
@@ -166,6 +188,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         visible: Visible = "bernoulli",
         binarize: float | Auto = "auto",
         score_tol: float = 0.08,
+        checkpoint: FilePath | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         n_threads: int | None = None,
         random_state: Seed = None,
@@ -189,6 +213,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         self.visible = visible
         self.binarize = binarize
         self.score_tol = score_tol
+        self.checkpoint = checkpoint
+        self.device = device
         self.warm_start = warm_start
         self.n_threads = n_threads
         self.random_state = random_state
@@ -295,8 +321,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         """Make one pass over X, which is one piece, of any size, of a stream."""
         return self._fit(X, sample_weight, None, open_ended=True)
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: Any) -> Any:
         """p(h = 1 | the cells that are there) for each row, in float32 unless X has float64."""
+        if mapping.applies(X):
+            twin, dtype = self._for_chunks(X), "f8" if X.dtype == np.float64 else "f4"
+            blank = np.zeros((0, self._n_features_out), dtype)
+            return mapping.map_rows(partial(_transform_as, twin, dtype), X, blank)
         reader = self._read(X, forgives=True)
         if reader.has_holes:
             return holes.means(self._survey(), reader, "hidden")
@@ -327,12 +357,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         reader, model = holes.refuse(self._read(X), "pseudo_log_likelihood"), self._model()
         return reader.map(lambda part: model.pseudo_log_likelihood(reader.scoring_states(part)))
 
-    def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Floats:
+    def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
         """log p(v) for each row, in nats. It warns if there is reason to doubt log Z.
 
         Missing cells are summed out, so a row's score is that of the cells that it has. ``log_z``
         takes the place of ``log_partition()``: a costlier estimate, or a known value.
         """
+        if mapping.applies(X):
+            twin, log_z = self._for_chunks(X), scoring.checked(self._survey(), log_z)
+            return mapping.map_rows(partial(twin.score_samples, log_z=log_z), X, np.zeros(0))
         reader = self._read(X)
         return scoring.log_likelihoods(self._survey(), reader, log_z)[0]
 
@@ -345,10 +378,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         log_z: LogZ | float | None = None,
     ) -> float:
         """The mean of `score_samples`. Higher is better."""
-        reader, survey = self._read(X), self._survey()
-        weights = check_weights(sample_weight, reader.shape[0])
-        mean = float(np.average(scoring.log_likelihoods(survey, reader, log_z)[0], weights=weights))
-        scoring.check_against_coin_flips(survey, mean)
+        scores = np.asarray(self.score_samples(X, log_z=log_z))
+        mean = float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
+        scoring.check_against_coin_flips(self._survey(), mean)
         return mean
 
     def score_stderr(
@@ -482,22 +514,67 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         start = fitting.Start(self._params(), self._memory) if goes_on else None
         with self._unchanged_on_error():
             old = start.memory.schema if start else None
-            rows = intake.take_in(
-                self, given, old, X, sample_weight, X_val, self._kernels(), open_ended
+            entrance = intake.Entrance(self, given, old, self._kernels(), open_ended)
+            rows = entrance.take_in(X, sample_weight, X_val)
+            outcome = fitting.run(
+                given,
+                rows,
+                start,
+                open_ended,
+                lambda so_far: copy.copy(self)._adopt(so_far)._tree(),
             )
-            outcome = fitting.run(given, rows, start, open_ended)
-            self._keep(outcome.params, outcome.memory)
-            self.__dict__.update(outcome.attributes)
+            self._adopt(outcome)
         if outcome.interruption:
             raise outcome.interruption
         for trouble in outcome.troubles:
             warn(trouble, ConvergenceWarning)
         return self
 
+    def _adopt(self, outcome: fitting.Outcome) -> Self:
+        self._keep(outcome.params, outcome.memory)
+        self.__dict__.update(outcome.attributes)
+        return self
+
+    def _contents(self) -> dict[str, Any]:
+        progress = self._memory.progress
+        run = progress and {
+            "n_updates": progress.n_updates,
+            "columns": fitting.history_of(progress),
+        }
+        return super()._contents() | {"history": run}
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        super()._restore(tree)
+        if (run := tree["history"]) is not None:
+            model = self._model(kernels_for(1))
+            progress = fitting.progress_after(
+                model.with_params(model.params),
+                self._memory.key,
+                self.n_iter_,
+                run["n_updates"],
+                run["columns"],
+            )
+            self._memory, self.history_ = (
+                self._memory.with_progress(progress),
+                fitting.history_of(progress),
+            )
+
     def __sklearn_clone__(self) -> Self:
         # The noise is a fixed distribution, which a clone of it would forget.
         twin: Self = super().__sklearn_clone__()
         twin.noise = self.noise
+        return twin
+
+    def _device(self) -> str:
+        return str(self._checked("device")["device"])
+
+    def _for_chunks(self, X: Any) -> Self:
+        """A light copy to send to each chunk, which has no training state and needs no device."""
+        self._require_fit()
+        validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
+        twin = copy.copy(self)
+        twin.device, twin.method, twin.noise, twin._sklearn_output_config = "cpu", "sml", None, {}
+        twin._memory = self._memory.with_progress(None)
         return twin
 
     def _tolerance(self) -> float:
@@ -511,3 +588,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _transform_as(rbm: RBM, dtype: str, rows: Any) -> Floats:
+    return np.asarray(rbm.transform(rows), dtype)

@@ -1,5 +1,6 @@
 """A table as the model sees it: rows of units, a part at a time."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ from rbmkit import bits
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import count_bits, draw_bits
 from rbmkit.bits import WORD_BITS, Bits, Rows
-from rbmkit.data import Counts
+from rbmkit.data import Counts, Data
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.table import Table
 from rbmkit.keys import Key, Keys, fold, keys_from_values, row_keys
@@ -85,6 +86,15 @@ class Reader(ABC):
 
     def all_scoring_states(self) -> Rows:
         return np.concatenate([self.scoring_states(part) for part in self.parts()])
+
+    def data(self, weights: Floats | None, base_rates: Floats) -> Data:
+        return Data.of(self, weights, base_rates)
+
+    def digest(self) -> bytes:
+        summary = hashlib.sha256()
+        for part in self.parts():
+            summary.update(self.inputs(part).tobytes())
+        return summary.digest()
 
     def counts(self, weights: Floats | None) -> Counts:
         sums, unseen = np.zeros((2, self.shape[1]))

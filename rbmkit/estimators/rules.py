@@ -1,5 +1,6 @@
 """What each argument must be."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from math import isfinite
@@ -85,6 +86,8 @@ RULES = {
     "visible": KIND | KIND_LIST,
     "binarize": AUTO | NUMBER,
     "score_tol": POSITIVE,
+    "checkpoint": NONE | Rule(lambda x: isinstance(x, str | os.PathLike) and bool(x), "a path"),
+    "device": one_of("cpu", "cuda", "dask"),
     "warm_start": FLAG,
     "n_threads": integer(1) | NONE | Rule(lambda x: NUMBER.accepts(x) and x == -1, "-1"),
     "random_state": SEED,

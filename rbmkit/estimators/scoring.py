@@ -1,5 +1,6 @@
 """Log-likelihoods from a log Z, with a warning wherever the number should be doubted."""
 
+from dataclasses import replace
 from math import hypot, log
 
 import numpy as np
@@ -19,23 +20,31 @@ SLACK_NATS, SLACK_ERRORS = 0.01, 4.0
 SLACK_SHARE = 1e-5
 
 
+def checked(survey: Survey, log_z: LogZ | float | None) -> LogZ | float:
+    """The log Z to score with. Its message is given as a warning, and so taken off."""
+    if log_z is None:
+        log_z = survey.log_z()
+    LOG_Z.check("log_z", log_z)
+    if not isinstance(log_z, LogZ):
+        return log_z
+    if log_z._owner and log_z._owner != digest(survey.model.params):
+        raise ValueError(
+            "log_z belongs to another model, or to this one before it changed. Call log_partition "
+            "again."
+        )
+    if log_z.message:
+        warn(log_z.message)
+    return replace(log_z, message="")
+
+
 def log_likelihoods(
     survey: Survey, reader: Reader, log_z: LogZ | float | None, weights: Floats | None = None
 ) -> tuple[Floats, float]:
     """The score of each row, and the standard error of their mean."""
-    if log_z is None:
-        log_z = survey.log_z()
-    LOG_Z.check("log_z", log_z)
-    slack = SLACK_NATS + SLACK_SHARE * abs(float(log_z))
-    if isinstance(log_z, LogZ):
-        if log_z._owner not in (None, digest(survey.model.params)):
-            raise ValueError(
-                "log_z belongs to another model, or to this one before it changed. Call "
-                "log_partition again."
-            )
-        slack += SLACK_ERRORS * log_z.stderr
-        if log_z.message:
-            warn(log_z.message)
+    log_z = checked(survey, log_z)
+    slack = (
+        SLACK_NATS + SLACK_SHARE * abs(float(log_z)) + SLACK_ERRORS * getattr(log_z, "stderr", 0)
+    )
     masses, variance = holes.log_masses(survey, reader, weights)
     is_blank = np.isnan(masses)
     scores = np.where(is_blank, 0, masses - float(log_z))

@@ -32,8 +32,11 @@ def validation_rows(
         # Weighted rows are often distinct patterns with their counts, and none can be spared.
         is_ours_to_end = isinstance(given["n_iter"], str) and given["optimizer"] == "adam"
         holds_out = is_ours_to_end and data.n_rows >= LEAST_ROWS and data.weights is None
+        holds_out = holds_out and data.can_hold_out
     if open_ended or not holds_out:
         return data, None
+    if not data.can_hold_out:
+        raise ValueError("On a cluster, early_stopping=True cannot hold rows out. Pass X_val.")
     n_held_out = min(int(HELD_OUT_SHARE * data.n_rows), MAX_HELD_OUT)
     if not n_held_out:
         raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rbmkit.estimators.reader import Reader
 from rbmkit.params import Floats
 
 # Squares of weights must neither overflow nor vanish.
@@ -27,3 +28,14 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None
     if not 1 / WEIGHT_RANGE < weights.max() < WEIGHT_RANGE:
         raise ValueError(f"The largest sample_weight is {weights.max():g}. Scale it nearer to 1.")
     return None if (weights == 1).all() else np.broadcast_to(weights, n_rows).copy()
+
+
+def without_blank_rows(reader: Reader, weights: Floats | None) -> Floats | None:
+    """A row of nothing but holes has the likelihood 1 in every model."""
+    if not reader.has_holes:
+        return weights
+    is_used = reader.map(lambda part: np.asarray(~np.isnan(reader.values(part)).all(axis=1)))
+    used = is_used if weights is None else is_used * weights
+    if not used.any():
+        raise ValueError("Every cell of X is missing. Pass some rows that hold values.")
+    return weights if is_used.all() else used

@@ -8,6 +8,7 @@ thus counts once, however many routes lead to it, and the weights stay unbiased 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,15 @@ def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
     return Base(model.units.fields(base_rates), logit(rates(hidden)), model.units)
 
 
+def _anneal_in_stages(
+    base: Base, stages: list[Floats], key: Key, model: Model, rows: Rows
+) -> tuple[Rows, Floats]:
+    terms = np.empty((N_STAGES, len(rows)))
+    for k, betas in enumerate(stages):
+        rows, terms[k] = model.anneal(rows, base, betas, fold(key, k))
+    return rows, terms
+
+
 @dataclass(frozen=True, eq=False)
 class Route:
     """A base, and the inverse temperatures that part the path into stages of equally many steps."""
@@ -55,10 +65,8 @@ class Route:
     def _walk(
         self, model: Model, rows: Rows, stages: list[Floats], key: Key
     ) -> tuple[Rows, Floats]:
-        terms = np.empty((N_STAGES, len(rows)))
-        for k, betas in enumerate(stages):
-            rows, terms[k] = model.anneal(rows, self.base, betas, fold(key, k))
-        return rows, terms
+        n_steps = sum(len(betas) - 1 for betas in stages)
+        return model.map_chains(partial(_anneal_in_stages, self.base, stages, key), rows, n_steps)
 
     def forward(self, model: Model, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
         """The chains' last states, and what each stage adds to their log weights."""

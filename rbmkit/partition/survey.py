@@ -1,6 +1,8 @@
 """What can be found out about one model, each thing at most once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from rbmkit import tempering
 from rbmkit.backends.interface import Model
@@ -48,18 +50,26 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """``findings`` must stem from the same model, landmarks, tolerance and key."""
+    """``findings`` must stem from the same model, landmarks, tolerance and key.
+
+    ``place`` moves the model to where its long chains are to run, once they are needed.
+    """
 
     model: Model
     landmarks: Landmarks | None
     tolerance: float
     key: Key
     findings: Findings = field(default_factory=Findings)
+    place: Callable[[], Model] | None = None
+
+    @cached_property
+    def _runner(self) -> Model:
+        return self.place() if self.place else self.model
 
     def mixing(self) -> Mixing:
         if self.findings.mixing is None:
             key = fold(self.key, _MIXING)
-            self.findings.mixing = diagnose_mixing(self.model, self.landmarks, key)
+            self.findings.mixing = diagnose_mixing(self._runner, self.landmarks, key)
         return self.findings.mixing
 
     def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Posterior:
@@ -77,15 +87,19 @@ class Survey:
         if is_default and self.findings.annealed:
             return self.findings.annealed
         effort = Effort(self.tolerance, n_steps, n_chains)
-        annealed = anneal_both_ways(self.model, self.landmarks, effort, fold(self.key, _ANNEALING))
+        annealed = anneal_both_ways(
+            self._runner, self.landmarks, effort, fold(self.key, _ANNEALING)
+        )
         if is_default:
             self.findings.annealed = annealed
         return annealed
 
     def sample(self, n_samples: int, key: Key) -> Samples:
         if self.mixing().mixed:
-            return samples.after_burn_in(self.model, self.landmarks, self.mixing(), n_samples, key)
-        return samples.after_annealing(self.model, self._anneal(None, None), n_samples, key)
+            return samples.after_burn_in(
+                self._runner, self.landmarks, self.mixing(), n_samples, key
+            )
+        return samples.after_annealing(self._runner, self._anneal(None, None), n_samples, key)
 
     def _guesses(self) -> Rows:
         """Chains that follow the model as well as any can without tempering."""

@@ -10,16 +10,18 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.backends._kernels import END_OF_SENTENCE, Kernels
+from rbmkit.archive import array_of, require
+from rbmkit.backends._kernels import END_OF_SENTENCE, NORMALIZER_ROWS, Kernels
 from rbmkit.estimators.messages import progress_bar, warn
 from rbmkit.estimators.resources import Seed, kernels_for, key_from
 from rbmkit.estimators.rules import SEED, integer
+from rbmkit.estimators.saving import Saves, numbers_of, restore_numbers
 from rbmkit.keys import Key, split
 from rbmkit.params import MAX_MAGNITUDE, Floats
 from rbmkit.words import vectors
 from rbmkit.words.corpus import UNKNOWN_WORD, Corpus, Text, Words
 from rbmkit.words.model import WordModel
-from rbmkit.words.sentences import Sentence, Sentences, read, tokens_of
+from rbmkit.words.sentences import END, UNKNOWN, Sentence, Sentences, read, tokens_of
 from rbmkit.words.settings import RULES, resolve
 from rbmkit.words.training import train
 
@@ -29,7 +31,7 @@ CHECKED_TOKENS = 2048
 WORSE_NATS = 0.5
 
 
-class LanguageModel(BaseEstimator):  # type: ignore[misc]
+class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     """A log-bilinear model of the next word, given the last few.
 
     A sentence is a string, which is split at white space, or a list of words. A corpus is any
@@ -94,6 +96,8 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
     True
     """
 
+    _SAVED_AS = "LanguageModel"
+    _NUMBERS = ("log_z_mean_", "log_z_std_", "n_iter_", "batch_size_")
     _model: WordModel
 
     def __init__(
@@ -254,6 +258,20 @@ class LanguageModel(BaseEstimator):  # type: ignore[misc]
             )
         excess = model.excess_log_z(contexts, kernels)
         self._model, self.log_z_mean_, self.log_z_std_ = model, excess.mean(), excess.std()
+
+    def _contents(self) -> dict[str, Any]:
+        numbers = numbers_of(self, self._NUMBERS)
+        return {"words": list(self.vocabulary_), "table": self._model.rows, "attributes": numbers}
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        words, rows = tree["words"], array_of(tree["table"], np.float32, None, None)
+        self.vocabulary_ = {word: column for column, word in enumerate(words)}
+        require(words[:2] == [END, UNKNOWN] and set(map(type, words)) == {str}, "words")
+        require(len(self.vocabulary_) == len(words), "words")
+        require(len(rows) > 2 * len(words) + NORMALIZER_ROWS and rows.shape[1] > 1, "table")
+        require(abs(rows).max() < MAX_MAGNITUDE**0.5, "parameters")
+        self._model = WordModel.of_rows(rows, len(words))
+        restore_numbers(self, tree["attributes"], self._NUMBERS)
 
     def _contexts(self, starts: Iterable[list[str]]) -> Words:
         size = self._fitted().context_size

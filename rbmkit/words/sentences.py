@@ -20,7 +20,7 @@ def tokens_of(sentence: Any, place: str) -> list[str]:
     if isinstance(sentence, bytes | Mapping | IOBase) or not isinstance(sentence, Iterable):
         raise ValueError(
             f"{place} is {sentence!r:.40}, which is neither a string nor a list of words. Drop "
-            "missing values; pass a record's text alone; pass a file by itself, as a Path."
+            "missing values; pass a record's text alone; pass a file by itself, in text mode."
         )
     tokens = list(sentence)
     for token in tokens:

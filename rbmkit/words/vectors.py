@@ -1,13 +1,11 @@
 """Word vectors by themselves: their neighbours, and the word2vec text format."""
 
-import gzip
 import os
 from collections.abc import Collection
-from contextlib import nullcontext
 
 import numpy as np
 
-from rbmkit.files import replacing
+from rbmkit.files import replacing_by_name
 from rbmkit.params import Floats
 
 
@@ -29,11 +27,7 @@ def write_word2vec(path: str | os.PathLike[str], words: Collection[str], vectors
             )
     # Nine digits give back every float32.
     numbers = " %.9g" * vectors.shape[1]
-    is_zipped = os.fspath(path).lower().endswith(".gz")
-    with (
-        replacing(path) as raw,
-        gzip.GzipFile("", "wb", fileobj=raw) if is_zipped else nullcontext(raw) as file,
-    ):
+    with replacing_by_name(path) as file:
         file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
         for word, vector in zip(words, vectors, strict=True):
             file.write(f"{word}{numbers % tuple(vector.tolist())}\n".encode())

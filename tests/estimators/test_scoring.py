@@ -69,7 +69,7 @@ def test_a_model_holds_no_training_rows(rng):
         ({"n_steps": 0}, "'n_steps'"),
         ({"n_chains": 1}, "'n_chains'"),
         ({"method": "bridge", "n_steps": 5}, "takes no n_steps"),
-        ({"data": np.ones((2, 3))}, "3 features"),
+        ({"data": np.ones((2, 3))}, "data has 3 columns"),
     ],
 )
 def test_bad_arguments_of_log_partition_are_named(arguments, message):

@@ -81,8 +81,12 @@ def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(
     np.testing.assert_allclose(a._model.table, b._model.table, atol=1e-6)
     assert (
         abs(
-            b.set_params(noise={"a": 9, "b": 1, "c": 1, "d": 1}).fit(chain_text[:300]).score(chain_text)
-            - a.score(chain_text)) > 0.1
+            b.set_params(noise={"a": 9, "b": 1, "c": 1, "d": 1})
+            .fit(chain_text[:300])
+            .score(chain_text)
+            - a.score(chain_text)
+        )
+        > 0.1
     )
 
 

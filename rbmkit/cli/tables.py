@@ -1,0 +1,198 @@
+"""Tables from files of each kind, with the columns that a model wants."""
+
+import gzip
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.cli.parsing import Parser
+from rbmkit.cli.sheet import Sheet
+from rbmkit.cli.spelling import Spelling, tidy
+from rbmkit.estimators.schema import Schema
+from rbmkit.idx import read_idx
+
+_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Reading:
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    missing: Sequence[str] = ()
+    encoding: str = "utf-8-sig"
+    array: str | None = None
+
+
+@dataclass(eq=False)
+class Loaded:
+    """``X`` is an array or a frame. ``places`` has its columns' numbers in the file."""
+
+    X: Any
+    places: list[int]
+    notes: list[str] = field(default_factory=list)
+    parser: Parser | None = None
+    # All columns of a Parquet file.
+    whole: Any = None
+
+
+def kind_of(path: Path) -> str:
+    name = path.name.lower().removesuffix(".gz")
+    if re.search(r"idx\d?([-.]ubyte)?$", name):
+        return "idx"
+    return {".npy": "npy", ".npz": "npz", ".parquet": "parquet", ".pq": "parquet"}.get(
+        Path(name).suffix, "text"
+    )
+
+
+def read(
+    path: Path,
+    reading: Reading,
+    schema: Schema | None = None,
+    dropped: Collection[str] = (),
+    labelled: Collection[str] = (),
+) -> Loaded:
+    """All columns but the ``dropped``; or with a schema, its columns in its order."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8, and pass that.")
+    try:
+        if kind_of(path) == "text":
+            return _read_text(path, reading, schema, dropped, labelled)
+        if kind_of(path) == "parquet":
+            return _read_parquet(path, schema, dropped)
+        return _read_array(path, reading.array, schema, dropped)
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
+
+
+def _read_array(
+    path: Path, name: str | None, schema: Schema | None, dropped: Collection[str]
+) -> Loaded:
+    try:
+        X = read_idx(path) if kind_of(path) == "idx" else np.load(path, "r", allow_pickle=False)
+    except ValueError as error:
+        raise ValueError(
+            f"{path} holds no plain array of numbers. Save it again as one."
+        ) from error
+    if isinstance(X, np.lib.npyio.NpzFile):
+        with X as arrays:
+            name = arrays.files[0] if len(arrays.files) == 1 and not name else name
+            if name not in arrays.files:
+                raise ValueError(
+                    f"{path} has the arrays {', '.join(arrays.files)}. Name one with --array."
+                )
+            X = arrays[name]
+    if not X.ndim or not X.size:
+        raise ValueError(f"{path} holds an array of shape {X.shape}. Pass one with rows of values.")
+    X = X.reshape(len(X), -1)
+    places = _choose(path, None, X.shape[1], schema, dropped, set())
+    X = X if len(places) == X.shape[1] else X[:, places]
+    return Loaded(
+        pd.DataFrame(X, columns=list(schema.names)) if schema and schema.names else X, places
+    )
+
+
+def _read_parquet(path: Path, schema: Schema | None, dropped: Collection[str]) -> Loaded:
+    try:
+        whole = pd.read_parquet(path)
+    except ImportError as error:
+        raise ImportError("Parquet files need pyarrow. Install rbmkit[parquet].") from error
+    names = [tidy(str(name)) for name in whole.columns]
+    places = _choose(path, names, len(names), schema, dropped, set())
+    return Loaded(
+        _named(whole.iloc[:, places], [names[k] for k in places], schema), places, whole=whole
+    )
+
+
+def _read_text(
+    path: Path,
+    reading: Reading,
+    schema: Schema | None,
+    dropped: Collection[str],
+    labelled: Collection[str],
+) -> Loaded:
+    sheet = Sheet(path, reading.delimiter, reading.encoding, Spelling(reading.missing))
+    sheet.take_header(reading.header, [tidy(str(name)) for name in schema.names] if schema else ())
+    width, parser = sheet.cells.shape[1], Parser(sheet, reading.decimal)
+    names = sheet.names or [str(k + 1) for k in range(width)]
+    idle = {k for k in range(width) if _is_idle(sheet, k)}
+    places = _choose(path, sheet.names, width, schema, dropped, idle)
+    columns = [
+        parser.column(
+            k, repr(names[k]), schema.column(own) if schema else None, names[k] in labelled
+        )
+        for own, k in enumerate(places)
+    ]
+    notes = sheet.notes + ["The first column numbers or names the rows, and is left out."] * (
+        0 in idle and 0 not in places
+    )
+    X = _named(pd.DataFrame(dict(enumerate(columns))), [names[k] for k in places], schema)
+    return Loaded(X, places, notes, parser)
+
+
+def _is_idle(sheet: Sheet, number: int) -> bool:
+    """Whether a column with no name of its own is an index, or is left by a last delimiter."""
+    if sheet.names and not _INDEX_NAME.fullmatch(sheet.names[number]):
+        return False
+    if 0 < number < sheet.cells.shape[1] - 1 and not sheet.names:
+        return False
+    texts = [sheet.texts[cell] for cell in sheet.cells[:, number]]
+    if number:
+        return not any(texts)
+    counts = ([str(start + n) for n in range(len(texts))] for start in (0, 1))
+    return bool(sheet.names) or (len(texts) > 3 and texts in counts)
+
+
+def _named(X: Any, names: list[str], schema: Schema | None) -> Any:
+    if schema and not schema.names:
+        return X.set_axis(range(X.shape[1]), axis=1)
+    return X.set_axis(list(schema.names) if schema else names, axis=1)
+
+
+def _choose(
+    path: Path,
+    names: list[str] | None,
+    width: int,
+    schema: Schema | None,
+    dropped: Collection[str],
+    idle: set[int],
+) -> list[int]:
+    """With no header, the columns are named by their numbers from 1."""
+    own = names or [str(k + 1) for k in range(width)]
+    wanted = [tidy(str(name)) for name in schema.names] if schema else []
+    if unknown := [name for name in dropped if name not in own]:
+        raise ValueError(f"{path} has no column {unknown[0]!r}. Its columns are {own!r:.300}.")
+    places = [k for k in range(width) if k not in idle and own[k] not in dropped]
+    is_numbered = all(name.isdecimal() for name in wanted)
+    if schema and not (
+        wanted
+        and (set(wanted) <= set(own) if names else is_numbered and len(places) != len(wanted))
+    ):
+        if names and not is_numbered:
+            lacking = next(name for name in wanted if name not in own)
+            raise ValueError(
+                f"{path} lacks the model's column {lacking!r}. Add it, empty if need be."
+            )
+        places = list(range(width)) if width == schema.n_columns else places
+        if len(places) != schema.n_columns:
+            raise ValueError(
+                f"{path} has {len(places)} columns, and the model {schema.n_columns}. Give it the "
+                "model's columns, under their names or in their order."
+            )
+        return places
+    counts = Counter(own)
+    for name in wanted or [own[k] for k in places]:
+        if counts[name] != 1:
+            raise ValueError(f"{path} has {counts[name]} columns named {name!r}. Make that one.")
+    if not (wanted or places):
+        raise ValueError(f"{path} has no column left to model. Pass a table with some.")
+    numbers = {name: k for k, name in enumerate(own)}
+    return [numbers[name] for name in wanted] or places

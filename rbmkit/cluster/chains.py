@@ -1,0 +1,48 @@
+"""Chains that are dealt out to workers. Each keeps its number, and so its random numbers."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rbmkit.backends.interface import ChainJob
+from rbmkit.backends.native import NativeModel, choose_kernels
+from rbmkit.bits import Rows
+from rbmkit.cluster.client import current_client, gather
+from rbmkit.params import Floats
+
+# Fewer chains than these do not repay fetching the weights.
+LEAST_CHAINS = 16
+
+
+def _advance(
+    model: NativeModel, job: ChainJob, start: Rows, first_chain: int
+) -> tuple[Rows, Floats]:
+    own = model.viewing(model.params)
+    own.kernels, own.first_chain = choose_kernels(1), first_chain
+    return job(own, start)
+
+
+class Spread:
+    """One task for each thread of the cluster."""
+
+    def __init__(self, model: NativeModel) -> None:
+        self._model, self._client = model.viewing(model.params), current_client()
+        self._shared: Any = None
+
+    def __call__(self, job: ChainJob, start: Rows) -> tuple[Rows, Floats]:
+        client = self._client
+
+        def submit(is_retry: bool) -> list[Any]:
+            if is_retry or self._shared is None:
+                self._shared = client.scatter(self._model, broadcast=True, hash=False)
+                self._n_threads = sum(client.nthreads().values())
+            n_tasks = max(min(self._n_threads, len(start) // LEAST_CHAINS), 1)
+            edges = [len(start) * task // n_tasks for task in range(n_tasks + 1)]
+            return [
+                client.submit(_advance, self._shared, job, start[first:end], first, pure=False)
+                for first, end in pairwise(edges)
+            ]
+
+        states, terms = zip(*gather(client, submit), strict=True)
+        return np.concatenate(states), np.concatenate(terms, axis=-1)

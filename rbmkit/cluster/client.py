@@ -1,0 +1,31 @@
+"""The user's Dask client, and waiting for it through the loss of a worker."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from importlib import import_module
+from typing import Any
+
+N_TRIES = 4
+
+
+def current_client() -> Any:
+    try:
+        return import_module("distributed").get_client()
+    except (ImportError, ValueError) as error:
+        raise RuntimeError(
+            "device='dask' needs a Dask client. Install rbmkit[dask], and start one with "
+            "distributed.Client(); or set device='cpu'."
+        ) from error
+
+
+def gather(client: Any, submit: Callable[[bool], list[Any]]) -> list[Any]:
+    """Dask reruns a dead worker's tasks, but gives up on those whose scattered input died with it.
+
+    Those are submitted again. ``submit`` is told whether that is so.
+    """
+    for attempt in range(N_TRIES - 1):
+        try:
+            return list(client.gather(submit(attempt > 0)))
+        except CancelledError:
+            continue
+    return list(client.gather(submit(True)))

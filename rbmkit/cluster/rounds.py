@@ -1,0 +1,154 @@
+"""Data-parallel training by local updates (Stich, 2019).
+
+In a round, each worker goes on with the ordinary updates on its own rows, chains and optimiser
+state. Then the parameters are averaged. Only they travel.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from math import ceil, sqrt
+from typing import Any
+
+import numpy as np
+
+from rbmkit.backends.native import NativeModel, choose_kernels
+from rbmkit.cluster.client import gather
+from rbmkit.cluster.shards import ShardedData
+from rbmkit.data import Data
+from rbmkit.keys import Key, fold
+from rbmkit.objectives.nce import NceState
+from rbmkit.optim import Adam, AdamState
+from rbmkit.params import Floats, Params
+from rbmkit.tempering import Ladder
+from rbmkit.training import Cursor, Plan, Progress, Updates, local_updates
+
+# Rounds are short while hidden units have yet to find their roles, as workers would choose
+# different ones. They grow by this share of a worker's updates so far.
+ROUND_UPDATES, ROUND_GROWTH = (8, 200), 0.25
+# An average of more workers is less noisy and bears a higher rate, up to this factor.
+MAX_RATE_FACTOR = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Order:
+    """One round's work, over which the fraction done goes from ``done[0]`` to ``done[1]``."""
+
+    run: str
+    plan: Plan
+    base_rates: Floats
+    key: Key
+    n_updates: int
+    done: tuple[float, float]
+
+
+# In a worker's process: what it keeps between rounds, by run and shard. If it is lost with the
+# worker, chains and moments start afresh on another.
+_KEPT: dict[tuple[str, int], tuple[Progress, Cursor, Iterator[Any]]] = {}
+
+
+def _play(shard: Data, number: int, model: NativeModel, order: _Order) -> tuple[Params, Any]:
+    model = model.with_params(model.params)
+    model.kernels = choose_kernels(import_module("distributed").get_worker().state.nthreads)
+    if (order.run, number) not in _KEPT:
+        progress, data = (
+            Progress(model, fold(order.key, number)),
+            replace(shard, base_rates=order.base_rates),
+        )
+        progress.follow(order.plan, data)
+        cursor = Cursor.at_start(progress)
+        _KEPT[order.run, number] = (
+            progress,
+            cursor,
+            local_updates(progress, order.plan, data, cursor),
+        )
+    progress, cursor, updates = _KEPT[order.run, number]
+    progress.model = model
+    for done in np.linspace(*order.done, order.n_updates, endpoint=False).tolist():
+        cursor.done = done
+        next(updates)
+    state = progress.objective_state
+    news = state if isinstance(state, Ladder) else getattr(state, "overlap", None)
+    W, b, c = (array.copy() for array in model.params.arrays)
+    return Params(W, b, c, model.params.log_scales), news
+
+
+def _forget(run: str) -> None:
+    for key in [key for key in _KEPT if key[0] == run]:
+        del _KEPT[key]
+
+
+def _mean(parts: list[Params]) -> Params:
+    arrays = zip(*((*part.arrays, part.log_scales) for part in parts), strict=True)
+    return Params(*(sum(group[1:], group[0]) / len(parts) for group in arrays))
+
+
+def _take(progress: Progress, results: list[tuple[Params, Any]], n_updates: int) -> None:
+    params, news = _mean([params for params, _ in results]), results[0][1]
+    progress.model, progress.n_updates = (
+        progress.model.with_params(params),
+        progress.n_updates + n_updates,
+    )
+    if isinstance(state := progress.optimizer_state, AdamState):
+        share, average = (
+            min(Adam.AVERAGING * n_updates / progress.n_updates, 1),
+            state.moments.average,
+        )
+        for old, new in zip(
+            (*average.arrays, average.log_scales), (*params.arrays, params.log_scales), strict=True
+        ):
+            old += share * (new - old)
+    # What the warnings and the fitted attributes need to know of the chains.
+    if isinstance(news, Ladder):
+        progress.objective_state = news
+    elif isinstance(progress.objective_state, NceState):
+        progress.objective_state = replace(progress.objective_state, overlap=news)
+
+
+def _submit(data: ShardedData, model: Any, order: _Order, is_retry: bool) -> list[Any]:
+    model = data.client.scatter(model, hash=False)
+    homes = data.client.who_has(data.shards)
+    return [
+        data.client.submit(
+            _play, shard, number, model, order,
+            pure=False, workers=list(homes.get(shard.key, ())) or None, allow_other_workers=True,
+        )
+        for number, shard in enumerate(data.shards)
+    ]  # fmt: skip
+
+
+def _updates(
+    run: str, data: ShardedData, progress: Progress, plan: Plan, _: Data, cursor: Cursor
+) -> Iterator[tuple[int, bool]]:
+    n_shards, n_batches = len(data.shards), data.n_batches(plan.batch_size)
+    optimizer: Any = plan.optimizer
+    rate = optimizer.learning_rate * min(sqrt(n_shards), MAX_RATE_FACTOR)
+    plan = replace(plan, optimizer=replace(optimizer, learning_rate=rate))
+    n_planned = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
+    while True:
+        n_made = progress.n_updates - cursor.first_update
+        size = np.clip(ROUND_GROWTH * progress.n_updates / n_shards, *ROUND_UPDATES)
+        size = ceil(min(size, (n_planned - n_made) / n_shards))
+        stride = n_shards * size * max(1 / n_planned, cursor.done / max(n_made, 1))
+        done = cursor.done, min(cursor.done + stride, 1)
+        order = _Order(
+            run, plan, data.base_rates, fold(progress.key, progress.n_updates), size, done
+        )
+        n_new = int(min(n_shards * size, n_planned - n_made))
+        _take(progress, gather(data.client, partial(_submit, data, progress.model, order)), n_new)
+        n_epochs = ceil((n_made + n_new) / n_batches) - ceil(n_made / n_batches)
+        progress.n_epochs += n_epochs
+        yield n_new * plan.batch_size, n_epochs > 0
+
+
+@contextmanager
+def rounds(data: ShardedData) -> Iterator[Updates]:
+    """The updates of one run. At its end, the workers drop what they kept for it."""
+    run = uuid.uuid4().hex
+    try:
+        yield partial(_updates, run, data)
+    finally:
+        data.client.run(_forget, run, on_error="ignore")

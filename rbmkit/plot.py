@@ -1,0 +1,234 @@
+"""Pictures of fitted RBMs. Each function returns a matplotlib figure; it needs ``rbmkit[plot]``."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from math import ceil, isqrt
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rbmkit.estimators import decoding
+from rbmkit.estimators.cells import Cells
+from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.resources import Seed
+from rbmkit.estimators.rules import integer
+from rbmkit.params import Floats
+from rbmkit.scores import measure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["annealing", "comparison", "filters", "learning_curve", "samples"]
+
+Shape = tuple[int, int]
+
+_LEAST_SIDE, _MAX_NAMED_UNITS, _MAX_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 12, 12, 28
+_TABLE_SAMPLES = 1000
+_ANNEALING_STEPS, _ANNEALING_CHAINS = (16, 64, 256, 1024), 64
+
+
+def _pyplot() -> Any:
+    try:
+        return import_module("matplotlib.pyplot")
+    except ImportError as error:
+        raise ImportError("Pictures need matplotlib. Install rbmkit[plot].") from error
+
+
+def _figure(width: float, height: float, *grid: int) -> tuple["Figure", Any]:
+    figure, axes = _pyplot().subplots(*grid, figsize=(width, height), layout="constrained")
+    return figure, axes
+
+
+def _text(label: Any) -> str:
+    """Shortened, and with no dollar sign left to start a formula."""
+    text = str(label)
+    return (text[: _LABEL_LENGTH - 1] + "…" if len(text) > _LABEL_LENGTH else text).replace(
+        "$", r"\$"
+    )
+
+
+def _image_shape(model: RBM, shape: Shape | None) -> Shape | None:
+    schema = model._schema()
+    if shape is None:
+        side = isqrt(schema.n_columns)
+        is_square = side >= _LEAST_SIDE and side**2 == schema.n_columns
+        return (side, side) if is_square and not schema.columns else None
+    if len(shape) != 2 or shape[0] * shape[1] != schema.units.n_units:
+        raise ValueError(
+            f"shape is {shape}. Give a height and a width whose product is {schema.units.n_units}."
+        )
+    return shape
+
+
+def _mosaic(rows: Floats, shape: Shape, title: str, **style: Any) -> "Figure":
+    n_across = min(ceil((2 * len(rows)) ** 0.5), len(rows))
+    tiles = np.full((ceil(len(rows) / n_across) * n_across, shape[0] + 1, shape[1] + 1), np.nan)
+    tiles[: len(rows), :-1, :-1] = rows.reshape(-1, *shape)
+    image = np.block([list(line) for line in tiles.reshape(-1, n_across, *tiles.shape[1:])])
+    figure, axes = _figure(8, min(8 * image.shape[0] / image.shape[1], 10) + 0.4)
+    axes.imshow(image[:-1, :-1], interpolation="nearest", **style)
+    axes.set(title=title, xticks=[], yticks=[], facecolor="silver")
+    return figure
+
+
+def _column_names(model: RBM) -> list[Any]:
+    return list(model._schema().names or range(model.n_features_in_))
+
+
+def filters(model: RBM, *, shape: Shape | None = None, n_filters: int = 32) -> "Figure":
+    """The weights of the strongest hidden units: as images if rows are, and else as a table.
+
+    Rows are taken for images if ``shape`` is given, or if they are squares of at least 8 × 8 bits.
+    """
+    integer(1).check("n_filters", n_filters)
+    shape, weights = _image_shape(model, shape), np.asarray(model.components_)
+    strongest = np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n_filters]
+    weights, title = weights[strongest], f"Weights of the {len(strongest)} strongest hidden units"
+    if shape:
+        scaled = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
+        return _mosaic(scaled, shape, title, cmap="RdBu_r", vmin=-1, vmax=1)
+    shown = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:_MAX_NAMED_UNITS])
+    names, limit = decoding.unit_names(model._schema(), _column_names(model)), abs(weights).max()
+    figure, axes = _figure(8, 1.6 + 0.18 * len(shown))
+    image = axes.imshow(weights[:, shown].T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    axes.set(title=title, xlabel="hidden unit")
+    axes.set_xticks(range(len(strongest)), strongest, fontsize=7)
+    axes.set_yticks(range(len(shown)), [_text(names[unit]) for unit in shown], fontsize=8)
+    figure.colorbar(image, label="weight")
+    return figure
+
+
+def samples(
+    model: RBM,
+    X: Any = None,
+    *,
+    shape: Shape | None = None,
+    n_images: int = 32,
+    random_state: Seed = 0,
+) -> "Figure":
+    """Rows drawn from the model: as images if rows are, as in `filters`.
+
+    Else it shows how the first columns are distributed in them, and in X if that is given.
+    """
+    if shape := _image_shape(model, shape):
+        rows = np.asarray(model.sample(n_images, random_state=random_state), float)
+        return _mosaic(rows, shape, "Samples", cmap="gray_r")
+    tables = {"model": model.sample(_TABLE_SAMPLES, random_state=random_state)}
+    if X is not None:
+        model._read(X, forgives=True)
+        tables["data"] = X
+    cells = {name: Cells(table, model._kernels()) for name, table in tables.items()}
+    names = _column_names(model)[:_MAX_COLUMNS]
+    n_down = ceil(len(names) / 3)
+    figure, grid = _figure(8, 0.5 + 2 * n_down, n_down, 3)
+    for number, axes in enumerate(grid.flat):
+        if number >= len(names):
+            axes.remove()
+            continue
+        _draw_column(axes, model, number, cells)
+        axes.set_title(_text(names[number]), fontsize=10)
+        axes.tick_params(labelsize=8)
+    figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Cells]) -> None:
+    column, series = (
+        model._schema().column(number),
+        {k: t.column(number) for k, t in tables.items()},
+    )
+    if column.kind == "gaussian":
+        values = {name: own.numbers()[~np.isnan(own.numbers())] for name, own in series.items()}
+        edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 20)
+        for name, own in values.items():
+            axes.stairs(np.histogram(own, edges)[0] / max(len(own), 1), edges, label=name, lw=1.5)
+        return
+    labels, height = column.labels or ("off", "on"), 0.8 / len(series)
+    for place, (name, one) in enumerate(series.items()):
+        if column.labels:
+            levels = column.levels(one, forgives=True)
+            counts = np.bincount(levels[levels >= 0], minlength=len(labels)).astype(float)
+        else:
+            counts = np.array([np.nansum(1 - column.numbers(one)), np.nansum(column.numbers(one))])
+        shares = counts[:_MAX_BARS] / max(counts.sum(), 1)
+        axes.barh(np.arange(len(shares)) + (place + 0.5) * height - 0.4, shares, height, label=name)
+    axes.set_yticks(range(len(shares)), [_text(label) for label in labels[:_MAX_BARS]])
+    axes.invert_yaxis()
+
+
+def learning_curve(model: RBM) -> "Figure":
+    """The log-likelihoods of ``history_``, with the standard error of log Z.
+
+    If the fit did not follow them, it shows the pseudo-log-likelihood.
+    """
+    model._require_fit()
+    history = getattr(model, "history_", None)
+    if not history or not len(history["updates"]):
+        raise ValueError("The model has no history, as it was never trained. Fit it first.")
+    figure, axes = _figure(8, 3.6)
+    curves = {"log_likelihood": "training rows", "validation_log_likelihood": "validation rows"}
+    curves = {name: label for name, label in curves.items() if np.isfinite(history[name]).any()}
+    for name, label in curves.items():
+        axes.errorbar(
+            history["updates"],
+            history[name],
+            history["log_z_stderr"],
+            marker=".",
+            capsize=2,
+            label=label,
+        )
+    if not curves:
+        axes.plot(history["updates"], history["pseudo_log_likelihood"], ".-", label="training rows")
+    axes.axvline(model.n_updates_, color="grey", linestyle=":", label="the model that was kept")
+    measured = "log-likelihood" if curves else "pseudo-log-likelihood"
+    axes.set(title="Learning curve", xlabel="updates", ylabel=f"{measured} (nats)")
+    axes.legend()
+    return figure
+
+
+def annealing(model: RBM) -> "Figure":
+    """Estimates of log Z from ever longer annealing, each way, beside the one that `score` uses.
+
+    Forward ones should rise and reverse ones fall, until both meet it.
+    """
+    found = [
+        model.log_partition("ais", n_steps=n, n_chains=_ANNEALING_CHAINS) for n in _ANNEALING_STEPS
+    ]
+    used, (figure, axes) = model.log_partition(), _figure(8, 3.6)
+    axes.plot(_ANNEALING_STEPS, [z.forward for z in found], "^--", label="forward")
+    axes.plot(_ANNEALING_STEPS, [z.reverse for z in found], "v--", label="reverse")
+    values, errors = [z.value for z in found], [2 * z.stderr for z in found]
+    axes.errorbar(_ANNEALING_STEPS, values, errors, fmt="o", capsize=3, label="joined, ± 2 errors")
+    axes.axhline(used.value, color="grey", label=f"used by score ({used.method})")
+    axes.axhspan(
+        used.value - 2 * used.stderr, used.value + 2 * used.stderr, color="grey", alpha=0.2
+    )
+    axes.set(title="Annealing", xscale="log", xlabel="temperatures", ylabel="log Z (nats)")
+    axes.set_xticks(_ANNEALING_STEPS, _ANNEALING_STEPS)
+    axes.minorticks_off()
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.legend()
+    return figure
+
+
+def comparison(models: Mapping[str, RBM], X: Any) -> "Figure":
+    """The score of each named model on X, with two standard errors of log Z and of the rows.
+
+    All models share the luck of the rows, so `rbmkit.compare` can part models whose bars overlap.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("models must be a dict from names to fitted models, such as {'sml': rbm}.")
+    scores = [measure(model, X) for model in models.values()]
+    figure, axes = _figure(8, 1.4 + 0.4 * len(scores))
+    means, errors = [s.log_likelihood for s in scores], [2 * s.stderr for s in scores]
+    axes.errorbar(means, range(len(scores)), xerr=errors, fmt="o", capsize=4)
+    names = [
+        _text(k) + " (not reliable)" * (not s.reliable) for k, s in zip(models, scores, strict=True)
+    ]
+    axes.set_yticks(range(len(scores)), names)
+    axes.set(
+        title="Comparison",
+        xlabel="log-likelihood (nats a row); higher is better",
+        ylim=(len(scores) - 0.5, -0.5),
+    )
+    return figure
