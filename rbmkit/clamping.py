@@ -17,7 +17,7 @@ from rbmkit.params import Floats
 
 # Hidden units that the base holds too firmly would never be seen in their other state.
 LEAST_BASE_RATE = 1e-4
-FILLING_STEPS = 12
+FILLING_STEPS = 32
 ROUGH_CHAINS, ROUGH_STEPS = 4, 32
 # Parts this key from any other use of it in the same update.
 _FILLING = 0xF111

@@ -74,6 +74,10 @@ class Counts:
         return min(self.total if self.are_whole else self.total**2 / self.squares, MAX_COUNT)
 
     @property
+    def has_holes(self) -> bool:
+        return bool((self.seen < self.total).any())
+
+    @property
     def base_rates(self) -> Floats:
         """With one row added that is spread over all states, so that no unit is certain."""
         even, worth = self.units.means(np.zeros(len(self.on))), self.n_rows / self.total

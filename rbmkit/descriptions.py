@@ -20,7 +20,7 @@ def _values(column: Column) -> str:
     if encoding := column.encoding:
         if encoding.cut is not None:
             return f"on above {encoding.cut:g}"
-        return f"{encoding.off:g} as off, {encoding.on:g} as on, and chances between"
+        return f"{encoding.off:g} as off and {encoding.on:g} as on"
     n_more = len(column.labels) - SHOWN_LABELS
     return " | ".join(map(str, column.labels[:SHOWN_LABELS])) + f" and {n_more} more" * (n_more > 0)
 

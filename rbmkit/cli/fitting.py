@@ -140,6 +140,7 @@ def fit(data: Path, output: Path, report: Path | None, reading: Reading, **given
     talk.check_outputs([output, checkpoint, report], [data])
     if report:
         require_matplotlib()
+    binarize: Any
     types, binarize = (
         _types(given["types"]),
         "auto" if given["binarize"] is None else given["binarize"],

@@ -1,15 +1,22 @@
 """An imputer for pipelines."""
 
+import warnings
 from collections.abc import Mapping
+from math import ceil
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rbmkit.estimators.auto import BATCH_SIZE, MAX_EPOCHS
 from rbmkit.estimators.rbm import RBM, Auto
 from rbmkit.estimators.resources import Seed
 from rbmkit.estimators.saving import Saves
 from rbmkit.estimators.schema import Visible
+
+# Chosen on validation splits.
+UPDATES, MAX_RATE, LEAST_DECAY = 10_000, 0.04, 8e-4
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -19,7 +26,12 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     Parameters
     ----------
-    n_components, method, n_iter, max_time, learning_rate, weight_decay, binarize
+    n_components : int, default=128
+        The number of hidden units.
+    method : str, default="auto"
+        As in `RBM`. ``"auto"`` is the pseudolikelihood, which trains for just this task; or if some
+        column is Gaussian, which makes that slow, SML.
+    n_iter, max_time, learning_rate, weight_decay, binarize
         As in `RBM`.
     visible : str, list or dict, default="auto"
         The columns' types, as in `RBM`.
@@ -45,10 +57,10 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def __init__(
         self,
-        n_components: int = 256,
+        n_components: int = 128,
         *,
         visible: Visible = "auto",
-        method: str = "sml",
+        method: str = "auto",
         n_iter: int | Auto = "auto",
         max_time: float | None = None,
         learning_rate: float | Auto = "auto",
@@ -72,7 +84,10 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Train on X, holes and all."""
-        self.rbm_ = RBM(**self.get_params()).fit(X)
+        settings = self.get_params()
+        if isinstance(self.method, str) and self.method == "auto":
+            settings |= self._tuned(X)
+        self.rbm_ = RBM(**settings).fit(X)
         self.n_iter_ = self.rbm_.n_iter_
         validate_data(self, X, skip_check_array=True)
         return self
@@ -81,6 +96,25 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         """A copy of X with its holes filled in."""
         check_is_fitted(self)
         return self.rbm_.impute(X)
+
+    def _tuned(self, X: Any) -> dict[str, Any]:
+        """What "auto" means here. Mass far from the data does no harm, so there is less decay."""
+        untrained = self.get_params() | {"method": "sml", "n_iter": 0, "random_state": 0}
+        with warnings.catch_warnings(action="ignore"):
+            usual = RBM(**untrained | {"verbose": 0}).fit(X)
+        if "gaussian" in usual.visible_:
+            return {"method": "sml"}
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X, object))
+        tuned = {
+            "n_iter": "auto"
+            if self.max_time
+            else min(ceil(UPDATES / ceil(n_rows / BATCH_SIZE)), MAX_EPOCHS),
+            "learning_rate": min(2 * usual.learning_rate_, MAX_RATE),
+            "weight_decay": usual.weight_decay_ / 2 + LEAST_DECAY,
+        }
+        # Early stopping goes by the likelihood, which may fall while the conditionals improve.
+        fixed = {"method": "pseudolikelihood", "early_stopping": False}
+        return fixed | {k: v for k, v in tuned.items() if isinstance(getattr(self, k), str)}
 
     def _contents(self) -> dict[str, Any]:
         return {"rbm": self.rbm_._tree()}

@@ -12,6 +12,7 @@ from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import choose_kernels
 from rbmkit.keys import Key, fold
 
+MAX_THREADS = 4096
 Seed = int | np.random.RandomState | np.random.Generator | None
 
 
@@ -25,7 +26,7 @@ def _usable_cores(affinity: frozenset[int] | None) -> int:
 def kernels_for(n_threads: int | None) -> Kernels:
     """By default every usable core, or fewer if OMP_NUM_THREADS says so, as in a joblib worker."""
     if n_threads is not None and n_threads > 0:
-        return choose_kernels(n_threads)
+        return choose_kernels(min(n_threads, MAX_THREADS))
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = _usable_cores(frozenset(os.sched_getaffinity(0)) if has_affinity else None)
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()

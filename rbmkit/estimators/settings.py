@@ -61,7 +61,7 @@ def resolve(
         gibbs_steps=int(setting("gibbs_steps", problem.gibbs_steps)),
         n_chains=int(setting("n_chains", lambda: nominal_size)),
     )
-    objective = _objective(method, settings, blocks, given, len(seen.on))
+    objective = _objective(method, settings, blocks, given, seen)
     rule = Adam if given["optimizer"] == "adam" else Sgd
     optimizer = rule(settings.learning_rate, settings.weight_decay)
     if open_ended:
@@ -105,21 +105,21 @@ def _blocks(given: Any, n_units: int) -> Blocks | None:
 
 
 def _objective(
-    method: str, settings: Settings, blocks: Blocks | None, given: Mapping[str, Any], n_units: int
+    method: str, settings: Settings, blocks: Blocks | None, given: Mapping[str, Any], seen: Counts
 ) -> PackedObjective:
     n_steps, n_chains = settings.gibbs_steps, settings.n_chains
     match method:
         case "sml" if given["n_temperatures"] > 1:
             return TemperedMaximumLikelihood(n_steps, n_chains, int(given["n_temperatures"]))
         case "sml":
-            return StochasticMaximumLikelihood(n_steps, n_chains)
+            return StochasticMaximumLikelihood(n_steps, n_chains, seen.has_holes)
         case "cd":
             return ContrastiveDivergence(n_steps)
         case "pseudolikelihood":
             return Pseudolikelihood(blocks)
         case "nce":
             n_noise = max(round(given["noise_ratio"] * settings.batch_size), 1)
-            return _nce(given["noise"], n_steps, n_noise, n_units)
+            return _nce(given["noise"], n_steps, n_noise, seen)
         case "ratio_matching":
             return Adapted(RatioMatching())
         case "mpf":
@@ -127,10 +127,10 @@ def _objective(
     return Adapted(given["method"])
 
 
-def _nce(noise: Any, n_steps: int, n_noise: int, n_units: int) -> PackedObjective:
+def _nce(noise: Any, n_steps: int, n_noise: int, seen: Counts) -> PackedObjective:
     if not isinstance(noise, str):
-        fixed = noise if isinstance(noise, RbmNoise) else ForeignNoise(noise, n_units)
+        fixed = noise if isinstance(noise, RbmNoise) else ForeignNoise(noise, len(seen.on))
         return NoiseContrastiveEstimation(fixed, n_steps, n_noise)
     if noise == "independent":
         return NoiseContrastiveEstimation(IndependentNoise(), 1, n_noise)
-    return NoiseContrastiveEstimation(None, n_steps, n_noise)
+    return NoiseContrastiveEstimation(None, n_steps, n_noise, seen.has_holes)

@@ -1,6 +1,7 @@
 """What an objective is, and the contrast that several of them share."""
 
 from functools import lru_cache
+from math import ceil
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,8 @@ from rbmkit.data import Data
 from rbmkit.keys import Key
 from rbmkit.params import Floats
 
+RESTART_SHARE = 0.04
+
 
 class PackedObjective(Protocol):
     """A training method, as the loop sees it. State and randomness are passed in, never hidden."""
@@ -20,6 +23,20 @@ class PackedObjective(Protocol):
 
     def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
         """The gradient of the mean loss on ``batch``, and the next state."""
+
+
+def with_restarts(chains: Rows, fresh: Rows, key: Key) -> Rows:
+    """Persistent chains, a few of which start again from rows of the batch.
+
+    Filled holes may fall into a mode that the chains never find. The data would then raise that
+    mode without end, with no chain there to lower it.
+    """
+    n_restarts = min(ceil(RESTART_SHARE * len(chains)), len(fresh))
+    chains = chains.copy()
+    chains[np.random.default_rng(key).choice(len(chains), n_restarts, replace=False)] = fresh[
+        :n_restarts
+    ]
+    return chains
 
 
 @lru_cache(maxsize=8)

@@ -23,6 +23,7 @@ from rbmkit.backends.interface import Gradient, Model, WeightedRows
 from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
+from rbmkit.objectives.interface import with_restarts
 from rbmkit.params import Floats
 from rbmkit.sampling import draw_independent, weightless
 
@@ -81,6 +82,7 @@ class NoiseContrastiveEstimation:
     fixed: FixedNoise | None
     n_steps: int
     n_noise: int
+    has_holes: bool = False
 
     RENEWAL_PERIOD = 2
 
@@ -100,6 +102,8 @@ class NoiseContrastiveEstimation:
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
         error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
         overlap = state.overlap + (error - state.overlap) / OVERLAP_MEMORY
+        if self.has_holes and not self.fixed:
+            chains = with_restarts(chains, batch, key)
         return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap)
 
 

@@ -8,7 +8,7 @@ from rbmkit.backends.interface import Gradient, Model, WeightedRows
 from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.keys import Key, fold
-from rbmkit.objectives.interface import contrast_weights
+from rbmkit.objectives.interface import contrast_weights, with_restarts
 from rbmkit.sampling import draw_independent
 
 
@@ -22,6 +22,7 @@ class StochasticMaximumLikelihood:
 
     n_steps: int
     n_chains: int
+    has_holes: bool = False
 
     def init(self, model: Model, data: Data, key: Key) -> Rows:
         visible = draw_independent(
@@ -34,4 +35,7 @@ class StochasticMaximumLikelihood:
         rows = np.concatenate([batch, negatives])
         means, hidden = model.means_and_draws(rows, fold(key, 1))
         weights = contrast_weights(len(batch), len(negatives))
-        return WeightedRows(rows, means, weights), hidden[len(batch) :]
+        state = hidden[len(batch) :]
+        if self.has_holes:
+            state = with_restarts(state, hidden[: len(batch)], key)
+        return WeightedRows(rows, means, weights), state

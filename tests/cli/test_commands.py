@@ -1,0 +1,217 @@
+import csv
+import gzip
+import io
+import json
+import re
+import subprocess
+import sys
+import unicodedata
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rbmkit import load
+from rbmkit.cli import main
+
+NAMES = ["größe", "smokes", "town", "rating"]
+ROWS = [
+    [
+        f"{1.5 + n % 17 / 40:.3f}5",
+        "yes" if n % 3 else "no",
+        ["Köln", "Århus", "Łódź"][n % 5 % 3],
+        str(n % 4),
+    ]
+    for n in range(60)
+]
+for n in range(4):
+    ROWS[5 + 7 * n][n] = ""
+
+
+def text_of(rows, delimiter=",", **options):
+    csv.writer(out := io.StringIO(), delimiter=delimiter, lineterminator="\n", **options).writerows(
+        rows
+    )
+    return out.getvalue()
+
+
+def changed(function):
+    return [NAMES, *([function(cell) for cell in row] for row in ROWS)]
+
+
+CLEAN = text_of([NAMES, *ROWS])
+SAVED = {
+    "semicolons": text_of(changed(lambda cell: cell.replace(".", ",")), ";"),
+    "quoted commas": text_of(changed(lambda cell: cell.replace(".", ",")), quoting=csv.QUOTE_ALL),
+    "tabs": text_of([NAMES, *ROWS], "\t"),
+    "Excel": "\ufeffsep=,\r\n" + CLEAN.replace("\n", "\r\n"),
+    "title": "Survey of 2020\n\n" + CLEAN,
+    "padded title": "Survey,,,\n,,,\n" + CLEAN + "Source: a poll,,,\n",
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n", 3),
+    "no header": text_of(ROWS),
+    "index": text_of([["", *NAMES], *([n, *row] for n, row in enumerate(ROWS))]),
+    "R's index": text_of([NAMES, *([n + 1, *row] for n, row in enumerate(ROWS))]),
+    "last delimiter": CLEAN.replace("\n", ",\n"),
+    "cases": CLEAN.replace("yes", "YES", 5).replace("no,", "No,"),
+    "truth values": CLEAN.replace("yes", "TRUE").replace("no,", "False,"),
+    "spaces": CLEAN.replace(",", " , "),
+    "decomposed": unicodedata.normalize("NFD", CLEAN),
+    **{
+        mark: text_of(changed(lambda cell, mark=mark: cell or mark))
+        for mark in ("NA", "n/a", "#N/A", "?")
+    },
+}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clean.csv").write_bytes(CLEAN.encode())
+
+    def run(line, *more, status=0):
+        found, (out, err) = main([*line.split(), *more]), capsys.readouterr()
+        assert found == status, err
+        return err if status else json.loads(out) if "--json" in line else out
+
+    run("fit clean.csv -o m --hidden 3 --epochs 5")
+    return run
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_same_model_and_score(run, tmp_path, form):
+    (tmp_path / "saved.csv").write_bytes(SAVED[form].encode())
+    run("fit saved.csv -o twin --hidden 3 --epochs 5")
+    np.testing.assert_array_equal(load("twin").components_, load("m").components_)
+    assert run("score m saved.csv --json") == run("score m clean.csv --json")
+
+
+@pytest.mark.parametrize("form", ["semicolons", "cases", "padded title", "index", "NA"])
+def test_impute_leaves_every_other_cell_as_it_was_typed(run, tmp_path, form):
+    (tmp_path / "saved.csv").write_bytes(SAVED[form].encode())
+    assert run("impute m saved.csv -o out.csv --json")["filled"] == 4
+    before, after = (
+        re.split(";|\n" if form == "semicolons" else ",|\n", text)
+        for text in (SAVED[form], (tmp_path / "out.csv").read_text("utf-8"))
+    )
+    assert [old for old, new in zip(before, after, strict=True) if old != new] == [
+        "NA" * (form == "NA")
+    ] * 4
+    assert run("impute m out.csv -o again.csv --json")["filled"] == 0
+
+
+def test_other_formats_and_orders_agree(run, tmp_path):
+    X, expected = pd.read_csv("clean.csv"), run("score m clean.csv --json")
+    assert expected["log_likelihood"] == pytest.approx(load("m").score(X))
+    X.to_parquet("t.parquet")
+    X.assign(extra="x").iloc[:, ::-1].to_csv("t.tsv.gz", sep="\t", index=False)
+    assert run("score m t.parquet --json") == run("score m t.tsv.gz --json") == expected
+    bits = np.random.default_rng(0).integers(2, size=(30, 2, 3), dtype=np.uint8)
+    np.save("b.npy", bits)
+    np.savez("b.npz", train=bits, test=bits[:3])
+    np.savetxt("b.csv", bits.reshape(30, 6), "%d", ",")
+    (tmp_path / "b-idx3-ubyte.gz").write_bytes(
+        gzip.compress(np.array([0x803, *bits.shape], ">u4").tobytes() + bits.tobytes())
+    )
+    names = "b.npy", "b.npz --array train", "b.csv", "b-idx3-ubyte.gz"
+    assert len({run(f"fit {name} -o b --epochs 2 --json")["log_likelihood"] for name in names}) == 1
+    assert "Name one with --array" in run("score b b.npz", status=1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("utf-16"), "not UTF-8 text"),
+        (
+            CLEAN.replace("1.5505,", "tall,", 1).encode(),
+            "line 4 of bad.csv, column 'größe', 'tall' is no number",
+        ),
+        (CLEAN.replace("1.5505,", "", 1).encode(), "Line 4 of bad.csv has 3 cells"),
+        (b"a;b\n1.234;x\n2.345;y\n", "Pass --decimal"),
+        (b"2019,2020\n" + b"0,1\n1,0\n" * 20, "Pass --header or --no-header"),
+        (b"a,a\n1,2\n", "2 columns named 'a'"),
+        (b"\n", "is empty"),
+    ],
+    ids=range(7),
+)
+def test_an_unclear_file_gets_one_line_that_names_the_cause(run, tmp_path, content, message):
+    (tmp_path / "bad.csv").write_bytes(content)
+    [line] = run("fit bad.csv -o m", status=1).splitlines()
+    assert message in line
+
+
+def test_mistakes_are_caught_before_any_work(run):
+    assert "in use" in run("fit clean.csv -o clean.csv", status=1)
+    assert "nowhere/m: No such file" in run("fit clean.csv -o nowhere/m", status=1)
+    assert "not an rbmkit model" in run("score clean.csv clean.csv", status=1)
+    assert "--hidden" in run("fit clean.csv -o m --hidden 0", status=2)
+
+
+def test_fit_says_how_it_read_each_column(run):
+    columns = run("fit clean.csv -o m --epochs 1 --type rating=gaussian --drop town --json")[
+        "columns"
+    ]
+    assert [(c["name"], c["type"], c["missing"]) for c in columns] == [
+        ("größe", "gaussian", 1),
+        ("smokes", "bernoulli", 1),
+        ("rating", "gaussian", 1),
+    ]
+
+
+def test_sample_transform_and_compare_give_what_python_does(run):
+    X, rbm = pd.read_csv("clean.csv"), load("m")
+    assert run("sample m -n 3 --given town=Łódź --json") == rbm.sample(
+        3, given={"town": "Łódź"}, random_state=0
+    ).to_dict("records")
+    np.testing.assert_allclose(
+        pd.read_csv(io.StringIO(run("transform m clean.csv"))), rbm.transform(X), atol=1e-6
+    )
+    run("fit clean.csv -o other --epochs 0")
+    assert run("compare m other clean.csv --json")["difference"] == pytest.approx(
+        rbm.score(X) - load("other").score(X)
+    )
+
+
+def test_names_and_labels_stay_text(run, tmp_path):
+    name, label = "=<script>alert(1)</script>", "@$\\frac$<b>青"
+    (tmp_path / "odd.csv").write_bytes(CLEAN.replace("town", name).replace("Köln", label).encode())
+    run("fit odd.csv -o odd --epochs 2 --hidden 2")
+    run("sample odd -n 50 -o drawn.csv")
+    assert f"'{label}" in set(pd.read_csv("drawn.csv")[f"'{name}"])
+    assert run("score odd drawn.csv --json")["rows"] == 50
+    run("fit odd.csv -o other --epochs 1 --hidden 2")
+    run("report odd other odd.csv -o page.html")
+    page, tags, texts = HTMLParser(), [], []
+    page.handle_starttag, page.handle_data = lambda *tag: tags.append(tag), texts.append
+    page.feed((tmp_path / "page.html").read_text("utf-8"))
+    assert name in texts
+    assert not {"script", "b", "link"} & {tag for tag, _ in tags}
+    assert [dict(given)["src"][:5] for tag, given in tags if tag == "img"] == ["data:"] * 9
+
+
+def test_the_word_commands(run, tmp_path):
+    (tmp_path / "text").write_text("cats chase mice\ndogs chase cats\n" * 50)
+    run("words fit text -o w --size 16")
+    assert run("words score w text --json")["perplexity"] < 1.5
+    assert list(run("words next w -n 1 --json", "dogs chase")) == ["cats"]
+    assert run("words sample w -n 1 --given dogs") == "dogs chase cats\n"
+    run("words export w -o vectors.txt")
+    assert (tmp_path / "vectors.txt").read_text().startswith("6 16\n")
+    assert "takes RBM" in run("sample w", status=1)
+
+
+def test_the_plain_program_imports_no_extra(run):
+    program = "import sys, rbmkit.cli; rbmkit.cli.main('fit clean.csv -o m --epochs 1'.split()); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, encoding="utf-8", check=True
+    )
+    assert "100%" in done.stderr
+    assert not {
+        "dask",
+        "distributed",
+        "zarr",
+        "torch",
+        "cupy",
+        "array_api_compat",
+        "matplotlib",
+    } & set(done.stdout.split())

@@ -1,0 +1,211 @@
+"""Beyond memory and one machine: rows on disk, a Dask cluster, and the array-API back end."""
+
+import os
+import pickle
+import signal
+
+import array_api_strict
+import dask.array as da
+import joblib
+import numpy as np
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+
+from rbmkit import RBM, image_windows
+from rbmkit.backends import cuda, native
+from rbmkit.backends.resident import Place, Resident
+from rbmkit.cluster import rounds
+from rbmkit.estimators import chunks, spilled
+
+
+@pytest.fixture(scope="module")
+def by_class(digits):
+    return digits.train[np.argsort(digits.train_labels, kind="stable")].repeat(4, axis=0)
+
+
+@pytest.fixture(params=["memory map", "zarr", "dask"])
+def on_disk(request, tmp_path, monkeypatch):
+    for name, value in [
+        ("MAX_LOADED_BYTES", 0),
+        ("PIECE_BYTES", 2**14),
+        ("LEAST_SAMPLE_ROWS", 9),
+        ("SAMPLE_CELLS", 1),
+    ]:
+        monkeypatch.setattr(chunks, name, value)
+    monkeypatch.setattr(spilled, "WINDOW_BYTES", 2**13)
+    monkeypatch.setattr(spilled, "WINDOW_BLOCKS", 128)
+
+    def store(X):
+        np.save(tmp_path / "X.npy", X)
+        if request.param == "zarr":
+            return zarr.array(X, chunks=(700, 50), store=str(tmp_path / "X.zarr"))
+        stored = np.load(tmp_path / "X.npy", "r")
+        return da.from_array(stored, (700, 50)) if request.param == "dask" else stored
+
+    return store
+
+
+def test_sorted_rows_on_disk_train_as_well_as_in_memory(on_disk, by_class, digits):
+    X = on_disk(by_class)
+    streamed, loaded = (RBM(12, n_iter=15, random_state=0).fit(rows) for rows in (X, by_class))
+    assert streamed.score(digits.test) > loaded.score(digits.test) - 0.25
+    assert_array_equal(streamed.transform(X), streamed.transform(by_class))
+    assert streamed.score(X) == streamed.score(by_class)
+
+
+def test_an_epoch_on_disk_has_every_row_once_and_mixed(on_disk, rng):
+    X = (np.arange(5000)[:, None] >> np.arange(13) & 1).astype(np.uint8)
+    rbm = RBM(2, n_iter=0).fit(X)
+    reader = spilled.SpilledReader(
+        spilled.Spill(on_disk(X), rbm._kernels(), True, False), rbm._schema(), rbm._kernels()
+    )
+    batches = [batch[:, 0] for batch in reader.data(None, None).epoch(100, 0)]
+    assert_array_equal(np.sort(np.concatenate(batches)), np.arange(5000))
+    assert np.std([batch.mean() for batch in batches]) < 300
+
+
+def test_a_rare_category_or_extreme_on_disk_is_known(on_disk, rng):
+    X = np.where(rng.random((3000, 3)) < 0.1, np.nan, rng.integers(2, size=(3000, 3)) * 4)
+    X[1234, 1], X[2345, 2] = 2, 9
+    rbm = RBM(2, visible="categorical", n_iter=1).fit(stored := on_disk(X))
+    assert rbm.categories_ == [[0, 4], [0, 2, 4], [0, 4, 9]]
+    with pytest.warns(UserWarning, match="from 0 to 9"):
+        RBM(2, n_iter=1).fit(stored)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"dashboard_address": None, "host": "127.0.0.1", "silence_logs": 100}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def kill_a_worker(client):
+    os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+
+def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monkeypatch):
+    monkeypatch.setattr(native, "SPREAD_WORK", 5e7)
+    local = RBM(30, n_iter=10, random_state=0).fit(digits.train)
+    spread = pickle.loads(pickle.dumps(local)).set_params(device="dask")
+    gather, n_calls = client.gather, []
+
+    def killing_once(*arguments):
+        n_calls.append(1)
+        if len(n_calls) == 2:
+            kill_a_worker(client)
+        return gather(*arguments)
+
+    monkeypatch.setattr(client, "gather", killing_once)
+    assert spread.log_partition(n_steps=200) == local.log_partition(n_steps=200)
+    assert_array_equal(spread.sample(500, random_state=0), local.sample(500, random_state=0))
+    assert len(n_calls) > 2
+
+
+def test_rows_are_answered_lazily_on_the_workers(client, digits):
+    rbm, X = RBM(8, n_iter=2).fit(digits.train), da.from_array(digits.test, (100, 30)).persist()
+    assert isinstance(rbm.transform(X), da.Array)
+    assert_array_equal(rbm.transform(X).compute(), rbm.transform(digits.test))
+    assert_array_equal(rbm.score_samples(X).compute(), rbm.score_samples(digits.test))
+    with pytest.raises(ValueError, match="63 features"):
+        rbm.transform(X[:, 1:])
+
+
+@pytest.mark.parametrize("kills", [False, True])
+def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
+    client, by_class, digits, kills, monkeypatch
+):
+    take = rounds._take
+
+    def killing_once(progress, results, n_updates):
+        if kills and progress.n_updates <= 300 < progress.n_updates + n_updates:
+            kill_a_worker(client)
+        take(progress, results, n_updates)
+
+    monkeypatch.setattr(rounds, "_take", killing_once)
+    rbm = RBM(12, n_iter=25, device="dask", random_state=0).fit(da.from_array(by_class, (500, 64)))
+    local = RBM(12, n_iter=25, random_state=0).fit(by_class)
+    assert (rbm.n_iter_, rbm.n_updates_) == (local.n_iter_, local.n_updates_)
+    assert rbm.score(digits.test) > local.score(digits.test) - 0.25
+    assert not any(client.run(lambda: len(rounds._KEPT)).values())
+
+
+def test_a_grid_search_runs_through_joblibs_dask_back_end(client, digits):
+    search = GridSearchCV(RBM(n_iter=3, random_state=0), {"n_components": [2, 8]}, cv=2)
+    expected = search.fit(digits.train).cv_results_["mean_test_score"]
+    with joblib.parallel_config("dask"):
+        found = search.set_params(n_jobs=2).fit(digits.train).cv_results_["mean_test_score"]
+    assert_array_equal(found, expected)
+
+
+@pytest.fixture(params=["strict", "torch"])
+def gpu(request, monkeypatch):
+    """The GPU's code on the processor. The strict library refuses to mix its devices."""
+    if request.param == "torch":
+        pytest.importorskip("torch")
+        place = cuda.torch_place("cpu")
+    else:
+        xp = array_api_strict
+        place = Place(
+            xp,
+            xp.Device("device1"),
+            xp.float32,
+            lambda x: np.from_dlpack(x.to_device(xp.Device("CPU_DEVICE"))),
+        )
+    monkeypatch.setattr(cuda, "find_gpu", lambda: place)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"method": m} for m in ("sml", "cd", "nce", "pseudolikelihood", "ratio_matching", "mpf")),
+        {"method": "pseudolikelihood", "blocks": image_windows((8, 8), 2, stride=2)},
+        {"method": "nce", "noise": "independent"},
+        {"n_temperatures": 3},
+        {"optimizer": "adam"},
+    ],
+    ids=lambda settings: str(settings)[:50],
+)
+def test_every_method_trains_on_a_device_as_on_the_kernels(gpu, settings, digits):
+    # Adam magnifies the rounding of gradients near zero, so the weights are compared under SGD.
+    settings = {"optimizer": "sgd", "n_iter": 2, "gibbs_steps": 2, "random_state": 0} | settings
+    there, here = (RBM(6, device=d, **settings).fit(digits.train[:300]) for d in ("cuda", "cpu"))
+    twin = pickle.loads(pickle.dumps(there)).set_params(device="cpu").partial_fit(digits.valid)
+    tolerance = 1e-5 if settings["optimizer"] == "sgd" else 2e-3
+    assert_allclose(twin.components_, here.partial_fit(digits.valid).components_, atol=tolerance)
+
+
+def test_annealing_on_a_device_holds_the_truth(gpu, digits):
+    rbm = RBM(6, n_iter=10, random_state=0).fit(digits.train)
+    truth = rbm.log_partition().value
+    log_z = rbm.set_params(device="cuda").log_partition("ais", n_steps=64, n_chains=64)
+    assert abs(log_z.value - truth) < 4 * log_z.stderr < 0.3
+
+
+@pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
+def test_rows_and_chains_do_not_leave_the_device_for_an_update(gpu, method, digits, monkeypatch):
+    fetched, fetch = [], Resident.__array__
+    monkeypatch.setattr(
+        Resident,
+        "__array__",
+        lambda self, *a, **k: fetched.append(self.is_states) or fetch(self, *a, **k),
+    )
+    RBM(4, method=method, n_iter=1, batch_size=30, gibbs_steps=1, device="cuda").fit(digits.train)
+    assert sum(fetched) < 6
+
+
+@pytest.mark.parametrize("device", ["cuda", "dask"])
+def test_a_device_that_is_not_there_gets_a_clear_error(device, digits, monkeypatch):
+    monkeypatch.setattr(cuda, "find_spec", lambda name: name == "array_api_compat")
+    with pytest.raises(RuntimeError, match=f"device='{device}'.*device='cpu'"):
+        RBM(2, device=device).fit(digits.train)
