@@ -5,13 +5,19 @@ NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
 	$(wildcard rbmkit/backends/kernels/*)
 C_SOURCES := $(wildcard rbmkit/backends/kernels/* benchmarks/*.c)
 
-.PHONY: demo test lint format benchmark-tools
+.PHONY: demo test docs pictures lint format benchmark-tools
 
 demo: .venv/built
 	$(BIN)/python -m benchmarks.demo
 
-test: .venv/built .venv/has-test
-	$(BIN)/python -m pytest
+test: .venv/built .venv/has-test .venv/has-device
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+docs: .venv/built .venv/has-docs
+	$(BIN)/mkdocs build
+
+pictures: .venv/built .venv/has-benchmark
+	cd docs && sed -n '/^```python/,/^```$$/{/^```/!p}' plots.md | ../$(BIN)/python -
 
 # cython-lint looks for pycodestyle on the PATH.
 lint: .venv/built .venv/has-lint

@@ -54,6 +54,7 @@ def test_it_installs_and_runs(repository, tmp_path, source):
     )
     assert Path(path).is_relative_to(target)
     assert (target / "rbmkit" / "py.typed").exists()
+    assert (target / "bin" / "rbmkit").exists()
     assert -22 < float(score) < -18
 
 

@@ -201,9 +201,10 @@ def test_the_word_commands(run, tmp_path):
 
 
 def test_the_plain_program_imports_no_extra(run):
-    program = "import sys, rbmkit.cli; rbmkit.cli.main('fit clean.csv -o m --epochs 1'.split()); print(*sys.modules)"
+    program = "import sys, rbmkit.cli; rbmkit.cli.main(sys.argv[1:]); print(*sys.modules)"
+    line = ["fit", "clean.csv", "-o", "m", "--epochs", "1"]
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, encoding="utf-8", check=True
+        [sys.executable, "-c", program, *line], capture_output=True, encoding="utf-8", check=True
     )
     assert "100%" in done.stderr
     assert not {
