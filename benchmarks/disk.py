@@ -1,4 +1,4 @@
-"""Ten million rows, sorted by class, from disk under a cap on memory, beside shuffled ones in memory.
+"""Ten million rows, sorted by class, from disk under a cap on memory, and shuffled in memory.
 
 The rows are bits drawn from grey MNIST. The file, of 7.8 GB, goes to the temporary folder.
 """

@@ -87,7 +87,7 @@ def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> 
 
 def diagnose_mixing(model: Model, landmarks: Landmarks | None, key: Key) -> Mixing:
     """Watch chains from scattered starts over doubling windows, until they agree."""
-    chains = varied_starts(model, N_CHAINS, fold(key, 0))
+    chains = np.array(varied_starts(model, N_CHAINS, fold(key, 0)))
     if landmarks:
         chains[1:-1:2] = landmarks.chains[: N_CHAINS // 2 - 1]
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)

@@ -1,11 +1,13 @@
 """The user's Dask client, and waiting for it through the loss of a worker."""
 
+import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from importlib import import_module
 from typing import Any
 
-N_TRIES = 4
+N_TRIES, RETRY_SECONDS = 4, 0.5
 
 
 def current_client() -> Any:
@@ -18,14 +20,26 @@ def current_client() -> Any:
         ) from error
 
 
+def usable(device: str) -> str:
+    """A task that waited for tasks of its own could block the cluster, so it works alone."""
+    if device != "dask" or "distributed" not in sys.modules:
+        return device
+    try:
+        import_module("distributed").get_worker()
+    except ValueError:
+        return device
+    return "cpu"
+
+
 def gather(client: Any, submit: Callable[[bool], list[Any]]) -> list[Any]:
     """Dask reruns a dead worker's tasks, but gives up on those whose scattered input died with it.
 
-    Those are submitted again. ``submit`` is told whether that is so.
+    Those are submitted again, as are those that were on their way to it.
+    ``submit`` is told whether that is so.
     """
     for attempt in range(N_TRIES - 1):
         try:
             return list(client.gather(submit(attempt > 0)))
-        except CancelledError:
-            continue
+        except (CancelledError, OSError):
+            time.sleep(RETRY_SECONDS)
     return list(client.gather(submit(True)))

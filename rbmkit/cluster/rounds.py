@@ -8,9 +8,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
 from math import ceil, sqrt
+from operator import add, mul
 from typing import Any
 
 import numpy as np
@@ -81,13 +82,15 @@ def _forget(run: str) -> None:
         del _KEPT[key]
 
 
-def _mean(parts: list[Params]) -> Params:
+def _mean(parts: list[Params], shares: list[float]) -> Params:
     arrays = zip(*((*part.arrays, part.log_scales) for part in parts), strict=True)
-    return Params(*(sum(group[1:], group[0]) / len(parts) for group in arrays))
+    return Params(*(reduce(add, map(mul, shares, group)) for group in arrays))
 
 
-def _take(progress: Progress, results: list[tuple[Params, Any]], n_updates: int) -> None:
-    params, news = _mean([params for params, _ in results]), results[0][1]
+def _take(
+    progress: Progress, results: list[tuple[Params, Any]], shares: list[float], n_updates: int
+) -> None:
+    params, news = _mean([params for params, _ in results], shares), results[0][1]
     progress.model, progress.n_updates = (
         progress.model.with_params(params),
         progress.n_updates + n_updates,
@@ -138,7 +141,12 @@ def _updates(
             run, plan, data.base_rates, fold(progress.key, progress.n_updates), size, done
         )
         n_new = int(min(n_shards * size, n_planned - n_made))
-        _take(progress, gather(data.client, partial(_submit, data, progress.model, order)), n_new)
+        _take(
+            progress,
+            gather(data.client, partial(_submit, data, progress.model, order)),
+            data.shares,
+            n_new,
+        )
         n_epochs = ceil((n_made + n_new) / n_batches) - ceil(n_made / n_batches)
         progress.n_epochs += n_epochs
         yield n_new * plan.batch_size, n_epochs > 0

@@ -17,6 +17,8 @@ class ShardedData(Data):
 
     client: Any
     shards: list[Any]
+    # Each shard's part of all weight.
+    shares: list[float]
     n_all_rows: int
 
     can_hold_out = False

@@ -30,6 +30,10 @@ def with_nan(objects: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.frompyfunc(_is_missing, 1, 1)(objects).astype(bool), np.nan, objects)
 
 
+def has_holes(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "fO" and any(map(_is_missing, values.ravel().tolist()))
+
+
 def title_of(X: Any, number: int) -> str:
     return repr(X.columns[number]) if frames.library_of(X) else str(number)
 
@@ -134,9 +138,10 @@ class Cells:
 
     def column(self, number: int) -> Series:
         values, declared = self._values(number)
-        if values.dtype.kind in "Mmc":
+        if values.dtype.kind in "Mmc" or values.ndim > 1:
+            kind = values.dtype if values.ndim == 1 else "nested"
             raise ValueError(
-                f"{self.title(number)} holds {values.dtype} values. Drop it, or turn it into "
+                f"{self.title(number)} holds {kind} values. Drop it, or turn it into "
                 "numbers or categories."
             )
         return Series(self.title(number), values, declared)

@@ -1,21 +1,20 @@
 """Arrays that need not fit in memory: memory maps, Zarr and Dask."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from math import isnan
+from math import ceil, isnan
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.estimators.cells import Series
+from rbmkit.params import Indices
 
 # Up to this size, an array is simply read into memory.
 MAX_LOADED_BYTES = 2**28
 PIECE_BYTES = 2**24
-# A column with more values than this is no set of categories.
-MAX_WITNESSES = 256
 SAMPLE_CELLS, LEAST_SAMPLE_ROWS = 2**22, 2000
 
 
@@ -31,7 +30,10 @@ def with_whole_rows(X: Any) -> Any:
     """A Dask array with one chunk across, and chunks of known lengths."""
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise ValueError(f"X has shape {X.shape} and type {X.dtype}. Pass a table of numbers.")
-    return (X[:].compute_chunk_sizes() if isnan(X.shape[0]) else X).rechunk({1: -1})
+    X = X[:].compute_chunk_sizes() if any(map(isnan, X.shape)) else X
+    if 0 in X.shape or not isinstance(X._meta, np.ndarray) or np.ma.isMaskedArray(X._meta):
+        raise ValueError("X is empty, sparse or masked. Pass dense chunks, with NaN for holes.")
+    return X.rechunk({1: -1})
 
 
 def is_outsized(X: Any) -> bool:
@@ -64,24 +66,43 @@ def _forget_pages(X: Any) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def sample_spacing(shape: tuple[int, int]) -> int:
-    return shape[0] // max(SAMPLE_CELLS // shape[1], LEAST_SAMPLE_ROWS) + 1
+def sampled(n_rows: int, shape: tuple[int, int], seed: int) -> Indices:
+    """A piece's share of a random sample of a whole table. Even steps could keep time with rows."""
+    share = min(max(SAMPLE_CELLS // shape[1], LEAST_SAMPLE_ROWS) / shape[0], 1)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, ceil(share * n_rows), replace=False))
 
 
-def with_witnesses(known: NDArray[Any], piece: NDArray[Any], by_column: bool) -> NDArray[Any]:
-    """``known``, and the few rows of ``piece`` that would change what a schema learns from it."""
+def with_witnesses(
+    known: NDArray[Any], piece: NDArray[Any], most_values: Sequence[int]
+) -> NDArray[Any]:
+    """``known``, and the few rows of ``piece`` that would change what a schema learns from it.
+
+    ``most_values`` says for each column how many of its values matter, if it is to be typed.
+    """
     lows, highs = np.fmin.reduce(piece, axis=0), np.fmax.reduce(piece, axis=0)
     is_empty = np.isnan(known).all(axis=0)
     needed = [np.isnan(piece[:, is_empty]).argmin(axis=0)[~np.isnan(lows[is_empty])]]
-    if by_column:
-        for number in range(piece.shape[1]):
-            if len(labels := Series("", known[:, number]).distinct[0]) <= MAX_WITNESSES:
-                column = piece[:, number]
-                new = np.flatnonzero(~np.isin(column, labels) & (column == column))
-                needed.append(new[np.unique(column[new], return_index=True)[1][:MAX_WITNESSES]])
-    low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
-    for is_wanted in (piece == low, piece == high, (piece > low) & (piece < high)):
-        value = piece.flat[place := is_wanted.argmax()]
-        if value == value and not (known == value).any():
-            needed.append([place // piece.shape[1]])
+    for number, most in enumerate(most_values):
+        if len(labels := Series("", known[:, number]).distinct[0]) < most:
+            column = piece[:, number]
+            new = np.flatnonzero(~np.isin(column, labels) & (column == column))
+            needed.append(new[np.unique(column[new], return_index=True)[1][:most]])
+    low, high, seen = np.fmin.reduce(lows), np.fmax.reduce(highs), known[known == known]
+    # The range matters, and whether there are more than two values.
+    has_three = len(np.unique(seen[: 2**16])) > 2
+    values = [end for end, is_old in [(low, seen <= low), (high, seen >= high)] if not is_old.any()]
+    if not has_three:
+        values += [
+            x for x in (low, high, *piece[(piece > low) & (piece < high)][:1]) if x not in seen
+        ]
+    needed += [[(piece == x).argmax() // piece.shape[1]] for x in values if x == x]
     return np.concatenate([known, piece[np.unique(np.concatenate(needed)).astype(np.intp)]])
+
+
+def check_finite(piece: NDArray[Any], first_row: int) -> None:
+    if piece.dtype.kind == "f" and np.isinf(piece).any():
+        row, column = np.argwhere(np.isinf(piece))[0]
+        raise ValueError(
+            f"Column {column} of X contains infinity in row {first_row + row}. Replace it by a "
+            "number, or by NaN if it is missing."
+        )

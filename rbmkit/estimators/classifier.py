@@ -21,6 +21,7 @@ from rbmkit.backends.sums import Query
 from rbmkit.bits import Rows
 from rbmkit.data import Data
 from rbmkit.estimators import fitting, holes, intake
+from rbmkit.estimators.cells import has_holes
 from rbmkit.estimators.columns import MAX_CATEGORIES
 from rbmkit.estimators.fitted import FittedMachine
 from rbmkit.estimators.frames import Frame
@@ -219,6 +220,10 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         tables = [open_new(X, self.visible, self.binarize, kernels)]
         if y is None:
             raise ValueError("RBMClassifier requires y to be passed, but the target y is None.")
+        if has_holes(y := np.asarray(y)):
+            raise ValueError(
+                "Input y contains NaN or a missing label. Pass such rows as X_unlabeled."
+            )
         y = validate_data(self, y=y)
         validate_data(self, X, skip_check_array=True)
         check_consistent_length(range(tables[0].shape[0]), y)

@@ -162,6 +162,8 @@ def _check_categories(series: Series, n_cells: int, is_guess: bool) -> None:
     labels = series.distinct[0]
     n_labels = len(series.declared or labels)
     words = [label for label in labels if not _is_number(label)]
+    if len(set(map(str, labels))) < len(labels):
+        warn(f"{series.title} has some values both as numbers and as text. Convert it to one type.")
     if is_guess and not series.declared and MAX_CODES < len(labels) > 4 * len(words):
         raise ValueError(
             f"{series.title} holds numbers as text"

@@ -35,10 +35,14 @@ def column_of(X: Any, number: int) -> tuple[NDArray[Any], tuple[Any, ...] | None
         series = X.iloc[:, number]
         if series.dtype == "category":
             return series.to_numpy(object), tuple(series.cat.categories.tolist())
-        return np.asarray(series), None
+        # Floats would round large integers.
+        has_nulls = series.dtype.kind in "iu" and series.hasnans
+        return series.to_numpy(object) if has_nulls else np.asarray(series), None
     series = X.to_series(number)
     is_enum = isinstance(series.dtype, import_module("polars").Enum)
-    return series.to_numpy(), tuple(series.dtype.categories) if is_enum else None
+    has_nulls = series.dtype.is_integer() and series.has_nulls()
+    values = np.array(series.to_list(), object) if has_nulls else series.to_numpy()
+    return values, tuple(series.dtype.categories) if is_enum else None
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,17 @@ def filled(X: Any, fills: Fills) -> Any:
 
 def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
     pandas, cells = import_module("pandas"), series.to_numpy(object, copy=True)
+    known = (
+        series.cat.categories if series.dtype == "category" else series.dropna().unique()
+    ).tolist()
+    if values.dtype == object:
+        # A saved model knows an unusual label by its text.
+        own = {str(label): label for label in known} | {label: label for label in known}
+        values = np.fromiter((own.get(value, value) for value in values), object)
+    elif series.dtype.kind == "b" or set(map(type, known)) == {bool}:
+        values = values.astype(bool)
     cells[rows] = values
     if series.dtype == "category":
-        known = series.cat.categories.tolist()
         labels = known + [label for label in dict.fromkeys(values.tolist()) if label not in known]
         return pandas.Categorical(cells, labels, series.cat.ordered)
     if series.dtype.kind not in "iuf" or values.dtype.kind in "iuf":

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from sklearn.utils.validation import validate_data
 from rbmkit.backends._kernels import Kernels
 from rbmkit.data import Data
 from rbmkit.estimators import chunks
+from rbmkit.estimators.cells import Cells
+from rbmkit.estimators.columns import learn
 from rbmkit.estimators.encoding import Encoding
 from rbmkit.estimators.frames import Frame
 from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.schema import Opened, Schema, open_new
+from rbmkit.estimators.schema import Opened, Schema, most_values, open_new
 from rbmkit.estimators.sharding import ShardedReader, Shards
 from rbmkit.estimators.spilled import Spill, SpilledReader
 from rbmkit.estimators.weights import check_weights, without_blank_rows
@@ -93,7 +96,10 @@ class Entrance:
         if X_val is None:
             return rows
         table = open_beside(self.estimator, rows.schema, X_val, self.kernels, "X_val")
-        return replace(rows, validation=rows.schema.read(table, forgives=True))
+        validation = rows.schema.read(table, forgives=True)
+        if validation.has_holes and self.given["device"] == "cuda":
+            raise ValueError("device='cuda' cannot follow an X_val with holes. Set device='cpu'.")
+        return replace(rows, validation=validation)
 
     def _open(self, X: Any) -> Opened:
         visible, binarize = self.given["visible"], self.given["binarize"]
@@ -135,6 +141,15 @@ class Entrance:
             else not (isinstance(visible, str) and visible == "bernoulli")
         )
 
+    def _schema_of(self, known: Any, sample: Any) -> Schema:
+        """The rows that are known for their rare values would bias a centre and a spread."""
+        schema, cells = self._read(self._open(known))[0], Cells(sample, self.kernels)
+        found = list(schema.columns)
+        for number, column in enumerate([] if self.old else schema.columns):
+            if column.kind == "gaussian" and len((series := cells.column(number)).distinct[0]) > 1:
+                found[number] = learn(series, "gaussian", "auto")
+        return replace(schema, columns=tuple(found))
+
     def _on_disk(self, X: Any, sample_weight: ArrayLike | None) -> Intake:
         X = chunks.with_whole_rows(X) if chunks.is_dask(X) else X
         weights = check_weights(sample_weight, X.shape[0])
@@ -142,15 +157,15 @@ class Entrance:
         may_pack = encoding.keeps_bits and (
             not self._is_typed or (not self.old and str(self.given["visible"]) == "auto")
         )
-        spill = Spill(X, self.kernels, may_pack, self._is_typed)
-        schema = self._read(self._open(spill.known))[0]
+        spill = Spill(X, self.kernels, may_pack, most_values(self.given["visible"], X.shape[1]))
+        schema = self._schema_of(spill.known, spill.sample)
         reader = SpilledReader(spill, schema, self.kernels)
         return Intake(schema, reader, without_blank_rows(reader, weights))
 
     def _on_workers(self, X: Any, sample_weight: ArrayLike | None) -> Intake:
-        shards = Shards(X, self._is_typed)
+        shards = Shards(X, partial(most_values, self.given["visible"]))
         weights, schema = (
-            check_weights(sample_weight, shards.n_rows),
-            self._read(self._open(shards.known))[0],
+            check_weights(sample_weight, shards.shape[0]),
+            self._schema_of(shards.known, shards.sample),
         )
         return Intake(schema, ShardedReader(shards, schema, weights), weights)

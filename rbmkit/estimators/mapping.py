@@ -16,7 +16,10 @@ def applies(X: Any) -> bool:
     return type(X) is not np.ndarray and (chunks.is_dask(X) or chunks.is_outsized(X))
 
 
-def _on_block(block: NDArray[Any], answer: Answer, blank: NDArray[Any]) -> NDArray[Any]:
+def _on_block(
+    block: NDArray[Any], answer: Answer, blank: NDArray[Any], block_info: Any = None
+) -> NDArray[Any]:
+    chunks.check_finite(block, block_info[0]["array-location"][0][0])
     return answer(block) if len(block) else blank
 
 
@@ -25,6 +28,7 @@ def map_rows(answer: Answer, X: Any, blank: NDArray[Any]) -> Any:
     if not chunks.is_dask(X):
         result, start = np.empty((X.shape[0], *blank.shape[1:]), blank.dtype), 0
         for piece in chunks.pieces(X):
+            chunks.check_finite(piece, start)
             result[start : start + len(piece)], start = answer(piece), start + len(piece)
         return result
     X = chunks.with_whole_rows(X)

@@ -16,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rbmkit.archive import FilePath
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
+from rbmkit.cluster.client import usable
 from rbmkit.data import Data
 from rbmkit.estimators import (
+    chunks,
     decoding,
     fitting,
     frames,
@@ -109,7 +111,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         ends with the same bits as a run that was never stopped.
     device : {"cpu", "cuda", "dask"}, default="cpu"
         Where training, annealing and sampling run: here, on a GPU, or on the workers of the current
-        Dask client.
+        Dask client. A `partial_fit` is too short for a cluster, and runs here.
     warm_start : bool, default=False
         Whether `fit` goes on from the fitted model.
     n_threads : int, optional
@@ -506,7 +508,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         return replace(survey.mixing(), swap_rates=tuple(swap_rates))
 
     def _fit(self, X: Any, sample_weight: ArrayLike | None, X_val: Any, open_ended: bool) -> Self:
-        given = self._checked(*RULES)
+        given = self._checked(*RULES) | {"device": self._device()}
         if self.method == "nce" and isinstance(self.noise, RBM):
             check_is_fitted(self.noise, msg="The RBM given as noise is not fitted. Fit it first.")
             given["noise"] = RbmNoise.of(self.noise._survey())
@@ -566,15 +568,16 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         return twin
 
     def _device(self) -> str:
-        return str(self._checked("device")["device"])
+        return usable(self._checked("device")["device"])
 
     def _for_chunks(self, X: Any) -> Self:
         """A light copy to send to each chunk, which has no training state and needs no device."""
         self._require_fit()
+        X = chunks.with_whole_rows(X) if chunks.is_dask(X) else X
         validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
         twin = copy.copy(self)
         twin.device, twin.method, twin.noise, twin._sklearn_output_config = "cpu", "sml", None, {}
-        twin._memory = self._memory.with_progress(None)
+        twin._keep(PaddedParams.copy_of(self._params()), self._memory.with_progress(None))
         return twin
 
     def _tolerance(self) -> float:

@@ -23,24 +23,35 @@ from rbmkit.units import Units
 Visible = str | Sequence[str] | Mapping[Any, str]
 Opened = Table | Cells
 
-# From this width on, "auto" takes values within [0, 1], and bytes of the full range, for images.
-LEAST_PIXELS = 32
+# "auto" takes an array for images from this width on, if this share of its cells is black or white.
+LEAST_PIXELS, LEAST_BACKGROUND = 32, 0.3
+# A frame of bits that is this wide is read as one matrix, which is quicker than by columns.
+LEAST_PLAIN_COLUMNS = 256
 
 
 def open_new(X: Any, visible: Visible, binarize: float | str, kernels: Kernels) -> Opened:
     """A `Table` if one encoding makes bits of all cells, and else `Cells`."""
     word, frame = visible if isinstance(visible, str) else None, Frame.of(X)
+    if type(X).__name__ == "LazyFrame":
+        raise ValueError("X is a lazy frame. Pass X.collect().")
     if word == "bernoulli":
         return Table(X, kernels)
-    if word == "auto" and (frame.is_numeric if frame else as_array(X).dtype.kind in "biuf"):
+    is_wide = frame and frame.is_numeric and len(frame.names) >= LEAST_PLAIN_COLUMNS
+    if word == "auto" and (is_wide if frame else as_array(X).dtype.kind in "biuf"):
         table = Table(X, kernels)
-        low, high = table.extent.low, table.extent.high
-        is_grey = (low >= 0 and high <= 1) or (table.dtype == np.uint8 and high > 127)
-        is_image = is_grey and table.shape[1] >= LEAST_PIXELS
         is_cut = sparse.issparse(X) or not isinstance(binarize, str)
-        if table.extent.is_bits or is_image or (is_cut and not frame):
+        if table.extent.is_bits or (not frame and (is_cut or _is_image(table))):
             return table
     return Cells(X, kernels)
+
+
+def _is_image(table: Table) -> bool:
+    low, high = table.extent.low, table.extent.high
+    is_grey = (low >= 0 and high <= 1) or (table.dtype == np.uint8 and high > 127)
+    if not is_grey or table.shape[1] < LEAST_PIXELS:
+        return False
+    rows = table.rows(next(table.parts()))
+    return bool(np.sum((rows == low) | (rows == high)) > LEAST_BACKGROUND * np.sum(rows == rows))
 
 
 def place_of(column: Any, names: Sequence[Any], n_columns: int, argument: str) -> int:
@@ -68,6 +79,17 @@ def _kinds(visible: Visible, names: Sequence[Any], n_columns: int) -> list[str]:
             "or a dict for some."
         )
     return list(visible)
+
+
+def most_values(visible: Visible, n_columns: int) -> list[int]:
+    """For each column, how many different values settle what `Schema.learn` makes of it."""
+    if isinstance(visible, str) and visible == "bernoulli":
+        return []
+    kinds = _kinds(visible, (), n_columns)
+    return [
+        1 + (columns.MAX_CATEGORIES if kind == "categorical" else columns.MAX_CODES)
+        for kind in kinds
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Dealing a table out to a cluster's workers, and learning there how to read it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from importlib import import_module
 from operator import add
@@ -20,13 +20,30 @@ from rbmkit.estimators.schema import Schema
 from rbmkit.estimators.weights import without_blank_rows
 from rbmkit.params import Floats, Indices
 
+WAITING_SECONDS = 120
 
-def _known_rows(shard: NDArray[Any], by_column: bool) -> NDArray[Any]:
-    return reduce(
-        lambda rows, piece: chunks.with_witnesses(rows, piece, by_column),
-        chunks.pieces(shard),
-        shard[:0],
-    )
+
+def _order(n_rows: int) -> Indices:
+    return np.random.default_rng(n_rows).permutation(n_rows)
+
+
+def _shuffled(block: NDArray[Any], block_info: Any = None) -> NDArray[Any]:
+    chunks.check_finite(block, block_info[0]["array-location"][0][0])
+    return block[_order(len(block))]
+
+
+def _known_rows(
+    shard: NDArray[Any], most_values: Sequence[int], shape: tuple[int, int]
+) -> tuple[Any, Any]:
+    """Its sample, and its witnesses."""
+    witnesses = shard[:0]
+    for piece in chunks.pieces(shard):
+        witnesses = chunks.with_witnesses(witnesses, piece, most_values)
+    return shard[chunks.sampled(len(shard), shape, 0)], witnesses
+
+
+def _size(data: Data) -> tuple[int, float]:
+    return data.n_rows, data.n_rows if data.weights is None else float(data.weights.sum())
 
 
 def _as_data(shard: NDArray[Any], schema: Schema, weights: Floats | None) -> Data:
@@ -43,24 +60,36 @@ def _counts(data: Any) -> Counts:
 
 
 class Shards:
-    """Every n-th row goes to one of n workers, so that each has all classes of a sorted table."""
+    """Each chunk is dealt out at random, so that every worker has all classes of a sorted table."""
 
-    def __init__(self, X: Any, by_column: bool) -> None:
+    def __init__(self, X: Any, most_values: Callable[[int], Sequence[int]]) -> None:
         self.client = client = current_client()
-        if not (chunks.is_chunked(X) or isinstance(X, np.ndarray)):
+        if np.ma.is_masked(X) or not (chunks.is_chunked(X) or isinstance(X, np.ndarray)):
             raise ValueError(
                 f"device='dask' trains on NumPy, Zarr and Dask arrays, and X is a "
                 f"{type(X).__name__}. Convert it, or set device='cpu'."
             )
-        X = chunks.with_whole_rows(import_module("dask.array").asarray(X))
-        client.wait_for_workers(1)
-        workers = sorted(client.nthreads())[: X.shape[0]]
-        self.n_rows, self.spacing = X.shape[0], chunks.sample_spacing(X.shape)
-        parts = [X[k :: len(workers)].rechunk(-1) for k in range(len(workers))]
-        self.workers, self.rows = workers, client.compute(parts)
-        self.sample = client.compute(X[:: self.spacing]).result()
-        witnesses = client.gather(client.map(_known_rows, self.rows, by_column=by_column))
-        self.known = np.concatenate([self.sample, *witnesses])
+        X = chunks.with_whole_rows(
+            import_module("dask.array").asarray(np.asarray(X) if np.ma.isMaskedArray(X) else X)
+        )
+        client.wait_for_workers(1, timeout=WAITING_SECONDS)
+        self.workers, self.shape = sorted(client.nthreads())[: X.shape[0]], X.shape
+        self._lengths, mixed, n = (
+            X.chunks[0],
+            X.map_blocks(_shuffled, meta=X._meta),
+            len(self.workers),
+        )
+        self.rows = client.compute([mixed[k::n].rechunk(-1) for k in range(n)])
+        found = client.map(
+            _known_rows, self.rows, most_values=most_values(X.shape[1]), shape=X.shape
+        )
+        samples, witnesses = zip(*client.gather(found), strict=True)
+        self.sample, self.known = np.concatenate(samples), np.concatenate(samples + witnesses)
+
+    def dealt(self, weights: Floats) -> list[Floats]:
+        parts = np.split(weights, np.cumsum(self._lengths)[:-1])
+        mixed = np.concatenate([part[_order(len(part))] for part in parts])
+        return [mixed[k :: len(self.workers)] for k in range(len(self.workers))]
 
 
 class ShardedReader(Reader):
@@ -70,18 +99,21 @@ class ShardedReader(Reader):
         self._sample = schema.read(schema.open(shards.sample, kernels_for(None)), is_new=False)
         super().__init__(len(shards.sample), schema.units, self._sample.kernels, np.float32)
         self.has_holes, self.has_chances = self._sample.has_holes, self._sample.has_chances
-        self._shards, n = shards, len(shards.workers)
+        self._client, self._weights = shards.client, None
+        dealt: list[Any] = [None] * len(shards.rows) if weights is None else shards.dealt(weights)
+        if weights is not None:
+            picked = np.concatenate([w[chunks.sampled(len(w), shards.shape, 0)] for w in dealt])
+            self._weights = picked if picked.any() else None
         self._data = [
-            shards.client.submit(
-                _as_data, rows, schema, None if weights is None else weights[k::n],
-                workers=[worker], allow_other_workers=True, pure=False,
+            self._client.submit(
+                _as_data, rows, schema, own, workers=[worker], allow_other_workers=True, pure=False
             )
-            for k, (rows, worker) in enumerate(zip(shards.rows, shards.workers, strict=True))
-        ]  # fmt: skip
+            for rows, own, worker in zip(shards.rows, dealt, shards.workers, strict=True)
+            if own is None or own.any()
+        ]
 
     def _on_workers(self, function: Callable[[Any], Any]) -> list[Any]:
-        client = self._shards.client
-        return list(client.gather(client.map(function, self._data)))
+        return list(self._client.gather(self._client.map(function, self._data)))
 
     def values(self, index: slice | Indices) -> Floats:
         return self._sample.values(index)
@@ -96,9 +128,8 @@ class ShardedReader(Reader):
         ).digest()
 
     def data(self, weights: Floats | None, base_rates: Floats) -> Data:
-        shards = self._shards
-        own = None if weights is None else weights[:: shards.spacing]
+        n_rows, totals = zip(*self._on_workers(_size), strict=True)
         return ShardedData(
-            self, own if own is None or own.any() else None, base_rates,
-            client=shards.client, shards=self._data, n_all_rows=shards.n_rows,
+            self, self._weights, base_rates, client=self._client, shards=self._data,
+            shares=[total / sum(totals) for total in totals], n_all_rows=sum(n_rows),
         )  # fmt: skip

@@ -6,7 +6,7 @@ matter: an epoch deals small blocks from all over the file into windows, and shu
 
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,18 +28,20 @@ WINDOW_BYTES, WINDOW_BLOCKS = 2**26, 2048
 
 
 class Spill:
-    """The rows of X on disk, and in ``known`` a sample with all that a schema needs to see."""
+    """The rows of X on disk, a ``sample``, and in ``known`` all that a schema needs to see."""
 
-    def __init__(self, X: Any, kernels: Kernels, may_pack: bool, by_column: bool) -> None:
+    def __init__(
+        self, X: Any, kernels: Kernels, may_pack: bool, most_values: Sequence[int]
+    ) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.is_packed = may_pack and self._copy(X, kernels, packs=True, by_column=False)
+        self.is_packed = may_pack and self._copy(X, kernels, packs=True, most_values=())
         if not self.is_packed:
-            self._copy(X, kernels, packs=False, by_column=by_column)
+            self._copy(X, kernels, packs=False, most_values=most_values)
 
-    def _copy(self, X: Any, kernels: Kernels, packs: bool, by_column: bool) -> bool:
+    def _copy(self, X: Any, kernels: Kernels, packs: bool, most_values: Sequence[int]) -> bool:
         self._file.seek(0)
-        self.n_rows, self.has_holes, spacing = 0, False, chunks.sample_spacing(X.shape)
+        self.n_rows, self.has_holes = 0, False
         self.known = np.zeros((0, X.shape[1]), X.dtype)
         sample = []
         for piece in chunks.pieces(X):
@@ -47,12 +49,14 @@ class Spill:
             if rows is None:
                 return False
             self._file.write(rows.data)
-            sample.append(piece[-self.n_rows % spacing :: spacing].copy())
+            sample.append(piece[chunks.sampled(len(piece), X.shape, self.n_rows)])
             if not packs:
-                self.known = chunks.with_witnesses(self.known, piece, by_column)
+                chunks.check_finite(piece, self.n_rows)
+                self.known = chunks.with_witnesses(self.known, piece, most_values)
                 self.has_holes |= bool(np.isnan(piece.min()))
             self.n_rows, self.blank = self.n_rows + len(piece), np.zeros_like(rows[:1])
-        self.known = np.concatenate([*sample, self.known])
+        self.sample = np.concatenate(sample)
+        self.known = np.concatenate([self.sample, self.known])
         return True
 
     def read(self, start: int, stop: int) -> NDArray[Any]:

@@ -60,11 +60,20 @@ def test_an_epoch_on_disk_has_every_row_once_and_mixed(on_disk, rng):
     X = (np.arange(5000)[:, None] >> np.arange(13) & 1).astype(np.uint8)
     rbm = RBM(2, n_iter=0).fit(X)
     reader = spilled.SpilledReader(
-        spilled.Spill(on_disk(X), rbm._kernels(), True, False), rbm._schema(), rbm._kernels()
+        spilled.Spill(on_disk(X), rbm._kernels(), True, ()), rbm._schema(), rbm._kernels()
     )
     batches = [batch[:, 0] for batch in reader.data(None, None).epoch(100, 0)]
     assert_array_equal(np.sort(np.concatenate(batches)), np.arange(5000))
     assert np.std([batch.mean() for batch in batches]) < 300
+
+
+def test_periodic_rows_and_many_categories_on_disk_are_seen(on_disk, rng, monkeypatch):
+    monkeypatch.setattr(chunks, "LEAST_SAMPLE_ROWS", 600)
+    X = np.column_stack([100 * (np.arange(3000) % 2) + rng.random(3000), np.arange(3000) // 10])
+    rbm = RBM(2, visible=["gaussian", "categorical"], n_iter=0)
+    rbm.fit(on_disk(X))
+    assert 35 < rbm.centers_[0] < 65
+    assert len(rbm.categories_[1]) == 300
 
 
 def test_a_rare_category_or_extreme_on_disk_is_known(on_disk, rng):
@@ -127,10 +136,10 @@ def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
 ):
     take = rounds._take
 
-    def killing_once(progress, results, n_updates):
+    def killing_once(progress, results, shares, n_updates):
         if kills and progress.n_updates <= 300 < progress.n_updates + n_updates:
             kill_a_worker(client)
-        take(progress, results, n_updates)
+        take(progress, results, shares, n_updates)
 
     monkeypatch.setattr(rounds, "_take", killing_once)
     rbm = RBM(12, n_iter=25, device="dask", random_state=0).fit(da.from_array(by_class, (500, 64)))
@@ -140,11 +149,23 @@ def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     assert not any(client.run(lambda: len(rounds._KEPT)).values())
 
 
+def test_interleaved_classes_and_weights_reach_the_workers(client, rng):
+    X = (rng.random((600, 16)) < 0.05) ^ (np.arange(600) % 2 == 1)[:, None]
+    rbm = RBM(4, n_iter=100, early_stopping=False, device="dask", random_state=0)
+    assert rbm.fit(X).score(X) > -4.5
+    assert rbm.fit(X, sample_weight=np.arange(600) % 2).sample(200).mean() > 0.9
+
+
 def test_a_grid_search_runs_through_joblibs_dask_back_end(client, digits):
     search = GridSearchCV(RBM(n_iter=3, random_state=0), {"n_components": [2, 8]}, cv=2)
     expected = search.fit(digits.train).cv_results_["mean_test_score"]
     with joblib.parallel_config("dask"):
-        found = search.set_params(n_jobs=2).fit(digits.train).cv_results_["mean_test_score"]
+        # Within a task, device="dask" must not wait for tasks of its own.
+        found = (
+            search.set_params(n_jobs=2, estimator__device="dask")
+            .fit(digits.train)
+            .cv_results_["mean_test_score"]
+        )
     assert_array_equal(found, expected)
 
 
@@ -190,6 +211,7 @@ def test_annealing_on_a_device_holds_the_truth(gpu, digits):
     truth = rbm.log_partition().value
     log_z = rbm.set_params(device="cuda").log_partition("ais", n_steps=64, n_chains=64)
     assert abs(log_z.value - truth) < 4 * log_z.stderr < 0.3
+    assert_allclose(rbm.sample(200, random_state=0).mean(0), digits.train.mean(0), atol=0.15)
 
 
 @pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])

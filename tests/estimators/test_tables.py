@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from rbmkit import RBM, RBMImputer
+from rbmkit import RBM, RBMImputer, load
 
 N_ROWS = 120
 
@@ -192,3 +192,29 @@ def test_the_imputer_serves_a_pipeline(digits, rng):
     is_hole, filled = np.isnan(test), pipeline[0].transform(test)
     modes = np.broadcast_to(digits.train.mean(axis=0) > 0.5, test.shape)
     assert (filled == digits.test)[is_hole].mean() > (modes == digits.test)[is_hole].mean() + 0.05
+
+
+def test_many_proportions_are_no_image(rng):
+    X = rng.uniform(0.2, 0.4, (60, 32))
+    X[0, 0] = np.nan
+    assert 0.2 < RBMImputer(4, n_iter=3).fit_transform(X)[0, 0] < 0.4
+
+
+@pytest.mark.parametrize("visible", ["auto", "bernoulli"])
+def test_truth_values_stay_truth_values(visible):
+    X = pd.DataFrame({"a": [True, False, None] * 9, "b": [True, None, False] * 9}, dtype="boolean")
+    assert fitted(X, visible=visible).impute(X).dtypes.equals(X.dtypes)
+
+
+def test_unusual_labels_come_back_as_they_were(tmp_path):
+    large = pd.array([2**60, 2**60 + 1, None, 2**60 + 2] * 9, "Int64")
+    X = pd.DataFrame({"bin": pd.cut([1, 5, 9, np.nan] * 9, 3), "code": large})
+    fitted(X).save(tmp_path / "m")
+    filled = load(tmp_path / "m").impute(X)
+    assert filled.dtypes.equals(X.dtypes)
+    assert set(filled.code) == set(large.dropna())
+
+
+def test_a_stray_code_among_bits_is_named():
+    with pytest.raises(ValueError, match="Column 'a' of X has the value 9"):
+        fitted(pd.DataFrame({"a": [0, 1] * 9})).score(pd.DataFrame({"a": [9]}))
