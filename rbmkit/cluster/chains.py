@@ -23,6 +23,12 @@ def _advance(
     return job(own, start)
 
 
+def _seats(n_threads: dict[str, int]) -> list[str]:
+    """A worker for each task. Left to itself, Dask queues two on one worker while another idles."""
+    turns = range(max(n_threads.values(), default=0))
+    return [worker for turn in turns for worker, n in n_threads.items() if turn < n]
+
+
 class Spread:
     """One task for each thread of the cluster."""
 
@@ -36,13 +42,16 @@ class Spread:
         def submit(is_retry: bool) -> list[Any]:
             if is_retry or self._shared is None:
                 self._shared = client.scatter(self._model, broadcast=True, hash=False)
-                self._n_threads = sum(client.nthreads().values())
-            n_tasks = max(min(self._n_threads, len(start) // LEAST_CHAINS), 1)
+                self._seats = _seats(client.nthreads())
+            n_tasks = max(min(len(self._seats), len(start) // LEAST_CHAINS), 1)
             edges = [len(start) * task // n_tasks for task in range(n_tasks + 1)]
             return [
-                client.submit(_advance, self._shared, job, start[first:end], first, pure=False)
-                for first, end in pairwise(edges)
-            ]
+                client.submit(
+                    _advance, self._shared, job, start[first:end], first,
+                    pure=False, workers=self._seats[task : task + 1], allow_other_workers=True,
+                )
+                for task, (first, end) in enumerate(pairwise(edges))
+            ]  # fmt: skip
 
         states, terms = zip(*gather(client, submit), strict=True)
         return np.concatenate(states), np.concatenate(terms, axis=-1)

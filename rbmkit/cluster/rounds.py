@@ -1,7 +1,7 @@
 """Data-parallel training by local updates (Stich, 2019).
 
 In a round, each worker goes on with the ordinary updates on its own rows, chains and optimiser
-state. Then the parameters are averaged. Only they travel.
+state. Then the parameters are averaged, with momentum. Only they travel.
 """
 
 import uuid
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from importlib import import_module
 from math import ceil, sqrt
-from operator import add, mul
+from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,12 @@ from rbmkit.training import Cursor, Plan, Progress, Updates, local_updates
 # Rounds are short while hidden units have yet to find their roles, as workers would choose
 # different ones. They grow by this share of a worker's updates so far.
 ROUND_UPDATES, ROUND_GROWTH = (8, 200), 0.25
-# An average of more workers is less noisy and bears a higher rate, up to this factor.
-MAX_RATE_FACTOR = 2.0
+# Momentum needs some rounds to die down with the rate, so none is more of the run than this.
+MOMENTUM, MAX_ROUND_SHARE = 0.75, 0.03
+# The first changes are large, and would overshoot. So momentum rises over this many updates.
+RAMP_UPDATES = 400
+# The rate is the usual one times this scale and the root of the number of workers, up to a factor.
+RATE_SCALE, MAX_RATE_FACTOR = 0.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +50,21 @@ class _Order:
     done: tuple[float, float]
 
 
+@dataclass(frozen=True, eq=False)
+class _Return:
+    """``result`` is the optimiser's average, and ``news`` is of the chains."""
+
+    params: Params
+    result: Params
+    news: Any
+
+
 # In a worker's process: what it keeps between rounds, by run and shard. If it is lost with the
 # worker, chains and moments start afresh on another.
 _KEPT: dict[tuple[str, int], tuple[Progress, Cursor, Iterator[Any]]] = {}
 
 
-def _play(shard: Data, number: int, model: NativeModel, order: _Order) -> tuple[Params, Any]:
+def _play(shard: Data, number: int, model: NativeModel, order: _Order) -> _Return:
     model = model.with_params(model.params)
     model.kernels = choose_kernels(import_module("distributed").get_worker().state.nthreads)
     if (order.run, number) not in _KEPT:
@@ -73,8 +86,11 @@ def _play(shard: Data, number: int, model: NativeModel, order: _Order) -> tuple[
         next(updates)
     state = progress.objective_state
     news = state if isinstance(state, Ladder) else getattr(state, "overlap", None)
-    W, b, c = (array.copy() for array in model.params.arrays)
-    return Params(W, b, c, model.params.log_scales), news
+    return _Return(_copy(model.params), _copy(progress.result()), news)
+
+
+def _copy(params: Params) -> Params:
+    return Params(*map(np.copy, (*params.arrays, params.log_scales)))
 
 
 def _forget(run: str) -> None:
@@ -87,23 +103,29 @@ def _mean(parts: list[Params], shares: list[float]) -> Params:
     return Params(*(reduce(add, map(mul, shares, group)) for group in arrays))
 
 
-def _take(
-    progress: Progress, results: list[tuple[Params, Any]], shares: list[float], n_updates: int
-) -> None:
-    params, news = _mean([params for params, _ in results], shares), results[0][1]
-    progress.model, progress.n_updates = (
-        progress.model.with_params(params),
-        progress.n_updates + n_updates,
-    )
+class _Momentum:
+    """Nesterov's, on the mean change of a round (Chen & Huo, 2016).
+
+    The mean of n workers' changes is less noisy than one worker's, but goes no farther.
+    """
+
+    def __init__(self, most: float) -> None:
+        self._most, self._velocity = most, [np.zeros((), np.float32)] * 3
+
+    def carry(self, old: Params, mean: Params, n_updates: float) -> Params:
+        """``n_updates`` counts those of one worker in this run."""
+        memory = self._most * min(n_updates / RAMP_UPDATES, 1)
+        changes = map(sub, mean.arrays, old.arrays)
+        self._velocity = [memory * v + d for v, d in zip(self._velocity, changes, strict=True)]
+        W, b, c = (x + memory * v for x, v in zip(mean.arrays, self._velocity, strict=True))
+        return Params(W, b, c, mean.log_scales)
+
+
+def _take(progress: Progress, params: Params, returns: list[_Return], shares: list[float]) -> None:
+    progress.model, news = progress.model.with_params(params), returns[0].news
     if isinstance(state := progress.optimizer_state, AdamState):
-        share, average = (
-            min(Adam.AVERAGING * n_updates / progress.n_updates, 1),
-            state.moments.average,
-        )
-        for old, new in zip(
-            (*average.arrays, average.log_scales), (*params.arrays, params.log_scales), strict=True
-        ):
-            old += share * (new - old)
+        average = progress.model.adopt(_mean([own.result for own in returns], shares))
+        state.moments = replace(state.moments, average=average)
     # What the warnings and the fitted attributes need to know of the chains.
     if isinstance(news, Ladder):
         progress.objective_state = news
@@ -127,26 +149,29 @@ def _updates(
     run: str, data: ShardedData, progress: Progress, plan: Plan, _: Data, cursor: Cursor
 ) -> Iterator[tuple[int, bool]]:
     n_shards, n_batches = len(data.shards), data.n_batches(plan.batch_size)
-    optimizer: Any = plan.optimizer
-    rate = optimizer.learning_rate * min(sqrt(n_shards), MAX_RATE_FACTOR)
-    plan = replace(plan, optimizer=replace(optimizer, learning_rate=rate))
+    momentum = _Momentum(0)
+    if n_shards > 1 and isinstance(plan.optimizer, Adam):
+        rate = plan.optimizer.learning_rate * min(RATE_SCALE * sqrt(n_shards), MAX_RATE_FACTOR)
+        plan = replace(plan, optimizer=replace(plan.optimizer, learning_rate=rate))
+        momentum = _Momentum(MOMENTUM)
     n_planned = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
     while True:
         n_made = progress.n_updates - cursor.first_update
-        size = np.clip(ROUND_GROWTH * progress.n_updates / n_shards, *ROUND_UPDATES)
-        size = ceil(min(size, (n_planned - n_made) / n_shards))
-        stride = n_shards * size * max(1 / n_planned, cursor.done / max(n_made, 1))
-        done = cursor.done, min(cursor.done + stride, 1)
-        order = _Order(
-            run, plan, data.base_rates, fold(progress.key, progress.n_updates), size, done
+        # The fraction of the run that one update is, by the plan or by the clock.
+        pace = max(1 / n_planned, cursor.done / max(n_made, 1))
+        wanted = min(ROUND_GROWTH * progress.n_updates, MAX_ROUND_SHARE / pace if pace else 0)
+        size = ceil(
+            min(np.clip(wanted / n_shards, *ROUND_UPDATES), (n_planned - n_made) / n_shards)
         )
+        done = cursor.done, min(cursor.done + n_shards * size * pace, 1)
+        key = fold(progress.key, progress.n_updates)
+        order = _Order(run, plan, data.base_rates, key, size, done)
+        returns = gather(data.client, partial(_submit, data, progress.model, order))
+        mean = _mean([own.params for own in returns], data.shares)
+        params = momentum.carry(progress.model.params, mean, n_made / n_shards)
+        _take(progress, params, returns, data.shares)
         n_new = int(min(n_shards * size, n_planned - n_made))
-        _take(
-            progress,
-            gather(data.client, partial(_submit, data, progress.model, order)),
-            data.shares,
-            n_new,
-        )
+        progress.n_updates += n_new
         n_epochs = ceil((n_made + n_new) / n_batches) - ceil(n_made / n_batches)
         progress.n_epochs += n_epochs
         yield n_new * plan.batch_size, n_epochs > 0

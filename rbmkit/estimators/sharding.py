@@ -1,6 +1,7 @@
 """Dealing a table out to a cluster's workers, and learning there how to read it."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
 from importlib import import_module
@@ -21,6 +22,7 @@ from rbmkit.estimators.weights import without_blank_rows
 from rbmkit.params import Floats, Indices
 
 WAITING_SECONDS = 120
+GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 
 
 def _order(n_rows: int) -> Indices:
@@ -79,7 +81,9 @@ class Shards:
             X.map_blocks(_shuffled, meta=X._meta),
             len(self.workers),
         )
-        self.rows = client.compute([mixed[k::n].rechunk(-1) for k in range(n)])
+        # An array in memory goes into the graph on purpose: scattered, it would die with a worker.
+        with import_module("dask.config").set({GRAPH_WARNING: sys.maxsize}):
+            self.rows = client.compute([mixed[k::n].rechunk(-1) for k in range(n)])
         found = client.map(
             _known_rows, self.rows, most_values=most_values(X.shape[1]), shape=X.shape
         )

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from itertools import count
 
 import array_api_strict
 import dask.array as da
@@ -134,12 +135,12 @@ def test_rows_are_answered_lazily_on_the_workers(client, digits):
 def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     client, by_class, digits, kills, monkeypatch
 ):
-    take = rounds._take
+    take, n_rounds = rounds._take, count()
 
-    def killing_once(progress, results, shares, n_updates):
-        if kills and progress.n_updates <= 300 < progress.n_updates + n_updates:
+    def killing_once(*arguments):
+        if kills and next(n_rounds) == 12:
             kill_a_worker(client)
-        take(progress, results, shares, n_updates)
+        take(*arguments)
 
     monkeypatch.setattr(rounds, "_take", killing_once)
     rbm = RBM(12, n_iter=25, device="dask", random_state=0).fit(da.from_array(by_class, (500, 64)))
@@ -147,6 +148,13 @@ def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     assert (rbm.n_iter_, rbm.n_updates_) == (local.n_iter_, local.n_updates_)
     assert rbm.score(digits.test) > local.score(digits.test) - 0.25
     assert not any(client.run(lambda: len(rounds._KEPT)).values())
+
+
+def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client, by_class, digits):
+    there, here = (
+        RBM(12, n_iter=4, device=d, random_state=0).fit(by_class) for d in ("dask", "cpu")
+    )
+    assert there.score(digits.test) > here.score(digits.test) - 1.5
 
 
 def test_interleaved_classes_and_weights_reach_the_workers(client, rng):
