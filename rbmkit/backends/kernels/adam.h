@@ -96,6 +96,6 @@ static bool adam_step(const adam_update *job, int n_threads) {
         return false;
     pool_run(step_block, &plan, n_blocks, threads_for(weights.n_rows * weights.n_cols, n_threads));
     pool_run(step_hidden_biases, &plan, 1, 1);
-    free(plan.hidden_shifts.data);
+    release(plan.hidden_shifts.data);
     return true;
 }

@@ -171,8 +171,8 @@ static bool block_pseudolikelihood(const block_run *job, int n_threads) {
         pool_run(add_panel_gradient, &plan, plan.tiles.n_panels, n_threads);
         done = add_hidden_shifts(job->gradient, job->rows, plan.a, job->gradient_scale, n_threads);
     }
-    free(plan.shares.data);
-    free(plan.x.data);
-    free(plan.a.data);
+    release(plan.shares.data);
+    release(plan.x.data);
+    release(plan.a.data);
     return done;
 }

@@ -253,7 +253,7 @@ static bool run_chains(const chain_run *run, int n_threads) {
         .afresh = allocate(n_chains * sizeof(bool)),
         .summed_values = allocate_matrix(run->values.data ? n_chains : 0, run->up.weights.n_rows),
         .room = allocate_matrix(run->types.bernoulli ? n_chains : 0, run->up.weights.n_rows),
-        .panel_weights = calloc(n_panels * n_chains + 1, sizeof(double)),
+        .panel_weights = allocate(n_panels * n_chains * sizeof(double)),
         .n_groups = by_chains ? round_up(ceil_div(n_chains, MAX_CHUNK_ROWS), n_threads) : 1,
         .threads_per_group = by_chains ? 1 : n_threads,
     };
@@ -271,11 +271,12 @@ static bool run_chains(const chain_run *run, int n_threads) {
     for (int i = 0; i < N_BLOCKS; i++)
         allocated &= blocks[i] != NULL;
     if (allocated) {
+        memset(plan.panel_weights, 0, n_panels * n_chains * sizeof(double));
         pool_run(run_group, &plan, plan.n_groups, n_threads);
         for (size_t i = 0; i < n_panels * n_chains && run->betas; i++)
             run->log_weights[i % n_chains] += plan.panel_weights[i];
     }
     for (int i = 0; i < N_BLOCKS; i++)
-        free(blocks[i]);
+        release(blocks[i]);
     return allocated;
 }

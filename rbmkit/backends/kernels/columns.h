@@ -126,7 +126,7 @@ static void condition_share(const void *context, size_t share) {
                                     row_of(job->shifts, at));
         }
     }
-    free(room.data);
+    release(room.data);
 }
 
 static bool condition_columns(const column_run *job, int n_threads) {

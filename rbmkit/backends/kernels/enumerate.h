@@ -81,6 +81,6 @@ static bool enumerate(const enumeration *job, int n_threads) {
             store(row_of(plan.table, low) + col, state_fields(weights, low, col));
     }
     pool_run(enumerate_block, &plan, job->n_blocks, n_threads);
-    free(plan.table.data);
+    release(plan.table.data);
     return true;
 }

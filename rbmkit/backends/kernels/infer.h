@@ -61,7 +61,7 @@ static bool infer(const inference *job, int n_threads) {
         for (size_t panel = 0; panel < tiles.n_panels; panel++)
             job->free_energy[row] -= plan.panel_sums[panel * n_rows + row];
     }
-    free(plan.panel_sums);
+    release(plan.panel_sums);
     return true;
 }
 

@@ -94,7 +94,7 @@ static bool add_outer_sum(const outer_sum *job, int n_threads) {
     pool_run(add_outer_tile, &plan, count_tiles(plan.tiles), n_threads);
     if (job->target.input_bias)
         pool_run(add_visible_sums, job, job->rows.n_words, few_threads);
-    free(plan.selections);
+    release(plan.selections);
     return true;
 }
 
@@ -105,6 +105,6 @@ static bool add_hidden_shifts(layer target, bit_rows rows, matrix a, float scale
         ones[row] = 1;
     target.input_bias = NULL;
     bool done = ones && add_outer_sum(&(outer_sum){rows, a, ones, 1.0f, scale, target}, n_threads);
-    free(ones);
+    release(ones);
     return done;
 }

@@ -115,6 +115,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
+#if !defined(_WIN32)
 /* A forked child has none of its parent's workers, and may have inherited held locks. */
 static void forget_workers(void) {
     pool.n_workers = 0;
@@ -128,14 +129,12 @@ static void forget_workers(void) {
 __attribute__((constructor)) static void watch_for_forks(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
+#endif
 
-/* Start workers with signals blocked, so that Ctrl-C reaches Python. Fewer than asked will do. */
-static void start_workers(int n_workers) {
-    sigset_t all, before;
+/* Fewer than asked will do. */
+static void create_workers(int n_workers) {
     pthread_attr_t attributes;
     pthread_t worker;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
@@ -143,7 +142,19 @@ static void start_workers(int n_workers) {
            !pthread_create(&worker, &attributes, work, (void *)(intptr_t)(pool.n_workers + 1)))
         pool.n_workers++;
     pthread_attr_destroy(&attributes);
+}
+
+/* With signals blocked, so that Ctrl-C reaches Python. Windows sends it to a thread of its own. */
+static void start_workers(int n_workers) {
+#if defined(_WIN32)
+    create_workers(n_workers);
+#else
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    create_workers(n_workers);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+#endif
 }
 
 static void share(pool_task task, const void *context, size_t n_tasks, int n_threads) {

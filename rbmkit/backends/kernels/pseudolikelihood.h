@@ -256,7 +256,7 @@ static bool pseudolikelihood(const pseudolikelihood_run *job, int n_threads) {
         if (job->gradient.weights.data)
             done = add_flip_gradient(&plan, n_threads);
     }
-    free(hidden.data);
-    free(plan.flips.data);
+    release(hidden.data);
+    release(plan.flips.data);
     return done;
 }

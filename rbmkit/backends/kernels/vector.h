@@ -93,8 +93,14 @@ INLINE float sum_lanes(vec x) {
 
 INLINE float *row_of(matrix m, size_t row) { return m.data + row * m.stride; }
 
-/* Uninitialised memory on a cache line's boundary, to be given back with `free`. */
+/* Uninitialised memory on a cache line's boundary, to be given back with `release`. */
+#if defined(_WIN32)
+static void *allocate(size_t n_bytes) { return _aligned_malloc(n_bytes + 1, 64); }
+static void release(void *block) { _aligned_free(block); }
+#else
 static void *allocate(size_t n_bytes) { return aligned_alloc(64, round_up(n_bytes + 1, 64)); }
+static void release(void *block) { free(block); }
+#endif
 
 /* An uninitialised padded matrix. An odd count of cache lines a row spreads a column over the
  * cache's sets. */

@@ -152,10 +152,10 @@ static bool train_words(const word_training *job, int n_threads) {
             b.gradient.heads[row] = NO_ROW;
         train_batches(&b);
     }
-    free(b.contexts.data);
-    free(b.slopes.data);
-    free(b.scratch.data);
-    free(slots.data);
-    free(indices);
+    release(b.contexts.data);
+    release(b.slopes.data);
+    release(b.scratch.data);
+    release(slots.data);
+    release(indices);
     return has_memory;
 }
