@@ -1,5 +1,7 @@
 """RBMClassifier on MNIST, and RBM features under a logistic regression on shifted digits."""
 
+from functools import partial
+
 import numpy as np
 from scipy.ndimage import shift
 from sklearn import neural_network
@@ -23,17 +25,18 @@ def mnist():
 
 
 def shifted_digits():
-    """The task of scikit-learn's example, whose settings its own RBM gets."""
+    """The task of scikit-learn's example. "Tuned" is on a fifth of the training rows."""
     digits = load_digits()
     X = np.concatenate([shift(digits.images, (0, *move), order=0) for move in MOVES]) / 16
     parts = X.reshape(len(X), -1), np.tile(digits.target, len(MOVES))
     train, test, labels, truth = train_test_split(*parts, test_size=0.2, random_state=0)
+    tuned = RBM(method="cd", gibbs_steps=1, learning_rate=0.1, weight_decay=0, n_iter=200)
+    theirs = partial(neural_network.BernoulliRBM, random_state=0)
     features = {
+        "RBM, tuned": (tuned.set_params(random_state=0), 100),
         "RBM()": (RBM(random_state=0), 100),
-        "scikit-learn": (
-            neural_network.BernoulliRBM(100, learning_rate=0.06, random_state=0),
-            6000,
-        ),
+        "scikit-learn, as in its example": (theirs(100, learning_rate=0.06), 6000),
+        "scikit-learn, tuned": (theirs(256, learning_rate=0.15), 100),
         "pixels": ("passthrough", 100),
     }
     for name, (step, strength) in features.items():

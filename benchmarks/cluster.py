@@ -30,7 +30,7 @@ def timed(function, *arguments, **options):
 
 
 def in_turns(work, name, counts):
-    """``work`` gets the device and the turn, and gives a result and its seconds. 0 is no cluster."""
+    """``work`` gets the device and the turn, and gives a result and its seconds."""
     found = {}
     for n_workers in counts:
         turns = found.setdefault(n_workers, [])

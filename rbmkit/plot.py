@@ -9,6 +9,7 @@ import numpy as np
 
 from rbmkit.estimators import decoding
 from rbmkit.estimators.cells import Cells
+from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.resources import Seed
 from rbmkit.estimators.rules import integer
@@ -218,12 +219,14 @@ def comparison(models: Mapping[str, RBM], X: Any) -> "Figure":
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict from names to fitted models, such as {'sml': rbm}.")
+    check_comparable(models, X)
     scores = [measure(model, X) for model in models.values()]
     figure, axes = _figure(8, 1.4 + 0.4 * len(scores))
     means, errors = [s.log_likelihood for s in scores], [2 * s.stderr for s in scores]
     axes.errorbar(means, range(len(scores)), xerr=errors, fmt="o", capsize=4)
     names = [
-        _text(k) + " (not reliable)" * (not s.reliable) for k, s in zip(models, scores, strict=True)
+        _text(k if s.reliable else f"{k} (not reliable)")
+        for k, s in zip(models, scores, strict=True)
     ]
     axes.set_yticks(range(len(scores)), names)
     axes.set(

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 
 import click
 
@@ -11,7 +12,7 @@ from rbmkit.cli import commands, fitting, words
 from rbmkit.cli.talk import say
 from rbmkit.versions import __version__
 
-INTERRUPTED, PIPE_CLOSED = 130, 141
+INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -41,9 +42,10 @@ def _sentence(error: Exception) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    say_once = cache(say)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
         try:
             return int(rbmkit.main(arguments, "rbmkit", standalone_mode=False) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
@@ -52,8 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except click.Abort:
             say("Stopped.")
             return INTERRUPTED
-        except BrokenPipeError:
-            return PIPE_CLOSED
         except Exception as error:
             if os.environ.get("RBMKIT_TRACEBACK"):
                 raise

@@ -1,5 +1,6 @@
 """The commands that use a fitted RBM."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,32 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.cli import output, spelling, tables, talk
-from rbmkit.cli.tables import Loaded, Reading
+from rbmkit.cli.filling import write_filled
+from rbmkit.cli.sheet import Reading
+from rbmkit.cli.tables import Loaded, kind_of
 from rbmkit.cli.talk import FILE, NEW_FILE, say
+from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.rbm import RBM
 from rbmkit.report import require_matplotlib, write_report
 from rbmkit.scores import measure
 
+OTHER_ENDINGS = (".xlsx", ".xls", ".ods", ".json", ".html", ".zip")
+
 model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE)
+
+
+def _check_ending(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        ending, kind = path.suffix.lower(), kind_of(path)
+        if ending in OTHER_ENDINGS or kind == "idx" or (ending == ".gz" and kind != "text"):
+            raise click.BadParameter("End it in .csv or .tsv (or .gz), .parquet, .npy or .npz.")
+    return path
+
+
 output_option = click.option(
-    "-o", "--output", "path", type=NEW_FILE,
+    "-o", "--output", "path", type=NEW_FILE, callback=_check_ending,
     help="A .csv, .tsv, .parquet, .npy or .npz file to write. By default, CSV goes to stdout.",
 )  # fmt: skip
 
@@ -59,6 +75,7 @@ def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
     schema = rbm._schema()
     names = [str(name) for name in schema.names or range(1, schema.n_columns + 1)]
     pair = spelling.tidy(pair)
+    pair = pair if schema.names else pair.removeprefix("x")
     if not (matches := [k for k, name in enumerate(names) if pair.startswith(f"{name}=")]):
         raise ValueError(f"--given {pair!r} must be COLUMN=VALUE, for one of {names!r:.300}.")
     number = max(matches, key=lambda k: len(names[k]))
@@ -66,7 +83,10 @@ def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
         return number, text if text in alike else alike[0]
     value = spelling.number(text, ".")
-    return number, text if value is None else value
+    if value is None or (labels and value not in labels):
+        cure = f"one of {list(labels)!r:.300}" if labels else "a number"
+        raise ValueError(f"--given has {text!r} for the column {names[number]!r}. Give {cure}.")
+    return number, value
 
 
 @click.command()
@@ -86,7 +106,8 @@ def sample(
     held = {
         names[k] if names else k: value for k, value in (_given_value(rbm, pair) for pair in given)
     }
-    output.write(rbm.sample(rows, given=held, random_state=seed), path, as_json)
+    drawn = rbm.sample(rows, given=held, random_state=seed)
+    output.write(output.rounded(drawn, rbm._schema()), path, as_json)
 
 
 @click.command()
@@ -110,7 +131,7 @@ def impute(
     talk.check_outputs([path], [model, data])
     rbm, loaded = _open(model, data, reading)
     filled = rbm.impute(loaded.X, n_draws=1, random_state=seed)[0] if draw else rbm.impute(loaded.X)
-    output.write_filled(loaded, filled, path, as_json)
+    write_filled(loaded, filled, rbm._schema(), path, as_json)
     say(f"Filled {np.count_nonzero(pd.isna(loaded.X)):,} cells.")
 
 
@@ -128,6 +149,22 @@ def transform(model: Path, data: Path, path: Path | None, as_json: bool, reading
     output.write(pd.DataFrame(features, columns=rbm.get_feature_names_out()), path, as_json)
 
 
+def _open_all(paths: Sequence[Path], data: Path, reading: Reading) -> tuple[list[RBM], Any]:
+    first, loaded = _open(paths[0], data, reading)
+    models = [first, *(talk.load_as(path, RBM) for path in paths[1:])]
+    for path, model in zip(paths, models, strict=True):
+        if (model.n_features_in_, model._schema().names) != (
+            first.n_features_in_,
+            first._schema().names,
+        ):
+            raise ValueError(
+                f"{paths[0]} and {path} have other columns, or another order of them, so they "
+                "cannot be compared. Fit both on one file, with the same --drop."
+            )
+    check_comparable(dict(zip(map(str, paths), models, strict=True)), loaded.X)
+    return models, loaded.X
+
+
 @click.command()
 @click.argument("first", type=FILE)
 @click.argument("second", type=FILE)
@@ -136,14 +173,14 @@ def transform(model: Path, data: Path, path: Path | None, as_json: bool, reading
 @talk.reading_options
 def compare(first: Path, second: Path, data: Path, as_json: bool, reading: Reading) -> None:
     """Which of two models fits DATA better, and by how much."""
-    rbm, loaded = _open(first, data, reading)
-    found = compare_models(rbm, talk.load_as(second, RBM), loaded.X)
+    (a, b), X = _open_all([first, second], data, reading)
+    found = compare_models(a, b, X)
     verdict = f"{first if found.difference > 0 else second} is better"
     verdict = verdict if abs(found.difference) > 2 * found.stderr else "too close to call"
     text = (
         f"{first} less {second}: {found.difference:.3f} ± {found.stderr:.3f} nats a row; {verdict}"
     )
-    talk.answer(as_json, asdict(found), text + ", but NOT RELIABLE" * (not found.reliable))
+    talk.answer(as_json, asdict(found), text if found.reliable else f"{text}, but NOT RELIABLE")
 
 
 @click.command()
@@ -160,13 +197,8 @@ def report(
     """One self-contained page of scores and pictures. Several MODELS are compared."""
     talk.check_outputs([path], [*models, data])
     require_matplotlib()
-    _, loaded = _open(models[0], data, reading)
-    write_report(
-        path,
-        {str(model): talk.load_as(model, RBM) for model in models},
-        loaded.X,
-        f"rows of {data.name}",
-    )
+    opened, X = _open_all(models, data, reading)
+    write_report(path, dict(zip(map(str, models), opened, strict=True)), X, f"rows of {data.name}")
     say(f"Wrote {path}.")
     talk.answer(as_json, {"output": path}, "")
 

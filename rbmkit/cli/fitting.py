@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.cli import tables, talk
-from rbmkit.cli.tables import Reading
+from rbmkit.cli.sheet import Reading
 from rbmkit.cli.talk import FILE, NEW_FILE, say
 from rbmkit.descriptions import describe_columns
 from rbmkit.estimators.columns import LEAST_IDENTIFIERS
@@ -33,12 +33,11 @@ def _why_useless(column: Any) -> str:
         return "dates or times"
     n_values = seen.nunique()
     if seen.dtype.kind not in "biuf":
-        return "looks like an identifier" * bool(LEAST_IDENTIFIERS <= n_values > len(seen) / 2)
-    is_numbering = n_values == len(seen) >= LEAST_IDENTIFIERS and not (seen % 1).any()
-    is_numbering = is_numbering and (
-        int(seen.max()) - int(seen.min()) < 2 * n_values or seen.is_monotonic_increasing
-    )
-    return "looks like an identifier" * bool(is_numbering)
+        is_identifier = LEAST_IDENTIFIERS <= n_values > len(seen) / 2
+    elif is_identifier := n_values == len(seen) >= LEAST_IDENTIFIERS and not (seen % 1).any():
+        is_dense = int(seen.max()) - int(seen.min()) < 2 * n_values
+        is_identifier = is_dense or seen.is_monotonic_increasing
+    return "looks like an identifier" if is_identifier else ""
 
 
 def _usable(X: Any, kept: dict[str, str]) -> Any:
@@ -46,10 +45,8 @@ def _usable(X: Any, kept: dict[str, str]) -> Any:
         return X
     reasons = {name: why for name in X if name not in kept and (why := _why_useless(X[name]))}
     for name, why in reasons.items():
-        say(
-            f"Column {name!r} is left out: {why}."
-            + f" --type {name}=TYPE keeps it." * (why != "empty")
-        )
+        cure = "" if why == "empty" else f" --type {name}=TYPE keeps it."
+        say(f"Column {name!r} is left out: {why}.{cure}")
     if len(reasons) == X.shape[1]:
         raise ValueError("No column is left to model. Check the file's --delimiter and --header.")
     return X.drop(columns=list(reasons))
@@ -96,6 +93,43 @@ def _types(pairs: tuple[str, ...]) -> dict[str, str]:
     return types
 
 
+def _read(
+    data: Path, reading: Reading, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
+) -> tuple[Any, Any, Schema]:
+    usual = types.pop("", "auto")
+    loaded = tables.read(
+        data, reading, None, dropped, lambda name: types.get(name, usual) == "categorical"
+    )
+    for note in loaded.notes:
+        say(note)
+    X = _usable(loaded.X, types)
+    if types and not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.places])
+    if unknown := [name for name in types if name not in X]:
+        raise ValueError(f"--type names {unknown[0]!r}, but the columns are {list(X)!r:.300}.")
+    return _settled(X, dict.fromkeys(X, usual) | types if types else usual, binarize)
+
+
+def _say_columns(columns: list[dict[str, Any]]) -> None:
+    for column in columns[:SHOWN_COLUMNS]:
+        holes = f"; {column['missing']:,} missing" if column["missing"] else ""
+        say(f"  {column['name']}: {column['type']}, {column['values']}{holes}")
+    if len(columns) > SHOWN_COLUMNS:
+        say(f"  and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
+
+
+def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
+    if goes_on := checkpoint.exists():
+        say(f"Found {checkpoint} to go on from.")
+    try:
+        model.fit(X, sample_weight=weights)
+    except ValueError:
+        # The same command would fail again, and a corrected one would be refused.
+        if not goes_on:
+            checkpoint.unlink(missing_ok=True)
+        raise
+
+
 @click.command()
 @click.argument("data", type=FILE)
 @click.option("-o", "--output", type=NEW_FILE, required=True, help="The model file to write.")
@@ -106,7 +140,9 @@ def _types(pairs: tuple[str, ...]) -> dict[str, str]:
 @click.option(
     "--method", type=click.Choice(["sml", "cd", "pseudolikelihood", "nce"]), default="sml"
 )
-@click.option("--epochs", type=click.IntRange(0), help="Passes over the rows. By default, enough.")
+@click.option(
+    "--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows. By default, enough."
+)
 @click.option("--max-time", type=click.FloatRange(0, min_open=True), help="Seconds to train for.")
 @click.option("--learning-rate", type=click.FloatRange(0, min_open=True))
 @click.option("--weight-decay", type=click.FloatRange(0))
@@ -140,45 +176,22 @@ def fit(data: Path, output: Path, report: Path | None, reading: Reading, **given
     talk.check_outputs([output, checkpoint, report], [data])
     if report:
         require_matplotlib()
-    binarize: Any
-    types, binarize = (
-        _types(given["types"]),
-        "auto" if given["binarize"] is None else given["binarize"],
-    )
-    loaded = tables.read(
-        data, reading, None, given["drop"], [k for k, kind in types.items() if kind != "gaussian"]
-    )
-    for note in loaded.notes:
-        say(note)
-    X, usual = _usable(loaded.X, types), types.pop("", "auto")
-    if types and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.places])
-    X, visible, schema = _settled(X, dict.fromkeys(X, usual) | types if types else usual, binarize)
+    binarize: Any = "auto" if given["binarize"] is None else given["binarize"]
+    X, visible, schema = _read(data, reading, _types(given["types"]), given["drop"], binarize)
     columns = describe_columns(schema, X)
     say(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
-    for column in columns[:SHOWN_COLUMNS]:
-        say(
-            f"  {column['name']}: {column['type']}, {column['values']}"
-            + f"; {column['missing']:,} missing" * bool(column["missing"])
-        )
-    if len(columns) > SHOWN_COLUMNS:
-        say(f"  and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
+    _say_columns(columns)
 
     is_small = len(X) <= SMALL_ROWS or schema.units.n_units <= SMALL_UNITS
-    tuned = {
-        "n_iter": given["epochs"],
-        **{k: given[k] for k in ("max_time", "learning_rate", "weight_decay")},
-    }
+    tuned = ("n_iter", "max_time", "learning_rate", "weight_decay")
     model = RBM(
         given["hidden"] or (FEW_HIDDEN if is_small else MANY_HIDDEN),
         method=given["method"], visible=visible, binarize=binarize, checkpoint=checkpoint,
         n_threads=given["threads"], random_state=given["seed"], verbose=not given["quiet"],
-        **{name: value for name, value in tuned.items() if value is not None},
+        **{name: given[name] for name in tuned if given[name] is not None},
     )  # fmt: skip
     weights, test = _split(X, given["holdout"], given["seed"])
-    if checkpoint.exists():
-        say(f"Going on from {checkpoint}.")
-    model.fit(X, sample_weight=weights)
+    _train(model, X, weights, checkpoint)
     model.set_params(checkpoint=None, n_threads=None, verbose=0).save(output)
     checkpoint.unlink()
 

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 HOLES = frozenset(["", "na", "n/a", "n.a.", "nan", "null", "#n/a", "#na", "<na>", "\\n", "?"])
-# These are holes only among numbers or truth values. Among labels, they are labels.
+# These are holes only among numbers; and the signs, also among truth values.
 LOOSE_HOLES = frozenset(["-", "--", "–", "—", ".", "none", "nil", "missing"])
 TRUTHS = {"no": 0, "yes": 1, "false": 0, "true": 1, "n": 0, "y": 1, "f": 0, "t": 1}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -31,7 +31,7 @@ def tidy(cell: str) -> str:
 
 def as_text(label: str) -> str:
     """So that a spreadsheet does not take it for a formula."""
-    is_formula = label.startswith(_FORMULA_STARTS) and number(label, ".") is None
+    is_formula = label.startswith(_FORMULA_STARTS) and not is_number(label)
     return f"'{label}" if is_formula else label
 
 
@@ -46,16 +46,16 @@ def is_number(text: str) -> bool:
     return any(number(text, decimal) is not None for decimal in _NUMBERS)
 
 
-def decimal_mark(texts: Iterable[str], delimiter: str) -> tuple[str, str | None]:
-    """The mark of a file's numbers; and one that could be read two ways, if nothing settles it."""
-    votes, unsure = {".": 0, ",": 0}, None
-    for text in texts:
-        with_point, with_comma = number(text, "."), number(text, ",")
-        if (with_point is None) != (with_comma is None):
-            votes["," if with_point is None else "."] += 1
-        elif with_point != with_comma and (delimiter == ";" or "," in text):
-            unsure = text
-    return max(votes, key=votes.__getitem__), None if any(votes.values()) else unsure
+def has_two_readings(text: str) -> bool:
+    readings = {number(text, decimal) for decimal in _NUMBERS}
+    return len(readings - {None}) > 1
+
+
+def mark_shown(texts: Collection[str]) -> str | None:
+    """The decimal mark under which more of a column is numbers, if most of it is."""
+    counts = {mark: sum(number(text, mark) is not None for text in texts) for mark in _NUMBERS}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts["."] != counts[","] and 2 * counts[best] > len(texts) else None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,23 +13,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rbmkit.cli.header import is_numbering
 from rbmkit.cli.parsing import Parser
-from rbmkit.cli.sheet import Sheet
-from rbmkit.cli.spelling import Spelling, tidy
+from rbmkit.cli.sheet import Reading, Sheet
+from rbmkit.cli.spelling import tidy
 from rbmkit.estimators.schema import Schema
 from rbmkit.idx import read_idx
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-
-
-@dataclass(frozen=True)
-class Reading:
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    missing: Sequence[str] = ()
-    encoding: str = "utf-8-sig"
-    array: str | None = None
 
 
 @dataclass(eq=False)
@@ -40,8 +31,7 @@ class Loaded:
     places: list[int]
     notes: list[str] = field(default_factory=list)
     parser: Parser | None = None
-    # All columns of a Parquet file.
-    whole: Any = None
+    parquet: Path | None = None
 
 
 def kind_of(path: Path) -> str:
@@ -58,14 +48,17 @@ def read(
     reading: Reading,
     schema: Schema | None = None,
     dropped: Collection[str] = (),
-    labelled: Collection[str] = (),
+    is_labels: Callable[[str], bool] = lambda name: False,
 ) -> Loaded:
-    """All columns but the ``dropped``; or with a schema, its columns in its order."""
+    """All columns but the ``dropped``; or with a schema, its columns in its order.
+
+    ``is_labels`` says by its name whether the user has made a column categorical.
+    """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8, and pass that.")
     try:
         if kind_of(path) == "text":
-            return _read_text(path, reading, schema, dropped, labelled)
+            return _read_text(path, reading, schema, dropped, is_labels)
         if kind_of(path) == "parquet":
             return _read_parquet(path, schema, dropped)
         return _read_array(path, reading.array, schema, dropped)
@@ -108,7 +101,7 @@ def _read_parquet(path: Path, schema: Schema | None, dropped: Collection[str]) -
     names = [tidy(str(name)) for name in whole.columns]
     places = _choose(path, names, len(names), schema, dropped, set())
     return Loaded(
-        _named(whole.iloc[:, places], [names[k] for k in places], schema), places, whole=whole
+        _named(whole.iloc[:, places], [names[k] for k in places], schema), places, parquet=path
     )
 
 
@@ -117,23 +110,23 @@ def _read_text(
     reading: Reading,
     schema: Schema | None,
     dropped: Collection[str],
-    labelled: Collection[str],
+    is_labels: Callable[[str], bool],
 ) -> Loaded:
-    sheet = Sheet(path, reading.delimiter, reading.encoding, Spelling(reading.missing))
-    sheet.take_header(reading.header, [tidy(str(name)) for name in schema.names] if schema else ())
-    width, parser = sheet.cells.shape[1], Parser(sheet, reading.decimal)
-    names = sheet.names or [str(k + 1) for k in range(width)]
+    sheet = Sheet(path, reading)
+    sheet.take_header(reading.header, _names_of(schema) if schema else ())
+    width = sheet.cells.shape[1]
+    names = sheet.titles
     idle = {k for k in range(width) if _is_idle(sheet, k)}
     places = _choose(path, sheet.names, width, schema, dropped, idle)
+    parser, notes = Parser(sheet, places, reading.decimal), sheet.notes
     columns = [
         parser.column(
-            k, repr(names[k]), schema.column(own) if schema else None, names[k] in labelled
+            k, repr(names[k]), schema.column(own) if schema else None, is_labels(names[k])
         )
         for own, k in enumerate(places)
     ]
-    notes = sheet.notes + ["The first column numbers or names the rows, and is left out."] * (
-        0 in idle and 0 not in places
-    )
+    if 0 in idle and 0 not in places:
+        notes.append("The first column numbers or names the rows, and is left out.")
     X = _named(pd.DataFrame(dict(enumerate(columns))), [names[k] for k in places], schema)
     return Loaded(X, places, notes, parser)
 
@@ -147,14 +140,17 @@ def _is_idle(sheet: Sheet, number: int) -> bool:
     texts = [sheet.texts[cell] for cell in sheet.cells[:, number]]
     if number:
         return not any(texts)
-    counts = ([str(start + n) for n in range(len(texts))] for start in (0, 1))
-    return bool(sheet.names) or (len(texts) > 3 and texts in counts)
+    return bool(sheet.names) or (len(texts) > 3 and is_numbering(texts))
 
 
 def _named(X: Any, names: list[str], schema: Schema | None) -> Any:
     if schema and not schema.names:
         return X.set_axis(range(X.shape[1]), axis=1)
     return X.set_axis(list(schema.names) if schema else names, axis=1)
+
+
+def _names_of(schema: Schema) -> list[str]:
+    return [tidy(str(name)) for name in schema.names]
 
 
 def _choose(
@@ -167,32 +163,36 @@ def _choose(
 ) -> list[int]:
     """With no header, the columns are named by their numbers from 1."""
     own = names or [str(k + 1) for k in range(width)]
-    wanted = [tidy(str(name)) for name in schema.names] if schema else []
     if unknown := [name for name in dropped if name not in own]:
         raise ValueError(f"{path} has no column {unknown[0]!r}. Its columns are {own!r:.300}.")
     places = [k for k in range(width) if k not in idle and own[k] not in dropped]
-    is_numbered = all(name.isdecimal() for name in wanted)
-    if schema and not (
-        wanted
-        and (set(wanted) <= set(own) if names else is_numbered and len(places) != len(wanted))
-    ):
-        if names and not is_numbered:
-            lacking = next(name for name in wanted if name not in own)
+    if schema is None:
+        if not places:
+            raise ValueError(f"{path} has no column left to model. Pass a table with some.")
+        return _by_name(path, own, [own[k] for k in places])
+    wanted = _names_of(schema)
+    # A model of a file with no header has numbers for names, with gaps where columns were dropped.
+    is_numbered = all(name.isdecimal() and int(name) <= width for name in wanted)
+    if names and wanted and (set(wanted) <= set(own) or not is_numbered):
+        return _by_name(path, own, wanted)
+    if schema.n_columns in (len(places), width):
+        return places if len(places) == schema.n_columns else list(range(width))
+    if wanted and is_numbered and not names and "0" not in wanted:
+        return _by_name(path, own, wanted)
+    raise ValueError(
+        f"{path} has {len(places)} columns, and the model {schema.n_columns}. Give it the model's "
+        "columns, under their names or in their order."
+    )
+
+
+def _by_name(path: Path, names: list[str], wanted: list[str]) -> list[int]:
+    counts, places = Counter(names), {name: k for k, name in enumerate(names)}
+    for name in wanted:
+        if not counts[name]:
+            raise ValueError(f"{path} lacks the model's column {name!r}. Add it, empty if need be.")
+        if counts[name] > 1:
             raise ValueError(
-                f"{path} lacks the model's column {lacking!r}. Add it, empty if need be."
+                f"{path} has {counts[name]} columns named {name!r}. Give each its own name; or if "
+                "that line is a title, --skip it."
             )
-        places = list(range(width)) if width == schema.n_columns else places
-        if len(places) != schema.n_columns:
-            raise ValueError(
-                f"{path} has {len(places)} columns, and the model {schema.n_columns}. Give it the "
-                "model's columns, under their names or in their order."
-            )
-        return places
-    counts = Counter(own)
-    for name in wanted or [own[k] for k in places]:
-        if counts[name] != 1:
-            raise ValueError(f"{path} has {counts[name]} columns named {name!r}. Make that one.")
-    if not (wanted or places):
-        raise ValueError(f"{path} has no column left to model. Pass a table with some.")
-    numbers = {name: k for k, name in enumerate(own)}
-    return [numbers[name] for name in wanted] or places
+    return [places[name] for name in wanted]

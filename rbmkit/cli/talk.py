@@ -1,5 +1,6 @@
 """What the commands share: their options, and how they give messages and results."""
 
+import codecs
 import json
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 import click
 
-from rbmkit.cli.tables import Reading
+from rbmkit.cli.sheet import Reading
 from rbmkit.files import check_writable
 from rbmkit.loading import load
 
@@ -64,11 +65,30 @@ def load_as(path: Path, kind: Any) -> Any:
     return model
 
 
+def _delimiter(text: str) -> str:
+    if len(text := "\t" if text in ("tab", "\\t") else text) != 1:
+        raise ValueError("Give one character, or 'tab'.")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except LookupError as error:
+        raise ValueError(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
+
+
 _READING = [
     click.option(
         "--header/--no-header", default=None, help="Whether the first row names the columns."
     ),
-    click.option("--delimiter", help="What parts the cells. By default it is found out."),
+    click.option("--skip", type=click.IntRange(0), default=0, help="Lines above the table."),
+    click.option(
+        "--delimiter",
+        type=_delimiter,
+        metavar="TEXT",
+        help="What parts the cells. By default it is found out.",
+    ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option(
         "--missing",
@@ -76,7 +96,9 @@ _READING = [
         metavar="TEXT",
         help="What marks a hole, in place of NA and its like. Repeat it for more.",
     ),
-    click.option("--encoding", default="utf-8-sig", help="The text encoding."),
+    click.option(
+        "--encoding", type=_encoding, metavar="NAME", default="utf-8", help="The text encoding."
+    ),
     click.option("--array", metavar="NAME", help="Which array of an .npz file."),
 ]
 

@@ -24,6 +24,8 @@ CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, and early stopping must have time to see it.
 RATE_PER_ROW, LEAST_RATED_ROWS = 2e-5, 200
 DECAY_SCALE, DECAY_POWER = 0.2, 1.1
+# Decay also keeps chains mixing. With less than so many rows get, modes grow that no chain visits.
+MAX_DECAY_ROWS = 300_000
 # A tree of pairs overfits few rows, hence a floor on its entropy.
 LEAST_TREE_SHARE = 0.4
 # These methods see only the data's surroundings. Decay is all that keeps mass from far states.
@@ -89,9 +91,8 @@ class Problem:
     def weight_decay(self) -> float:
         """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
         rates, share = self._rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
-        decay = float(
-            DECAY_SCALE * share * unit_entropies(rates).sum() / self.seen.n_rows**DECAY_POWER
-        )
+        n_rows = min(self.seen.n_rows, MAX_DECAY_ROWS)
+        decay = float(DECAY_SCALE * share * unit_entropies(rates).sum() / n_rows**DECAY_POWER)
         if self.method not in LOCAL_METHODS:
             return decay
         # The loss counts a unit once for each block that it is in.

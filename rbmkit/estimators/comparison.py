@@ -1,5 +1,6 @@
 """Which of two models fits some rows better, and by how much."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import hypot, inf, sqrt
 from typing import Any
@@ -95,13 +96,8 @@ def compare(
             )
     check_effort(method, ratio.METHODS, n_steps, n_chains)
     survey_a, survey_b = a._survey(random_state), b._survey(random_state)
-    if a.n_features_in_ != b.n_features_in_:
-        raise ValueError(
-            f"a has {a.n_features_in_} visible units and b has {b.n_features_in_}. Compare models "
-            "that were trained on the same columns."
-        )
-    rows_a, rows_b = a._read(X), b._read(X)
-    if not _share_states(a._memory.schema, b._memory.schema, rows_a, rows_b):
+    rows_a, rows_b = _read_alike({"a": a, "b": b}, X)
+    if a._schema().columns != b._schema().columns or len(rows_a.units.reals):
         if method in ("importance", "bridge", "ais"):
             raise ValueError(
                 f"method={method!r} needs models with the same categories and no Gaussian column. "
@@ -127,22 +123,35 @@ def compare(
     )
 
 
-def _share_states(a: Schema, b: Schema, rows_a: Reader, rows_b: Reader) -> bool:
-    """Whether a state of one model is one of the other. It refuses scores of different things."""
-    if not (a.columns or b.columns):
-        if np.array_equal(rows_a.all_scoring_states(), rows_b.all_scoring_states(), equal_nan=True):
-            return True
+def check_comparable(models: Mapping[str, RBM], X: Any) -> None:
+    """That the scores of the named models are probabilities of the same things."""
+    first, *others = models.items()
+    for other in others:
+        _read_alike(dict([first, other]), X)
+
+
+def _read_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Reader, Reader]:
+    (name_a, model_a), (name_b, model_b) = pair.items()
+    a, b, both = model_a._schema(), model_b._schema(), f"{name_a} and {name_b}"
+    if a.n_columns != b.n_columns:
         raise ValueError(
-            "a and b turn X into different bits, so their likelihoods cannot be compared. Train "
+            f"{name_a} has {a.n_columns} visible units and {name_b} has {b.n_columns}. Compare "
+            "models that were trained on the same columns."
+        )
+    rows_a, rows_b = model_a._read(X), model_b._read(X)
+    if a.columns or b.columns:
+        for number in range(a.n_columns):
+            if _measure(a, rows_a, number) != _measure(b, rows_b, number):
+                raise ValueError(
+                    f"{both} read column {a.names[number] if a.names else number!r} differently, "
+                    "so their scores cannot be compared. Give both the same types and binarize."
+                )
+    elif not np.array_equal(rows_a.all_scoring_states(), rows_b.all_scoring_states(), True):
+        raise ValueError(
+            f"{both} turn X into different bits, so their likelihoods cannot be compared. Train "
             "both with the same binarize, on data of the same scale."
         )
-    for number in range(a.n_columns):
-        if _measure(a, rows_a, number) != _measure(b, rows_b, number):
-            raise ValueError(
-                f"a and b read column {a.names[number] if a.names else number!r} differently, so "
-                "their likelihoods cannot be compared. Give both the same visible and binarize."
-            )
-    return a.columns == b.columns and not len(a.units.reals)
+    return rows_a, rows_b
 
 
 def _measure(schema: Schema, rows: Reader, number: int) -> object:

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from pathlib import Path
@@ -58,5 +59,8 @@ def _lines(path: Path) -> Iterator[str]:
             yield from lines
     except UnicodeDecodeError as error:
         raise ValueError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, or pass open(path, encoding=...)."
+            f"{path} is not UTF-8 text. Save it as UTF-8; or, in Python, pass "
+            "open(path, encoding=...)."
         ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error

@@ -2,14 +2,19 @@ import csv
 import gzip
 import io
 import json
+import os
 import re
 import subprocess
 import sys
 import unicodedata
 from html.parser import HTMLParser
+from threading import Thread
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
 import pytest
 
 from rbmkit import load
@@ -140,11 +145,130 @@ def test_an_unclear_file_gets_one_line_that_names_the_cause(run, tmp_path, conte
     assert message in line
 
 
+def columns_read(run, tmp_path, lines, options=""):
+    (tmp_path / "t.csv").write_text("\n".join(lines) + "\n")
+    found = run(f"fit t.csv -o t --epochs 1 --hidden 2 --json {options}")["columns"]
+    return {column["name"]: column["values"] for column in found}
+
+
+SMALL = [f"{4 + n / 1000 + 0.001:.3f}" for n in range(41)]
+MEAN = "mean 4.021, spread 0.01183"
+FEW = ["1", "2", "3"] * 13 + ["1", "2"]
+
+
+def lines_of(header, *columns):
+    return [header, *map(",".join, zip(*columns, strict=True))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "expected"),
+    [
+        (lines_of("w,note", SMALL, ['"1,2"'] + ["a", "b"] * 20), "", {"w": MEAN}),
+        (lines_of("w,picks", SMALL, ['"1,2"', *FEW[1:]]), "--drop picks", {"w": MEAN}),
+        (lines_of("w,k", SMALL, FEW, ["checked"] + [""] * 40), "", {"w": MEAN}),
+        (lines_of("# of kids,w", FEW, SMALL), "", {"# of kids": "1 | 2 | 3"}),
+        (["Saved:,2020-01-01", *lines_of("w,k", SMALL, FEW)], "--skip 1", {"w": MEAN}),
+        ([*lines_of("k,w", FEW, SMALL), "Total,164.861"], "", {"w": MEAN}),
+        (["w", *(text.replace(".", ",") for text in SMALL)], "--decimal ,", {"w": MEAN}),
+        (["a", *["yes", "no", "none"] * 9], "", {"a": "no | none | yes"}),
+        (["a", *["None", "1", "2"] * 9], "--type a=categorical", {"a": "1 | 2 | None"}),
+        (
+            ["a", *["250.1", "250.10", "012"] * 9],
+            "--type categorical",
+            {"a": "012 | 250.1 | 250.10"},
+        ),
+    ],
+    ids=range(10),
+)
+def test_odd_files_give_the_values_that_were_meant(run, tmp_path, lines, options, expected):
+    assert columns_read(run, tmp_path, lines, options).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("lines", "option"),
+    [
+        (lines_of("w,picks", SMALL, ['"1,2"', *FEW[1:]]), "--decimal"),
+        (["k;pay", *(f"1.0;{text}" for text in SMALL)], "--decimal"),
+        (["w", *(text.replace(".", ",") for text in SMALL)], "--decimal"),
+        (lines_of("2019,2020", SMALL, SMALL), "--header"),
+        (lines_of("0,1", SMALL, SMALL), "--header"),
+        (lines_of("unknown,4.01,1", SMALL, SMALL, FEW), "--header"),
+        (["Saved:,2020-01-01,,", *lines_of("a,b,c,d", FEW, FEW, FEW, FEW)], "--skip"),
+    ],
+    ids=range(7),
+)
+def test_a_file_with_two_readings_is_not_guessed_at(run, tmp_path, lines, option):
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    assert option in run("fit t.csv -o t --epochs 1", status=1)
+
+
+def test_years_as_names_are_matched_by_name(run, tmp_path):
+    columns_read(run, tmp_path, lines_of("2019,2020", SMALL, SMALL), "--header")
+    assert run("score t t.csv --json")["rows"] == len(SMALL)
+    (tmp_path / "t.csv").write_text("\n".join(lines_of("2020,2021", SMALL, SMALL)))
+    assert "lacks the model's column '2019'" in run("score t t.csv --header", status=1)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_impute_reads_a_pipe(run, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
+    assert run("impute m pipe") == run("impute m clean.csv")
+
+
+def test_impute_keeps_the_encoding_and_a_last_row_of_holes(run, tmp_path):
+    rows = [["id", *NAMES], *([f"R{n}", *row] for n, row in enumerate([*ROWS, [""] * 4]))]
+    (tmp_path / "t.csv").write_bytes(text_of(rows).encode("utf-16"))
+    run("impute m t.csv --encoding utf-16 -o out.csv")
+    run("impute m t.csv --encoding utf-16 -o out.parquet")
+    for found in pd.read_csv("out.csv", encoding="utf-16"), pd.read_parquet("out.parquet"):
+        assert list(found["id"]) == [row[0] for row in rows[1:]]
+        assert found.notna().all(axis=None)
+
+
+def test_impute_changes_no_observed_cell_of_a_parquet_file(run):
+    X = pd.read_csv("clean.csv").rename(index="r{}".format).rename_axis("id")
+    X["größe"] += 1 / 3e7
+    X["account"] = pd.array([2**53 + 1] * 59 + [None], "Int64")
+    pq.write_table(pa.table(X.reset_index()).replace_schema_metadata(), "plain.parquet")
+    X.to_parquet("t.parquet")
+    run("impute m plain.parquet -o out.parquet")
+    run("impute m t.parquet -o out.csv")
+    for table in pa_csv.read_csv("out.csv"), pq.read_table("out.parquet"):
+        found = table.to_pandas(integer_object_nulls=True)
+        for name, column in X.reset_index().items():
+            assert found[name][column.notna()].tolist() == column.dropna().tolist()
+        assert found.isna().sum(axis=0).sum() == 1
+
+
+def test_drawn_numbers_keep_the_digits_that_matter(run, tmp_path):
+    columns_read(run, tmp_path, ["time", *(f"{1.7e9 + n % 50 / 4}" for n in range(100))])
+    drawn = pd.read_csv(io.StringIO(run("sample t -n 20")))
+    np.testing.assert_allclose(drawn, load("t").sample(20, random_state=0), rtol=0, atol=1e-4)
+
+
+def test_models_of_different_things_are_not_ranked(run):
+    run("fit clean.csv -o cut --epochs 1 --type rating=gaussian")
+    run("fit clean.csv -o less --epochs 1 --drop town")
+    for command in "compare m {} clean.csv", "report m {} clean.csv -o page.html":
+        assert "m and cut read column 'rating'" in run(command.format("cut"), status=1)
+        assert "m and less have other columns" in run(command.format("less"), status=1)
+
+
+def test_a_failed_fit_does_not_block_the_next(run):
+    assert "diverged" in run("fit clean.csv -o new --learning-rate 1e9", status=1)
+    run("fit clean.csv -o new --epochs 1")
+
+
 def test_mistakes_are_caught_before_any_work(run):
     assert "in use" in run("fit clean.csv -o clean.csv", status=1)
     assert "nowhere/m: No such file" in run("fit clean.csv -o nowhere/m", status=1)
     assert "not an rbmkit model" in run("score clean.csv clean.csv", status=1)
     assert "--hidden" in run("fit clean.csv -o m --hidden 0", status=2)
+    for option in "--encoding foo", "--delimiter ab", "-o out.xlsx", "-o out.parquet.gz":
+        assert option.split()[0] in run(f"impute m clean.csv {option}", status=2)
+    assert "--type names 'nope'" in run("fit clean.csv -o m --type nope=gaussian", status=1)
+    assert "one of ['no', 'yes']" in run("sample m --given smokes=maybe", status=1)
 
 
 def test_fit_says_how_it_read_each_column(run):
@@ -160,9 +284,8 @@ def test_fit_says_how_it_read_each_column(run):
 
 def test_sample_transform_and_compare_give_what_python_does(run):
     X, rbm = pd.read_csv("clean.csv"), load("m")
-    assert run("sample m -n 3 --given town=Łódź --json") == rbm.sample(
-        3, given={"town": "Łódź"}, random_state=0
-    ).to_dict("records")
+    drawn = rbm.sample(3, given={"town": "Łódź"}, random_state=0).round(5)
+    assert run("sample m -n 3 --given town=Łódź --json") == drawn.to_dict("records")
     np.testing.assert_allclose(
         pd.read_csv(io.StringIO(run("transform m clean.csv"))), rbm.transform(X), atol=1e-6
     )
@@ -197,6 +320,8 @@ def test_the_word_commands(run, tmp_path):
     assert run("words sample w -n 1 --given dogs") == "dogs chase cats\n"
     run("words export w -o vectors.txt")
     assert (tmp_path / "vectors.txt").read_text().startswith("6 16\n")
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(b"cats chase mice")[:-9])
+    assert "cut.gz is damaged" in run("words score w cut.gz", status=1)
     assert "takes RBM" in run("sample w", status=1)
 
 
