@@ -24,8 +24,8 @@ _NUMBERS = {".": _number_pattern(".", "," + _SPACES), ",": _number_pattern(",", 
 
 
 def tidy(cell: str) -> str:
-    """The same text, however its accents are composed, and without the guard of `as_text`."""
-    text = unicodedata.normalize("NFC", cell).strip()
+    """The same text, whatever its accents and spaces, and without the guard of `as_text`."""
+    text = unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()
     return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
 
 

@@ -186,6 +186,10 @@ def _choose(
 
 
 def _by_name(path: Path, names: list[str], wanted: list[str]) -> list[int]:
+    """A name in another case will do, if the right one is not there."""
+    lacking = {name.casefold(): name for name in set(wanted) - set(names)}
+    exact = set(wanted)
+    names = [name if name in exact else lacking.get(name.casefold(), name) for name in names]
     counts, places = Counter(names), {name: k for k, name in enumerate(names)}
     for name in wanted:
         if not counts[name]:

@@ -110,6 +110,8 @@ def test_other_formats_and_orders_agree(run, tmp_path):
     assert expected["log_likelihood"] == pytest.approx(load("m").score(X))
     X.to_parquet("t.parquet")
     X.assign(extra="x").iloc[:, ::-1].to_csv("t.tsv.gz", sep="\t", index=False)
+    X.rename(columns=str.upper).to_csv("upper.csv")
+    assert run("score m upper.csv --json") == expected
     assert run("score m t.parquet --json") == run("score m t.tsv.gz --json") == expected
     bits = np.random.default_rng(0).integers(2, size=(30, 2, 3), dtype=np.uint8)
     np.save("b.npy", bits)
