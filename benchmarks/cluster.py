@@ -14,11 +14,18 @@ from rbmkit.datasets import load_binarized_mnist
 
 N_TURNS, N_ROUND_TRIPS = 3, 20
 N_STEPS, N_EPOCHS = 14_500, 20
+SETTINGS = {
+    # By default each large array is fetched afresh from the system.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # With every core busy, Dask's monitors take their time from the work.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 
 
 def workers(n_workers):
-    # Dask's own setting has each large array fetched afresh from the system.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+    with dask.config.set(SETTINGS):
         return Client(
             n_workers=n_workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
         )

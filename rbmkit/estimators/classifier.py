@@ -27,10 +27,9 @@ from rbmkit.estimators.fitted import FittedMachine
 from rbmkit.estimators.frames import Frame
 from rbmkit.estimators.memory import Memory
 from rbmkit.estimators.messages import progress_bar
-from rbmkit.estimators.rbm import Auto
 from rbmkit.estimators.reader import Reader
 from rbmkit.estimators.resources import Seed, key_from
-from rbmkit.estimators.rules import NOT_NEGATIVE, RULES, Rule
+from rbmkit.estimators.rules import NOT_NEGATIVE, RULES, Auto, Rule
 from rbmkit.estimators.saving import label_from, plain_label
 from rbmkit.estimators.schema import Schema, Visible, open_new
 from rbmkit.keys import Key, fold

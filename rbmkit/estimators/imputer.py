@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.estimators.auto import BATCH_SIZE, MAX_EPOCHS
-from rbmkit.estimators.rbm import RBM, Auto
+from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.resources import Seed
+from rbmkit.estimators.rules import Auto
 from rbmkit.estimators.saving import Saves
 from rbmkit.estimators.schema import Visible
 

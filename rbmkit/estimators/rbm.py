@@ -1,23 +1,21 @@
 """The RBM estimator."""
 
 import copy
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.archive import FilePath
 from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
 from rbmkit.cluster.client import usable
-from rbmkit.data import Data
 from rbmkit.estimators import (
     chunks,
     decoding,
@@ -26,35 +24,29 @@ from rbmkit.estimators import (
     holes,
     imputation,
     intake,
-    ising,
     mapping,
     scoring,
 )
+from rbmkit.estimators.conversions import Convertible
 from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.fitted import FittedMachine
-from rbmkit.estimators.frames import Frame
-from rbmkit.estimators.ising import Ising, Qubo
-from rbmkit.estimators.memory import Memory, check_range, digest, params_from
+from rbmkit.estimators.memory import digest
 from rbmkit.estimators.messages import warn
 from rbmkit.estimators.noise import RbmNoise
-from rbmkit.estimators.reader import MatrixReader, Reader
+from rbmkit.estimators.reader import MatrixReader
 from rbmkit.estimators.resources import Seed, kernels_for, key_from
-from rbmkit.estimators.rules import NONE, RULES, SEED, Rule, check_effort, integer
-from rbmkit.estimators.schema import Schema, Visible
+from rbmkit.estimators.rules import NONE, RULES, SEED, Auto, Rule, check_effort, integer
+from rbmkit.estimators.schema import Visible
 from rbmkit.estimators.table import Table
 from rbmkit.estimators.weights import check_weights
 from rbmkit.keys import fold
 from rbmkit.mixing import Mixing
 from rbmkit.objectives import Objective
-from rbmkit.params import Floats, Params
+from rbmkit.params import Floats
 from rbmkit.partition.record import LogZ
 from rbmkit.partition.survey import METHODS
-from rbmkit.sampling import find_landmarks
-
-Auto = Literal["auto"]
 
 
-class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # type: ignore[misc]
+class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # type: ignore[misc]
     """A restricted Boltzmann machine, scored by its log-likelihood.
 
     Parameters
@@ -221,92 +213,6 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedMachine):  # 
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
-
-    @classmethod
-    def from_params(
-        cls,
-        components: ArrayLike,
-        intercept_visible: ArrayLike,
-        intercept_hidden: ArrayLike,
-        *,
-        data: Any = None,
-        binarize: float | Auto = "auto",
-    ) -> Self:
-        """A fitted model over 0/1 units, from arrays shaped as the attributes.
-
-        ``data`` is rows like those that it was trained on. They help annealing, and set the scale
-        and the column names as they would in `fit`. ``binarize`` is as in the constructor.
-        """
-        params = params_from(components, intercept_visible, intercept_hidden)
-        check_range(params)
-        rbm = cls(params.n_hidden, binarize=binarize)
-        RULES["binarize"].check("binarize", binarize)
-        schema = Schema(params.n_visible, Encoding.for_setting(binarize))
-        rbm._keep(PaddedParams.copy_of(params), Memory(schema, key=0))
-        if data is not None:
-            table = Table(data, rbm._kernels(), "data")
-            table.require_width(params.n_visible, "visible")
-            validate_data(rbm, data, skip_check_array=True)
-            schema = Schema.learn([table], Frame.of(data), "bernoulli", binarize)
-            rbm._learn_surroundings(schema, schema.read(table, is_new=False))
-        return rbm
-
-    def _learn_surroundings(self, schema: Schema, reader: Reader) -> None:
-        counts = reader.counts(None)
-        landmarks = find_landmarks(self._model(), Data(reader, None, counts.base_rates), np.inf, 0)
-        self._memory = Memory(schema, 0, landmarks, counts)
-
-    @classmethod
-    def from_sklearn(cls, model: Any, *, data: Any = None) -> Self:
-        """A fitted model with the parameters of a fitted ``BernoulliRBM``, ours or scikit-learn's.
-
-        ``data`` is rows like those that it was trained on, which help annealing.
-        """
-        if not isinstance(model, BernoulliRBM):
-            raise TypeError(f"model is a {type(model).__name__}. Pass a fitted BernoulliRBM.")
-        check_is_fitted(model)
-        rbm = cls.from_params(model.components_, model.intercept_visible_, model.intercept_hidden_)
-        if hasattr(model, "feature_names_in_"):
-            rbm.feature_names_in_ = model.feature_names_in_
-        if data is not None:
-            schema = replace(rbm._schema(), frame=Frame.of(data))
-            rbm._learn_surroundings(schema, rbm._read(data, "data"))
-        return rbm
-
-    @classmethod
-    def from_ising(
-        cls,
-        h: Mapping[Any, float] | Sequence[float],
-        J: Mapping[tuple[Any, Any], float],
-        offset: float = 0.0,
-        *,
-        visible: Sequence[Hashable] | None = None,
-        data: Any = None,
-    ) -> Self:
-        """A fitted model with p ∝ exp(−energy), from the fields and couplings of an `Ising` model.
-
-        ``visible`` names the visible spins, in the order of the columns. By default they are the
-        first spin's layer. ``offset`` cannot change the distribution, and is ignored. The model
-        reads 0 and 1, unless ``data``, which is as in `from_params`, holds −1 and +1.
-        """
-        params = ising.from_ising(h, J, visible)
-        return cls.from_params(params.weights.T, *params.arrays[1:], data=data)
-
-    def to_ising(self) -> Ising:
-        """The energy over spins, as in ``dimod.BQM.from_ising(*rbm.to_ising())``."""
-        return ising.to_ising(self._binary_params())
-
-    def to_qubo(self) -> Qubo:
-        """The energy over bits, as in ``dimod.BQM.from_qubo(*rbm.to_qubo())``."""
-        return ising.to_qubo(self._binary_params())
-
-    def _binary_params(self) -> Params:
-        if not (model := self._model()).units.is_binary:
-            raise ValueError(
-                "Only a model of Bernoulli columns has an Ising or QUBO form. Encode the table as "
-                "bits, and fit that."
-            )
-        return model.params
 
     def fit(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None, *, X_val: Any = None

@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rbmkit.units import KINDS
+
+Auto = Literal["auto"]
 
 
 @dataclass(frozen=True)

@@ -150,11 +150,11 @@ def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     assert not any(client.run(lambda: len(rounds._KEPT)).values())
 
 
-def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client, by_class, digits):
-    there, here = (
-        RBM(12, n_iter=4, device=d, random_state=0).fit(by_class) for d in ("dask", "cpu")
-    )
-    assert there.score(digits.test) > here.score(digits.test) - 1.5
+def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):
+    rng = np.random.default_rng(1)
+    X = rng.random((2000, 64)) < rng.choice([0.02, 0.3, 0.9], (2000, 1), p=[0.6, 0.3, 0.1])
+    there, here = (RBM(12, n_iter=14, device=d, random_state=1).fit(X) for d in ("dask", "cpu"))
+    assert there.score(X) > here.score(X) - 1
 
 
 def test_interleaved_classes_and_weights_reach_the_workers(client, rng):
