@@ -1,5 +1,6 @@
 """A file written back as it was, but for the holes in a model's columns."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rbmkit.cli.talk import answer
 from rbmkit.estimators import frames
 from rbmkit.estimators.frames import Fills
 from rbmkit.estimators.schema import Schema
+from rbmkit.files import replacing
 
 
 def write_filled(
@@ -24,9 +26,11 @@ def write_filled(
         return output.write(filled, path, as_json)
     fills = _fills(loaded, output.rounded(filled, schema))
     if not loaded.parser:
-        # NumPy's types would make floats of integers that have a null among them.
-        whole = pd.read_parquet(loaded.parquet, dtype_backend="numpy_nullable")
-        output.write(frames.filled(whole, fills), path, as_json)
+        whole = frames.filled(_whole_parquet(loaded, fills), fills)
+        if path and kind == "parquet":
+            _write_beside_originals(whole, loaded, fills, path)
+            return answer(as_json, {"output": path, "rows": len(whole)}, "")
+        output.write(whole, path, as_json)
     elif kind == "text":
         _write_as_typed(loaded.parser, fills, path, as_json)
     else:
@@ -40,6 +44,26 @@ def _fills(loaded: Loaded, filled: Any) -> Fills:
         for own, (number, rows) in enumerate(zip(loaded.places, holes, strict=True))
         if len(rows)
     }
+
+
+def _whole_parquet(loaded: Loaded, fills: Fills) -> Any:
+    # NumPy's types would make floats of integers that have a null among them.
+    whole = pd.read_parquet(loaded.parquet, dtype_backend="numpy_nullable")
+    for number, (_, values) in fills.items():
+        if values.dtype == float and pd.api.types.infer_dtype(whole.iloc[:, number]) == "decimal":
+            whole.isetitem(number, whole.iloc[:, number].astype(float))
+    return whole
+
+
+def _write_beside_originals(whole: Any, loaded: Loaded, fills: Fills, path: Path) -> None:
+    """Columns with no fills do not pass through pandas, which changes nested values."""
+    parquet = import_module("pyarrow.parquet")
+    old, new = parquet.read_table(loaded.parquet), import_module("pyarrow").table(whole)
+    for number in set(range(whole.shape[1])) - set(fills):
+        name = new.column_names[number]
+        new = new.set_column(number, old.field(name), old[name])
+    with replacing(path) as file:
+        parquet.write_table(new, file)
 
 
 def _whole_sheet(loaded: Loaded, parser: Parser) -> Any:

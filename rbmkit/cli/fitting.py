@@ -31,6 +31,8 @@ def _why_useless(column: Any) -> str:
         return "empty"
     if seen.dtype.kind in "Mm":
         return "dates or times"
+    if isinstance(seen.iloc[0], dict | np.ndarray):
+        return "lists or records"
     n_values = seen.nunique()
     if seen.dtype.kind not in "biuf":
         is_identifier = LEAST_IDENTIFIERS <= n_values > len(seen) / 2
@@ -45,7 +47,7 @@ def _usable(X: Any, kept: dict[str, str]) -> Any:
         return X
     reasons = {name: why for name in X if name not in kept and (why := _why_useless(X[name]))}
     for name, why in reasons.items():
-        cure = "" if why == "empty" else f" --type {name}=TYPE keeps it."
+        cure = "" if why in ("empty", "lists or records") else f" --type {name}=TYPE keeps it."
         say(f"Column {name!r} is left out: {why}.{cure}")
     if len(reasons) == X.shape[1]:
         raise ValueError("No column is left to model. Check the file's --delimiter and --header.")

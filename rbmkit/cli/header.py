@@ -43,15 +43,20 @@ def is_numbering(texts: Iterable[str]) -> bool:
     return any(found == [str(start + n) for n in range(len(found))] for start in (0, 1))
 
 
-def has_names(first: list[str], names: Collection[str]) -> bool:
-    """Whether most of a model's ``names`` are there. Small numbers could as well be data."""
+def judge_by_model(
+    first: list[str], names: Collection[str], labels: Collection[str], spelling: Spelling
+) -> bool | None:
+    """By whether the row has a model's names or its labels. Small numbers could be either."""
     found = set(first) & set(names)
     are_small = all(text.isdecimal() and int(text) <= len(first) for text in found)
-    return 2 * len(found) > len(names) and not are_small
+    if 2 * len(found) > len(names) and not are_small:
+        return True
+    words = {text for text in first if not (is_number(text) or spelling.is_hole(text))}
+    return False if words and words <= set(labels) else None
 
 
 def judge(
-    first: list[str], columns: Iterable[Iterable[str]], n_rows: int, spelling: Spelling
+    first: list[str], columns: list[list[str]], n_rows: int, spelling: Spelling
 ) -> bool | None:
     """None if it could be either. ``columns`` has the texts of the ``n_rows`` other rows."""
 
@@ -65,7 +70,9 @@ def judge(
     )
     n_cells, numbers = count.total(), list(filter(is_number, first))
     counts_up = len(numbers) > 2 and is_numbering(numbers)
-    if count["new word"] == n_cells:
+    # What pandas writes for a frame with no names: nothing above the index, and then 0, 1, …
+    is_pandas = first[:2] == ["", "0"] and is_numbering(first[1:]) and len(columns[0]) == n_rows
+    if is_pandas or count["new word"] == n_cells:
         return True
     if counts_up and (count["odd value"] or 2 * count["seen"] < n_cells):
         return True

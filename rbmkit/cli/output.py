@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rbmkit.cli.header import is_numbering
 from rbmkit.cli.parsing import text_of
 from rbmkit.cli.sheet import BOM
 from rbmkit.cli.spelling import as_text
@@ -85,7 +86,9 @@ def write(table: Any, path: Path | None, as_json: bool) -> None:
     else:
         header = [as_text(str(name)) for name in frame.columns]
         rows = zip(*(_texts(column) for _, column in frame.items()), strict=True)
-        write_rows(chain([header], rows), path, Style())
+        # The numbers of columns that had no names would be read back as a row.
+        is_unnamed = is_numbering(header)
+        write_rows(rows if is_unnamed else chain([header], rows), path, Style())
     if path:
         answer(as_json, {"output": path, "rows": len(frame)}, "")
 

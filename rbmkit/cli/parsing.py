@@ -10,7 +10,7 @@ import pandas as pd
 
 from rbmkit.cli import spelling
 from rbmkit.cli.sheet import Sheet
-from rbmkit.cli.spelling import TRUTHS, as_text, truth_labels
+from rbmkit.cli.spelling import TRUTHS, as_text, tidy, truth_labels
 from rbmkit.estimators.columns import MAX_CODES, Column
 
 _WITH_UNIT = re.compile(
@@ -35,10 +35,13 @@ class Parser:
         # For each column: how often each value was typed in each way.
         self._habits: dict[int, Counter[tuple[Any, str]]] = {}
 
-    def _texts(self, number: int) -> Texts:
-        texts, is_hole = self.sheet.texts, self.sheet.spelling.is_hole
-        cells = np.unique(self.sheet.cells[:, number]).tolist()
-        return {cell: texts[cell] for cell in cells if not is_hole(texts[cell])}
+    def _texts(self, number: int, labels: Sequence[Any] = ()) -> Texts:
+        """A model's label is no hole, unless the user says so."""
+        marks, cells = self.sheet.spelling, np.unique(self.sheet.cells[:, number]).tolist()
+        known = {tidy(x): x for x in labels if isinstance(x, str) and tidy(x) not in marks.holes}
+        known.pop("", None)
+        texts = {cell: self.sheet.texts[cell] for cell in cells}
+        return {c: known.get(t, t) for c, t in texts.items() if t in known or not marks.is_hole(t)}
 
     def _firm(self, texts: Texts) -> Texts:
         """Without what marks a hole among numbers."""
@@ -46,7 +49,7 @@ class Parser:
 
     def column(self, number: int, title: str, expected: Column | None, is_labels: bool) -> Any:
         """``expected`` is what a model has there. ``is_labels`` is the user's word."""
-        texts = self._texts(number)
+        texts = self._texts(number, expected.labels if expected else ())
         labels = self._truth_labels(texts, expected)
         values: dict[int, Any]
         if labels:
@@ -129,10 +132,17 @@ class Parser:
     def writer(self, number: int) -> Callable[[Any], str]:
         """Writes a value as that column of the file mostly does."""
         usual = {value: typed for (value, typed), _ in reversed(self._habits[number].most_common())}
-        mark = self.decimal if self._marks or self._is_told else "."
-        return lambda value: (
-            as_text(usual[value].strip()) if value in usual else text_of(value, mark)
-        )
+
+        def write(value: Any) -> str:
+            if value in usual:
+                return as_text(usual[value].strip())
+            text = text_of(value, self.decimal)
+            # A fourth digit shows that the mark does not part thousands.
+            return (
+                f"{text}0" if isinstance(value, float) and self._is_unsure(number, text) else text
+            )
+
+        return write
 
 
 def _are_stray(words: Collection[str], n_texts: int) -> bool:

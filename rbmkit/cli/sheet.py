@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.cli.header import has_names, judge
+from rbmkit.cli.header import judge, judge_by_model
 from rbmkit.cli.spelling import Spelling, is_number, tidy
 
 # In the order in which they win a tie: a comma may be a decimal mark, and the others are not.
@@ -48,7 +48,8 @@ def _delimiter(lines: list[str]) -> str:
 
     scores = {delimiter: agreement(delimiter) for delimiter in DELIMITERS}
     best = max(scores.values())
-    return next(d for d in DELIMITERS if scores[d] >= 0.75 * best) if best else ","
+    least = best if best == 1 else 0.75 * best
+    return next(d for d in DELIMITERS if scores[d] >= least) if best else ","
 
 
 class Sheet:
@@ -99,7 +100,8 @@ class Sheet:
             ) from error
         except csv.Error as error:
             raise ValueError(
-                f"{self.path} has a broken quotation after line {line} ({error}). Mend it there."
+                f"{self.path} has a broken quotation after line {line} ({error}). Mend it there, "
+                "or name the --delimiter."
             ) from error
 
     def _guess(self, head: list[str], reading: Reading) -> str:
@@ -125,9 +127,14 @@ class Sheet:
             raise ValueError(f"{self.path} is empty. Pass a file with a table in it.")
         width = max(Counter(len(rows[k]) for k in used).items(), key=lambda pair: pair[::-1])[0]
         self._trim(used, width, is_filled)
-        if blank := [k for k in range(used[0], used[-1]) if rows[k][1:] and not is_filled[k].any()]:
+        if width == 1:
+            # pandas writes a hole of a lone column as "".
+            holes = (k for k in range(used[0], len(rows)) if rows[k] and not is_filled[k].any())
+            used = sorted([*used, *holes])
+        left_out = sorted(set(range(used[0], used[-1])) - set(used))
+        if blank := [k for k in left_out if rows[k][1:] or width == 1]:
             self.notes.append(
-                f"Rows of nothing but delimiters are skipped: {len(blank):,}, from line "
+                f"Empty rows are skipped: {len(blank):,}, from line "
                 f"{self._all_lines[blank[0]]} on. Write NA in such a row to keep it."
             )
         may_be_short = not any(is_number(self.texts[cell]) for cell in rows[used[0]])
@@ -186,12 +193,16 @@ class Sheet:
     def titles(self) -> list[str]:
         return self.names or [str(k + 1) for k in range(self.cells.shape[1])]
 
-    def take_header(self, has_header: bool | None, known: Collection[str]) -> None:
-        """``known`` is names that a model expects."""
+    def take_header(
+        self, has_header: bool | None, names: Collection[str], labels: Collection[str]
+    ) -> None:
+        """``names`` and ``labels`` are those of a model."""
         first, rest = [self.texts[cell] for cell in self.cells[0]], self.cells[1:]
         if has_header is None:
-            below = ([self.texts[cell] for cell in np.unique(column)] for column in rest.T)
-            has_header = has_names(first, known) or judge(first, below, len(rest), self.spelling)
+            has_header = judge_by_model(first, names, labels, self.spelling)
+        if has_header is None:
+            below = [[self.texts[cell] for cell in np.unique(column)] for column in rest.T]
+            has_header = judge(first, below, len(rest), self.spelling)
         if has_header is None:
             raise ValueError(
                 f"The first row of {self.path} could be column names or data. Pass --header or "

@@ -100,9 +100,9 @@ def _read_parquet(path: Path, schema: Schema | None, dropped: Collection[str]) -
         raise ImportError("Parquet files need pyarrow. Install rbmkit[parquet].") from error
     names = [tidy(str(name)) for name in whole.columns]
     places = _choose(path, names, len(names), schema, dropped, set())
-    return Loaded(
-        _named(whole.iloc[:, places], [names[k] for k in places], schema), places, parquet=path
-    )
+    X = _named(whole.iloc[:, places], [names[k] for k in places], schema)
+    decimals = [name for name in X if pd.api.types.infer_dtype(X[name]) == "decimal"]
+    return Loaded(X.astype(dict.fromkeys(decimals, float)), places, parquet=path)
 
 
 def _read_text(
@@ -113,7 +113,8 @@ def _read_text(
     is_labels: Callable[[str], bool],
 ) -> Loaded:
     sheet = Sheet(path, reading)
-    sheet.take_header(reading.header, _names_of(schema) if schema else ())
+    labels = {tidy(str(x)) for column in schema.columns for x in column.labels} if schema else ()
+    sheet.take_header(reading.header, _names_of(schema) if schema else (), labels)
     width = sheet.cells.shape[1]
     names = sheet.titles
     idle = {k for k in range(width) if _is_idle(sheet, k)}
@@ -174,6 +175,8 @@ def _choose(
     # A model of a file with no header has numbers for names, with gaps where columns were dropped.
     is_numbered = all(name.isdecimal() and int(name) <= width for name in wanted)
     if names and wanted and (set(wanted) <= set(own) or not is_numbered):
+        return _by_name(path, own, wanted)
+    if is_numbered and not names and not is_numbering(wanted) and "0" not in wanted:
         return _by_name(path, own, wanted)
     if schema.n_columns in (len(places), width):
         return places if len(places) == schema.n_columns else list(range(width))

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import unicodedata
+from decimal import Decimal
 from html.parser import HTMLParser
 from threading import Thread
 
@@ -17,7 +18,7 @@ import pyarrow.csv as pa_csv
 import pyarrow.parquet as pq
 import pytest
 
-from rbmkit import load
+from rbmkit import RBM, load
 from rbmkit.cli import main
 
 NAMES = ["größe", "smokes", "town", "rating"]
@@ -202,6 +203,50 @@ def test_odd_files_give_the_values_that_were_meant(run, tmp_path, lines, options
 def test_a_file_with_two_readings_is_not_guessed_at(run, tmp_path, lines, option):
     (tmp_path / "t.csv").write_text("\n".join(lines))
     assert option in run("fit t.csv -o t --epochs 1", status=1)
+
+
+@pytest.mark.parametrize(
+    ("lines", "n_rows"),
+    [
+        (lines_of("w,k,genotype", SMALL, FEW, ["0|1", "1|1"] * 20 + ["0|0"]), 41),
+        (lines_of(",0,1", map(str, range(41)), FEW, FEW), 41),
+        (["w", *SMALL[:20], '""', *SMALL[20:], '""'], 43),
+        (lines_of("1,1,3", FEW, FEW, FEW), 42),
+        (["k;n", *(f"{k};{n * n if n % 4 else ''}" for n, k in enumerate(FEW))], 41),
+    ],
+    ids=range(5),
+)
+def test_no_row_is_lost_or_gained_from_a_file_to_its_outputs(run, tmp_path, lines, n_rows):
+    assert len(columns_read(run, tmp_path, lines)) >= lines[-1].count(",")
+    run("impute t t.csv -o filled.csv")
+    run(f"sample t -n {n_rows} -o drawn.csv")
+    for name in "t.csv", "filled.csv", "drawn.csv":
+        assert run(f"score t {name} --json")["rows"] == n_rows
+
+
+def test_a_blank_last_column_does_not_shift_a_file_with_no_header(run, tmp_path):
+    rows = [f"{1000 + n},{w},{k}" for n, (w, k) in enumerate(zip(SMALL, FEW, strict=True))]
+    assert list(columns_read(run, tmp_path, rows)) == ["2", "3"]
+    (tmp_path / "t.csv").write_text("\n".join(row[:-1] for row in rows))
+    assert run("impute t t.csv -o out.csv --json")["filled"] == len(rows)
+
+
+def test_a_models_labels_are_neither_holes_nor_a_header(run, tmp_path):
+    X = pd.DataFrame({"region": ["NA", "EU", " Asia"] * 9, "size": ["big", "big", "small"] * 9})
+    (rbm := RBM(2, visible="auto", n_iter=5, random_state=0).fit(X)).save("t")
+    (tmp_path / "t.csv").write_text("EU,small\nNA,big\nAsia,big\n")
+    rows = pd.DataFrame([["EU", "small"], ["NA", "big"], [" Asia", "big"]], columns=X.columns)
+    assert run("score t t.csv --json")["log_likelihood"] == pytest.approx(rbm.score(rows))
+
+
+def test_decimals_are_numbers_and_nested_columns_are_left_alone(run):
+    prices, lists = [*map(Decimal, SMALL), None], [[2**53 + 1, None]] * 42
+    pq.write_table(pa.table({"price": prices, "lists": lists}), "t.parquet")
+    assert run("fit t.parquet -o t --epochs 1 --json")["columns"][0]["values"] == MEAN
+    run("impute t t.parquet -o out.parquet")
+    found = pq.read_table("out.parquet").to_pydict()
+    assert found["lists"] == lists
+    assert found["price"] == [*map(float, SMALL), pytest.approx(4.02, abs=0.01)]
 
 
 def test_years_as_names_are_matched_by_name(run, tmp_path):
