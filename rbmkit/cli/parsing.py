@@ -137,10 +137,9 @@ class Parser:
             if value in usual:
                 return as_text(usual[value].strip())
             text = text_of(value, self.decimal)
+            is_fraction = isinstance(value, float) and "e" not in text
             # A fourth digit shows that the mark does not part thousands.
-            return (
-                f"{text}0" if isinstance(value, float) and self._is_unsure(number, text) else text
-            )
+            return f"{text}0" if is_fraction and self._is_unsure(number, text) else text
 
         return write
 

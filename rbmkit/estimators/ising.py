@@ -73,7 +73,8 @@ def from_ising(
     if all(isinstance(spin, int | np.integer) for spin in spins):
         spins.sort()
     places = {spin: place for place, spin in enumerate(spins)}
-    ends = np.array([[places[i], places[j]] for i, j in J], np.intp).reshape(-1, 2).T
+    # Older SciPy's graph routines take only 32-bit indices.
+    ends = np.array([[places[i], places[j]] for i, j in J], np.int32).reshape(-1, 2).T
     shape, values = (len(spins), len(spins)), np.array(list(J.values()), np.float64)
     if visible is None:
         first = _first_layer(sparse.csr_array((np.ones(len(values)), tuple(ends)), shape))

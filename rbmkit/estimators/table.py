@@ -187,4 +187,5 @@ def _canonical(X: Any) -> Any:
         return X
     entries = X.tocoo()
     values = entries.data.astype(np.int64) if X.dtype.kind in "iu" else entries.data
-    return sparse.csr_array((values, (entries.row, entries.col)), X.shape)
+    # In SciPy 1.13.0, the constructor of CSR does not sum them.
+    return sparse.coo_array((values, (entries.row, entries.col)), X.shape).tocsr()
