@@ -37,6 +37,17 @@ def test_a_planted_model_is_recovered(variant):
     assert p @ np.log(p / learned) < 0.015
 
 
+def test_weight_decay_falls_with_the_rows_but_never_vanishes(digits):
+    few, many, countless = (
+        RBM(2, n_iter=0)
+        .fit(digits.train, sample_weight=np.full(len(digits.train), n))
+        .weight_decay_
+        for n in (1, 10**3, 10**6)
+    )
+    assert few > 100 * many
+    assert countless == pytest.approx(many, rel=0.05)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_beats_independent_pixels_by_five_nats(digits, method):
     rates = (digits.train.sum(axis=0) + 0.5) / (len(digits.train) + 1)
