@@ -124,8 +124,8 @@ def test_a_grey_row_scores_the_same_wherever_it_stands():
     assert rbm.score(GREY[7:8]) == rbm.score_samples(GREY)[7]
 
 
-def test_wide_sparse_input_is_never_made_dense():
-    X = sparse.random_array((4000, 50_000), density=2e-4, format="csr", random_state=0) > 0
+def test_wide_sparse_input_is_never_made_dense(rng):
+    X = sparse.random_array((4000, 50_000), density=2e-4, format="csr", random_state=rng) > 0
     tracemalloc.start()
     RBM(8, n_iter=1).fit(X).transform(X)
     peak = tracemalloc.get_traced_memory()[1]
