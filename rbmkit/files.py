@@ -1,14 +1,30 @@
-"""Writing a file so that a failure cannot damage the one that was there."""
+"""Reading packed files, and writing one so that a failure cannot damage the one that was there."""
 
 import gzip
 import os
 import secrets
 import shutil
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
+
+
+def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    file: TextIO = opener(path, "rt", encoding=encoding, newline=newline)
+    return file
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

@@ -14,7 +14,7 @@ from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.resources import Seed
 from rbmkit.estimators.rules import integer
 from rbmkit.params import Floats
-from rbmkit.scores import measure
+from rbmkit.scores import Score, measure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -220,14 +220,15 @@ def comparison(models: Mapping[str, RBM], X: Any) -> "Figure":
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict from names to fitted models, such as {'sml': rbm}.")
     check_comparable(models, X)
-    scores = [measure(model, X) for model in models.values()]
+    return _ranking({name: measure(model, X) for name, model in models.items()})
+
+
+def _ranking(named: Mapping[str, Score]) -> "Figure":
+    scores = named.values()
     figure, axes = _figure(8, 1.4 + 0.4 * len(scores))
     means, errors = [s.log_likelihood for s in scores], [2 * s.stderr for s in scores]
     axes.errorbar(means, range(len(scores)), xerr=errors, fmt="o", capsize=4)
-    names = [
-        _text(k if s.reliable else f"{k} (not reliable)")
-        for k, s in zip(models, scores, strict=True)
-    ]
+    names = [_text(k if s.reliable else f"{k} (not reliable)") for k, s in named.items()]
     axes.set_yticks(range(len(scores)), names)
     axes.set(
         title="Comparison",

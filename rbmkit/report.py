@@ -83,7 +83,7 @@ def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
         if message := model.log_partition().message:
             yield f'<p class="doubt">{escape(name)}: {escape(message)}</p>'
     if len(models) > 1:
-        yield _picture(plot.comparison(models, X), "The bars span two standard errors each way.")
+        yield _picture(plot._ranking(scores), "The bars span two standard errors each way.")
 
 
 def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
 
 
 def write_report(path: Path, models: Mapping[str, RBM], X: Any, which: str) -> None:
-    """``which`` says what the rows of X are."""
+    """``which`` says what the rows of X are. The models have passed `check_comparable`."""
     parts = [_HEAD, *_scores(models, X, which)]
     for name, model in models.items():
         parts += _model(name, model, X)

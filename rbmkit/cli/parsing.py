@@ -80,9 +80,7 @@ class Parser:
 
     def _truth_labels(self, texts: Texts, expected: Column | None) -> list[Any] | None:
         """Off and on, if the column is of truth values. Among those, "none" may be an answer."""
-        said = {
-            c: text for c, text in texts.items() if c in self._firm({c: text}) or text.isalpha()
-        }
+        said = self._firm(texts) | {cell: text for cell, text in texts.items() if text.isalpha()}
         if any(self._bit(cell) is None for cell in said):
             return None
         if expected is None:

@@ -1,7 +1,6 @@
 """A CSV or TSV file as people save it: its delimiter, and which rows are the table."""
 
 import csv
-import gzip
 import re
 from array import array
 from collections import Counter, defaultdict
@@ -9,13 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.cli.header import judge, judge_by_model
 from rbmkit.cli.spelling import Spelling, is_number, tidy
+from rbmkit.files import open_text
 
 # In the order in which they win a tie: a comma may be a decimal mark, and the others are not.
 DELIMITERS = "\t;|,"
@@ -79,10 +78,9 @@ class Sheet:
         return ([self.typed[cell] for cell in row] for row in self._rows)
 
     def _read(self, reading: Reading) -> Iterator[tuple[int, list[str]]]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         line = 0
         try:
-            with opener(self.path, "rt", encoding=self.encoding, newline="") as file:
+            with open_text(self.path, self.encoding, newline="") as file:
                 first = file.readline()
                 self.has_mark, first = first.startswith(BOM), first.removeprefix(BOM)
                 self.line_end = "\r\n" if first.endswith("\r\n") else "\n"

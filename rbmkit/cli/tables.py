@@ -1,9 +1,6 @@
 """Tables from files of each kind, with the columns that a model wants."""
 
-import gzip
 import re
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -18,6 +15,7 @@ from rbmkit.cli.parsing import Parser
 from rbmkit.cli.sheet import Reading, Sheet
 from rbmkit.cli.spelling import tidy
 from rbmkit.estimators.schema import Schema
+from rbmkit.files import unpacking
 from rbmkit.idx import read_idx
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
@@ -56,14 +54,12 @@ def read(
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8, and pass that.")
-    try:
+    with unpacking(path):
         if kind_of(path) == "text":
             return _read_text(path, reading, schema, dropped, is_labels)
         if kind_of(path) == "parquet":
             return _read_parquet(path, schema, dropped)
         return _read_array(path, reading.array, schema, dropped)
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
 
 
 def _read_array(
@@ -176,12 +172,12 @@ def _choose(
     is_numbered = all(name.isdecimal() and int(name) <= width for name in wanted)
     if names and wanted and (set(wanted) <= set(own) or not is_numbered):
         return _by_name(path, own, wanted)
-    if is_numbered and not names and not is_numbering(wanted) and "0" not in wanted:
+    fits = schema.n_columns in (len(places), width)
+    has_places = wanted and is_numbered and not names and "0" not in wanted
+    if has_places and not (fits and is_numbering(wanted)):
         return _by_name(path, own, wanted)
-    if schema.n_columns in (len(places), width):
+    if fits:
         return places if len(places) == schema.n_columns else list(range(width))
-    if wanted and is_numbered and not names and "0" not in wanted:
-        return _by_name(path, own, wanted)
     raise ValueError(
         f"{path} has {len(places)} columns, and the model {schema.n_columns}. Give it the model's "
         "columns, under their names or in their order."

@@ -24,14 +24,13 @@ def _on_block(
 
 
 def map_rows(answer: Answer, X: Any, blank: NDArray[Any]) -> Any:
-    """``blank`` is the answer for no rows. A Dask array gives a lazy one, made where it lies."""
+    """``blank`` is the answer for no rows. A Dask array, of whole rows, gives a lazy one."""
     if not chunks.is_dask(X):
         result, start = np.empty((X.shape[0], *blank.shape[1:]), blank.dtype), 0
         for piece in chunks.pieces(X):
             chunks.check_finite(piece, start)
             result[start : start + len(piece)], start = answer(piece), start + len(piece)
         return result
-    X = chunks.with_whole_rows(X)
     return X.map_blocks(
         _on_block,
         import_module("dask").delayed(answer, traverse=False),

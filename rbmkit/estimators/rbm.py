@@ -232,7 +232,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     def transform(self, X: Any) -> Any:
         """p(h = 1 | the cells that are there) for each row, in float32 unless X has float64."""
         if mapping.applies(X):
-            twin, dtype = self._for_chunks(X), "f8" if X.dtype == np.float64 else "f4"
+            twin, X = self._for_chunks(X)
+            dtype = "f8" if X.dtype == np.float64 else "f4"
             blank = np.zeros((0, self._n_features_out), dtype)
             return mapping.map_rows(partial(_transform_as, twin, dtype), X, blank)
         reader = self._read(X, forgives=True)
@@ -272,7 +273,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         takes the place of ``log_partition()``: a costlier estimate, or a known value.
         """
         if mapping.applies(X):
-            twin, log_z = self._for_chunks(X), scoring.checked(self._survey(), log_z)
+            twin, X = self._for_chunks(X)
+            log_z = scoring.checked(self._survey(), log_z)
             return mapping.map_rows(partial(twin.score_samples, log_z=log_z), X, np.zeros(0))
         reader = self._read(X)
         return scoring.log_likelihoods(self._survey(), reader, log_z)[0]
@@ -476,15 +478,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     def _device(self) -> str:
         return usable(self._checked("device")["device"])
 
-    def _for_chunks(self, X: Any) -> Self:
-        """A light copy to send to each chunk, which has no training state and needs no device."""
+    def _for_chunks(self, X: Any) -> tuple[Self, Any]:
+        """A copy with no training state or device, to send to each chunk; and X in whole rows."""
         self._require_fit()
         X = chunks.with_whole_rows(X) if chunks.is_dask(X) else X
         validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
         twin = copy.copy(self)
         twin.device, twin.method, twin.noise, twin._sklearn_output_config = "cpu", "sml", None, {}
         twin._keep(PaddedParams.copy_of(self._params()), self._memory.with_progress(None))
-        return twin
+        return twin, X
 
     def _tolerance(self) -> float:
         return float(self._checked("score_tol")["score_tol"])

@@ -1,12 +1,12 @@
 """What counts as a sentence, and where sentences come from."""
 
-import gzip
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from pathlib import Path
 from typing import Any
+
+from rbmkit.files import open_text, unpacking
 
 END, UNKNOWN = "</s>", "<unk>"
 
@@ -53,14 +53,11 @@ def read(sentences: Any, name: str, *, splits_lines: bool = True) -> Iterator[li
 
 
 def _lines(path: Path) -> Iterator[str]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8") as lines:
+        with unpacking(path), open_text(path, "utf-8") as lines:
             yield from lines
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text. Save it as UTF-8; or, in Python, pass "
             "open(path, encoding=...)."
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
