@@ -91,3 +91,21 @@ class NamedRBM(RBM):
     def fit(self, X, y=None):
         self.name_ = f"fitted on {len(X)} rows"
         return super().fit(X)
+
+
+METHODS = {
+    "sml": {},
+    "tempered": {"n_temperatures": 3},
+    "cd": {"method": "cd"},
+    "pseudolikelihood": {"method": "pseudolikelihood"},
+    "nce": {"method": "nce"},
+    "independent-noise": {"method": "nce", "noise": "independent"},
+    "sgd": {"optimizer": "sgd"},
+}
+METHODS_FOR_BITS = METHODS | {
+    "blocks": {"method": "pseudolikelihood", "blocks": [[0, 1, 2, 3], [3, 4, 5], [6, 7, 8, 9]]},
+    "users-noise": {"method": "nce", "noise": CoinFlips()},
+    "ratio_matching": {"method": "ratio_matching"},
+    "mpf": {"method": "mpf"},
+    "users-objective": {"method": PersistentChains()},
+}

@@ -1,35 +1,36 @@
 """Seeded results are those of the release.
 
-This is a scaffold for moving code. Delete it, with `seeded.json`, when the draws change on purpose.
+This is a scaffold for moving code. When the draws change on purpose, delete it, `seeded.json` and
+the line of `record.py` that writes that file.
 """
 
-import json
 import platform
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy import sparse
 
 from rbmkit import BernoulliRBM, RBMClassifier, RBMImputer, compare
 from rbmkit.words import LanguageModel
+from tests.release import pickled, test_checkpoints
 from tests.release.inputs import (
     BITS,
     CODES,
-    FILES,
     FRAME,
     GREY,
     LABELS,
+    METHODS,
+    METHODS_FOR_BITS,
     POLARS,
     REALS,
     TEXT,
     WEIGHTS,
-    CoinFlips,
-    PersistentChains,
     tiny,
     with_missing,
 )
+from tests.release.results import assert_as_recorded, recorded
 
 pytestmark = [
     pytest.mark.skipif(
@@ -134,22 +135,18 @@ def language(method):
     }
 
 
-METHODS = {
-    "sml": {},
-    "tempered": {"n_temperatures": 3},
-    "cd": {"method": "cd"},
-    "pseudolikelihood": {"method": "pseudolikelihood"},
-    "nce": {"method": "nce"},
-    "independent-noise": {"method": "nce", "noise": "independent"},
-    "sgd": {"optimizer": "sgd"},
-}
-METHODS_FOR_BITS = METHODS | {
-    "blocks": {"method": "pseudolikelihood", "blocks": [[0, 1, 2, 3], [3, 4, 5], [6, 7, 8, 9]]},
-    "users-noise": {"method": "nce", "noise": CoinFlips()},
-    "ratio_matching": {"method": "ratio_matching"},
-    "mpf": {"method": "mpf"},
-    "users-objective": {"method": PersistentChains()},
-}
+def resumed(run):
+    with TemporaryDirectory() as folder:
+        rbm = test_checkpoints.resume(run, folder)
+    return parameters(rbm) | {"counts": [rbm.n_iter_, rbm.n_updates_]}
+
+
+def unpickled(case):
+    model, X = pickled.unpickle(case), pickled.CASES[case][0]
+    drawn = {"samples": model.sample(4, random_state=1)} if case.startswith("scored") else {}
+    return drawn | parameters(model.partial_fit(X[:10] if case == "bernoulli" else X))
+
+
 TABLES = {
     "grey": (GREY, "bernoulli"),
     "categorical": (CODES, "categorical"),
@@ -214,25 +211,11 @@ CASES = {
     **{
         f"words-{name}": partial(language, name) for name in ("nce", "negative_sampling", "softmax")
     },
+    **{f"resumed-{run}": partial(resumed, run) for run in test_checkpoints.RUNS},
+    **{f"unpickled-{case}": partial(unpickled, case) for case in [*pickled.RBMS, "bernoulli"]},
 }
 
 
-def flattened(result):
-    """The numbers and the texts of any table or array, each in order."""
-    cells = np.asarray(result.rows() if hasattr(result, "rows") else result, object).ravel()
-    texts = [cell for cell in cells if isinstance(cell, str)]
-    return [float(cell) for cell in cells if not isinstance(cell, str)], texts
-
-
-@pytest.fixture(scope="module")
-def recorded():
-    return json.loads((FILES / "seeded.json").read_text())
-
-
 @pytest.mark.parametrize("case", CASES)
-def test_a_seed_gives_the_results_that_it_gave_in_the_release(case, recorded):
-    results = CASES[case]()
-    for name, (numbers, texts) in recorded[case].items():
-        new_numbers, new_texts = flattened(results[name])
-        assert_allclose(new_numbers, numbers, rtol=1e-5, atol=1e-6, err_msg=name)
-        assert new_texts == texts, name
+def test_a_seed_gives_the_results_that_it_gave_in_the_release(case):
+    assert_as_recorded(CASES[case](), recorded("seeded")[case], rtol=1e-5, atol=1e-6)

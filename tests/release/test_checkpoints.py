@@ -1,0 +1,65 @@
+"""Checkpoints that the release wrote in the middle of a run still load, and the run goes on."""
+
+import shutil
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from rbmkit import load
+from tests.release.inputs import BITS, FILES, FRAME, WEIGHTS, tiny, with_missing
+from tests.release.results import assert_as_recorded, recorded
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+# Each run was stopped after this many updates, which is within an epoch if that has several.
+N_UPDATES = 61
+# For each run: its settings, and the arguments of fit.
+RUNS = {
+    "held-out": ({"early_stopping": True}, {"X": BITS}),
+    "past-its-best": (
+        {"n_iter": 400, "learning_rate": 0.1, "weight_decay": 0},
+        {"X": BITS[:20], "X_val": BITS[200:]},
+    ),
+    "tempered": ({"n_temperatures": 3}, {"X": BITS}),
+    "nce": ({"method": "nce"}, {"X": BITS}),
+    "frame": ({"visible": "auto"}, {"X": with_missing(FRAME), "sample_weight": WEIGHTS}),
+}
+each_run = pytest.mark.parametrize("run", RUNS)
+
+
+def fit(run, checkpoint):
+    settings, arguments = RUNS[run]
+    usual = {"n_iter": 40, "learning_rate": "auto", "checkpoint": checkpoint}
+    return tiny(**usual | settings).fit(**arguments)
+
+
+def resume(run, folder):
+    return fit(run, shutil.copy(FILES / "checkpoints" / f"{run}.rbm", folder))
+
+
+def answers(run):
+    rbm = load(FILES / "checkpoints" / f"{run}.rbm")
+    return {"n_updates_": rbm.n_updates_, "transform": rbm.transform(RUNS[run][1]["X"][:4])}
+
+
+@each_run
+def test_a_checkpoint_loads_as_the_model_so_far(run):
+    assert_as_recorded(answers(run), recorded("checkpoints")[run])
+
+
+@each_run
+def test_a_resumed_run_keeps_the_history_so_far_and_adds_to_it(run, tmp_path):
+    before, after = load(FILES / "checkpoints" / f"{run}.rbm"), resume(run, tmp_path)
+    n_entries = len(before.history_["seconds"])
+    assert 0 < n_entries < len(after.history_["seconds"])
+    # A fresh start could repeat every column but the seconds.
+    for name, column in before.history_.items():
+        assert_array_equal(after.history_[name][:n_entries], column, err_msg=name)
+    assert after.history_["updates"][n_entries] > N_UPDATES
+    assert after.n_iter_ == after.n_iter or run in ("held-out", "past-its-best")
+
+
+def test_a_resumed_run_ends_with_the_best_model_from_before_it_stopped(tmp_path):
+    rbm = resume("past-its-best", tmp_path)
+    assert rbm.n_updates_ < N_UPDATES
+    assert_as_recorded({"components_": rbm.components_}, recorded("checkpoints")["best"])
