@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv, given only Python and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
+KERNELS := $(wildcard rbmkit/backends/kernels/*.[ch] rbmkit/backends/kernels/*/*.h)
 NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
-	$(wildcard rbmkit/backends/kernels/*)
-C_SOURCES := $(wildcard rbmkit/backends/kernels/* benchmarks/*.c)
+	$(KERNELS)
+C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
 .PHONY: demo test docs pictures lint format benchmark-tools
 

@@ -18,9 +18,9 @@ import numpy as np
 from benchmarks import report
 from rbmkit import RBM
 from rbmkit.backends.native import draw_bits
-from rbmkit.bits import unpack
+from rbmkit.core.bits import unpack
+from rbmkit.core.keys import row_keys
 from rbmkit.datasets import load_binarized_mnist, load_mnist
-from rbmkit.keys import row_keys
 
 CAP_BYTES, PIECE_ROWS = 2**30, 50_000
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rbmkit.estimators.resources import kernels_for
+from rbmkit.backends.threads import kernels_for
 
 RESULTS = Path(__file__).parent / "results"
 METHODS = ("sml", "cd", "pseudolikelihood", "nce")

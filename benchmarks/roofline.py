@@ -10,8 +10,9 @@ from timeit import timeit
 import numpy as np
 
 from benchmarks import report
-from rbmkit import RBM, bits
-from rbmkit.backends.interface import WeightedRows
+from rbmkit import RBM
+from rbmkit.backends.protocols import WeightedRows
+from rbmkit.core import bits
 
 N_TURNS = 25
 N_ROWS = 200

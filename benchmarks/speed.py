@@ -12,8 +12,8 @@ from benchmarks.race import PEERS, lanes, race
 from benchmarks.roofline import roofline
 from rbmkit.backends._kernels import instruction_sets
 from rbmkit.datasets import load_binarized_mnist
-from rbmkit.training import initial_params
-from rbmkit.units import Units
+from rbmkit.training.loop import initial_params
+from rbmkit.units import Layer
 
 NAMES = {"sklearn": "scikit-learn", "torch": "PyTorch", "jax": "JAX"}
 N_STEPS = 200
@@ -34,7 +34,7 @@ def first_params(rows, n_hidden):
     rates = (rows.sum(axis=0, dtype=float) + 0.5) / (len(rows) + 1)
     return tuple(
         np.float32(array)
-        for array in initial_params(Units.binary(len(rates)), rates, n_hidden, 0).arrays
+        for array in initial_params(Layer.binary(len(rates)), rates, n_hidden, 0).arrays
     )
 
 

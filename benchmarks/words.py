@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks import report
-from rbmkit.estimators.resources import kernels_for
+from rbmkit.backends.threads import kernels_for
 from rbmkit.words import LanguageModel
 from rbmkit.words.corpus import Corpus, Text
 from rbmkit.words.model import WordModel

@@ -5,16 +5,16 @@ public interface. Other modules may change.
 """
 
 from rbmkit import datasets, objectives, plot, words
-from rbmkit.blocks import image_windows
+from rbmkit.core.blocks import image_windows
 from rbmkit.estimators.bernoulli import BernoulliRBM
 from rbmkit.estimators.classifier import RBMClassifier
 from rbmkit.estimators.comparison import Comparison, compare
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.ising import Ising, Qubo
+from rbmkit.estimators.loading import load
 from rbmkit.estimators.rbm import RBM
-from rbmkit.loading import load
-from rbmkit.mixing import Mixing
-from rbmkit.partition.record import LogZ
+from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.mixing import Mixing
 from rbmkit.versions import __version__, show_versions
 
 __all__ = [

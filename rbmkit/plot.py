@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rbmkit.estimators import decoding
-from rbmkit.estimators.cells import Cells
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import integer
+from rbmkit.core.params import Floats
+from rbmkit.data import decoding
+from rbmkit.data.cells import Cells
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.rbm import RBM
-from rbmkit.estimators.resources import Seed
-from rbmkit.estimators.rules import integer
-from rbmkit.params import Floats
-from rbmkit.scores import Score, measure
+from rbmkit.estimators.scores import Score, measure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,7 +116,7 @@ def samples(
         return _mosaic(rows, shape, "Samples", cmap="gray_r")
     tables = {"model": model.sample(_TABLE_SAMPLES, random_state=random_state)}
     if X is not None:
-        model._read(X, forgives=True)
+        model._read(X, unknown_as_missing=True)
         tables["data"] = X
     cells = {name: Cells(table, model._kernels()) for name, table in tables.items()}
     names = _column_names(model)[:_MAX_COLUMNS]
@@ -147,7 +147,7 @@ def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Cells]
     labels, height = column.labels or ("off", "on"), 0.8 / len(series)
     for place, (name, one) in enumerate(series.items()):
         if column.labels:
-            levels = column.levels(one, forgives=True)
+            levels = column.levels(one, unknown_as_missing=True)
             counts = np.bincount(levels[levels >= 0], minlength=len(labels)).astype(float)
         else:
             counts = np.array([np.nansum(1 - column.numbers(one)), np.nansum(column.numbers(one))])

@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 
 from rbmkit.backends._kernels import instruction_sets
-from rbmkit.estimators.resources import kernels_for
+from rbmkit.backends.threads import kernels_for
 
 __version__ = "0.1.0"
 

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from rbmkit import RBM, bits
-from rbmkit.backends.layout import PaddedParams
+from rbmkit import RBM
 from rbmkit.backends.native import NativeModel, choose_kernels
-from rbmkit.data import Data
-from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.reader import MatrixReader
-from rbmkit.estimators.table import Table
-from rbmkit.params import Params
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.core import bits
+from rbmkit.core.params import Params
+from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import MatrixReader
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.table import Table
 
 
 def native(params):
@@ -27,7 +28,7 @@ def params_of(rbm):
 
 def data_of(rows, weights=None):
     reader = MatrixReader(Table(rows, choose_kernels()), Encoding())
-    return Data(reader, weights, reader.counts(weights).base_rates)
+    return Batches(reader, weights, reader.counts(weights).base_rates)
 
 
 def unpacked(rows, params):

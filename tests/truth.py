@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, logsumexp
 from scipy.stats import chisquare
 
-from rbmkit.params import Params
+from rbmkit.core.params import Params
 
 
 def random_params(n_visible, n_hidden, scale=1.0, seed=0):

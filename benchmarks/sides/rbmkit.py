@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rbmkit import RBM, bits
-from rbmkit.backends.interface import Base
+from rbmkit import RBM
+from rbmkit.backends.protocols import Base
+from rbmkit.core import bits
 
 
 def _rbm(params):

@@ -15,7 +15,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct matrix:
         float *data
         size_t n_rows, n_cols, stride
-        bint is_turned
+        bint is_transposed
 
     ctypedef struct bit_rows:
         uint64_t *data

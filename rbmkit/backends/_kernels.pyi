@@ -19,7 +19,7 @@ END_OF_SENTENCE: int
 def instruction_sets() -> list[str]: ...
 def count_noise_groups(n_tokens: int, batch_size: int) -> int: ...
 
-class Layer:
+class Direction:
     def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
 
 class UnitTypes:
@@ -33,7 +33,7 @@ class Kernels:
     def __init__(self, instruction_set: str, n_threads: int) -> None: ...
     def infer(
         self,
-        units: Layer,
+        units: Direction,
         bits: Bits | None,
         values: Floats | None,
         means: Floats | None,
@@ -43,8 +43,8 @@ class Kernels:
     ) -> None: ...
     def run_chains(
         self,
-        up: Layer,
-        down: Layer | None,
+        up: Direction,
+        down: Direction | None,
         chains: Any,
         from_hidden: bool,
         n_steps: int,
@@ -56,53 +56,59 @@ class Kernels:
     def add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None: ...
     def condition_columns(
         self,
-        up: Layer,
+        up: Direction,
         rows: Floats,
         fields: Floats,
         columns: NDArray[Any],
         values: Floats,
         log_chances: Floats,
-        gradient: Layer | None,
+        gradient: Direction | None,
         shifts: Floats | None,
         gradient_scale: float,
     ) -> None: ...
     def add_outer_sum(
-        self, target: Layer, rows: Bits, means: Floats, weights: Floats, keep: float, scale: float
+        self,
+        target: Direction,
+        rows: Bits,
+        means: Floats,
+        weights: Floats,
+        keep: float,
+        scale: float,
     ) -> None: ...
     def adam_step(
         self,
-        params: Layer,
-        gradient: Layer,
-        first: Layer,
-        second: Layer,
-        average: Layer,
+        params: Direction,
+        gradient: Direction,
+        first: Direction,
+        second: Direction,
+        average: Direction,
         visible_offset: Floats,
         hidden_offset: Floats,
         step: AdamStep,
     ) -> None: ...
     def pseudolikelihood(
         self,
-        up: Layer,
-        down: Layer,
+        up: Direction,
+        down: Direction,
         rows: Bits,
         values: Floats,
-        gradient: Layer | None,
+        gradient: Direction | None,
         gradient_scale: float,
     ) -> None: ...
     def block_pseudolikelihood(
         self,
-        up: Layer,
+        up: Direction,
         rows: Bits,
         starts: NDArray[np.uint32],
         units: NDArray[np.uint32],
         values: Floats,
-        gradient: Layer,
+        gradient: Direction,
         gradient_scale: float,
     ) -> None: ...
     def enumerate(
-        self, units: Layer, first_block: int, block_size: int, log_sums: Floats
+        self, units: Direction, first_block: int, block_size: int, log_sums: Floats
     ) -> None: ...
-    def transpose(self, source: Layer, target: Layer) -> None: ...
+    def transpose(self, source: Direction, target: Direction) -> None: ...
     def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...
     def pack_bits(self, cells: NDArray[np.uint8], n_cols: int, one: int, bits: Bits) -> bool: ...
     def count_bits(self, rows: Bits, weights: Floats | None, counts: Floats) -> None: ...

@@ -79,7 +79,7 @@ cdef double *as_doubles(const double[::1] array, size_t length) except? NULL:
     return <double *>&array[0]
 
 
-cdef class Layer:
+cdef class Direction:
     """One direction of a model, over padded arrays that it keeps alive."""
 
     cdef layer c
@@ -96,7 +96,7 @@ cdef class Layer:
         self.c.input_bias = as_padded(input_bias, self.n_inputs)
         self.arrays = weights, bias, input_bias
 
-    cdef layer twin(self, Layer other) except *:
+    cdef layer twin(self, Direction other) except *:
         require(other is not None and other.n_inputs == self.n_inputs)
         require(other.n_units == self.n_units and other.c.weights.stride == self.c.weights.stride)
         return other.c
@@ -104,10 +104,10 @@ cdef class Layer:
     cdef layer turned(self) noexcept:
         """The other direction, over the same memory."""
         cdef matrix weights = self.c.weights
-        weights.n_rows, weights.n_cols, weights.is_turned = self.n_units, self.n_inputs, True
+        weights.n_rows, weights.n_cols, weights.is_transposed = self.n_units, self.n_inputs, True
         return layer(weights, self.c.input_bias, self.c.bias)
 
-    cdef layer opposite(self, Layer other) except *:
+    cdef layer opposite(self, Direction other) except *:
         require(other is not None)
         require(other.n_inputs == self.n_units and other.n_units == self.n_inputs)
         return other.c
@@ -189,7 +189,7 @@ cdef class Kernels:
         self.n_threads = max(n_threads, 1)
 
     def infer(
-        self, Layer units not None, bits, values, means, draws, free_energy, uint64_t key
+        self, Direction units not None, bits, values, means, draws, free_energy, uint64_t key
     ):
         cdef inference job
         cdef size_t n_rows = len(values if bits is None else bits)
@@ -211,7 +211,7 @@ cdef class Kernels:
         succeed(done)
 
     def run_chains(
-        self, Layer up not None, Layer down, chains, bint from_hidden, size_t n_steps,
+        self, Direction up not None, Direction down, chains, bint from_hidden, size_t n_steps,
         size_t first_step, size_t first_chain, uint64_t key, path,
     ):
         """``path`` is None, or (betas, the two base biases, log weights, to_hidden).
@@ -239,8 +239,8 @@ cdef class Kernels:
             self.table.add_product(&job, self.n_threads)
 
     def condition_columns(
-        self, Layer up not None, rows, fields, const column_levels[::1] columns not None,
-        double[:, ::1] values not None, double[:, :, ::1] log_chances not None, Layer gradient,
+        self, Direction up not None, rows, fields, const column_levels[::1] columns not None,
+        double[:, ::1] values not None, double[:, :, ::1] log_chances not None, Direction gradient,
         shifts, float gradient_scale,
     ):
         cdef column_run job
@@ -267,7 +267,7 @@ cdef class Kernels:
         succeed(done)
 
     def add_outer_sum(
-        self, Layer target not None, rows, means, const float[::1] weights not None, float keep,
+        self, Direction target not None, rows, means, const float[::1] weights not None, float keep,
         float scale,
     ):
         cdef outer_sum job
@@ -281,7 +281,7 @@ cdef class Kernels:
         succeed(done)
 
     def adam_step(
-        self, Layer params not None, Layer gradient, Layer first, Layer second, Layer average,
+        self, Direction params not None, Direction gradient, Direction first, Direction second, Direction average,
         visible_offset, hidden_offset, step,
     ):
         cdef adam_update job
@@ -298,7 +298,7 @@ cdef class Kernels:
         succeed(done)
 
     def pseudolikelihood(
-        self, Layer up not None, Layer down, rows, values, Layer gradient, float gradient_scale
+        self, Direction up not None, Direction down, rows, values, Direction gradient, float gradient_scale
     ):
         cdef pseudolikelihood_run job
         memset(&job, 0, sizeof(job))
@@ -312,8 +312,8 @@ cdef class Kernels:
         succeed(done)
 
     def block_pseudolikelihood(
-        self, Layer up not None, rows, const uint32_t[::1] starts not None,
-        const uint32_t[::1] units not None, values, Layer gradient, float gradient_scale,
+        self, Direction up not None, rows, const uint32_t[::1] starts not None,
+        const uint32_t[::1] units not None, values, Direction gradient, float gradient_scale,
     ):
         cdef block_run job
         cdef Py_ssize_t k
@@ -330,7 +330,7 @@ cdef class Kernels:
             done = self.table.block_pseudolikelihood(&job, self.n_threads)
         succeed(done)
 
-    def enumerate(self, Layer units not None, uint64_t first_block, size_t block_size, log_sums):
+    def enumerate(self, Direction units not None, uint64_t first_block, size_t block_size, log_sums):
         cdef enumeration job
         job.units, job.first_block, job.block_size = units.c, first_block, block_size
         job.n_blocks = len(log_sums)
@@ -342,7 +342,7 @@ cdef class Kernels:
             done = self.table.enumerate(&job, self.n_threads)
         succeed(done)
 
-    def transpose(self, Layer source not None, Layer target):
+    def transpose(self, Direction source not None, Direction target):
         source.opposite(target)
         with nogil:
             self.table.transpose(source.c.weights, target.c.weights, self.n_threads)

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.resident import Place
+from rbmkit.backends.device import Device
 
 
-def torch_place(device: str) -> Place:
+def torch_device(device: str) -> Device:
     xp = import_module("array_api_compat.torch")
-    return Place(xp, device, xp.float32, lambda tensor: np.asarray(tensor.cpu().numpy()))
+    return Device(xp, device, xp.float32, lambda tensor: np.asarray(tensor.cpu().numpy()))
 
 
-def find_gpu() -> Place:
+def find_gpu() -> Device:
     """The current device of PyTorch or, failing that, of CuPy."""
     reason = "neither PyTorch nor CuPy is installed"
     if not find_spec("array_api_compat"):
         reason = "array-api-compat is not installed"
     elif (has_torch := find_spec("torch")) and import_module("torch").cuda.is_available():
-        return torch_place("cuda")
+        return torch_device("cuda")
     elif (has_cupy := find_spec("cupy")) and (cupy := import_module("cupy")).is_available():
         xp: Any = import_module("array_api_compat.cupy")
-        return Place(xp, cupy.cuda.Device(), xp.float32, cupy.asnumpy)
+        return Device(xp, cupy.cuda.Device(), xp.float32, cupy.asnumpy)
     elif has_torch or has_cupy:
         reason = "no GPU was found"
     raise RuntimeError(

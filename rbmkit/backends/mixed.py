@@ -4,16 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from rbmkit import bits
 from rbmkit.backends import sums
 from rbmkit.backends._kernels import Kernels, UnitTypes
-from rbmkit.backends.interface import Clamp, WeightedRows
-from rbmkit.backends.layout import PaddedParams, padded_matrix, padded_vector
 from rbmkit.backends.native import Chains, NativeModel, choose_kernels
-from rbmkit.bits import Rows
-from rbmkit.keys import Key
-from rbmkit.params import Floats, Params
-from rbmkit.units import Units, gaussian
+from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
+from rbmkit.backends.protocols import Clamp, WeightedRows
+from rbmkit.core import bits
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats, Params
+from rbmkit.units import Layer, gaussian
 
 # `column_levels` of `kernels/kernels.h`.
 COLUMN_LEVELS = np.dtype(
@@ -27,16 +27,16 @@ MAX_LEVELS = 2**16
 SLICE_TERMS, MAX_SLICE_ROWS = 2**28, 256
 
 
-def native_model(params: PaddedParams, kernels: Kernels, units: Units | None) -> NativeModel:
+def native_model(params: PaddedParams, kernels: Kernels, units: Layer | None) -> NativeModel:
     if units is None or units.is_binary:
         return NativeModel(params, kernels)
     return MixedModel(params, kernels, units)
 
 
 class MixedModel(NativeModel):
-    """The weights and the hidden layer work as for Bernoulli units, on `Units.inputs`."""
+    """The weights and the hidden layer work as for Bernoulli units, on `Layer.inputs`."""
 
-    def __init__(self, params: PaddedParams, kernels: Kernels, units: Units) -> None:
+    def __init__(self, params: PaddedParams, kernels: Kernels, units: Layer) -> None:
         super().__init__(params, kernels)
         self._units = units.scaled(params.log_scales)
         groups = np.column_stack([units.starts, units.starts + units.sizes])
@@ -54,7 +54,7 @@ class MixedModel(NativeModel):
         return type(self)(params, kernels, self._units)
 
     @property
-    def units(self) -> Units:
+    def units(self) -> Layer:
         return self._units
 
     def hidden_means(self, visible: Rows) -> Floats:
@@ -160,8 +160,8 @@ class MixedModel(NativeModel):
         return gradient
 
     def exact_log_z(self) -> float:
-        over_holes, over_hidden = sums.count_terms(self)
-        method = sums.over_holes if over_holes < over_hidden else sums.over_hidden
+        over_missing, over_hidden = sums.count_terms(self)
+        method = sums.over_missing if over_missing < over_hidden else sums.over_hidden
         return float(method(self, np.full((1, self._n_visible), np.nan, np.float32)).log_masses[0])
 
     def scale_step(self, batch: Rows, rate: float) -> None:
@@ -175,5 +175,5 @@ class MixedModel(NativeModel):
         self._units = self._units.scaled(log_scales)
 
 
-def _restore_model(params: PaddedParams, n_threads: int, units: Units) -> MixedModel:
+def _restore_model(params: PaddedParams, n_threads: int, units: Layer) -> MixedModel:
     return MixedModel(params, choose_kernels(n_threads), units)

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from rbmkit import bits
 from rbmkit.backends._kernels import (
     PADDING_BIAS,
     TABULATED_INPUTS,
+    Direction,
     Kernels,
-    Layer,
     UnitTypes,
     instruction_sets,
 )
-from rbmkit.backends.interface import (
+from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
+from rbmkit.backends.protocols import (
     AdamStep,
     Base,
     ChainJob,
@@ -29,12 +29,12 @@ from rbmkit.backends.interface import (
     Moments,
     WeightedRows,
 )
-from rbmkit.backends.layout import PaddedParams, padded_matrix, padded_rows, padded_vector
-from rbmkit.bits import Bits, Rows
-from rbmkit.blocks import Blocks
-from rbmkit.keys import Key, Keys
-from rbmkit.params import Floats, Params
-from rbmkit.units import Units
+from rbmkit.core import bits
+from rbmkit.core.bits import Bits, Rows
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.keys import Key, Keys
+from rbmkit.core.params import Floats, Params
+from rbmkit.units import Layer
 
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
@@ -143,7 +143,7 @@ class NativeModel:
         self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
         self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
         self._sweeps_at_once = min(SLICE_WORK // self._row_work, MAX_SLICE_CHAINS)
-        self._transposed: Layer | None = None
+        self._transposed: Direction | None = None
         self._transposed_is_current = False
         self._scratch_gradient: PaddedParams | None = None
 
@@ -154,8 +154,8 @@ class NativeModel:
         return type(self)(params, kernels)
 
     @property
-    def units(self) -> Units:
-        return Units.binary(self._n_visible)
+    def units(self) -> Layer:
+        return Layer.binary(self._n_visible)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
@@ -170,7 +170,7 @@ class NativeModel:
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
 
-    def _down(self) -> Layer:
+    def _down(self) -> Direction:
         if self._transposed is None:
             self._transposed = self.params.empty_down_layer()
         if not self._transposed_is_current:
@@ -178,11 +178,13 @@ class NativeModel:
             self._transposed_is_current = True
         return self._transposed
 
-    def _down_if_it_pays(self, n_steps: int) -> Layer | None:
+    def _down_if_it_pays(self, n_steps: int) -> Direction | None:
         most_steps = MAX_TURNED_STEPS if self.params.weights.size >= CACHED_WEIGHTS else 1
         return self._down() if self._transposed_is_current or n_steps > most_steps else None
 
-    def _infer(self, layer: Layer, rows: Rows, means: Floats | None, energy: Floats | None) -> None:
+    def _infer(
+        self, layer: Direction, rows: Rows, means: Floats | None, energy: Floats | None
+    ) -> None:
         for part in _slices(len(rows), SLICE_WORK // self._row_work + 1):
             is_packed = rows.dtype == np.uint64
             self.kernels.infer(
@@ -313,7 +315,7 @@ class NativeModel:
         path = np.vstack([np.tile(betas, (n_steps + 1, 1)), partners])
         return self._walk(self._chains(start, False, None), base, path, key, ends_at_hidden=True)
 
-    def _pseudolikelihood(self, visible: Bits, gradient: Layer | None) -> Floats:
+    def _pseudolikelihood(self, visible: Bits, gradient: Direction | None) -> Floats:
         values = np.empty(len(visible))
         size = min(SLICE_WORK // (FLIP_COST * self._row_work) + 4, 256)
         for part in _slices(len(visible), size):

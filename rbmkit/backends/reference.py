@@ -11,34 +11,34 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends.interface import AdamStep, Base, ChainJob, Clamp, Gradient, Moments
-from rbmkit.backends.resident import Place
-from rbmkit.bits import Rows
-from rbmkit.blocks import Blocks
-from rbmkit.keys import Key, fold, row_keys
-from rbmkit.params import Floats, Params
-from rbmkit.units import Units
+from rbmkit.backends.device import Device
+from rbmkit.backends.protocols import AdamStep, Base, ChainJob, Clamp, Gradient, Moments
+from rbmkit.core.bits import Rows
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.params import Floats, Params
+from rbmkit.units import Layer
 
 Array = Any
 
 # The most numbers in a temporary array.
 CELLS = 2**24
 _LOW_BITS = 2**32 - 1
-ON_NUMPY = Place()
+ON_NUMPY = Device()
 
 
 class ReferenceModel:
     """`Model` on any array library."""
 
-    def __init__(self, params: Params, place: Place = ON_NUMPY) -> None:
+    def __init__(self, params: Params, place: Device = ON_NUMPY) -> None:
         self.place, self._xp = place, place.xp
         self.params = self.adopt(params)
         self._W, self._b, self._c = self._arrays(self.params)
         self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
 
     @property
-    def units(self) -> Units:
-        return Units.binary(self._n_visible)
+    def units(self) -> Layer:
+        return Layer.binary(self._n_visible)
 
     def with_params(self, params: Params) -> Self:
         return type(self)(params, self.place)

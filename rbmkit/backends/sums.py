@@ -11,13 +11,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit import bits
-from rbmkit.backends.interface import Model
-from rbmkit.keys import Key, fold
-from rbmkit.params import Floats
+from rbmkit.backends.protocols import Model
+from rbmkit.core import bits
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
 
 Numbers = NDArray[np.int64]
-Layer = Literal["visible", "hidden"]
+Side = Literal["visible", "hidden"]
 
 # States are summed this many at a time whatever the rows, so that a row's result is its own.
 BLOCK_STATES = 4096
@@ -36,7 +36,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Query:
-    means_of: Layer | None = None
+    means_of: Side | None = None
     n_draws: int = 0
     key: Key = 0
 
@@ -51,7 +51,7 @@ Block = Callable[[Numbers], tuple[Floats, Callable[[Floats], Floats]]]
 
 
 def count_terms(model: Model) -> tuple[int, int]:
-    """The work for log Z by `over_holes` and by `over_hidden`."""
+    """The work for log Z by `over_missing` and by `over_hidden`."""
     counts, params = model.units.levels(model.params).counts, model.params
     n_states = prod(map(int, np.minimum(counts[:4096], 2**32)))
     return (
@@ -99,10 +99,10 @@ def _in_parts(work: Callable[[slice, Query], Sums], n_rows: int, size: int, quer
 def completions(model: Model, rows: Floats, numbers: Numbers) -> Floats:
     """rows × numbers × units. A number's digits are the levels of a row's holes, from the left."""
     units, levels = model.units, model.units.levels(model.params)
-    is_hole = np.isnan(rows[:, units.starts])
+    is_missing = np.isnan(rows[:, units.starts])
     rest = np.broadcast_to(numbers, (len(rows), numbers.shape[-1])).copy()
     states = np.repeat(np.nan_to_num(units.inputs(rows))[:, None], rest.shape[1], axis=1)
-    ranks, places = is_hole.cumsum(axis=1) * is_hole, np.arange(rest.shape[1])
+    ranks, places = is_missing.cumsum(axis=1) * is_missing, np.arange(rest.shape[1])
     for rank in range(1, ranks.max() + 1):
         own, columns = np.nonzero(ranks == rank)
         columns = columns[:, None]
@@ -120,7 +120,7 @@ def count_completions(model: Model, rows: Floats) -> Floats:
     return np.asarray(np.round(2 ** np.minimum(totals, 62)))
 
 
-def over_holes(model: Model, rows: Floats, query: Query = MASS) -> Sums:
+def over_missing(model: Model, rows: Floats, query: Query = MASS) -> Sums:
     """For rows that all have equally many `completions`."""
     n_states, units = int(count_completions(model, rows[:1])[0]), model.units
     # The grid of a Gaussian unit sums its inputs, and F is that of the density of its values.
@@ -150,8 +150,8 @@ def hidden_states(numbers: Numbers, n_hidden: int) -> Floats:
 def over_hidden(model: Model, rows: Floats, query: Query = MASS) -> Sums:
     """Given h, a seen column adds its field times its value, and a missing one its cumulant."""
     units, (W, b, c) = model.units, model.params.arrays
-    inputs, is_hole = np.nan_to_num(units.inputs(rows)), np.isnan(rows[:, units.starts])
-    factors = np.hstack([c + model.product(inputs, W), is_hole])
+    inputs, is_missing = np.nan_to_num(units.inputs(rows)), np.isnan(rows[:, units.starts])
+    factors = np.hstack([c + model.product(inputs, W), is_missing])
     own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - units.energy(rows)
 
     def work(part: slice, query: Query) -> Sums:

@@ -9,16 +9,18 @@ import click
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli import output, spelling, tables, talk
-from rbmkit.cli.filling import write_filled
-from rbmkit.cli.sheet import Reading
-from rbmkit.cli.tables import Loaded, kind_of
+from rbmkit.cli import talk
+from rbmkit.cli.report import require_matplotlib, write_report
+from rbmkit.cli.tables import output, spelling
+from rbmkit.cli.tables import reading as tables
+from rbmkit.cli.tables.filling import write_filled
+from rbmkit.cli.tables.reading import Loaded, kind_of
+from rbmkit.cli.tables.sheet import Reading
 from rbmkit.cli.talk import FILE, NEW_FILE, say
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.rbm import RBM
-from rbmkit.report import require_matplotlib, write_report
-from rbmkit.scores import measure
+from rbmkit.estimators.scores import measure
 
 OTHER_ENDINGS = (".xlsx", ".xls", ".ods", ".json", ".html", ".zip")
 

@@ -7,17 +7,18 @@ import click
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli import tables, talk
-from rbmkit.cli.sheet import Reading
+from rbmkit.backends.threads import kernels_for
+from rbmkit.cli import talk
+from rbmkit.cli.descriptions import describe_columns
+from rbmkit.cli.report import require_matplotlib, write_report
+from rbmkit.cli.tables import reading as tables
+from rbmkit.cli.tables.sheet import Reading
 from rbmkit.cli.talk import FILE, NEW_FILE, say
-from rbmkit.descriptions import describe_columns
-from rbmkit.estimators.columns import LEAST_IDENTIFIERS
-from rbmkit.estimators.frames import Frame
+from rbmkit.data.columns import LEAST_IDENTIFIERS
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Schema, open_new
 from rbmkit.estimators.rbm import RBM
-from rbmkit.estimators.resources import kernels_for
-from rbmkit.estimators.schema import Schema, open_new
-from rbmkit.report import require_matplotlib, write_report
-from rbmkit.scores import measure
+from rbmkit.estimators.scores import measure
 
 MAX_HELD_OUT, LEAST_ROWS = 10_000, 20
 SHOWN_COLUMNS = 60

@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
-from rbmkit.cli.sheet import Reading
-from rbmkit.files import check_writable
-from rbmkit.loading import load
+from rbmkit.cli.tables.sheet import Reading
+from rbmkit.estimators.loading import load
+from rbmkit.io.files import check_writable
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)

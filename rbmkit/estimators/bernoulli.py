@@ -10,15 +10,15 @@ from sklearn import neural_network
 from sklearn.utils import check_random_state, gen_even_slices
 from sklearn.utils.validation import validate_data
 
-from rbmkit import bits
-from rbmkit.archive import array_of, require
-from rbmkit.backends.interface import WeightedRows
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel, pack_if_binary
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import WeightedRows
+from rbmkit.backends.threads import kernels_for
+from rbmkit.core import bits
+from rbmkit.core.params import Floats, Params
 from rbmkit.estimators.rbm import RBM
-from rbmkit.estimators.resources import kernels_for
-from rbmkit.estimators.saving import Saves
-from rbmkit.params import Floats, Params
+from rbmkit.io.archive import array_of, require
+from rbmkit.persistence.saving import Saves
 
 INITIAL_SPREAD = 0.01
 

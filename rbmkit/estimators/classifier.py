@@ -13,33 +13,33 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from rbmkit import bits
-from rbmkit.archive import require
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import MixedModel
+from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.sums import Query
-from rbmkit.bits import Rows
-from rbmkit.data import Data
+from rbmkit.backends.threads import Seed, key_from
+from rbmkit.core import bits
+from rbmkit.core.arguments import NOT_NEGATIVE, RULES, Auto, Rule
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import progress_bar
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data.batches import Batches
+from rbmkit.data.cells import has_missing
+from rbmkit.data.columns import MAX_CATEGORIES
+from rbmkit.data.dataset import Reader
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Schema, Visible, open_new
 from rbmkit.estimators import fitting, holes, intake
-from rbmkit.estimators.cells import has_holes
-from rbmkit.estimators.columns import MAX_CATEGORIES
-from rbmkit.estimators.fitted import FittedMachine
-from rbmkit.estimators.frames import Frame
-from rbmkit.estimators.memory import Memory
-from rbmkit.estimators.messages import progress_bar
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.resources import Seed, key_from
-from rbmkit.estimators.rules import NOT_NEGATIVE, RULES, Auto, Rule
-from rbmkit.estimators.saving import label_from, plain_label
-from rbmkit.estimators.schema import Schema, Visible, open_new
-from rbmkit.keys import Key, fold
+from rbmkit.estimators.base import BaseMachine
+from rbmkit.inference.sampling import find_chain_seeds
+from rbmkit.io.archive import require
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.hybrid import LABEL, Hybrid
-from rbmkit.optim import Adam
-from rbmkit.params import Floats, Indices
-from rbmkit.sampling import find_landmarks
-from rbmkit.training import Plan, train
-from rbmkit.units import Units
+from rbmkit.persistence.saving import label_from, plain_label
+from rbmkit.persistence.state import FittedState
+from rbmkit.training.loop import Plan, train
+from rbmkit.training.optimizers import Adam
+from rbmkit.units import Layer
 
 SHARE = Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1")
 # The constants of "auto", which were chosen on validation splits.
@@ -49,8 +49,8 @@ DECAY_SCALE, DECAY_POWER, MAX_DECAY = 20, 1.5, 0.01
 GIBBS_STEPS = 1
 
 
-def _with_label(units: Units, n_classes: int) -> Units:
-    return Units([*units.kinds, "categorical"], [*units.sizes, n_classes], units.spreads)
+def _with_label(units: Layer, n_classes: int) -> Layer:
+    return Layer([*units.kinds, "categorical"], [*units.sizes, n_classes], units.spreads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class _Labelled:
     """A `Source` of rows with their labels, or with holes for them."""
 
     reader: Reader
-    units: Units
+    units: Layer
     labels: Indices | None = None
 
     @property
@@ -83,7 +83,7 @@ class _Labelled:
         return bits.pack(values) if bits.are_packed(rows) else values
 
 
-class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
+class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
     """A classifier that models the label as one more column of an RBM.
 
     Parameters
@@ -169,9 +169,9 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`."""
-        reader, model = self._read(X, forgives=True), self._model()
+        reader, model = self._read(X, unknown_as_missing=True), self._model()
         assert isinstance(model, MixedModel)
-        source, survey = _Labelled(reader, model.units), self._survey()
+        source, inference = _Labelled(reader, model.units), self._inference()
 
         def log_chances(part: slice) -> Floats:
             rows = reader.inputs(part)
@@ -179,7 +179,7 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
             result = model.conditionals(np.nan_to_num(values), LABEL)[1]
             if len(own := np.flatnonzero(np.isnan(values).any(axis=1))):
                 rows = source.beside(reader.scoring_states(part)[own], None)
-                answer = survey.posterior().ask(rows, Query("visible"))
+                answer = inference.posterior().ask(rows, Query("visible"))
                 holes.check_doubts(int(answer.is_doubtful.sum()))
                 logs = np.log(
                     answer.means[:, -len(self.classes_) :].clip(np.finfo(np.float32).tiny)
@@ -198,7 +198,7 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def _units_for(self, schema: Schema) -> Units:
+    def _units_for(self, schema: Schema) -> Layer:
         return _with_label(schema.units, len(self.classes_))
 
     def _contents(self) -> dict[str, Any]:
@@ -214,12 +214,14 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         self.classes_ = np.array(labels, dtype).reshape(len(labels))
         super()._restore(tree)
 
-    def _sources(self, X: Any, y: ArrayLike, X_unlabeled: Any) -> tuple[Schema, Data, Data | None]:
+    def _sources(
+        self, X: Any, y: ArrayLike, X_unlabeled: Any
+    ) -> tuple[Schema, Batches, Batches | None]:
         kernels, frame = self._kernels(), Frame.of(X)
         tables = [open_new(X, self.visible, self.binarize, kernels)]
         if y is None:
             raise ValueError("RBMClassifier requires y to be passed, but the target y is None.")
-        if has_holes(y := np.asarray(y)):
+        if has_missing(y := np.asarray(y)):
             raise ValueError(
                 "Input y contains NaN or a missing label. Pass such rows as X_unlabeled."
             )
@@ -240,10 +242,10 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         first, *others = (reader.counts(None) for reader in readers)
         rates = np.append(sum(others, first).base_rates, np.bincount(labels) / len(labels))
         units = _with_label(schema.units, len(self.classes_))
-        unlabelled = Data(_Labelled(readers[1], units), None, rates) if others else None
-        return schema, Data(_Labelled(readers[0], units, labels), None, rates), unlabelled
+        unlabelled = Batches(_Labelled(readers[1], units), None, rates) if others else None
+        return schema, Batches(_Labelled(readers[0], units, labels), None, rates), unlabelled
 
-    def _plan(self, data: Data, unlabelled: Data | None) -> Plan:
+    def _plan(self, data: Batches, unlabelled: Batches | None) -> Plan:
         def setting(name: str, auto: Any) -> Any:
             return auto if isinstance(value := getattr(self, name), str) else value
 
@@ -266,7 +268,7 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
         )
 
     def _train(
-        self, schema: Schema, data: Data, unlabelled: Data | None
+        self, schema: Schema, data: Batches, unlabelled: Batches | None
     ) -> KeyboardInterrupt | None:
         key, plan, interruption = key_from(self.random_state), self._plan(data, unlabelled), None
         progress = fitting.progress_from(None, data, self.n_components, self._kernels(), key)
@@ -283,6 +285,8 @@ class RBMClassifier(ClassifierMixin, FittedMachine):  # type: ignore[misc]
             interruption = error
         model = progress.model.with_params(progress.result())
         assert isinstance(model.params, PaddedParams)
-        self._keep(model.params, Memory(schema, key, find_landmarks(model, data, 0, fold(key, 0))))
+        self._keep(
+            model.params, FittedState(schema, key, find_chain_seeds(model, data, 0, fold(key, 0)))
+        )
         self.n_iter_ = progress.n_epochs
         return interruption

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import check_effort
+from rbmkit.core.keys import fold
+from rbmkit.core.messages import warn
+from rbmkit.data.dataset import Reader
+from rbmkit.data.schema import Schema
 from rbmkit.estimators import holes
-from rbmkit.estimators.messages import warn
 from rbmkit.estimators.rbm import RBM
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.resources import Seed
-from rbmkit.estimators.rules import check_effort
-from rbmkit.estimators.schema import Schema
-from rbmkit.keys import fold
-from rbmkit.partition import ratio
+from rbmkit.inference.log_z import ratio
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +95,7 @@ def compare(
                 "from any model's weights."
             )
     check_effort(method, ratio.METHODS, n_steps, n_chains)
-    survey_a, survey_b = a._survey(random_state), b._survey(random_state)
+    inference_a, inference_b = a._inference(random_state), b._inference(random_state)
     rows_a, rows_b = _read_alike({"a": a, "b": b}, X)
     if a._schema().columns != b._schema().columns or len(rows_a.units.reals):
         if method in ("importance", "bridge", "ais"):
@@ -104,11 +104,14 @@ def compare(
                 "Use method='auto'."
             )
         method = "exact" if method == "exact" else "separate"
-    key = fold(survey_a.key, survey_b.key)
-    log_ratio = ratio.log_z_ratio(survey_a, survey_b, method, n_steps, n_chains, key)
+    key = fold(inference_a.key, inference_b.key)
+    log_ratio = ratio.log_z_ratio(inference_a, inference_b, method, n_steps, n_chains, key)
     if not log_ratio.reliable:
         warn(log_ratio.message)
-    masses_a, masses_b = holes.log_masses(survey_a, rows_a), holes.log_masses(survey_b, rows_b)
+    masses_a, masses_b = (
+        holes.log_masses(inference_a, rows_a),
+        holes.log_masses(inference_b, rows_b),
+    )
     # A row of nothing but holes scores 0 in both.
     gains = np.nan_to_num(masses_a[0] - masses_b[0] + log_ratio.value)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
@@ -157,5 +160,5 @@ def _read_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Reader, Reader]:
 def _measure(schema: Schema, rows: Reader, number: int) -> object:
     """What a column's score is the probability of: its values, a density, or bits made of them."""
     column = schema.column(number)
-    is_lossy = column.encoding and (column.encoding.cut is not None or rows.has_chances)
+    is_lossy = column.encoding and (column.encoding.cut is not None or rows.has_probabilities)
     return column.encoding if is_lossy else column.kind == "gaussian"

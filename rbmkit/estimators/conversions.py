@@ -9,25 +9,25 @@ from numpy.typing import ArrayLike
 from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmkit.backends.layout import PaddedParams
-from rbmkit.data import Data
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.core.arguments import RULES, Auto
+from rbmkit.core.params import Params
+from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Reader
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Schema
+from rbmkit.data.table import Table
 from rbmkit.estimators import (
     ising,
 )
-from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.fitted import FittedMachine
-from rbmkit.estimators.frames import Frame
+from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.ising import Ising, Qubo
-from rbmkit.estimators.memory import Memory, check_range, params_from
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.rules import RULES, Auto
-from rbmkit.estimators.schema import Schema
-from rbmkit.estimators.table import Table
-from rbmkit.params import Params
-from rbmkit.sampling import find_landmarks
+from rbmkit.inference.sampling import find_chain_seeds
+from rbmkit.persistence.state import FittedState, check_range, params_from
 
 
-class Convertible(FittedMachine):
+class Convertible(BaseMachine):
     @classmethod
     def from_params(
         cls,
@@ -48,7 +48,7 @@ class Convertible(FittedMachine):
         rbm = cls(params.n_hidden, binarize=binarize)
         RULES["binarize"].check("binarize", binarize)
         schema = Schema(params.n_visible, Encoding.for_setting(binarize))
-        rbm._keep(PaddedParams.copy_of(params), Memory(schema, key=0))
+        rbm._keep(PaddedParams.copy_of(params), FittedState(schema, key=0))
         if data is not None:
             table = Table(data, rbm._kernels(), "data")
             table.require_width(params.n_visible, "visible")
@@ -59,8 +59,8 @@ class Convertible(FittedMachine):
 
     def _learn_surroundings(self, schema: Schema, reader: Reader) -> None:
         counts = reader.counts(None)
-        landmarks = find_landmarks(self._model(), Data(reader, None, counts.base_rates), np.inf, 0)
-        self._memory = Memory(schema, 0, landmarks, counts)
+        seeds = find_chain_seeds(self._model(), Batches(reader, None, counts.base_rates), np.inf, 0)
+        self._state = FittedState(schema, 0, seeds, counts)
 
     @classmethod
     def from_sklearn(cls, model: Any, *, data: Any = None) -> Self:

@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.archive import require
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
 from rbmkit.backends.native import NativeModel
-from rbmkit.data import Counts, Data
-from rbmkit.estimators import devices
-from rbmkit.estimators.checkpoints import Checkpoint
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.threads import key_from
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import progress_bar
+from rbmkit.core.params import Params
+from rbmkit.data.batches import Batches, Counts
 from rbmkit.estimators.intake import Intake
-from rbmkit.estimators.memory import Memory, check_range
-from rbmkit.estimators.messages import progress_bar
-from rbmkit.estimators.resources import key_from
-from rbmkit.estimators.settings import Settings, resolve
 from rbmkit.estimators.stopping import tracker_for, validation_rows
-from rbmkit.estimators.troubles import troubles
-from rbmkit.keys import Key, fold
-from rbmkit.params import Params
-from rbmkit.sampling import find_landmarks, renew_landmarks
-from rbmkit.tempering import Ladder
-from rbmkit.tracking import Mark, Record, Tracker
-from rbmkit.training import Cursor, Plan, Progress, initial_params, train
+from rbmkit.inference.sampling import find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.tempering import Ladder
+from rbmkit.io.archive import require
+from rbmkit.persistence.checkpoints import Checkpoint
+from rbmkit.persistence.state import FittedState, check_range
+from rbmkit.training import devices
+from rbmkit.training.config import Settings, resolve
+from rbmkit.training.diagnostics import troubles
+from rbmkit.training.loop import Cursor, Plan, TrainState, initial_params, train
+from rbmkit.training.monitor import Mark, Monitor, Record
 
 _INITIAL, _TRAINING, _LANDMARKS, SCORING, _VALIDATION, _THINNING = range(6)
 SETTLING_ROWS = 200
@@ -43,13 +43,13 @@ class Start:
     """A fitted model to go on from."""
 
     params: Params
-    memory: Memory
+    memory: FittedState
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
     params: PaddedParams
-    memory: Memory
+    memory: FittedState
     # The other fitted attributes, by name.
     attributes: dict[str, Any]
     troubles: list[str]
@@ -60,62 +60,62 @@ def run(
     given: Mapping[str, Any],
     rows: Intake,
     start: Start | None,
-    open_ended: bool,
+    streaming: bool,
     as_file: Callable[[Outcome], dict[str, Any]],
 ) -> Outcome:
     """Train with the parameters ``given``. An open-ended run is one pass over part of a stream."""
     old, checkpoint = start.memory if start else None, None
     key = old.key if old else key_from(given["random_state"])
-    if given["checkpoint"] and not open_ended:
+    if given["checkpoint"] and not streaming:
         checkpoint = Checkpoint(given, rows, start.params if start else None)
         key = key if checkpoint.key is None else checkpoint.key
     piece = counts = rows.reader.counts(rows.weights)
-    if open_ended and old and old.counts:
+    if streaming and old and old.counts:
         counts += old.counts
         start = start and _with_settled_biases(start, old.counts, counts)
     data, held_out = validation_rows(
-        given, rows.data(counts.base_rates), rows.validation, open_ended, fold(key, _VALIDATION)
+        given, rows.data(counts.base_rates), rows.validation, streaming, fold(key, _VALIDATION)
     )
-    settings, plan = resolve(given, data, counts, open_ended)
+    settings, plan = resolve(given, data, counts, streaming)
     progress = progress_from(start, data, given["n_components"], rows.reader.kernels, key)
-    tracker = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
-    memory = Memory(
-        rows.schema, key, None, counts, progress, open_ended and (not old or old.is_stream)
+    monitor = tracker_for(given, plan, data, held_out, fold(key, _VALIDATION))
+    memory = FittedState(
+        rows.schema, key, None, counts, progress, streaming and (not old or old.is_stream)
     )
-    job = _Job(progress, plan, settings, tracker, memory, checkpoint, as_file)
+    job = _Job(progress, plan, settings, monitor, memory, checkpoint, as_file)
 
     # A light piece of a stream gives as few rows as its weight is worth beside the heaviest.
     trained = data.thinned(
         piece.heaviest / counts.heaviest, fold(fold(key, _THINNING), progress.n_epochs)
     )
-    outcome = job.train(data, trained, given["device"], given["verbose"] and not open_ended)
+    outcome = job.train(data, trained, given["device"], given["verbose"] and not streaming)
 
     model = native_model(outcome.params, rows.reader.kernels, rows.schema.units)
     landmarks_key = fold(fold(key, _LANDMARKS), progress.n_updates)
     try:
-        if open_ended and old and old.landmarks:
+        if streaming and old and old.seeds:
             share = piece.total / counts.total
-            landmarks = renew_landmarks(old.landmarks, model, data, share, landmarks_key)
+            seeds = renew_chain_seeds(old.seeds, model, data, share, landmarks_key)
         else:
             n_trained = progress.n_updates * plan.batch_size
-            landmarks = find_landmarks(model, data, n_trained, landmarks_key)
+            seeds = find_chain_seeds(model, data, n_trained, landmarks_key)
     except KeyboardInterrupt as error:
         return replace(outcome, interruption=error)
-    return replace(outcome, memory=replace(memory, landmarks=landmarks))
+    return replace(outcome, memory=replace(memory, seeds=seeds))
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    progress: Progress
+    progress: TrainState
     plan: Plan
     settings: Settings
-    tracker: Tracker
-    memory: Memory
+    monitor: Monitor
+    memory: FittedState
     checkpoint: Checkpoint | None
     as_file: Callable[[Outcome], dict[str, Any]]
 
-    def train(self, data: Data, trained: Data, device: str, is_verbose: bool) -> Outcome:
-        progress, tracker = self.progress, self.tracker
+    def train(self, data: Batches, trained: Batches, device: str, is_verbose: bool) -> Outcome:
+        progress, monitor = self.progress, self.monitor
         try:
             progress.follow(self.plan, data)
             with (
@@ -124,20 +124,20 @@ class _Job:
             ):
                 cursor = Cursor.at_start(progress)
                 if self.checkpoint:
-                    cursor = self.checkpoint.resume(progress, tracker, cursor)
+                    cursor = self.checkpoint.resume(progress, monitor, cursor)
 
                 def report(done: float) -> None:
                     show(done, _facts(progress))
                     if self.checkpoint:
-                        self.checkpoint.save_if_due(progress, tracker, cursor, self._file_so_far)
+                        self.checkpoint.save_if_due(progress, monitor, cursor, self._file_so_far)
 
                 report(cursor.done)
-                train(progress, self.plan, placed, tracker, report, cursor, updates)
-                tracker.confirm(progress.model.viewing(progress.result()))
+                train(progress, self.plan, placed, monitor, report, cursor, updates)
+                monitor.confirm(progress.model.viewing(progress.result()))
         except KeyboardInterrupt as error:
             return replace(self._outcome(None), interruption=error)
-        found = list(troubles(progress, self.plan, self.settings, tracker))
-        return replace(self._outcome(tracker.better_than_last), troubles=found)
+        found = list(troubles(progress, self.plan, self.settings, monitor))
+        return replace(self._outcome(monitor.better_than_last), troubles=found)
 
     def _file_so_far(self) -> dict[str, Any]:
         return self.as_file(self._outcome(None))
@@ -157,20 +157,20 @@ class _Job:
         return Outcome(PaddedParams.copy_of(result), self.memory, attributes, [], None)
 
 
-def history_of(progress: Progress) -> dict[str, Any]:
+def history_of(progress: TrainState) -> dict[str, Any]:
     names = [field.name for field in fields(Record)]
     return {name: np.array([getattr(r, name) for r in progress.records]) for name in names}
 
 
 def progress_after(
     model: NativeModel, key: Key, n_epochs: int, n_updates: int, history: Mapping[str, Any]
-) -> Progress:
+) -> TrainState:
     """That of a saved model, whose optimiser and chains start afresh."""
     require(all(type(n) is int and 0 <= n < 2**62 for n in (n_epochs, n_updates)), "count")
     columns = [history[field.name] for field in fields(Record)]
     require(all(column.ndim == 1 for column in columns), "history")
     records = [Record(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
-    return Progress(
+    return TrainState(
         model, fold(key, _TRAINING), n_epochs=n_epochs, n_updates=n_updates, records=records
     )
 
@@ -185,11 +185,11 @@ def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
 
 
 def progress_from(
-    start: Start | None, data: Data, n_hidden: int, kernels: Kernels, key: Key
-) -> Progress:
-    def starting_at(params: Params) -> Progress:
+    start: Start | None, data: Batches, n_hidden: int, kernels: Kernels, key: Key
+) -> TrainState:
+    def starting_at(params: Params) -> TrainState:
         model = native_model(PaddedParams.copy_of(params), kernels, data.source.units)
-        return Progress(model, fold(key, _TRAINING))
+        return TrainState(model, fold(key, _TRAINING))
 
     if start is None:
         return starting_at(
@@ -220,6 +220,6 @@ def _best_score(record: Record) -> str:
     return f"pseudo-log-likelihood {record.pseudo_log_likelihood:.2f}"
 
 
-def _facts(progress: Progress) -> str:
+def _facts(progress: TrainState) -> str:
     scores = [_best_score(record) for record in progress.records[-1:]]
     return ", ".join([f"epoch {progress.n_epochs}", *scores])

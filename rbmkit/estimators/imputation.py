@@ -7,22 +7,23 @@ import numpy as np
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.sums import Query
-from rbmkit.estimators import decoding, holes
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.schema import Schema, place_of
-from rbmkit.keys import Key
-from rbmkit.partition.survey import Survey
+from rbmkit.core.keys import Key
+from rbmkit.data import decoding
+from rbmkit.data.dataset import Reader
+from rbmkit.data.schema import Schema, place_of
+from rbmkit.estimators import holes
+from rbmkit.inference.cache import Inference
 
 
 def impute(
-    survey: Survey, schema: Schema, reader: Reader, X: Any, n_draws: int, key: Key
+    inference: Inference, schema: Schema, reader: Reader, X: Any, n_draws: int, key: Key
 ) -> list[Any]:
     """Copies of X: one for each draw or, with none, one with the likeliest values."""
     query = Query(n_draws=n_draws, key=key) if n_draws else Query("visible")
     found: list[Any] = [
         (np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros((0, max(n_draws, 1))))
     ]
-    for part, own, _, answer in holes.answers(survey.posterior(), reader, query):
+    for part, own, _, answer in holes.answers(inference.posterior(), reader, query):
         codes = decoding.codes_of(schema.units, answer.draws if n_draws else answer.means[:, None])
         rows, columns = np.nonzero(reader.gaps(part)[own])
         found.append((part.start + own[rows], columns, codes[rows, :, columns]))
@@ -39,7 +40,7 @@ def impute(
 
 
 def sample_given(
-    survey: Survey,
+    inference: Inference,
     schema: Schema,
     given: Mapping[Any, Any],
     n_samples: int,
@@ -55,7 +56,7 @@ def sample_given(
     # A frame, so that messages name the columns.
     row = schema.frame.build(list(cells.T), {}) if schema.frame else cells
     reader = schema.read(schema.open(row, kernels, "given"))
-    answer = survey.posterior().ask(
+    answer = inference.posterior().ask(
         schema.units.unpack(reader.scoring_states(slice(None))), Query(n_draws=n_samples, key=key)
     )
     holes.check_doubts(int(answer.is_doubtful[0]))

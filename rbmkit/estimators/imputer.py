@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmkit.estimators.auto import BATCH_SIZE, MAX_EPOCHS
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import Auto
+from rbmkit.data.schema import Visible
 from rbmkit.estimators.rbm import RBM
-from rbmkit.estimators.resources import Seed
-from rbmkit.estimators.rules import Auto
-from rbmkit.estimators.saving import Saves
-from rbmkit.estimators.schema import Visible
+from rbmkit.persistence.saving import Saves
+from rbmkit.training.auto import BATCH_SIZE, MAX_EPOCHS
 
 # Chosen on validation splits.
 UPDATES, MAX_RATE, LEAST_DECAY = 10_000, 0.04, 8e-4

@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.data import Data
-from rbmkit.estimators import chunks
-from rbmkit.estimators.cells import Cells
-from rbmkit.estimators.columns import learn
-from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.frames import Frame
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.schema import Opened, Schema, most_values, open_new
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data import chunks
+from rbmkit.data.batches import Batches
+from rbmkit.data.cells import Cells
+from rbmkit.data.columns import learn
+from rbmkit.data.dataset import Reader
+from rbmkit.data.disk import Spill, SpilledReader
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Opened, Schema, most_values, open_new
+from rbmkit.data.weights import check_weights, without_blank_rows
 from rbmkit.estimators.sharding import ShardedReader, Shards
-from rbmkit.estimators.spilled import Spill, SpilledReader
-from rbmkit.estimators.weights import check_weights, without_blank_rows
-from rbmkit.params import Floats, Indices
 
 # Up to this many rows, whole weights are written out as repeats and the rows are sorted. A table of
 # counts then gives the very model of its rows in any order, where larger ones give a like one.
@@ -36,7 +36,7 @@ class Intake:
     order: Indices | None = None
     validation: Reader | None = None
 
-    def data(self, base_rates: Floats) -> Data:
+    def data(self, base_rates: Floats) -> Batches:
         data = self.reader.data(self.weights, base_rates)
         return data if self.order is None else replace(data, subset=self.order)
 
@@ -84,10 +84,10 @@ class Entrance:
     given: Mapping[str, Any]
     old: Schema | None
     kernels: Kernels
-    open_ended: bool
+    streaming: bool
 
     def take_in(self, X: Any, sample_weight: ArrayLike | None, X_val: Any) -> Intake:
-        if self.given["device"] == "dask" and not self.open_ended:
+        if self.given["device"] == "dask" and not self.streaming:
             rows = self._on_workers(X, sample_weight)
         elif chunks.is_outsized(X):
             rows = self._on_disk(X, sample_weight)
@@ -96,8 +96,8 @@ class Entrance:
         if X_val is None:
             return rows
         table = open_beside(self.estimator, rows.schema, X_val, self.kernels, "X_val")
-        validation = rows.schema.read(table, forgives=True)
-        if validation.has_holes and self.given["device"] == "cuda":
+        validation = rows.schema.read(table, unknown_as_missing=True)
+        if validation.has_missing and self.given["device"] == "cuda":
             raise ValueError("device='cuda' cannot follow an X_val with holes. Set device='cpu'.")
         return replace(rows, validation=validation)
 
@@ -121,7 +121,7 @@ class Entrance:
         table = self._open(X)
         weights, most = (
             check_weights(sample_weight, table.shape[0]),
-            MAX_SORTED_ROWS * (not self.open_ended),
+            MAX_SORTED_ROWS * (not self.streaming),
         )
         if weights is not None and weights.sum() <= most and not (weights % 1).any():
             table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from rbmkit.params import Floats, Params
+from rbmkit.core.params import Floats, Params
 
 Couplings = dict[tuple[int, int], float]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.estimators import chunks
+from rbmkit.data import chunks
 
 Answer = Callable[[NDArray[Any]], NDArray[Any]]
 

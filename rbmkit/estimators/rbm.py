@@ -12,38 +12,28 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmkit.archive import FilePath
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import native_model
-from rbmkit.cluster.client import usable
-from rbmkit.estimators import (
-    chunks,
-    decoding,
-    fitting,
-    frames,
-    holes,
-    imputation,
-    intake,
-    mapping,
-    scoring,
-)
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.threads import Seed, kernels_for, key_from
+from rbmkit.core.arguments import NONE, RULES, SEED, Auto, Rule, check_effort, integer
+from rbmkit.core.keys import fold
+from rbmkit.core.messages import warn
+from rbmkit.core.params import Floats, digest
+from rbmkit.data import chunks, decoding, frames
+from rbmkit.data.dataset import MatrixReader
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.schema import Visible
+from rbmkit.data.table import Table
+from rbmkit.data.weights import check_weights
+from rbmkit.estimators import fitting, holes, imputation, intake, mapping, scoring
 from rbmkit.estimators.conversions import Convertible
-from rbmkit.estimators.encoding import Encoding
-from rbmkit.estimators.memory import digest
-from rbmkit.estimators.messages import warn
-from rbmkit.estimators.noise import RbmNoise
-from rbmkit.estimators.reader import MatrixReader
-from rbmkit.estimators.resources import Seed, kernels_for, key_from
-from rbmkit.estimators.rules import NONE, RULES, SEED, Auto, Rule, check_effort, integer
-from rbmkit.estimators.schema import Visible
-from rbmkit.estimators.table import Table
-from rbmkit.estimators.weights import check_weights
-from rbmkit.keys import fold
-from rbmkit.mixing import Mixing
+from rbmkit.inference.cache import METHODS
+from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.mixing import Mixing
+from rbmkit.io.archive import FilePath
 from rbmkit.objectives import Objective
-from rbmkit.params import Floats
-from rbmkit.partition.record import LogZ
-from rbmkit.partition.survey import METHODS
+from rbmkit.objectives.noise import RbmNoise
+from rbmkit.training.distributed.client import usable
 
 
 class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # type: ignore[misc]
@@ -223,11 +213,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         ``X_val`` is rows for ``history_`` and early stopping. An error leaves the estimator as it
         was. Ctrl-C keeps the model trained so far.
         """
-        return self._fit(X, sample_weight, X_val, open_ended=False)
+        return self._fit(X, sample_weight, X_val, streaming=False)
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Make one pass over X, which is one piece, of any size, of a stream."""
-        return self._fit(X, sample_weight, None, open_ended=True)
+        return self._fit(X, sample_weight, None, streaming=True)
 
     def transform(self, X: Any) -> Any:
         """p(h = 1 | the cells that are there) for each row, in float32 unless X has float64."""
@@ -236,9 +226,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             dtype = "f8" if X.dtype == np.float64 else "f4"
             blank = np.zeros((0, self._n_features_out), dtype)
             return mapping.map_rows(partial(_transform_as, twin, dtype), X, blank)
-        reader = self._read(X, forgives=True)
-        if reader.has_holes:
-            return holes.means(self._survey(), reader, "hidden")
+        reader = self._read(X, unknown_as_missing=True)
+        if reader.has_missing:
+            return holes.means(self._inference(), reader, "hidden")
         # No check of the parameters, which would take longer than a few rows: NaN shows as NaN.
         model = native_model(PaddedParams.of(self._params()), reader.kernels, reader.units)
         return reader.map_inputs(model.hidden_means, reader.output_dtype)
@@ -248,7 +238,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         model, table = self._model(), Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden")
         Encoding().check(table.extent)
-        if table.has_holes:
+        if table.has_missing:
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
         reader, schema = MatrixReader(table, Encoding()), self._schema()
         means = reader.map_inputs(model.visible_means, reader.output_dtype)
@@ -274,10 +264,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """
         if mapping.applies(X):
             twin, X = self._for_chunks(X)
-            log_z = scoring.checked(self._survey(), log_z)
+            log_z = scoring.checked(self._inference(), log_z)
             return mapping.map_rows(partial(twin.score_samples, log_z=log_z), X, np.zeros(0))
         reader = self._read(X)
-        return scoring.log_likelihoods(self._survey(), reader, log_z)[0]
+        return scoring.log_likelihoods(self._inference(), reader, log_z)[0]
 
     def score(
         self,
@@ -290,7 +280,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """The mean of `score_samples`. Higher is better."""
         scores = np.asarray(self.score_samples(X, log_z=log_z))
         mean = float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
-        scoring.check_against_coin_flips(self._survey(), mean)
+        scoring.check_against_coin_flips(self._inference(), mean)
         return mean
 
     def score_stderr(
@@ -299,7 +289,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """The standard error of `score` on these very rows: from log Z, and from their holes."""
         reader = self._read(X)
         weights = check_weights(sample_weight, reader.shape[0])
-        return scoring.log_likelihoods(self._survey(), reader, log_z, weights)[1]
+        return scoring.log_likelihoods(self._inference(), reader, log_z, weights)[1]
 
     def impute(self, X: Any, *, n_draws: int | None = None, random_state: Seed = None) -> Any:
         """A copy of X with its missing cells filled in, given the rest of each row.
@@ -310,9 +300,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """
         (integer(1) | NONE).check("n_draws", n_draws)
         SEED.check("random_state", random_state)
-        reader, survey = self._read(X, forgives=True), self._survey()
-        key = survey.key if random_state is None else key_from(random_state)
-        copies = imputation.impute(survey, self._schema(), reader, X, int(n_draws or 0), key)
+        reader, inference = self._read(X, unknown_as_missing=True), self._inference()
+        key = inference.key if random_state is None else key_from(random_state)
+        copies = imputation.impute(inference, self._schema(), reader, X, int(n_draws or 0), key)
         if n_draws is None:
             return copies[0]
         return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
@@ -323,8 +313,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         A categorical column has one for each of its ``categories_``, and a Gaussian column gives
         its mean. A cell that is not missing is certain. A frame gives a frame of named units.
         """
-        reader, schema = self._read(X, forgives=True), self._schema()
-        means = decoding.means_on_scale(schema, holes.means(self._survey(), reader, "visible"))
+        reader, schema = self._read(X, unknown_as_missing=True), self._schema()
+        means = decoding.means_on_scale(schema, holes.means(self._inference(), reader, "visible"))
         if frames.library_of(X):
             return frames.like(X, means, decoding.unit_names(schema, list(X.columns)))
         return means
@@ -359,9 +349,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             It does not warn: read ``reliable`` and ``message``.
         """
         check_effort(method, METHODS, n_steps, n_chains)
-        survey = self._survey(random_state, data)
-        estimate = survey.log_z(method, n_steps, n_chains)
-        return replace(estimate, _owner=digest(survey.model.params))
+        inference = self._inference(random_state, data)
+        estimate = inference.log_z(method, n_steps, n_chains)
+        return replace(estimate, _owner=digest(inference.model.params))
 
     def sample(
         self,
@@ -381,22 +371,22 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
-        survey, key = self._survey(), key_from(random_state)
+        inference, key = self._inference(), key_from(random_state)
         (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
         if given:
             return imputation.sample_given(
-                survey, self._schema(), given, int(n_samples), self._kernels(), key
+                inference, self._schema(), given, int(n_samples), self._kernels(), key
             )
         if (n_rungs := self._checked("n_temperatures")["n_temperatures"]) > 1:
-            drawn = survey.tempered_sample(n_rungs, int(n_samples), key)
+            drawn = inference.tempered_sample(n_rungs, int(n_samples), key)
         else:
-            drawn = survey.sample(int(n_samples), key)
+            drawn = inference.sample(int(n_samples), key)
         if drawn.doubt:
             warn(
                 f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
-        return decoding.table_of(self._schema(), survey.model.units.unpack(drawn.rows))
+        return decoding.table_of(self._schema(), inference.model.units.unpack(drawn.rows))
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
@@ -411,26 +401,26 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
 
         With ``n_temperatures`` above 1, it also gives the ``swap_rates`` that `sample` would have.
         """
-        survey, n_rungs = self._survey(), self._checked("n_temperatures")["n_temperatures"]
-        swap_rates = survey.ladder(n_rungs).swap_rates.tolist() if n_rungs > 1 else []
-        return replace(survey.mixing(), swap_rates=tuple(swap_rates))
+        inference, n_rungs = self._inference(), self._checked("n_temperatures")["n_temperatures"]
+        swap_rates = inference.ladder(n_rungs).swap_rates.tolist() if n_rungs > 1 else []
+        return replace(inference.mixing(), swap_rates=tuple(swap_rates))
 
-    def _fit(self, X: Any, sample_weight: ArrayLike | None, X_val: Any, open_ended: bool) -> Self:
+    def _fit(self, X: Any, sample_weight: ArrayLike | None, X_val: Any, streaming: bool) -> Self:
         given = self._checked(*RULES) | {"device": self._device()}
         if self.method == "nce" and isinstance(self.noise, RBM):
             check_is_fitted(self.noise, msg="The RBM given as noise is not fitted. Fit it first.")
-            given["noise"] = RbmNoise.of(self.noise._survey())
-        goes_on = (open_ended or self.warm_start) and self.__sklearn_is_fitted__()
-        start = fitting.Start(self._params(), self._memory) if goes_on else None
+            given["noise"] = RbmNoise.of(self.noise._inference())
+        goes_on = (streaming or self.warm_start) and self.__sklearn_is_fitted__()
+        start = fitting.Start(self._params(), self._state) if goes_on else None
         with self._unchanged_on_error():
             old = start.memory.schema if start else None
-            entrance = intake.Entrance(self, given, old, self._kernels(), open_ended)
+            entrance = intake.Entrance(self, given, old, self._kernels(), streaming)
             rows = entrance.take_in(X, sample_weight, X_val)
             outcome = fitting.run(
                 given,
                 rows,
                 start,
-                open_ended,
+                streaming,
                 lambda so_far: copy.copy(self)._adopt(so_far)._tree(),
             )
             self._adopt(outcome)
@@ -446,7 +436,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         return self
 
     def _contents(self) -> dict[str, Any]:
-        progress = self._memory.progress
+        progress = self._state.progress
         run = progress and {
             "n_updates": progress.n_updates,
             "columns": fitting.history_of(progress),
@@ -459,13 +449,13 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             model = self._model(kernels_for(1))
             progress = fitting.progress_after(
                 model.with_params(model.params),
-                self._memory.key,
+                self._state.key,
                 self.n_iter_,
                 run["n_updates"],
                 run["columns"],
             )
-            self._memory, self.history_ = (
-                self._memory.with_progress(progress),
+            self._state, self.history_ = (
+                self._state.with_progress(progress),
                 fitting.history_of(progress),
             )
 
@@ -485,7 +475,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
         twin = copy.copy(self)
         twin.device, twin.method, twin.noise, twin._sklearn_output_config = "cpu", "sml", None, {}
-        twin._keep(PaddedParams.copy_of(self._params()), self._memory.with_progress(None))
+        twin._keep(PaddedParams.copy_of(self._params()), self._state.with_progress(None))
         return twin, X
 
     def _tolerance(self) -> float:

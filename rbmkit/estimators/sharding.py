@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.cluster.client import current_client
-from rbmkit.cluster.shards import ShardedData
-from rbmkit.data import Counts, Data
-from rbmkit.estimators import chunks
-from rbmkit.estimators.reader import Reader
-from rbmkit.estimators.resources import kernels_for
-from rbmkit.estimators.schema import Schema
-from rbmkit.estimators.weights import without_blank_rows
-from rbmkit.params import Floats, Indices
+from rbmkit.backends.threads import kernels_for
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data import chunks
+from rbmkit.data.batches import Batches, Counts
+from rbmkit.data.dataset import Reader
+from rbmkit.data.schema import Schema
+from rbmkit.data.weights import without_blank_rows
+from rbmkit.training.distributed.client import current_client
+from rbmkit.training.distributed.shards import ShardedData
 
 WAITING_SECONDS = 120
 GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
@@ -44,11 +44,11 @@ def _known_rows(
     return shard[chunks.sampled(len(shard), shape, 0)], witnesses
 
 
-def _size(data: Data) -> tuple[int, float]:
+def _size(data: Batches) -> tuple[int, float]:
     return data.n_rows, data.n_rows if data.weights is None else float(data.weights.sum())
 
 
-def _as_data(shard: NDArray[Any], schema: Schema, weights: Floats | None) -> Data:
+def _as_data(shard: NDArray[Any], schema: Schema, weights: Floats | None) -> Batches:
     reader = schema.read(schema.open(shard, kernels_for(None)), is_new=False)
     return reader.data(without_blank_rows(reader, weights), np.zeros(0))
 
@@ -102,7 +102,10 @@ class ShardedReader(Reader):
     def __init__(self, shards: Shards, schema: Schema, weights: Floats | None) -> None:
         self._sample = schema.read(schema.open(shards.sample, kernels_for(None)), is_new=False)
         super().__init__(len(shards.sample), schema.units, self._sample.kernels, np.float32)
-        self.has_holes, self.has_chances = self._sample.has_holes, self._sample.has_chances
+        self.has_missing, self.has_probabilities = (
+            self._sample.has_missing,
+            self._sample.has_probabilities,
+        )
         self._client, self._weights = shards.client, None
         dealt: list[Any] = [None] * len(shards.rows) if weights is None else shards.dealt(weights)
         if weights is not None:
@@ -131,7 +134,7 @@ class ShardedReader(Reader):
             b"".join(self._on_workers(lambda data: data.source.digest()))
         ).digest()
 
-    def data(self, weights: Floats | None, base_rates: Floats) -> Data:
+    def data(self, weights: Floats | None, base_rates: Floats) -> Batches:
         n_rows, totals = zip(*self._on_workers(_size), strict=True)
         return ShardedData(
             self, self._weights, base_rates, client=self._client, shards=self._data,

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rbmkit.bits import Rows
-from rbmkit.data import Data
-from rbmkit.estimators.reader import Reader
-from rbmkit.keys import Key
-from rbmkit.tracking import Tracker
-from rbmkit.training import Plan
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key
+from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Reader
+from rbmkit.training.loop import Plan
+from rbmkit.training.monitor import Monitor
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 1000
@@ -19,11 +19,11 @@ LEAST_UPDATES = 500
 
 def validation_rows(
     given: Mapping[str, Any],
-    data: Data,
+    data: Batches,
     validation: Reader | None,
-    open_ended: bool,
+    streaming: bool,
     key: Key,
-) -> tuple[Data, Rows | None]:
+) -> tuple[Batches, Rows | None]:
     """The rows to train on, and those to validate on."""
     if validation:
         return data, validation.all_scoring_states()
@@ -33,7 +33,7 @@ def validation_rows(
         is_ours_to_end = isinstance(given["n_iter"], str) and given["optimizer"] == "adam"
         holds_out = is_ours_to_end and data.n_rows >= LEAST_ROWS and data.weights is None
         holds_out = holds_out and data.can_hold_out
-    if open_ended or not holds_out:
+    if streaming or not holds_out:
         return data, None
     if not data.can_hold_out:
         raise ValueError("On a cluster, early_stopping=True cannot hold rows out. Pass X_val.")
@@ -48,12 +48,12 @@ def validation_rows(
 
 
 def tracker_for(
-    given: Mapping[str, Any], plan: Plan, data: Data, validation: Rows | None, key: Key
-) -> Tracker:
+    given: Mapping[str, Any], plan: Plan, data: Batches, validation: Rows | None, key: Key
+) -> Monitor:
     stops = given["early_stopping"]
     if isinstance(stops, str):
         n_batches = data.n_batches(plan.batch_size)
         is_long = plan.n_epochs is None or plan.n_epochs * n_batches >= LEAST_UPDATES
         stops = validation is not None or (is_long and given["optimizer"] == "adam")
-    stops = bool(stops) and not plan.open_ended
-    return Tracker(data, key, validation, stops or validation is not None, stops)
+    stops = bool(stops) and not plan.streaming
+    return Monitor(data, key, validation, stops or validation is not None, stops)

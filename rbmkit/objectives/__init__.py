@@ -3,7 +3,7 @@
 The manual's page on writing an objective has an example, as do `ratio_matching.py` and `mpf.py`.
 """
 
-from rbmkit.keys import split
+from rbmkit.core.keys import split
 from rbmkit.objectives.custom import Objective, TrainingSet, free_energy, gibbs, weighted_gradient
 
 __all__ = ["Objective", "TrainingSet", "free_energy", "gibbs", "split", "weighted_gradient"]

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Rows
-from rbmkit.data import Data
-from rbmkit.keys import Key
-from rbmkit.objectives.interface import contrast_weights
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key
+from rbmkit.data.batches import Batches
+from rbmkit.objectives.protocol import contrast_weights
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ContrastiveDivergence:
 
     n_steps: int
 
-    def init(self, model: Model, data: Data, key: Key) -> None:
+    def init(self, model: Model, data: Batches, key: Key) -> None:
         return None
 
     def step(self, model: Model, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:

@@ -6,14 +6,14 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmkit import bits
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
 from rbmkit.backends.native import choose_kernels, pack_if_binary
-from rbmkit.bits import Bits
-from rbmkit.clamping import fill_holes
-from rbmkit.data import Data
-from rbmkit.keys import Key
-from rbmkit.params import Floats
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core import bits
+from rbmkit.core.bits import Bits
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats
+from rbmkit.data.batches import Batches
+from rbmkit.inference.clamping import fill_missing
 
 
 class TrainingSet:
@@ -25,12 +25,12 @@ class TrainingSet:
         How often each unit is on, smoothed so that none is 0 or 1.
     """
 
-    def __init__(self, model: Model, data: Data) -> None:
+    def __init__(self, model: Model, data: Batches) -> None:
         self.base_rates, self._model, self._data = data.base_rates.copy(), model, data
 
     def sample(self, n_rows: int, key: Key) -> Floats:
         """Random training rows. Some repeat if there are too few. Holes are filled by draws."""
-        rows = fill_holes(self._model, self._data.pick(n_rows, key), self.base_rates, key)
+        rows = fill_missing(self._model, self._data.pick(n_rows, key), self.base_rates, key)
         return unpacked(bits.repeat_to(rows, n_rows), len(self.base_rates))
 
 
@@ -101,7 +101,7 @@ class Adapted:
         # A copy might not equal the original, and its state would then be thrown away.
         return self
 
-    def init(self, model: Model, data: Data, key: Key) -> Any:
+    def init(self, model: Model, data: Batches, key: Key) -> Any:
         return self.objective.init(model, TrainingSet(model, data), key)
 
     def step(self, model: Model, batch: Bits, state: Any, key: Key) -> tuple[Gradient, Any]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rbmkit.backends.interface import Gradient, Model
-from rbmkit.keys import Key
+from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats
 from rbmkit.objectives.custom import free_energy, weighted_gradient
-from rbmkit.params import Floats
 
 # A wider row has this many of its units flipped, at random. The gradient stays unbiased.
 MAX_FLIPS = 64

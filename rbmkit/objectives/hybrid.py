@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.mixed import MixedModel
-from rbmkit.bits import Rows
-from rbmkit.clamping import fill_holes
-from rbmkit.data import Data
-from rbmkit.keys import Key, fold
-from rbmkit.objectives.interface import PackedObjective
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.data.batches import Batches
+from rbmkit.inference.clamping import fill_missing
+from rbmkit.objectives.protocol import PackedObjective
 
 LABEL = slice(-1, None)
 
@@ -26,9 +26,9 @@ class Hybrid:
 
     weight: float
     generative: PackedObjective
-    unlabelled: Data | None = None
+    unlabelled: Batches | None = None
 
-    def init(self, model: Model, data: Data, key: Key) -> Any:
+    def init(self, model: Model, data: Batches, key: Key) -> Any:
         return self.generative.init(model, data, key)
 
     def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
@@ -39,7 +39,7 @@ class Hybrid:
         if self.weight > 0:
             if self.unlabelled:
                 others = self.unlabelled.pick(len(batch), fold(key, 0))
-                others = fill_holes(model, others, self.unlabelled.base_rates, fold(key, 1))
+                others = fill_missing(model, others, self.unlabelled.base_rates, fold(key, 1))
                 batch = np.concatenate([batch, others])
             contrast, state = self.generative.step(model, batch, state, fold(key, 2))
             assert isinstance(contrast, WeightedRows)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.interface import Gradient, Model
-from rbmkit.keys import Key
+from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats
 from rbmkit.objectives.custom import TrainingSet
 from rbmkit.objectives.flips import flip_gradient
-from rbmkit.params import Floats
 
 # Beyond these log odds the loss goes on as a straight line, so that it cannot overflow.
 MAX_LOG_ODDS = 20.0

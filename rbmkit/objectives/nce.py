@@ -19,13 +19,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Rows
-from rbmkit.data import Data
-from rbmkit.keys import Key, fold
-from rbmkit.objectives.interface import with_restarts
-from rbmkit.params import Floats
-from rbmkit.sampling import draw_independent, weightless
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
+from rbmkit.data.batches import Batches
+from rbmkit.inference.sampling import draw_independent, weightless
+from rbmkit.objectives.protocol import with_restarts
 
 # The overlap is a running mean over about this many updates. Below this much of it, fewer than
 # one row in a batch has anything to teach.
@@ -45,7 +45,7 @@ class Noise(Protocol):
 
 
 class FixedNoise(Protocol):
-    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Rows]:
+    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         """The noise, and its first chains."""
 
 
@@ -53,7 +53,7 @@ class FixedNoise(Protocol):
 class IndependentNoise:
     """Independent units, at the data's rates."""
 
-    def start(self, model: Model, data: Data, n_chains: int, key: Key) -> tuple[Noise, Rows]:
+    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         bias = model.units.fields(data.base_rates)
         return weightless(model, bias), draw_independent(model, bias, n_chains, key)
 
@@ -82,11 +82,11 @@ class NoiseContrastiveEstimation:
     fixed: FixedNoise | None
     n_steps: int
     n_noise: int
-    has_holes: bool = False
+    has_missing: bool = False
 
     RENEWAL_PERIOD = 2
 
-    def init(self, model: Model, data: Data, key: Key) -> NceState:
+    def init(self, model: Model, data: Batches, key: Key) -> NceState:
         if self.fixed:
             return NceState(*self.fixed.start(model, data, self.n_noise, key))
         chains = draw_independent(model, model.units.fields(data.base_rates), self.n_noise, key)
@@ -102,7 +102,7 @@ class NoiseContrastiveEstimation:
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
         error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
         overlap = state.overlap + (error - state.overlap) / OVERLAP_MEMORY
-        if self.has_holes and not self.fixed:
+        if self.has_missing and not self.fixed:
             chains = with_restarts(chains, batch, key)
         return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap)
 

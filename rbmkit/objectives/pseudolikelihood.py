@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from rbmkit.backends.interface import Gradient, Model
-from rbmkit.bits import Rows
-from rbmkit.blocks import Blocks
-from rbmkit.data import Data
-from rbmkit.keys import Key
+from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.core.bits import Rows
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.keys import Key
+from rbmkit.data.batches import Batches
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Pseudolikelihood:
 
     blocks: Blocks | None = None
 
-    def init(self, model: Model, data: Data, key: Key) -> None:
+    def init(self, model: Model, data: Batches, key: Key) -> None:
         return None
 
     def step(self, model: Model, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:

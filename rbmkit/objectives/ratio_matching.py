@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from scipy.special import expit
 
-from rbmkit.backends.interface import Gradient, Model
-from rbmkit.keys import Key
+from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats
 from rbmkit.objectives.custom import TrainingSet
 from rbmkit.objectives.flips import flip_gradient
-from rbmkit.params import Floats
 
 
 @dataclass(frozen=True)

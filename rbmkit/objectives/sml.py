@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Rows
-from rbmkit.data import Data
-from rbmkit.keys import Key, fold
-from rbmkit.objectives.interface import contrast_weights, with_restarts
-from rbmkit.sampling import draw_independent
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.data.batches import Batches
+from rbmkit.inference.sampling import draw_independent
+from rbmkit.objectives.protocol import contrast_weights, with_restarts
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class StochasticMaximumLikelihood:
 
     n_steps: int
     n_chains: int
-    has_holes: bool = False
+    has_missing: bool = False
 
-    def init(self, model: Model, data: Data, key: Key) -> Rows:
+    def init(self, model: Model, data: Batches, key: Key) -> Rows:
         visible = draw_independent(
             model, model.units.fields(data.base_rates), self.n_chains, fold(key, 0)
         )
@@ -36,6 +36,6 @@ class StochasticMaximumLikelihood:
         means, hidden = model.means_and_draws(rows, fold(key, 1))
         weights = contrast_weights(len(batch), len(negatives))
         state = hidden[len(batch) :]
-        if self.has_holes:
+        if self.has_missing:
             state = with_restarts(state, hidden[: len(batch)], key)
         return WeightedRows(rows, means, weights), state

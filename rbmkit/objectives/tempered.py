@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit import tempering
-from rbmkit.backends.interface import Gradient, Model, WeightedRows
-from rbmkit.bits import Rows
-from rbmkit.data import Data
-from rbmkit.keys import Key, split
-from rbmkit.objectives.interface import contrast_weights
-from rbmkit.tempering import Ladder
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, split
+from rbmkit.data.batches import Batches
+from rbmkit.inference import tempering
+from rbmkit.inference.tempering import Ladder
+from rbmkit.objectives.protocol import contrast_weights
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class TemperedMaximumLikelihood:
     n_chains: int
     n_temperatures: int
 
-    def init(self, model: Model, data: Data, key: Key) -> Ladder:
+    def init(self, model: Model, data: Batches, key: Key) -> Ladder:
         return tempering.init(model, data.base_rates, self.n_temperatures, self.n_chains, key)
 
     def step(self, model: Model, batch: Rows, state: Ladder, key: Key) -> tuple[Gradient, Ladder]:

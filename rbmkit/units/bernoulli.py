@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import entr, expit, logit
 
-from rbmkit.params import Floats, Indices
+from rbmkit.core.params import Floats, Indices
 
 
 def cumulants(fields: Floats, sizes: Indices) -> Floats:

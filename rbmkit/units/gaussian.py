@@ -8,7 +8,7 @@ from math import log, pi
 
 import numpy as np
 
-from rbmkit.params import Floats, Indices
+from rbmkit.core.params import Floats, Indices
 
 LOG_ROOT_TWO_PI = log(2 * pi) / 2
 # A column with many equal values would let the scale fall without end. These shares of its spread

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.keys import Key, fold
-from rbmkit.params import Floats
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
 from rbmkit.words.sentences import END, UNKNOWN
 
 Words = NDArray[np.int32]

@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.archive import array_of, require
 from rbmkit.backends._kernels import END_OF_SENTENCE, NORMALIZER_ROWS, Kernels
-from rbmkit.estimators.messages import progress_bar, warn
-from rbmkit.estimators.resources import Seed, kernels_for, key_from
-from rbmkit.estimators.rules import SEED, integer
-from rbmkit.estimators.saving import Saves, numbers_of, restore_numbers
-from rbmkit.keys import Key, split
-from rbmkit.params import MAX_MAGNITUDE, Floats
+from rbmkit.backends.threads import Seed, kernels_for, key_from
+from rbmkit.core.arguments import SEED, integer
+from rbmkit.core.keys import Key, split
+from rbmkit.core.messages import progress_bar, warn
+from rbmkit.core.params import MAX_MAGNITUDE, Floats
+from rbmkit.io.archive import array_of, require
+from rbmkit.persistence.saving import Saves, numbers_of, restore_numbers
 from rbmkit.words import vectors
 from rbmkit.words.corpus import UNKNOWN_WORD, Corpus, Text, Words
 from rbmkit.words.model import WordModel

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from rbmkit.backends._kernels import CHUNK_TOKENS, END_OF_SENTENCE, NORMALIZER_ROWS, Kernels
-from rbmkit.backends.layout import padded_matrix
-from rbmkit.keys import Key, fold
-from rbmkit.params import Floats
+from rbmkit.backends.padded import padded_matrix
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Words
 
 INITIAL_SCALE = 0.05

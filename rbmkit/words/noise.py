@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rbmkit.estimators.rules import POSITIVE
-from rbmkit.keys import Key, row_keys
-from rbmkit.params import Floats
+from rbmkit.core.arguments import POSITIVE
+from rbmkit.core.keys import Key, row_keys
+from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Words
 from rbmkit.words.sentences import END, UNKNOWN
 

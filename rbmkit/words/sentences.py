@@ -6,7 +6,7 @@ from io import IOBase
 from pathlib import Path
 from typing import Any
 
-from rbmkit.files import open_text, unpacking
+from rbmkit.io.files import open_text, unpacking
 
 END, UNKNOWN = "</s>", "<unk>"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends._kernels import CHUNK_TOKENS
-from rbmkit.estimators import rules
-from rbmkit.estimators.rules import AUTO, NOT_NEGATIVE, POSITIVE, Rule, integer, one_of
-from rbmkit.params import Floats
+from rbmkit.core import arguments as rules
+from rbmkit.core.arguments import AUTO, NOT_NEGATIVE, POSITIVE, Rule, integer, one_of
+from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Corpus
 from rbmkit.words.noise import noise_distribution
 from rbmkit.words.training import Plan

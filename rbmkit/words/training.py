@@ -7,8 +7,8 @@ from math import exp, sqrt
 import numpy as np
 
 from rbmkit.backends._kernels import Kernels, count_noise_groups
-from rbmkit.keys import Key, fold, split
-from rbmkit.params import Floats
+from rbmkit.core.keys import Key, fold, split
+from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Corpus
 from rbmkit.words.model import WordModel
 from rbmkit.words.noise import AliasTable

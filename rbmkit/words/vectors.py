@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rbmkit.files import replacing_by_name
-from rbmkit.params import Floats
+from rbmkit.core.params import Floats
+from rbmkit.io.files import replacing_by_name
 
 
 def cosines(vectors: Floats, row: int) -> Floats:

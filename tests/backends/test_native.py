@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rbmkit import bits, keys
 from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.interface import AdamStep, Base, Moments, WeightedRows
-from rbmkit.backends.layout import PaddedParams
 from rbmkit.backends.native import NativeModel
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import AdamStep, Base, Moments, WeightedRows
 from rbmkit.backends.reference import ReferenceModel
-from rbmkit.blocks import Blocks
-from rbmkit.params import Params
+from rbmkit.core import bits, keys
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.params import Params
 from tests.truth import flatten, random_params
 
 # (visible, hidden, rows, largest weight). Few widths are multiples of a vector or a word.

@@ -17,9 +17,10 @@ from sklearn.model_selection import GridSearchCV
 
 from rbmkit import RBM, image_windows
 from rbmkit.backends import cuda, native
-from rbmkit.backends.resident import Place, Resident
-from rbmkit.cluster import rounds
-from rbmkit.estimators import chunks, spilled
+from rbmkit.backends.device import Device, DeviceArray
+from rbmkit.data import chunks
+from rbmkit.data import disk as spilled
+from rbmkit.training.distributed import rounds
 
 
 @pytest.fixture(scope="module")
@@ -182,10 +183,10 @@ def gpu(request, monkeypatch):
     """The GPU's code on the processor. The strict library refuses to mix its devices."""
     if request.param == "torch":
         pytest.importorskip("torch")
-        place = cuda.torch_place("cpu")
+        place = cuda.torch_device("cpu")
     else:
         xp = array_api_strict
-        place = Place(
+        place = Device(
             xp,
             xp.Device("device1"),
             xp.float32,
@@ -224,9 +225,9 @@ def test_annealing_on_a_device_holds_the_truth(gpu, digits):
 
 @pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
 def test_rows_and_chains_do_not_leave_the_device_for_an_update(gpu, method, digits, monkeypatch):
-    fetched, fetch = [], Resident.__array__
+    fetched, fetch = [], DeviceArray.__array__
     monkeypatch.setattr(
-        Resident,
+        DeviceArray,
         "__array__",
         lambda self, *a, **k: fetched.append(self.is_states) or fetch(self, *a, **k),
     )

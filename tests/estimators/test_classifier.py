@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from rbmkit import RBMClassifier
-from rbmkit.params import Params
+from rbmkit.core.params import Params
 from tests import truth
 
 

@@ -53,7 +53,7 @@ def test_an_interruption_just_after_the_last_update_keeps_the_model(digits, monk
     rbm = RBM(8, n_iter=5, random_state=0)
     expected = rbm.fit(digits.train).score(digits.test)
     monkeypatch.setattr(
-        "rbmkit.estimators.fitting.find_landmarks", Mock(side_effect=KeyboardInterrupt)
+        "rbmkit.estimators.fitting.find_chain_seeds", Mock(side_effect=KeyboardInterrupt)
     )
     with pytest.raises(KeyboardInterrupt):
         (stopped := RBM(**rbm.get_params())).fit(digits.train)

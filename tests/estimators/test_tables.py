@@ -16,7 +16,7 @@ from rbmkit import RBM, RBMImputer, load
 N_ROWS = 120
 
 
-def survey():
+def inference():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         {
@@ -44,7 +44,7 @@ def fitted(X, **settings):
 
 
 def test_auto_goes_by_dtypes_and_values():
-    rbm = fitted(survey())
+    rbm = fitted(inference())
     assert rbm.visible_ == ["bernoulli"] * 2 + ["categorical"] * 2 + ["gaussian"] * 2
     assert rbm.categories_ == [
         [False, True],
@@ -54,11 +54,11 @@ def test_auto_goes_by_dtypes_and_values():
         None,
         None,
     ]
-    assert fitted(survey(), visible={"rating": "gaussian"}).visible_[3] == "gaussian"
+    assert fitted(inference(), visible={"rating": "gaussian"}).visible_[3] == "gaussian"
 
 
 def test_pandas_and_polars_agree_and_get_their_own_kind_back():
-    X = survey()
+    X = inference()
     ours, theirs = fitted(X), fitted(as_polars(X))
     assert_array_equal(ours.score_samples(X), theirs.score_samples(as_polars(X)))
     rows, twins = ours.sample(50, random_state=0), theirs.sample(50, random_state=0)
@@ -71,11 +71,11 @@ def test_pandas_and_polars_agree_and_get_their_own_kind_back():
 
 
 def test_impute_changes_the_holes_alone():
-    X = survey()
+    X = inference()
     rbm = fitted(X)
     filled, chances = rbm.impute(X), rbm.impute_proba(X)
     assert filled.notna().all(axis=None)
-    assert X.equals(survey())
+    assert X.equals(inference())
     assert filled.astype(object).where(X.notna(), 0).equals(X.astype(object).where(X.notna(), 0))
     assert filled.dtypes.drop("age").equals(X.dtypes.drop("age"))
     assert filled.index.equals(chances.index)
@@ -85,7 +85,7 @@ def test_impute_changes_the_holes_alone():
 
 
 def test_a_single_row_whose_holes_have_no_type_is_filled():
-    rbm, row = fitted(survey()), dict.fromkeys(survey(), np.nan) | {"age": 30}
+    rbm, row = fitted(inference()), dict.fromkeys(inference(), np.nan) | {"age": 30}
     filled = rbm.impute(pd.DataFrame([row]))
     assert filled.sex[0] in ("f", "m")
     assert rbm.impute(pl.DataFrame([dict.fromkeys(row) | {"age": 30}])).row(0) == tuple(
@@ -110,7 +110,7 @@ def test_arrays_are_filled_on_their_own_scale(container, rng):
 
 
 def test_given_values_come_back_as_they_were_given():
-    rbm = fitted(survey())
+    rbm = fitted(inference())
     rows = rbm.sample(5, given={"height": 1.8123456789, 2: "Łódź"})
     assert set(zip(rows.height, rows.town, strict=True)) == {(1.8123456789, "Łódź")}
     with pytest.raises(ValueError, match="names the column 'weight'"):
@@ -120,7 +120,7 @@ def test_given_values_come_back_as_they_were_given():
 
 
 def test_an_unseen_category_has_no_score_and_is_otherwise_a_hole():
-    X = survey()
+    X = inference()
     rbm, odd = fitted(X), X.assign(sex="x")
     with pytest.raises(ValueError, match="Column 'sex' of X has the value 'x'"):
         rbm.score(odd)
@@ -145,18 +145,18 @@ def test_an_unseen_category_has_no_score_and_is_otherwise_a_hole():
 )
 def test_a_column_that_cannot_be_modelled_is_named(values, kind, message):
     with pytest.raises(ValueError, match=f"Column 'odd' of X {message}"):
-        fitted(survey().assign(odd=values), visible={"odd": kind})
+        fitted(inference().assign(odd=values), visible={"odd": kind})
 
 
 def test_a_numbering_and_an_empty_column_of_bits_are_named():
     with pytest.warns(UserWarning, match="Column 'id' of X looks like an identifier"):
-        fitted(survey().assign(id=range(N_ROWS)))
+        fitted(inference().assign(id=range(N_ROWS)))
     with pytest.raises(ValueError, match="Column 1 of X is empty"):
         RBM(2).fit([[0, np.nan], [1, np.nan]])
 
 
 def test_a_constant_column_is_certain():
-    X = survey()
+    X = inference()
     rbm = fitted(X.assign(country="DE"))
     assert_allclose(
         rbm.score_samples(X.assign(country="DE")),
@@ -165,15 +165,15 @@ def test_a_constant_column_is_certain():
     )
 
 
-@pytest.mark.parametrize("names", [list(survey()), range(6)], ids=["text", "numbers"])
+@pytest.mark.parametrize("names", [list(inference()), range(6)], ids=["text", "numbers"])
 def test_reordered_columns_are_named(names):
-    X = survey().set_axis(names, axis=1)
+    X = inference().set_axis(names, axis=1)
     with pytest.raises(ValueError, match=f"Column {names[-1]!r} stands where {names[0]!r} stood"):
         fitted(X).score(X.iloc[:, ::-1])
 
 
 def test_a_typed_stream_goes_on_after_a_pickle_and_keeps_its_types():
-    X = survey()
+    X = inference()
     rbm = RBM(5, visible="auto", random_state=0).partial_fit(X)
     twin = pickle.loads(pickle.dumps(rbm)).partial_fit(X[:9])
     assert twin.score(X) == rbm.partial_fit(X[:9]).score(X)
@@ -189,9 +189,11 @@ def test_the_imputer_serves_a_pipeline(digits, rng):
         RBMImputer(12, n_iter=60, random_state=0), LogisticRegression(max_iter=999)
     )
     assert pipeline.fit(train, digits.train_labels).score(test, digits.test_labels) > 0.78
-    is_hole, filled = np.isnan(test), pipeline[0].transform(test)
+    is_missing, filled = np.isnan(test), pipeline[0].transform(test)
     modes = np.broadcast_to(digits.train.mean(axis=0) > 0.5, test.shape)
-    assert (filled == digits.test)[is_hole].mean() > (modes == digits.test)[is_hole].mean() + 0.05
+    assert (filled == digits.test)[is_missing].mean() > (modes == digits.test)[
+        is_missing
+    ].mean() + 0.05
 
 
 def test_many_proportions_are_no_image(rng):

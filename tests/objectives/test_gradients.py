@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logsumexp
 
-from rbmkit import bits
-from rbmkit.blocks import Blocks
+from rbmkit.core import bits
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.params import Params
 from rbmkit.objectives import flips
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.mpf import MinimumProbabilityFlow
@@ -16,7 +17,6 @@ from rbmkit.objectives.pseudolikelihood import Pseudolikelihood
 from rbmkit.objectives.ratio_matching import RatioMatching
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
-from rbmkit.params import Params
 from tests import truth
 from tests.models import data_of, native, two_modes
 

@@ -11,8 +11,8 @@ from scipy.special import expit
 from scipy.stats import chisquare, kstest, norm
 
 from rbmkit import RBM, compare
-from rbmkit.backends.interface import WeightedRows
-from rbmkit.params import Params
+from rbmkit.backends.protocols import WeightedRows
+from rbmkit.core.params import Params
 from tests.truth import finite_differences, flatten
 from tests.typed_truth import MIXES, Truth, random_model, table
 

@@ -33,11 +33,11 @@
 #define NORMALIZER_ROWS 2
 
 /* A row-major matrix; `stride` counts floats. A null `data` marks an argument left out.
- * The weights of a product may be column-major instead, which `is_turned` says. */
+ * The weights of a product may be column-major instead, which `is_transposed` says. */
 typedef struct {
     float *data;
     size_t n_rows, n_cols, stride;
-    bool is_turned;
+    bool is_transposed;
 } matrix;
 
 /* Rows of binary units: unit i is bit i % 64 of word i / 64, and unused bits are zero. */

@@ -1,16 +1,16 @@
 /* Instantiate every kernel for the including file's LANES, and export them as TABLE. */
-#include "adam.h"
-#include "blocks.h"
-#include "chains.h"
-#include "columns.h"
-#include "enumerate.h"
-#include "infer.h"
-#include "multiply.h"
-#include "outer_sum.h"
-#include "pack.h"
-#include "pseudolikelihood.h"
-#include "transpose.h"
-#include "word_training.h"
+#include "models/adam.h"
+#include "models/blocks.h"
+#include "models/chains.h"
+#include "models/columns.h"
+#include "models/enumerate.h"
+#include "models/infer.h"
+#include "products/multiply.h"
+#include "products/outer_sum.h"
+#include "vectors/pack.h"
+#include "models/pseudolikelihood.h"
+#include "products/transpose.h"
+#include "words/training.h"
 
 const kernel_table TABLE = {
     .name = TABLE_NAME,

@@ -1,0 +1,101 @@
+/* Centring, weight decay, Adam and weight averaging, in one pass over the weights.
+ * `ReferenceModel.adam_step` states the equations.
+ */
+#pragma once
+#include "vectors/tiling.h"
+
+enum { ADAM_BLOCK_ROWS = 32 };
+
+#define INVERSE_ROOT_GUESS 0x5f375a86
+
+typedef struct {
+    const adam_update *job;
+    /* Per block of rows, Σᵢ μᵢ ΔWᵢⱼ; summed afterwards in a fixed order. */
+    matrix hidden_shifts;
+} adam_plan;
+
+/* 1 / √x to five digits: a guess from the exponent's bits, and two Newton steps. */
+INLINE vec inverse_root(vec x) {
+    vec y = (vec)(INVERSE_ROOT_GUESS - ((ivec)x >> 1)), half = 0.5f * x;
+    y *= 1.5f - half * y * y;
+    return y * (1.5f - half * y * y);
+}
+
+/* Update the moments, and return the step. */
+INLINE vec adam_change(const adam_update *job, vec gradient, float *first, float *second) {
+    vec mean = job->beta1 * load(first) + (1 - job->beta1) * gradient;
+    vec square = job->beta2 * load(second) + (1 - job->beta2) * gradient * gradient;
+    store(first, mean);
+    store(second, square);
+    return -job->rate * mean * inverse_root(square + job->epsilon * job->epsilon);
+}
+
+INLINE void move_and_average(const adam_update *job, vec change, float *value, float *average) {
+    vec moved = load(value) + change;
+    store(value, moved);
+    store(average, load(average) + job->averaging * (moved - load(average)));
+}
+
+/* Step `n_cols` biases from `first` on, less the shift that undoes the centring. */
+static void step_biases(const adam_update *job, bool visible, size_t first, size_t n_cols,
+                        const float *shifts) {
+#define BIAS(record) ((visible ? job->record.input_bias : job->record.bias) + first + k)
+    for (size_t k = 0; k < n_cols; k += LANES) {
+        vec gradient = job->gradient_scale * load(BIAS(gradient));
+        vec change = adam_change(job, gradient, BIAS(first), BIAS(second)) - load(shifts + k);
+        move_and_average(job, change, BIAS(params), BIAS(average));
+    }
+#undef BIAS
+}
+
+static void step_block(const void *context, size_t block) {
+    const adam_plan *plan = context;
+    const adam_update job = *plan->job;
+    matrix weights = job.params.weights;
+    size_t first = block * ADAM_BLOCK_ROWS;
+    size_t n_rows = smaller(ADAM_BLOCK_ROWS, weights.n_rows - first);
+    float visible_shifts[ADAM_BLOCK_ROWS] = {0};
+    float *hidden_shifts = row_of(plan->hidden_shifts, block);
+    memset(hidden_shifts, 0, plan->hidden_shifts.stride * sizeof(float));
+    for (size_t i = first; i < first + n_rows; i++) {
+        float offset = job.visible_offset[i], visible_gradient = job.gradient.input_bias[i];
+        vec shift = {0};
+        for (size_t j = 0; j < weights.n_cols; j += LANES) {
+            size_t at = i * weights.stride + j;
+            vec hidden_offset = load(job.hidden_offset + j);
+            vec centred = load(job.gradient.weights.data + at) -
+                          offset * load(job.gradient.bias + j) - visible_gradient * hidden_offset;
+            vec gradient =
+                job.gradient_scale * (centred + job.weight_decay * load(weights.data + at));
+            vec change = adam_change(&job, gradient, job.first.weights.data + at,
+                                     job.second.weights.data + at);
+            move_and_average(&job, change, weights.data + at, job.average.weights.data + at);
+            shift += change * hidden_offset;
+            store(hidden_shifts + j, load(hidden_shifts + j) + offset * change);
+        }
+        visible_shifts[i - first] = sum_lanes(shift);
+    }
+    step_biases(&job, true, first, n_rows, visible_shifts);
+}
+
+static void step_hidden_biases(const void *context, size_t unused) {
+    (void)unused;
+    const adam_plan *plan = context;
+    matrix shifts = plan->hidden_shifts;
+    for (size_t block = 1; block < shifts.n_rows; block++)
+        for (size_t j = 0; j < shifts.n_cols; j += LANES)
+            store(shifts.data + j, load(shifts.data + j) + load(row_of(shifts, block) + j));
+    step_biases(plan->job, false, 0, shifts.n_cols, shifts.data);
+}
+
+static bool adam_step(const adam_update *job, int n_threads) {
+    matrix weights = job->params.weights;
+    size_t n_blocks = ceil_div(weights.n_rows, ADAM_BLOCK_ROWS);
+    adam_plan plan = {job, allocate_matrix(n_blocks, weights.n_cols)};
+    if (!plan.hidden_shifts.data)
+        return false;
+    pool_run(step_block, &plan, n_blocks, threads_for(weights.n_rows * weights.n_cols, n_threads));
+    pool_run(step_hidden_biases, &plan, 1, 1);
+    release(plan.hidden_shifts.data);
+    return true;
+}

@@ -1,0 +1,44 @@
+/* A counter-based generator: each number is a hash of (key, row, step, unit).
+ *
+ * There is no state to share, so threads and slices cannot change a result. `keys.py` holds the
+ * same generator in NumPy. The 64-bit constants are SplitMix64's (Steele, Lea & Flood, 2014), and
+ * the 32-bit ones are from Wellons's "lowbias32".
+ */
+#pragma once
+#include "vectors/vector.h"
+
+INLINE uint64_t fold(uint64_t key, uint64_t index) {
+    uint64_t x = key + (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    x = (x ^ (x >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ (x >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return x ^ (x >> 31);
+}
+
+#define UNIT_SPACING 0x9e3779b9u
+
+/* The position in one row's stream of numbers. */
+typedef struct {
+    uvec counter;
+    uint32_t salt;
+} stream;
+
+INLINE stream open_stream(uint64_t key, size_t first_unit) {
+    uint32_t first = (uint32_t)key + (uint32_t)first_unit * UNIT_SPACING;
+    return (stream){(uvec){LANE_INDICES} * UNIT_SPACING + first, (uint32_t)(key >> 32)};
+}
+
+/* Odd multiples of 2^−31 for the next LANES units: never 0. */
+INLINE vec next_uniform(stream *numbers) {
+    uvec x = numbers->counter;
+    numbers->counter += LANES * UNIT_SPACING;
+    x = (x ^ (x >> 16)) * 0x7feb352du;
+    x = (x ^ (x >> 15) ^ numbers->salt) * 0x846ca68bu;
+    return __builtin_convertvector((ivec)((x >> 1) | 1), vec) * 0x1p-31f;
+}
+
+/* Draw units with probability σ(x). Drawing the less likely state keeps both tails accurate, as
+ * floats are dense near 0 and sparse near 1. */
+INLINE unsigned draw_units(stream *numbers, vec x, vec odds) {
+    vec u = next_uniform(numbers);
+    return sign_bits(~((ivec)x ^ (ivec)(u * odds + u - odds)));
+}

@@ -1,0 +1,79 @@
+"""Parameters as the kernels need them: float32, with aligned and padded rows."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from rbmkit.backends._kernels import PADDING_BIAS, ROW_PADDING, Direction
+from rbmkit.core.params import Floats, Params
+
+CACHE_LINE_BYTES = 64
+
+
+def _padded_width(n_cols: int) -> int:
+    # An odd number of cache lines a row spreads a column over the cache's sets.
+    return (-(-n_cols // ROW_PADDING) | 1) * ROW_PADDING
+
+
+def padded_matrix(n_rows: int, n_cols: int) -> Floats:
+    """Zeros, with the padding showing."""
+    shape = n_rows, _padded_width(n_cols)
+    storage = np.zeros(4 * shape[0] * shape[1] + CACHE_LINE_BYTES, np.uint8)
+    return np.ndarray(shape, np.float32, storage, -storage.ctypes.data % CACHE_LINE_BYTES)
+
+
+def padded_vector(values: Floats, padding: float = PADDING_BIAS) -> Floats:
+    vector = np.empty(_padded_width(len(values)), np.float32)
+    vector[: len(values)] = values
+    vector[len(values) :] = padding
+    return vector
+
+
+def padded_rows(values: Floats, padding: float = 0) -> Floats:
+    matrix = padded_matrix(*values.shape)
+    matrix[:, : values.shape[1]], matrix[:, values.shape[1] :] = values, padding
+    return matrix
+
+
+class PaddedParams(Params):
+    """Parameters whose arrays are views of padded ones. Copies and pickles are padded afresh."""
+
+    def __init__(self, matrix: Floats, rest: Params, padding: float = PADDING_BIAS) -> None:
+        b, c = rest.visible_bias, rest.hidden_bias
+        self.matrix, self._padding = matrix, padding
+        self._b, self._c = padded_vector(b, padding), padded_vector(c, padding)
+        self.up = Direction(matrix, self._c, self._b, len(c))
+        super().__init__(
+            matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], rest.log_scales.copy()
+        )
+        # What an estimator shows, so that an edit in place reaches the kernels with no copy.
+        self.attributes = self.weights.T, self.visible_bias, self.hidden_bias
+
+    @classmethod
+    def copy_of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
+        return cls(padded_rows(params.weights), params, padding)
+
+    @classmethod
+    def of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
+        """``params`` with this padding, sharing what it can. For reading only."""
+        if not isinstance(params, cls):
+            return cls.copy_of(params, padding)
+        if params._padding == padding:
+            return params
+        return cls(params.matrix, params, padding)
+
+    @classmethod
+    def zero_gradient(cls, n_visible: int, n_hidden: int) -> Self:
+        matrix = padded_matrix(n_visible, n_hidden)
+        return cls(matrix, Params(matrix, np.zeros(n_visible), np.zeros(n_hidden)), padding=0)
+
+    def empty_down_layer(self) -> Direction:
+        """A layer with these biases, and room for the transposed weights."""
+        matrix = padded_matrix(self.n_hidden, self.n_visible)
+        return Direction(matrix, self._b, self._c, self.n_visible)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.copy_of, (Params(*self.arrays, self.log_scales), self._padding)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy_of(self, self._padding)

@@ -1,0 +1,116 @@
+"""One HTML page about some models, which needs no other file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from rbmkit import plot
+from rbmkit.cli.descriptions import describe_columns
+from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.scores import measure
+from rbmkit.io.files import replacing
+from rbmkit.versions import __version__
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>rbmkit report</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem;
+  color: #222; background: #fff; overflow-wrap: anywhere }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd }
+figure { margin: 2rem 0 } img { width: 100% } figcaption, footer { color: #555 }
+.doubt { background: #fff3cd; padding: .6rem }
+</style></head><body>
+<h1>rbmkit report</h1>"""
+
+
+def require_matplotlib() -> None:
+    """And draw with no screen."""
+    plot._pyplot().switch_backend("agg")
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+
+
+def _picture(figure: Any, caption: str) -> str:
+    pyplot, content = plot._pyplot(), io.BytesIO()
+    # Text stays text, and the browser has fonts for scripts that matplotlib lacks.
+    with pyplot.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    pyplot.close(figure)
+    source = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return (
+        f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
+    )
+
+
+def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
+    scores, rows = {name: measure(model, X) for name, model in models.items()}, []
+    for name, score in scores.items():
+        plain, model = score.independent_log_likelihood, models[name]
+        mean, log_z = f"{score.log_likelihood:.2f} ± {score.stderr:.2f}", f"{score.log_z:.2f}"
+        log_z += " (exact)" if score.log_z_method == "exact" else f" ± {score.log_z_stderr:.2f}"
+        rows.append(
+            [
+                name,
+                model.method,
+                len(model.components_),
+                mean,
+                "" if plain is None else f"{plain:.2f}",
+                log_z,
+            ]
+        )
+    yield (
+        f"<p>The log-likelihood is the mean over {score.rows:,} {escape(which)}, in nats, with its "
+        "standard error. Higher is better. A model has learned something if it beats independent "
+        "columns, and a gain of 1 makes a typical row 2.7 times as likely.</p>"
+    )
+    yield _table(
+        ["model", "method", "hidden units", "log-likelihood", "independent columns", "log Z"], rows
+    )
+    for name, model in models.items():
+        if message := model.log_partition().message:
+            yield f'<p class="doubt">{escape(name)}: {escape(message)}</p>'
+    if len(models) > 1:
+        yield _picture(plot._ranking(scores), "The bars span two standard errors each way.")
+
+
+def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
+    yield f"<h2>{escape(name)}</h2>"
+    columns = describe_columns(model._schema(), X)
+    yield _table(
+        ["column", "type", "values", "missing here"], (column.values() for column in columns)
+    )
+    yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
+    yield _picture(
+        plot.filters(model), "A hidden unit goes with what is red, and against what is blue."
+    )
+    if len(getattr(model, "history_", {}).get("updates", ())):
+        yield _picture(
+            plot.learning_curve(model),
+            "If validation rows fall as training rows rise, it overfits.",
+        )
+    yield _picture(
+        plot.annealing(model), "The score can be trusted if both directions meet at the grey line."
+    )
+
+
+def write_report(path: Path, models: Mapping[str, RBM], X: Any, which: str) -> None:
+    """``which`` says what the rows of X are. The models have passed `check_comparable`."""
+    parts = [_HEAD, *_scores(models, X, which)]
+    for name, model in models.items():
+        parts += _model(name, model, X)
+    parts.append(f"<footer>Made by rbmkit {__version__}.</footer></body></html>\n")
+    with replacing(path) as file:
+        file.write("\n".join(parts).encode())

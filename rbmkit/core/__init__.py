@@ -1,0 +1,1 @@
+"""What every layer uses: parameters, packed bits, random keys, argument checks and warnings."""

@@ -1,0 +1,1 @@
+"""The way in: a `Table` is encoded by a `Schema` into a `Dataset`, which gives `Batches`."""

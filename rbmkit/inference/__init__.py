@@ -1,0 +1,1 @@
+"""Questions to a fixed model: samples, mixing diagnostics, conditionals and log Z."""

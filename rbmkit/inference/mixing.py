@@ -1,0 +1,108 @@
+"""How fast Gibbs chains forget where they started."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.fft import irfft, rfft
+
+from rbmkit.backends.protocols import Model
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
+from rbmkit.inference.sampling import ChainSeeds, sweep_work, varied_starts
+
+N_CHAINS = 64
+N_RECORDS = 256
+N_DIRECTIONS = 3
+MAX_R_HAT = 1.05
+# The longest window is this much work, within these bounds on its sweeps.
+WINDOW_WORK = 1.3e11
+WINDOW_SWEEPS = (N_RECORDS, 32 * N_RECORDS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing:
+    """The slowest of several traces: the free energy, and the directions in which chains differ.
+
+    Attributes
+    ----------
+    autocorrelation_time : float
+        Sweeps per independent sample. If the chains have not mixed, the truth is larger.
+    r_hat : float
+        The spread of all chains over the spread within each half chain. Near 1 if they agree.
+    mixed : bool
+        Whether ``r_hat`` is at most 1.05.
+    n_steps : int
+        The sweeps of each chain that were measured, after about as many of burn-in.
+    swap_rates : tuple of float
+        With parallel tempering, how often each pair of neighbouring temperatures swaps, hottest
+        first. The other figures are always those of plain Gibbs chains.
+    """
+
+    autocorrelation_time: float
+    r_hat: float
+    mixed: bool
+    n_steps: int
+    swap_rates: tuple[float, ...] = ()
+
+
+def r_hat(trace: Floats) -> float:
+    """Gelman and Rubin's ratio for a trace of chains × records, with each chain cut in two."""
+    halves = trace.reshape(2 * len(trace), -1)
+    within, between = halves.var(axis=1, ddof=1).mean(), halves.mean(axis=1).var(ddof=1)
+    if not np.ptp(halves, axis=1).any():
+        return np.inf if np.ptp(halves) else 1.0
+    return float(np.sqrt(1 - 1 / halves.shape[1] + between / within))
+
+
+def autocorrelation_time(trace: Floats) -> float:
+    """1 + 2 Σ ρ(lag), about the mean of all chains, until a pair of lags is no longer positive."""
+    if not np.ptp(trace):
+        return 1.0
+    n = trace.shape[1]
+    power = abs(rfft(trace - trace.mean(), 2 * n)) ** 2
+    covariance = irfft(power.mean(axis=0))[:n] / np.arange(n, 0, -1)
+    pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
+    return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1), 1.0)
+
+
+def _directions(model: Model, chains: Rows) -> Floats:
+    """The leading principal axes of the chains' states."""
+    states = model.units.unpack(chains).astype(np.float64)
+    states -= states.mean(axis=0)
+    # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
+    _, axes = np.linalg.eigh(np.einsum("ri,si->rs", states, states))
+    return np.asarray(np.einsum("rk,ri->ki", axes[:, -N_DIRECTIONS:], states), np.float32)
+
+
+def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> tuple[Rows, Floats]:
+    traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
+    for record in range(N_RECORDS):
+        chains = model.gibbs(chains, spacing, fold(key, record))
+        states = model.units.unpack(chains)
+        traces[0, :, record] = model.free_energy(chains)
+        traces[1:, :, record] = np.einsum("ki,ri->kr", axes, states)
+    return chains, traces
+
+
+def diagnose_mixing(model: Model, seeds: ChainSeeds | None, key: Key) -> Mixing:
+    """Watch chains from scattered starts over doubling windows, until they agree."""
+    chains = np.array(varied_starts(model, N_CHAINS, fold(key, 0)))
+    if seeds:
+        chains[1:-1:2] = seeds.chains[: N_CHAINS // 2 - 1]
+    longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)
+    chains, spacing = model.gibbs(chains, N_RECORDS, fold(key, 1)), 1
+    while True:
+        axes = _directions(model, chains)
+        # Move on first, as chains are bound to differ along axes that were fitted to them.
+        chains = model.gibbs(chains, spacing * N_RECORDS // 8, fold(key, 2 * spacing))
+        chains, traces = _trace(model, chains, axes, spacing, fold(key, 2 * spacing + 1))
+        worst = max(r_hat(trace) for trace in traces)
+        if worst <= MAX_R_HAT or 2 * spacing * N_RECORDS > longest:
+            return Mixing(
+                autocorrelation_time=spacing * max(autocorrelation_time(t) for t in traces),
+                r_hat=worst,
+                mixed=worst <= MAX_R_HAT,
+                n_steps=spacing * N_RECORDS,
+            )
+        spacing *= 2

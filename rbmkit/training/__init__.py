@@ -1,0 +1,1 @@
+"""The configuration of a fit, its loop, the optimisers and the monitor."""

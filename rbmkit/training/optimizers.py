@@ -1,0 +1,120 @@
+"""Update rules, each an ``init`` and a ``step`` over an explicit state."""
+
+from dataclasses import dataclass
+from math import sqrt
+from typing import Any, Protocol
+
+import numpy as np
+
+from rbmkit.backends.protocols import AdamStep, Gradient, Model, Moments
+from rbmkit.core.bits import Rows
+from rbmkit.core.params import Floats, Params
+
+
+@dataclass(slots=True)
+class Update:
+    """What a rule may know about one update, beside the gradient.
+
+    ``share`` is the batch's size over the nominal one: a few rows must not move the model as far
+    as a full batch. ``progress`` runs from 0 to 1, and is None when there is no known end.
+    """
+
+    batch: Rows
+    base_rates: Floats
+    share: float
+    progress: float | None
+
+
+class Optimizer(Protocol):
+    def init(self, model: Model) -> Any:
+        """The first state."""
+
+    def step(self, model: Model, gradient: Gradient, state: Any, update: Update) -> None:
+        """Change the model and the state in place."""
+
+    def result(self, model: Model, state: Any) -> Params:
+        """The parameters to report."""
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """The textbook rule: a constant rate, with no centring and no averaging."""
+
+    learning_rate: float
+    weight_decay: float
+
+    def init(self, model: Model) -> None:
+        return None
+
+    def step(self, model: Model, gradient: Gradient, state: None, update: Update) -> None:
+        model.sgd_step(gradient, self.learning_rate * update.share, self.weight_decay)
+        model.scale_step(update.batch, self.learning_rate * update.share)
+
+    def result(self, model: Model, state: None) -> Params:
+        return model.params
+
+
+@dataclass
+class AdamState:
+    moments: Moments
+    hidden_offset: Floats
+    n_steps: int = 0
+    usual_share: float = 1.0
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Adam (Kingma & Ba, 2015) on the centred gradient, with a falling rate and averaging."""
+
+    learning_rate: float
+    weight_decay: float
+
+    # Little momentum: persistent chains lag behind a model that keeps moving one way.
+    BETA1 = 0.5
+    BETA2 = 0.999
+    EPSILON = 1e-5
+    # The average spans about the last 1 / AVERAGING of the updates so far.
+    AVERAGING = 20
+    # The hidden offsets only precondition the step, so they need not be fresh.
+    OFFSET_PERIOD = 16
+    # With no known end, the rate falls as 1 / √t from about this many updates on.
+    OPEN_ENDED_UPDATES = 1000
+    SHARE_MEMORY = 100
+
+    def init(self, model: Model) -> AdamState:
+        zeros = Params(*(np.broadcast_to(0.0, array.shape) for array in model.params.arrays))
+        moments = Moments(model.adopt(zeros), model.adopt(zeros), model.adopt(model.params))
+        return AdamState(moments, hidden_offset=np.full(zeros.n_hidden, 0.5))
+
+    def step(self, model: Model, gradient: Gradient, state: AdamState, update: Update) -> None:
+        if state.n_steps % self.OFFSET_PERIOD == 0:
+            change = model.hidden_means(update.batch).mean(axis=0) - state.hidden_offset
+            state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
+        t = state.n_steps = state.n_steps + 1
+        if update.progress is None:
+            schedule = 1 / sqrt(1 + t / self.OPEN_ENDED_UPDATES)
+        else:
+            schedule = 1 - update.progress
+        correction = sqrt(1 - self.BETA2**t)
+        # Each batch pulls in proportion to its rows. Splitting the usual share evenly between the
+        # gradient and the rate keeps the gradient's variance, and so the second moment, steady.
+        state.usual_share += (update.share - state.usual_share) / min(t, self.SHARE_MEMORY)
+        scale = sqrt(state.usual_share)
+        step = AdamStep(
+            visible_offset=update.base_rates,
+            hidden_offset=state.hidden_offset,
+            rate=self.learning_rate * schedule * scale * correction / (1 - self.BETA1**t),
+            gradient_scale=update.share / scale,
+            weight_decay=self.weight_decay,
+            beta1=self.BETA1,
+            beta2=self.BETA2,
+            epsilon=self.EPSILON * correction,
+            averaging=self.AVERAGING / (t + self.AVERAGING - 1),
+        )
+        model.adam_step(gradient, state.moments, step)
+        if len(average := state.moments.average.log_scales):
+            model.scale_step(update.batch, self.learning_rate * schedule * update.share)
+            average += step.averaging * (model.params.log_scales - average)
+
+    def result(self, model: Model, state: AdamState) -> Params:
+        return state.moments.average

@@ -1,0 +1,105 @@
+"""Rows with holes against enumeration, by each of the three ways to sum them out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import chisquare
+
+from rbmkit import RBM
+from rbmkit.inference import conditionals as posterior
+from tests import truth as binary
+from tests.typed_truth import MIXES, Truth, random_model, table, with_holes
+
+WAYS = {
+    "holes": {"MAX_HIDDEN_TERMS": 0, "MAX_COMPLETIONS": 10**6},
+    "hidden": {"COMPLETION_TERMS": 10**12},
+    "annealing": {"MAX_HIDDEN_TERMS": 0, "MAX_COMPLETIONS": 0},
+}
+each_mix = pytest.mark.parametrize("mix", MIXES.values(), ids=MIXES)
+
+
+@pytest.fixture(params=WAYS)
+def is_exact(request, monkeypatch):
+    for name, value in WAYS[request.param].items():
+        monkeypatch.setattr(posterior, name, value)
+    return request.param != "annealing"
+
+
+@each_mix
+def test_scores_and_means_match_enumeration(mix, is_exact, instruction_set, monkeypatch):
+    monkeypatch.setenv("RBMKIT_ISA", instruction_set)
+    rbm, X = random_model(mix), with_holes(table(mix, 40, seed=1), 0.4)
+    truth, slack = Truth(rbm), 1e-4 if is_exact else 0.12
+    assert_allclose(rbm.score_samples(X), truth.scores(X), atol=3 * slack)
+    assert_allclose(rbm.transform(X), truth.hidden_means(X), atol=slack)
+    expected, found = truth.hole_means(X), rbm.impute_proba(X).to_numpy()
+    errors = (found - expected) / np.maximum(np.nanstd(found, axis=0), 1)
+    assert np.nanmax(abs(errors)) < 2 * slack
+    assert abs(rbm.score(X) - truth.scores(X).mean()) < 4 * rbm.score_stderr(X) + 1e-5
+    assert (rbm.score_stderr(X) == 0) == is_exact
+
+
+def test_the_error_bars_of_rows_are_honest(monkeypatch):
+    for name, value in WAYS["annealing"].items():
+        monkeypatch.setattr(posterior, name, value)
+    rbm, X = random_model("bc" * 8, 8), with_holes(table("bc" * 8, 100, seed=1), 0.6)
+    errors = rbm.score_samples(X) - Truth(rbm).scores(X)
+    bars = np.array([rbm.score_stderr(X[k : k + 1]) for k in range(len(X))])
+    assert 0.8 < np.sqrt(np.mean((errors / bars) ** 2)) < 1.3
+
+
+def test_a_row_gets_the_same_result_wherever_it_stands(is_exact):
+    rbm, X = random_model("gbcgb"), with_holes(table("gbcgb", 20, seed=1), 0.3)
+    for method in (rbm.score_samples, rbm.transform):
+        assert_array_equal(method(X[::-1])[::-1], method(X))
+        assert_allclose(method(X[3:4]), method(X)[3:4], atol=1e-6)
+
+
+def test_draws_follow_the_conditional_distribution(is_exact):
+    rbm = random_model("gbcb", scale=1.5)
+    rows = rbm.sample(1500, given={"b1": "yes"}, random_state=0)
+    states = pd.DataFrame(
+        [(np.nan, "yes", c, b) for c in "pqrst" for b in ("no", "yes")], columns=rows.columns
+    )
+    expected = np.exp(Truth(rbm).scores(states))
+    found = [
+        ((rows.c2 == c) & (rows.b3 == b)).sum() for c, b in zip(states.c2, states.b3, strict=True)
+    ]
+    assert (rows.b1 == "yes").all()
+    assert chisquare(found, expected / expected.sum() * len(rows)).pvalue > 1e-3
+    mean = Truth(rbm).hole_means(states[:1].assign(c2=np.nan, b3=np.nan))[0, 0]
+    assert abs(rows.g0.mean() - mean) < 4 * rows.g0.sem()
+    assert rows.g0.nunique() > 1400
+
+
+def test_equal_rows_get_draws_of_their_own(is_exact):
+    rbm = random_model("gb")
+    X = pd.DataFrame({"g0": np.nan, "b1": ["yes"] * 20})
+    first, second = rbm.impute(X, n_draws=2)
+    assert len({*first.g0, *second.g0}) == 40
+    assert rbm.impute(X, n_draws=2)[0].equals(first)
+    assert not rbm.impute(X, n_draws=2, random_state=1)[0].equals(first)
+
+
+def test_a_row_of_holes_is_certain():
+    rbm = random_model("bc", 30, 0.3)
+    X = pd.DataFrame({"b0": [None], "c1": [None]})
+    assert rbm.score(X) == rbm.score_stderr(X) == 0
+
+
+@pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
+def test_training_sums_holes_out_where_zeros_would_mislead(method):
+    params = binary.random_params(7, 3, 3.0)
+    rows, test = (binary.exact_samples(params, 6000, seed) for seed in (0, 1))
+    X = np.where(np.random.default_rng(0).random(rows.shape) < 0.4, np.nan, rows)
+    best = np.log(binary.probabilities(params))[binary.state_numbers(test)].mean()
+    rbm = RBM(6, method=method, n_iter=40, random_state=0)
+    assert rbm.fit(X).score(test) > best - 0.03
+    assert rbm.fit(np.nan_to_num(X)).score(test) < best - 0.3
+
+
+@pytest.mark.parametrize("name", ["free_energy", "pseudo_log_likelihood", "gibbs"])
+def test_what_needs_whole_rows_says_so(name):
+    with pytest.raises(ValueError, match=f"{name} needs whole rows"):
+        getattr(RBM.from_params([[1, 1]], [0, 0], [0]), name)([[np.nan, 1]])
