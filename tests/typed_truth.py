@@ -38,7 +38,8 @@ def random_model(mix, n_hidden=4, scale=1.0, seed=0):
     W = rbm.components_[:] = rng.uniform(-scale, scale, rbm.components_.shape)
     rbm.intercept_visible_[:] = rng.normal(size=W.shape[1]) / 2 - W.sum(axis=0) / 2
     rbm.intercept_hidden_[:] = rng.normal(size=n_hidden) / 2
-    rbm._padded.log_scales[:] = rng.uniform(-0.7, 0, mix.count("g"))
+    if "g" in mix:
+        rbm._padded.visible_extras["gaussian"][:] = rng.uniform(-0.7, 0, mix.count("g"))
     return rbm
 
 

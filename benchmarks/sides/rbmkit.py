@@ -19,7 +19,7 @@ def gibbs(params, rows, n_steps):
 
 def anneal(params, base_bias, rows, n_steps):
     model = _rbm(params)._model()
-    base = Base(base_bias, np.zeros_like(params[2]), model.units)
+    base = Base(base_bias, np.zeros_like(params[2]), model.visible)
     return lambda: model.anneal(bits.pack(rows), base, np.linspace(0, 1, n_steps + 1), 0)[1]
 
 

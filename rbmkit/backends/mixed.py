@@ -27,18 +27,12 @@ MAX_LEVELS = 2**16
 SLICE_TERMS, MAX_SLICE_ROWS = 2**28, 256
 
 
-def native_model(params: PaddedParams, kernels: Kernels, units: Layer | None) -> NativeModel:
-    if units is None or units.is_binary:
-        return NativeModel(params, kernels)
-    return MixedModel(params, kernels, units)
-
-
 class MixedModel(NativeModel):
     """The weights and the hidden layer work as for Bernoulli units, on `Layer.inputs`."""
 
     def __init__(self, params: PaddedParams, kernels: Kernels, units: Layer) -> None:
         super().__init__(params, kernels)
-        self._units = units.scaled(params.log_scales)
+        self._units = units.with_extras(params.visible_extras)
         groups = np.column_stack([units.starts, units.starts + units.sizes])
         self._types = UnitTypes(
             groups[units.columns_of("categorical")].astype(np.uint32).ravel(),
@@ -54,7 +48,7 @@ class MixedModel(NativeModel):
         return type(self)(params, kernels, self._units)
 
     @property
-    def units(self) -> Layer:
+    def visible(self) -> Layer:
         return self._units
 
     def hidden_means(self, visible: Rows) -> Floats:
@@ -83,7 +77,7 @@ class MixedModel(NativeModel):
             values = np.zeros((len(start), units.n_units), np.float32)
             if not from_hidden:
                 values[:, units.reals] = units.inputs(start)[:, units.reals]
-                start = bits.pack((start != 0) & ~units.is_real)
+                start = bits.pack((start != 0) & ~units.is_continuous)
         chains = super()._chains(start, from_hidden, clamp)
         chains.values, chains.types = values, self._types
         return chains
@@ -100,7 +94,7 @@ class MixedModel(NativeModel):
                 f"Column {levels.counts.argmax()} has weights too large to sum over, as after "
                 "training has diverged. Lower learning_rate, or leave it at 'auto'."
             )
-        parts = units.starts, units.sizes, levels.counts, units.is_real[units.starts]
+        parts = units.starts, units.sizes, levels.counts, units.is_continuous[units.starts]
         records = np.empty(len(units.sizes), COLUMN_LEVELS)
         for name, part in zip(
             COLUMN_LEVELS.names or (), [*parts, levels.first_values], strict=True
@@ -159,6 +153,15 @@ class MixedModel(NativeModel):
         self.conditionals(visible, gradient=gradient)
         return gradient
 
+    def label_log_probabilities(self, visible: Rows) -> Floats:
+        return self.conditionals(visible, slice(-1, None))[1]
+
+    def label_gradient(self, visible: Rows, weight: float) -> Params:
+        gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        if weight:
+            self.conditionals(visible, slice(-1, None), gradient, weight)
+        return gradient
+
     def exact_log_z(self) -> float:
         over_missing, over_hidden = sums.count_terms(self)
         method = sums.over_missing if over_missing < over_hidden else sums.over_hidden
@@ -170,9 +173,9 @@ class MixedModel(NativeModel):
         W, b, _ = self.params.arrays
         fields = b[reals] + self.product(self.hidden_means(batch), W[reals].T)
         slopes = gaussian.scale_slopes(self._units.inputs(batch)[:, reals], fields)
-        log_scales = self.params.log_scales
+        log_scales = self.params.visible_extras["gaussian"]
         log_scales[:] = np.clip(log_scales - rate * slopes, *gaussian.LOG_SCALES)
-        self._units = self._units.scaled(log_scales)
+        self._units = self._units.with_extras(self.params.visible_extras)
 
 
 def _restore_model(params: PaddedParams, n_threads: int, units: Layer) -> MixedModel:

@@ -154,8 +154,12 @@ class NativeModel:
         return type(self)(params, kernels)
 
     @property
-    def units(self) -> Layer:
+    def visible(self) -> Layer:
         return Layer.binary(self._n_visible)
+
+    @property
+    def hidden(self) -> Layer:
+        return Layer.binary(self._n_hidden)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
@@ -343,6 +347,15 @@ class NativeModel:
             )  # fmt: skip
         return values, gradient
 
+    def label_log_probabilities(self, visible: Rows) -> Floats:
+        raise NotImplementedError
+
+    def label_gradient(self, visible: Rows, weight: float) -> Params:
+        raise NotImplementedError
+
+    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
+        self.add_rows(cast("PaddedParams", total), gradient, keep=1, scale=-weight)
+
     def exact_log_z(self) -> float:
         n_inputs, n_units = sorted([self._n_visible, self._n_hidden])
         layer = self.params.up if n_inputs == self._n_visible else self._down()
@@ -361,7 +374,7 @@ class NativeModel:
         if bits.are_packed(term.rows):
             self.kernels.add_outer_sum(target.up, term.rows, means, weights, keep, scale)
             return
-        inputs, weights = self.units.inputs(term.rows), np.float32(scale) * weights
+        inputs, weights = self.visible.inputs(term.rows), np.float32(scale) * weights
         if keep != 1:
             target.matrix[...] = keep * target.matrix if keep else 0
         terms = weights[:, None] * means
@@ -408,6 +421,17 @@ class NativeModel:
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         pass
+
+
+def native_model(
+    params: Params, kernels: Kernels, visible: Layer | None = None, hidden: Layer | None = None
+) -> NativeModel:
+    """A model of ``params``, which it shares if they are `PaddedParams` and otherwise copies."""
+    from rbmkit.backends.mixed import MixedModel
+
+    if visible is None or visible.is_binary:
+        return NativeModel(PaddedParams.of(params), kernels)
+    return MixedModel(PaddedParams.of(params), kernels, visible)
 
 
 def _gibbs_job(

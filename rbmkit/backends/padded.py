@@ -1,5 +1,6 @@
 """Parameters as the kernels need them: float32, with aligned and padded rows."""
 
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -43,9 +44,8 @@ class PaddedParams(Params):
         self.matrix, self._padding = matrix, padding
         self._b, self._c = padded_vector(b, padding), padded_vector(c, padding)
         self.up = Direction(matrix, self._c, self._b, len(c))
-        super().__init__(
-            matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], rest.log_scales.copy()
-        )
+        extras = deepcopy((rest.visible_extras, rest.hidden_extras))
+        super().__init__(matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], *extras)
         # What an estimator shows, so that an edit in place reaches the kernels with no copy.
         self.attributes = self.weights.T, self.visible_bias, self.hidden_bias
 
@@ -73,7 +73,7 @@ class PaddedParams(Params):
         return Direction(matrix, self._b, self._c, self.n_visible)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.copy_of, (Params(*self.arrays, self.log_scales), self._padding)
+        return self.copy_of, (self.map(np.asarray), self._padding)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy_of(self, self._padding)

@@ -89,8 +89,12 @@ class Model(Protocol):
         """The live parameters, for reading only."""
 
     @property
-    def units(self) -> Layer:
-        """The visible layer, at the present scales."""
+    def visible(self) -> Layer:
+        """The visible layer, with the present extras."""
+
+    @property
+    def hidden(self) -> Layer:
+        """The hidden layer, with the present extras."""
 
     def with_params(self, params: Params) -> Self:
         """A model on the same back end, with a copy of ``params``."""
@@ -158,6 +162,15 @@ class Model(Protocol):
 
     def block_pseudolikelihood(self, visible: Rows, blocks: Blocks) -> tuple[Floats, Params]:
         """Σ log p(v_S | the other units) for each row, and the gradient of minus its mean."""
+
+    def label_log_probabilities(self, visible: Rows) -> Floats:
+        """log p(level | the other columns) of the last column, as rows × levels."""
+
+    def label_gradient(self, visible: Rows, weight: float) -> Params:
+        """``weight`` times the gradient of minus the mean log p(last column | the others)."""
+
+    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
+        """Add ``weight`` times ``gradient``, in place, to a result of `label_gradient`."""
 
     def exact_log_z(self) -> float:
         """log Z, by summing over the states of the smaller layer."""

@@ -12,7 +12,15 @@ import numpy as np
 from scipy.special import logsumexp
 
 from rbmkit.backends.device import Device
-from rbmkit.backends.protocols import AdamStep, Base, ChainJob, Clamp, Gradient, Moments
+from rbmkit.backends.protocols import (
+    AdamStep,
+    Base,
+    ChainJob,
+    Clamp,
+    Gradient,
+    Moments,
+    WeightedRows,
+)
 from rbmkit.core.bits import Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key, fold, row_keys
@@ -37,8 +45,12 @@ class ReferenceModel:
         self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
 
     @property
-    def units(self) -> Layer:
+    def visible(self) -> Layer:
         return Layer.binary(self._n_visible)
+
+    @property
+    def hidden(self) -> Layer:
+        return Layer.binary(self._n_hidden)
 
     def with_params(self, params: Params) -> Self:
         return type(self)(params, self.place)
@@ -215,6 +227,15 @@ class ReferenceModel:
                 values.append(-log_sums[:, 0])
         sums = xp.sum(xp.reshape(xp.concat(values), (len(blocks), -1)), axis=0)
         return self.place.to_host(sums), self._params(*total)
+
+    def label_log_probabilities(self, visible: Rows) -> Floats:
+        raise NotImplementedError
+
+    def label_gradient(self, visible: Rows, weight: float) -> Params:
+        raise NotImplementedError
+
+    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
+        raise NotImplementedError
 
     def exact_log_z(self) -> float:
         if self._n_hidden < self._n_visible:

@@ -52,7 +52,7 @@ Block = Callable[[Numbers], tuple[Floats, Callable[[Floats], Floats]]]
 
 def count_terms(model: Model) -> tuple[int, int]:
     """The work for log Z by `over_missing` and by `over_hidden`."""
-    counts, params = model.units.levels(model.params).counts, model.params
+    counts, params = model.visible.levels(model.params).counts, model.params
     n_states = prod(map(int, np.minimum(counts[:4096], 2**32)))
     return (
         n_states * (params.n_visible + params.n_hidden // 8 + STATE_OVERHEAD),
@@ -98,7 +98,7 @@ def _in_parts(work: Callable[[slice, Query], Sums], n_rows: int, size: int, quer
 
 def completions(model: Model, rows: Floats, numbers: Numbers) -> Floats:
     """rows × numbers × units. A number's digits are the levels of a row's holes, from the left."""
-    units, levels = model.units, model.units.levels(model.params)
+    units, levels = model.visible, model.visible.levels(model.params)
     is_missing = np.isnan(rows[:, units.starts])
     rest = np.broadcast_to(numbers, (len(rows), numbers.shape[-1])).copy()
     states = np.repeat(np.nan_to_num(units.inputs(rows))[:, None], rest.shape[1], axis=1)
@@ -115,14 +115,14 @@ def completions(model: Model, rows: Floats, numbers: Numbers) -> Floats:
 
 def count_completions(model: Model, rows: Floats) -> Floats:
     """Rounded, and at most 2^62."""
-    logs = np.log2(model.units.levels(model.params).counts)
-    totals = np.einsum("rk,k->r", np.isnan(rows[:, model.units.starts]), logs)
+    logs = np.log2(model.visible.levels(model.params).counts)
+    totals = np.einsum("rk,k->r", np.isnan(rows[:, model.visible.starts]), logs)
     return np.asarray(np.round(2 ** np.minimum(totals, 62)))
 
 
 def over_missing(model: Model, rows: Floats, query: Query = MASS) -> Sums:
     """For rows that all have equally many `completions`."""
-    n_states, units = int(count_completions(model, rows[:1])[0]), model.units
+    n_states, units = int(count_completions(model, rows[:1])[0]), model.visible
     # The grid of a Gaussian unit sums its inputs, and F is that of the density of its values.
     log_steps = np.einsum("ri,i->r", np.isnan(rows), units.log_widths)[:, None]
 
@@ -149,7 +149,7 @@ def hidden_states(numbers: Numbers, n_hidden: int) -> Floats:
 
 def over_hidden(model: Model, rows: Floats, query: Query = MASS) -> Sums:
     """Given h, a seen column adds its field times its value, and a missing one its cumulant."""
-    units, (W, b, c) = model.units, model.params.arrays
+    units, (W, b, c) = model.visible, model.params.arrays
     inputs, is_missing = np.nan_to_num(units.inputs(rows)), np.isnan(rows[:, units.starts])
     factors = np.hstack([c + model.product(inputs, W), is_missing])
     own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - units.energy(rows)

@@ -1,10 +1,13 @@
-"""Plain records of parameters.
+"""The parameters of an RBM, as a tree of arrays.
 
-The model is p(v, h) ∝ exp(b·v + c·h + v·W h), and its free energy is
-F(v) = −b·v − Σⱼ softplus(cⱼ + v·W[:, j]), so that log p(v) = −F(v) − log Z.
+The model is p(v, h) ∝ exp(b·v + c·h + v·W h − U(v) − U(h)), where U is the energy that a unit has
+by its type alone (see `rbmkit.units`). With Γ the cumulant function of the hidden units, the free
+energy is F(v) = U(v) − b·v − Σⱼ Γ(cⱼ + v·W[:, j]), and log p(v) = −F(v) − log Z. For Bernoulli
+units U is zero and Γ is the softplus.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +16,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
+# For each unit type of a layer that has parameters beside its bias, the array of them.
+Extras = dict[str, Floats]
 
 # Far above any real model, and low enough that sums of parameters cannot overflow float32.
 MAX_MAGNITUDE = 1e15
@@ -20,15 +25,17 @@ MAX_MAGNITUDE = 1e15
 
 @dataclass(frozen=True, eq=False)
 class Params:
-    """W (visible × hidden), b and c; or a gradient with respect to them.
+    """W (visible × hidden), b, c and each layer's extras; or a gradient with respect to them.
 
-    ``log_scales`` has one entry for each Gaussian unit. It is not among the `arrays`.
+    The log standard deviations of Gaussian visible units are ``visible_extras["gaussian"]``. A
+    type's key is absent when the layer has no unit of that type.
     """
 
     weights: Floats
     visible_bias: Floats
     hidden_bias: Floats
-    log_scales: Floats = field(default_factory=lambda: np.zeros(0))
+    visible_extras: Extras = field(default_factory=dict)
+    hidden_extras: Extras = field(default_factory=dict)
 
     @property
     def n_visible(self) -> int:
@@ -40,16 +47,29 @@ class Params:
 
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats]:
+        """W, b and c, which every model has."""
         return self.weights, self.visible_bias, self.hidden_bias
 
+    @property
+    def leaves(self) -> tuple[Floats, ...]:
+        """W, b and c, then the visible extras and the hidden extras."""
+        return *self.arrays, *self.visible_extras.values(), *self.hidden_extras.values()
+
+    def map(self, function: Callable[..., Any], *others: "Params") -> "Params":
+        """Apply ``function`` to each leaf, together with the matching leaves of ``others``."""
+        results = map(function, self.leaves, *(other.leaves for other in others))
+        W, b, c = next(results), next(results), next(results)
+        visible = {kind: next(results) for kind in self.visible_extras}
+        return Params(W, b, c, visible, {kind: next(results) for kind in self.hidden_extras})
+
     def is_in_range(self) -> bool:
-        """Whether every parameter is a number of at most `MAX_MAGNITUDE`."""
+        """Whether W, b and c hold only numbers of at most `MAX_MAGNITUDE`."""
         return all(-MAX_MAGNITUDE <= a.min() <= a.max() <= MAX_MAGNITUDE for a in self.arrays)
 
 
 def digest(params: Params) -> bytes:
     """A hash of the values, which tells whether a cached result belongs to them."""
     summary = hashlib.sha256(repr(params.weights.shape).encode())
-    for array in (*params.arrays, params.log_scales):
+    for array in params.leaves:
         summary.update(np.ascontiguousarray(array, np.float32).data)
     return summary.digest()

@@ -50,7 +50,7 @@ class Reader(ABC):
         drawn = draw_bits(values, keys_for(values))
         if is_bits:
             return drawn
-        return np.where(units.is_real | np.isnan(values), values, units.unpack(drawn))
+        return np.where(units.is_continuous | np.isnan(values), values, units.unpack(drawn))
 
     def states(self, index: slice | Indices, key: Key) -> Rows:
         return self._drawn(index, lambda values: row_keys(key, len(values)))

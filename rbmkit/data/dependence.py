@@ -32,7 +32,7 @@ def unit_entropies(rates: Floats) -> Floats:
 
 def bit_rates(units: Layer, means: Floats) -> Floats:
     """Here a Gaussian unit counts as one bit: whether it is above its centre."""
-    return np.where(units.is_real, 0.5, means)
+    return np.where(units.is_continuous, 0.5, means)
 
 
 def measure(rows: Rows, rates: Floats) -> Dependence:

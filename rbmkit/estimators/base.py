@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.mixed import native_model
-from rbmkit.backends.native import NativeModel
+from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import RULES, SEED
@@ -77,8 +76,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     @property
     def scales_(self) -> Floats:
-        units = self._model().units
-        scales: Floats = np.where(units.is_real, np.exp(units.log_widths), np.nan)
+        units = self._model().visible
+        scales: Floats = np.where(units.is_continuous, np.exp(units.log_widths), np.nan)
         return scales.take(self._schema().units.starts)
 
     def _units_for(self, schema: Schema) -> Layer:
@@ -104,7 +103,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
                 f"components_ now has {params.n_visible} columns, but the model was fitted on "
                 f"{self._padded.n_visible}. Make a new model of the arrays with RBM.from_params."
             )
-        return replace(params, log_scales=self._padded.log_scales)
+        return replace(params, visible_extras=self._padded.visible_extras)
 
     def _kernels(self) -> Kernels:
         return kernels_for(**self._checked("n_threads"))

@@ -13,7 +13,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from rbmkit.backends.mixed import MixedModel
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.sums import Query
 from rbmkit.backends.threads import Seed, key_from
@@ -34,7 +33,7 @@ from rbmkit.estimators.base import BaseMachine
 from rbmkit.inference.sampling import find_chain_seeds
 from rbmkit.io.archive import require
 from rbmkit.objectives.cd import ContrastiveDivergence
-from rbmkit.objectives.hybrid import LABEL, Hybrid
+from rbmkit.objectives.hybrid import Hybrid
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.persistence.state import FittedState
 from rbmkit.training.loop import Plan, train
@@ -170,13 +169,12 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`."""
         reader, model = self._read(X, unknown_as_missing=True), self._model()
-        assert isinstance(model, MixedModel)
-        source, inference = _Labelled(reader, model.units), self._inference()
+        source, inference = _Labelled(reader, model.visible), self._inference()
 
         def log_chances(part: slice) -> Floats:
             rows = reader.inputs(part)
             values = source.beside(rows, np.zeros(len(rows), np.intp))
-            result = model.conditionals(np.nan_to_num(values), LABEL)[1]
+            result = model.label_log_probabilities(np.nan_to_num(values))
             if len(own := np.flatnonzero(np.isnan(values).any(axis=1))):
                 rows = source.beside(reader.scoring_states(part)[own], None)
                 answer = inference.posterior().ask(rows, Query("visible"))
@@ -250,7 +248,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
             return auto if isinstance(value := getattr(self, name), str) else value
 
         rates, n_rows = data.base_rates, data.n_rows
-        variance = np.where(data.source.units.is_real, 1, rates * (1 - rates)).sum()
+        variance = np.where(data.source.units.is_continuous, 1, rates * (1 - rates)).sum()
         self.batch_size_ = min(int(setting("batch_size", BATCH_SIZE)), n_rows)
         self.learning_rate_ = float(
             setting("learning_rate", RATE_SCALE / max(variance, RATE_SCALE / MAX_RATE))

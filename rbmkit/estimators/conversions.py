@@ -107,7 +107,7 @@ class Convertible(BaseMachine):
         return ising.to_qubo(self._binary_params())
 
     def _binary_params(self) -> Params:
-        if not (model := self._model()).units.is_binary:
+        if not (model := self._model()).visible.is_binary:
             raise ValueError(
                 "Only a model of Bernoulli columns has an Ising or QUBO form. Encode the table as "
                 "bits, and fit that."

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.mixed import native_model
-from rbmkit.backends.native import NativeModel
+from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import key_from
 from rbmkit.core.keys import Key, fold
@@ -181,7 +180,7 @@ def _with_settled_biases(start: Start, old: Counts, new: Counts) -> Start:
         return start
     W, b, c = start.params.arrays
     change = new.units.fields(new.base_rates) - old.units.fields(old.base_rates)
-    return replace(start, params=Params(W, b + change, c, start.params.log_scales))
+    return replace(start, params=Params(W, b + change, c, start.params.visible_extras))
 
 
 def progress_from(

@@ -12,7 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmkit.backends.mixed import native_model
+from rbmkit.backends.native import native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import NONE, RULES, SEED, Auto, Rule, check_effort, integer
@@ -386,7 +386,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
                 f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
-        return decoding.table_of(self._schema(), inference.model.units.unpack(drawn.rows))
+        return decoding.table_of(self._schema(), inference.model.visible.unpack(drawn.rows))
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""

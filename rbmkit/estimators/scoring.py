@@ -63,7 +63,11 @@ def log_likelihoods(
 def check_against_coin_flips(inference: Inference, mean_score: float) -> None:
     """A model that came with no data cannot know where it lies, but the rows being scored tell."""
     coin_flips = -inference.model.params.n_visible * log(2)
-    if inference.seeds is None and inference.model.units.is_binary and mean_score < 10 * coin_flips:
+    if (
+        inference.seeds is None
+        and inference.model.visible.is_binary
+        and mean_score < 10 * coin_flips
+    ):
         warn(
             f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "
             f"where coin flips score {coin_flips:,.0f}. The score counts this. Train with "

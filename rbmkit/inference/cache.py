@@ -79,7 +79,7 @@ class Inference:
         chains = self.model.gibbs(
             varied_starts(self.model, N_KEPT_CHAINS, key), GUESS_SWEEPS[0], key
         )
-        rates = self.model.units.means(base_for(self.model, chains, None).visible_bias)
+        rates = self.model.visible.means(base_for(self.model, chains, None).visible_bias)
         return Posterior(self.model, rates, key, tolerance)
 
     def _anneal(self, n_steps: int | None, n_chains: int | None) -> Annealed:

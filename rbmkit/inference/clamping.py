@@ -36,7 +36,7 @@ def _walk(
     model: Model, rows: Floats, rates: Floats, keys: Keys, n_steps: int
 ) -> tuple[Base, Clamped]:
     """One chain for each of a row's keys. The base is that of the rows, and is not yet weighed."""
-    units, is_missing, n_chains = model.units, np.isnan(rows), keys.shape[1]
+    units, is_missing, n_chains = model.visible, np.isnan(rows), keys.shape[1]
     means = model.hidden_means(np.where(is_missing, rates.astype(np.float32), rows))
     means = means.clip(LEAST_BASE_RATE, 1 - LEAST_BASE_RATE)
     b, c = units.fields(rates), np.log(means / (1 - means))
@@ -69,9 +69,9 @@ def fill_missing(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
     is_missing = np.isnan(rows)
     has_missing = is_missing.any(axis=1)
     if not has_missing.any():
-        return model.units.pack(rows)
+        return model.visible.pack(rows)
     states, keys = (
-        model.units.pack(np.where(is_missing, 0, rows)),
+        model.visible.pack(np.where(is_missing, 0, rows)),
         row_keys(fold(key, _FILLING), len(rows)),
     )
     _, found = _walk(model, rows[has_missing], rates, keys[has_missing, None], FILLING_STEPS)

@@ -103,7 +103,7 @@ class Posterior:
     def _over_missing(self, rows: Floats, query: Query) -> Answer:
         model, found = self.model, sums.over_missing(self.model, rows, query)
         states = sums.completions(model, rows, found.drawn).reshape(-1, rows.shape[1])
-        if query.n_draws and len(model.units.reals):
+        if query.n_draws and len(model.visible.reals):
             # The grid gives the hidden layer its exact distribution, and one sweep then the holes.
             free = np.repeat(bits.pack(np.isnan(rows)), query.n_draws, axis=0)
             states = model.gibbs(states, 1, 0, clamp=Clamp(free, row_keys(query.key, len(free))))
@@ -113,7 +113,7 @@ class Posterior:
         model, found = self.model, sums.over_hidden(self.model, rows, query)
         hidden = found.drawn.astype(np.uint64).reshape(-1, 1)
         states = model.gibbs(hidden, 1, query.key, from_hidden=True)
-        return self._exact(found, model.units.unpack(states))
+        return self._exact(found, model.visible.unpack(states))
 
     def _annealed(self, rows: Floats, query: Query) -> Answer:
         """With more and more steps, for the rows whose weights are still uneven."""
@@ -166,4 +166,4 @@ class Posterior:
         chosen = (chosen + n_chains * np.arange(n_rows)[:, None]).ravel()
         clamp = Clamp(found.clamp.free[chosen], row_keys(key, len(chosen)))
         states = self.model.gibbs(found.states[chosen], PARTING_SWEEPS, 0, clamp=clamp)
-        return self.model.units.unpack(states)
+        return self.model.visible.unpack(states)

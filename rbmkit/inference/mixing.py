@@ -68,7 +68,7 @@ def autocorrelation_time(trace: Floats) -> float:
 
 def _directions(model: Model, chains: Rows) -> Floats:
     """The leading principal axes of the chains' states."""
-    states = model.units.unpack(chains).astype(np.float64)
+    states = model.visible.unpack(chains).astype(np.float64)
     states -= states.mean(axis=0)
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     _, axes = np.linalg.eigh(np.einsum("ri,si->rs", states, states))
@@ -79,7 +79,7 @@ def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> 
     traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
     for record in range(N_RECORDS):
         chains = model.gibbs(chains, spacing, fold(key, record))
-        states = model.units.unpack(chains)
+        states = model.visible.unpack(chains)
         traces[0, :, record] = model.free_energy(chains)
         traces[1:, :, record] = np.einsum("ki,ri->kr", axes, states)
     return chains, traces

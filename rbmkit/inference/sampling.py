@@ -77,12 +77,14 @@ def starting_chains(model: Model, seeds: ChainSeeds | None, n_chains: int, key: 
 def weightless(model: Model, visible_bias: Floats) -> Model:
     """Independent columns of the model's types and scales. Its one hidden unit doubles Z."""
     weights = np.zeros((len(visible_bias), 1))
-    return model.with_params(Params(weights, visible_bias, np.zeros(1), model.params.log_scales))
+    return model.with_params(
+        Params(weights, visible_bias, np.zeros(1), model.params.visible_extras)
+    )
 
 
 def draw_independent(model: Model, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
     """Rows of independent columns, in these fields."""
-    if not model.units.is_binary:
+    if not model.visible.is_binary:
         return weightless(model, visible_bias).gibbs(
             bits.zeros(n_rows, 1), 1, key, from_hidden=True
         )
@@ -100,7 +102,7 @@ def varied_starts(model: Model, n_chains: int, key: Key) -> Rows:
         return draw_bits(np.broadcast_to(densities, (n_rows, n_units)), row_keys(key, n_rows))
 
     n_rows, n_visible = n_chains - n_chains // 2, model.params.n_visible
-    if model.units.is_binary:
+    if model.visible.is_binary:
         visible = every_density(n_rows, n_visible, fold(key, 0))
     else:
         visible = draw_independent(model, np.zeros(n_visible), n_rows, fold(key, 0))

@@ -56,7 +56,7 @@ class Ladder:
 
 
 def init(model: Model, base_rates: Floats, n_rungs: int, n_chains: int, key: Key) -> Ladder:
-    base = Base(model.units.fields(base_rates), np.zeros(model.params.n_hidden), model.units)
+    base = Base(model.visible.fields(base_rates), np.zeros(model.params.n_hidden), model.visible)
     rows = draw_independent(model, base.visible_bias, n_rungs * n_chains, key)
     chains = rows.reshape(n_rungs, n_chains, -1)
     return Ladder(base, np.linspace(0, 1, n_rungs), chains, np.ones(n_rungs - 1))

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.mixed import MixedModel
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import Gradient, Model, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
 from rbmkit.objectives.protocol import PackedObjective
-
-LABEL = slice(-1, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +28,7 @@ class Hybrid:
         return self.generative.init(model, data, key)
 
     def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
-        assert isinstance(model, MixedModel)
-        total = PaddedParams.zero_gradient(model.params.n_visible, model.params.n_hidden)
-        if self.weight < 1:
-            model.conditionals(batch, LABEL, total, 1 - self.weight)
+        total = model.label_gradient(batch, 1 - self.weight)
         if self.weight > 0:
             if self.unlabelled:
                 others = self.unlabelled.pick(len(batch), fold(key, 0))
@@ -43,5 +36,5 @@ class Hybrid:
                 batch = np.concatenate([batch, others])
             contrast, state = self.generative.step(model, batch, state, fold(key, 2))
             assert isinstance(contrast, WeightedRows)
-            model.add_rows(total, contrast, keep=1, scale=-self.weight)
+            model.add_gradient(total, contrast, self.weight)
         return total, state

@@ -54,7 +54,7 @@ class IndependentNoise:
     """Independent units, at the data's rates."""
 
     def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
-        bias = model.units.fields(data.base_rates)
+        bias = model.visible.fields(data.base_rates)
         return weightless(model, bias), draw_independent(model, bias, n_chains, key)
 
 
@@ -89,7 +89,7 @@ class NoiseContrastiveEstimation:
     def init(self, model: Model, data: Batches, key: Key) -> NceState:
         if self.fixed:
             return NceState(*self.fixed.start(model, data, self.n_noise, key))
-        chains = draw_independent(model, model.units.fields(data.base_rates), self.n_noise, key)
+        chains = draw_independent(model, model.visible.fields(data.base_rates), self.n_noise, key)
         return NceState(model.with_params(model.params), chains)
 
     def step(

@@ -31,7 +31,7 @@ class RbmNoise:
 
     @classmethod
     def of(cls, inference: Inference) -> Self:
-        if not inference.model.units.is_binary:
+        if not inference.model.visible.is_binary:
             raise ValueError("The RBM given as noise must have only Bernoulli columns. Fit it so.")
         params = inference.model.params
         return cls(inference.model.adopt(params), inference.seeds, digest(params))

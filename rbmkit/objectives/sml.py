@@ -26,7 +26,7 @@ class StochasticMaximumLikelihood:
 
     def init(self, model: Model, data: Batches, key: Key) -> Rows:
         visible = draw_independent(
-            model, model.units.fields(data.base_rates), self.n_chains, fold(key, 0)
+            model, model.visible.fields(data.base_rates), self.n_chains, fold(key, 0)
         )
         return model.means_and_draws(visible, fold(key, 1))[1]
 

@@ -19,7 +19,7 @@ from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.persistence.state import FittedState
-from rbmkit.units import KINDS, Layer, gaussian
+from rbmkit.units import KINDS, Layer
 
 Tree = Mapping[str, Any]
 
@@ -99,7 +99,7 @@ def machine_tree(params: Params, memory: FittedState) -> dict[str, Any]:
         "weights": params.weights.astype(np.float32),
         "visible_bias": params.visible_bias.astype(np.float32),
         "hidden_bias": params.hidden_bias.astype(np.float32),
-        "log_scales": params.log_scales,
+        "log_scales": params.visible_extras.get("gaussian", np.zeros(0)),
         "schema": schema_tree(memory.schema),
         "key": memory.key,
         "is_stream": memory.is_stream,
@@ -119,14 +119,15 @@ def machine_from(
     n_units, n_hidden = weights.shape
     schema = _schema_from(tree["schema"], n_units)
     units = units_for(schema)
+    log_scales = array_of(tree["log_scales"], np.float64, len(units.reals))
     params = Params(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),
         array_of(tree["hidden_bias"], np.float32, n_hidden),
-        array_of(tree["log_scales"], np.float64, len(units.reals)),
+        {"gaussian": log_scales} if len(log_scales) else {},
     )
     require(units.n_units == n_units and params.is_in_range(), "parameters")
-    require((abs(params.log_scales) <= 2 * max(gaussian.LOG_SCALES)).all(), "scales")
+    require(units.accepts_extras(params.visible_extras), "scales")
     seeds = None if tree["landmarks"] is None else _landmarks_from(tree["landmarks"], units)
     counts = None if tree["counts"] is None else _counts_from(tree["counts"], units)
     memory = FittedState(schema, _key(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))

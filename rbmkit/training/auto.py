@@ -80,7 +80,7 @@ class Problem:
         """Adam moves all weights about equally far, so fields move most where units vary as one."""
         if self.optimizer == "sgd":
             return SGD_RATE
-        variances = np.where(self.seen.units.is_real, 1, self._rates * (1 - self._rates))
+        variances = np.where(self.seen.units.is_continuous, 1, self._rates * (1 - self._rates))
         variance = max(float(variances.sum()), LEAST_VARIANCE)
         ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
         # A stream's rows are yet to come.
@@ -128,7 +128,7 @@ class Problem:
         if self.blocks:
             return 15 * self.blocks.n_states / len(self.seen.on)
         if self.method == "pseudolikelihood" and not self.seen.units.is_binary:
-            return 60 * (1 + GRID_LEVELS * float(self.seen.units.is_real.mean()))
+            return 60 * (1 + GRID_LEVELS * float(self.seen.units.is_continuous.mean()))
         passes = {"pseudolikelihood": 30, "ratio_matching": 150, "mpf": 150, "nce": 6}
         return passes.get(self.method, 3) + 2 * gibbs_steps * self.n_temperatures
 

@@ -38,7 +38,7 @@ def for_chains(device: str, model: NativeModel) -> Model:
 
 
 def _on_gpu(model: Model) -> ReferenceModel:
-    if not model.units.is_binary:
+    if not model.visible.is_binary:
         raise ValueError("device='cuda' takes only Bernoulli columns. Set device='cpu'.")
     return ReferenceModel(model.params, cuda.find_gpu())
 

@@ -28,7 +28,9 @@ def troubles(
     shift = float(monitor.data.source.units.log_widths.sum())
     share = WORSE_STREAM_SHARE if plan.streaming else WORSE_SHARE
     slack = share * abs(kept.independent_log_likelihood + shift) + WORSE_NATS
-    loss = COLLAPSED_SHARE * max(abs(kept.log_likelihood + shift), len(progress.model.units.reals))
+    loss = COLLAPSED_SHARE * max(
+        abs(kept.log_likelihood + shift), len(progress.model.visible.reals)
+    )
     if kept.pseudo_log_likelihood < kept.independent_log_likelihood - slack:
         yield (
             f"Training diverged: the pseudo-log-likelihood is {kept.pseudo_log_likelihood:.4g}, "

@@ -77,7 +77,7 @@ def initial_params(units: Layer, base_rates: Floats, n_hidden: int, key: Key) ->
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     hidden_bias = -np.einsum("i,ij->j", base_rates.astype(np.float32), weights)
     visible_bias = units.fields(base_rates) - weights.sum(axis=1) / 2
-    return Params(weights, visible_bias, hidden_bias, np.zeros(len(units.reals)))
+    return Params(weights, visible_bias, hidden_bias, units.initial_extras())
 
 
 @dataclass

@@ -112,9 +112,10 @@ class Adam:
             averaging=self.AVERAGING / (t + self.AVERAGING - 1),
         )
         model.adam_step(gradient, state.moments, step)
-        if len(average := state.moments.average.log_scales):
+        if model.params.visible_extras:
             model.scale_step(update.batch, self.learning_rate * schedule * update.share)
-            average += step.averaging * (model.params.log_scales - average)
+            for kind, average in state.moments.average.visible_extras.items():
+                average += step.averaging * (model.params.visible_extras[kind] - average)
 
     def result(self, model: Model, state: AdamState) -> Params:
         return state.moments.average

@@ -35,7 +35,8 @@ def snapshot(state: Any, fixed: Any = None) -> Any:
     if isinstance(state, np.generic):
         return {"is": "scalar", "of": np.array(state)}
     if isinstance(state, Params):
-        return {"is": "params", "of": [np.array(a) for a in (*state.arrays, state.log_scales)]}
+        log_scales = state.visible_extras.get("gaussian", np.zeros(0))
+        return {"is": "params", "of": [np.array(a) for a in (*state.arrays, log_scales)]}
     if type(state) in _RECORDS.values():
         parts = {field.name: snapshot(getattr(state, field.name), fixed) for field in fields(state)}
         return {"is": type(state).__name__, "of": parts}
@@ -52,19 +53,23 @@ def snapshot(state: Any, fixed: Any = None) -> Any:
     )
 
 
+def _params(W: Any, b: Any, c: Any, log_scales: Any) -> Params:
+    return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {})
+
+
 def restore(saved: Any, model: Model, fixed: Any = None) -> Any:
     """With models and parameters on the back end of ``model``."""
     match saved:
         case {"is": "fixed"}:
             return fixed
         case {"is": "units"}:
-            return model.units
+            return model.visible
         case {"is": "scalar", "of": array}:
             return array[()]
         case {"is": "params", "of": arrays}:
-            return model.adopt(Params(*arrays))
+            return model.adopt(_params(*arrays))
         case {"is": "model", "of": {"of": arrays}}:
-            return model.with_params(Params(*arrays))
+            return model.with_params(_params(*arrays))
         case {"is": "list" | "tuple" | "dict" as kind, "of": items}:
             build: Any = {"list": list, "tuple": tuple, "dict": dict}[kind]
             return build(restore(item, model, fixed) for item in items)

@@ -7,4 +7,4 @@ the last axis, and ``sizes`` counts those of each column. The samplers are in `b
 
 from rbmkit.units.layer import KINDS, Layer, Levels
 
-__all__ = ["KINDS", "Levels", "Layer"]
+__all__ = ["KINDS", "Layer", "Levels"]

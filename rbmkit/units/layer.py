@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
-from rbmkit.core.params import Floats, Indices, Params
+from rbmkit.core.params import Extras, Floats, Indices, Params
 from rbmkit.units import bernoulli, categorical, gaussian
 
 _TYPES: dict[str, Any] = {"bernoulli": bernoulli, "categorical": categorical, "gaussian": gaussian}
@@ -54,8 +54,9 @@ class Layer:
             if kind in self.kinds
         ]
         self.is_binary = set(self.kinds) == {"bernoulli"}
-        self.is_real = self.units_of("gaussian")
-        self.reals = np.flatnonzero(self.is_real)
+        self.is_continuous = self.units_of("gaussian")
+        self.reals = np.flatnonzero(self.is_continuous)
+        self.has_continuous = bool(len(self.reals))
         self._set_scales(np.zeros(len(self.reals)))
 
     @staticmethod
@@ -68,10 +69,22 @@ class Layer:
         self._scales[self.reals] = np.exp(log_scales)
         self.log_widths[self.reals] = log_scales + np.log(self.spreads)
 
-    def scaled(self, log_scales: Floats) -> Self:
+    def with_extras(self, extras: Extras) -> Self:
         twin = copy.copy(self)
-        twin._set_scales(log_scales)
+        twin._set_scales(extras.get("gaussian", np.zeros(0)))
         return twin
+
+    def initial_extras(self) -> Extras:
+        return {"gaussian": np.zeros(len(self.reals))} if self.has_continuous else {}
+
+    def accepts_extras(self, extras: Extras) -> bool:
+        shapes = {kind: array.shape for kind, array in self.initial_extras().items()}
+        return shapes == {kind: array.shape for kind, array in extras.items()} and all(
+            (abs(array) <= 2 * max(gaussian.LOG_SCALES)).all() for array in extras.values()
+        )
+
+    def variances(self, means: Floats) -> Floats:
+        return np.where(self.is_continuous, 1, means * (1 - means))
 
     def columns_of(self, kind: str) -> NDArray[np.bool_]:
         return np.asarray(self._kind_numbers == KINDS.index(kind))

@@ -38,7 +38,7 @@ class Case:
         self.rng = np.random.default_rng(1)
         self.rows, self.hidden = self.states(n_rows, n_visible), self.states(n_rows, n_hidden)
         self.base = Base(
-            self.rng.normal(size=n_visible), self.rng.normal(size=n_hidden), self.native.units
+            self.rng.normal(size=n_visible), self.rng.normal(size=n_hidden), self.native.visible
         )
         self.tolerance = 2e-6 * (1 + scale) * np.sqrt(n_visible + n_hidden)
 

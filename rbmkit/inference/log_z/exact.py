@@ -17,7 +17,7 @@ MAX_TERMS = 2**41
 
 
 def count_terms(model: Model) -> int:
-    if not model.units.is_binary:
+    if not model.visible.is_binary:
         return TYPED_TERM_COST * min(sums.count_terms(model))
     smaller, larger = sorted([model.params.n_visible, model.params.n_hidden])
     return (larger + STATE_OVERHEAD) << smaller
@@ -47,7 +47,7 @@ def _refusal(model: Model) -> str:
     smaller, larger = sorted([params.n_visible, params.n_hidden])
     log_hours = log10(count_terms(model)) - log10(3600 * TERMS_PER_CORE_SECOND)
     hours = f"{10**log_hours:.1f}" if log_hours < 4 else f"1e{log_hours:.0f}"
-    if not model.units.is_binary:
+    if not model.visible.is_binary:
         return f"An exact log Z would take about {hours} core-hours. Use method='ais'."
     most = (MAX_TERMS // (larger + STATE_OVERHEAD)).bit_length() - 1
     return (

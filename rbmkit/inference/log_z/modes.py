@@ -51,7 +51,7 @@ def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     means = model.visible_means(model.hidden_means(rows))
     for _ in range(MEAN_FIELD_STEPS):
         means = model.visible_means(model.hidden_means(means))
-    return means, model.units.entropy(means.astype(np.float64)) - model.free_energy(means)
+    return means, model.visible.entropy(means.astype(np.float64)) - model.free_energy(means)
 
 
 def send_scouts(model: Model, population: Rows, key: Key) -> Rows:
@@ -77,8 +77,8 @@ def _base_around(model: Model, means: Floats) -> Base:
     W, b, c = model.params.arrays
     hidden = model.hidden_means(means[None])[0]
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
-    down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.units.inputs(means), W)
-    return Base(b + down, c + up, model.units)
+    down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.visible.inputs(means), W)
+    return Base(b + down, c + up, model.visible)
 
 
 def weigh_modes(model: Model, stranded: Rows, log_z: float, key: Key) -> list[Mode]:

@@ -36,7 +36,7 @@ def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
     hidden = model.hidden_means(chains)
     if base_rates is None:
         base_rates = rates(model.visible_means(hidden))
-    return Base(model.units.fields(base_rates), logit(rates(hidden)), model.units)
+    return Base(model.visible.fields(base_rates), logit(rates(hidden)), model.visible)
 
 
 def _anneal_in_stages(

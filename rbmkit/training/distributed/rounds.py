@@ -90,7 +90,7 @@ def _play(shard: Batches, number: int, model: NativeModel, order: _Order) -> _Re
 
 
 def _copy(params: Params) -> Params:
-    return Params(*map(np.copy, (*params.arrays, params.log_scales)))
+    return params.map(np.copy)
 
 
 def _forget(run: str) -> None:
@@ -99,8 +99,7 @@ def _forget(run: str) -> None:
 
 
 def _mean(parts: list[Params], shares: list[float]) -> Params:
-    arrays = zip(*((*part.arrays, part.log_scales) for part in parts), strict=True)
-    return Params(*(reduce(add, map(mul, shares, group)) for group in arrays))
+    return parts[0].map(lambda *leaves: reduce(add, map(mul, shares, leaves)), *parts[1:])
 
 
 class _Momentum:
@@ -118,7 +117,7 @@ class _Momentum:
         changes = map(sub, mean.arrays, old.arrays)
         self._velocity = [memory * v + d for v, d in zip(self._velocity, changes, strict=True)]
         W, b, c = (x + memory * v for x, v in zip(mean.arrays, self._velocity, strict=True))
-        return Params(W, b, c, mean.log_scales)
+        return Params(W, b, c, mean.visible_extras, mean.hidden_extras)
 
 
 def _take(
