@@ -178,7 +178,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
             if len(own := np.flatnonzero(np.isnan(values).any(axis=1))):
                 rows = source.beside(reader.scoring_states(part)[own], None)
                 answer = inference.posterior().ask(rows, Query("visible"))
-                holes.check_doubts(int(answer.is_doubtful.sum()))
+                holes.check_doubts(int(answer.is_unreliable.sum()))
                 logs = np.log(
                     answer.means[:, -len(self.classes_) :].clip(np.finfo(np.float32).tiny)
                 )

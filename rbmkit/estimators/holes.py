@@ -39,7 +39,7 @@ def answers(
         own = np.flatnonzero(is_missing.any(axis=1) & ~(is_missing.all(axis=1) & skips_blanks))
         if len(own):
             answer = posterior.ask(rows[own], replace(query, key=fold(query.key, part.start)))
-            n_doubtful += int(answer.is_doubtful.sum())
+            n_doubtful += int(answer.is_unreliable.sum())
             yield part, own, rows[own], answer
     check_doubts(n_doubtful)
 

@@ -59,7 +59,7 @@ def sample_given(
     answer = inference.posterior().ask(
         schema.units.unpack(reader.scoring_states(slice(None))), Query(n_draws=n_samples, key=key)
     )
-    holes.check_doubts(int(answer.is_doubtful[0]))
+    holes.check_doubts(int(answer.is_unreliable[0]))
     is_seen = ~reader.gaps(slice(None))[0]
     exact = {k: v for k, v in places.items() if schema.column(k).kind == "gaussian" and is_seen[k]}
     return decoding.table_of(schema, answer.draws[0], exact)

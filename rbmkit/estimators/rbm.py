@@ -381,9 +381,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             drawn = inference.tempered_sample(n_rungs, int(n_samples), key)
         else:
             drawn = inference.sample(int(n_samples), key)
-        if drawn.doubt:
+        if drawn.warning:
             warn(
-                f"The samples may not follow the model: {drawn.doubt}. Raise n_temperatures; or "
+                f"The samples may not follow the model: {drawn.warning}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
         return decoding.table_of(self._schema(), inference.model.visible.unpack(drawn.rows))

@@ -113,11 +113,11 @@ class Inference:
         return self.cache.ladders[n_rungs]
 
     def tempered_sample(self, n_rungs: int, n_samples: int, key: Key) -> Samples:
-        """Where tempering is in doubt and the plain way is not, the latter's rows are given."""
+        """Where tempering is in warning and the plain way is not, the latter's rows are given."""
         ladder = self.ladder(n_rungs)
         tempered = samples.after_tempering(self.model, ladder, self._guesses(), n_samples, key)
-        if tempered.doubt and not (plain := self.sample(n_samples, key)).doubt:
-            return replace(plain, doubt=ladder.doubt)
+        if tempered.warning and not (plain := self.sample(n_samples, key)).warning:
+            return replace(plain, warning=ladder.warning)
         return tempered
 
     def log_z(

@@ -37,12 +37,12 @@ CHAIN_CELLS = 2**22
 class Answer:
     """``log_masses`` is log Σ exp(−F), and ``draws`` is rows × draws × units.
 
-    A row ``is_doubtful`` if the longest annealing left it short of the tolerance.
+    A row ``is_unreliable`` if the longest annealing left it short of the tolerance.
     """
 
     log_masses: Floats
     stderrs: Floats
-    is_doubtful: Floats
+    is_unreliable: Floats
     means: Floats
     draws: Floats
 
@@ -128,7 +128,7 @@ class Posterior:
                 own = waiting[start : start + size]
                 own_keys = fold(fold(self.key, n_steps), keys[own])
                 answer.put(own, self._round(rows[own], own_keys, n_chains, n_steps, query))
-            waiting = waiting[answer.is_doubtful[waiting] > 0]
+            waiting = waiting[answer.is_unreliable[waiting] > 0]
         return answer
 
     def _round(self, rows: Floats, keys: Keys, n_chains: int, n_steps: int, query: Query) -> Answer:
@@ -137,7 +137,7 @@ class Posterior:
         unevenness = np.maximum(n_chains * np.sum(shares**2, axis=1) - 1, 0)
         answer.log_masses[:] = logsumexp(found.log_weights, axis=1, b=1 / n_chains)
         answer.stderrs[:] = np.sqrt(unevenness / (n_chains - 1))
-        answer.is_doubtful[:] = np.sqrt(unevenness / (N_CHAINS - 1)) > self.tolerance
+        answer.is_unreliable[:] = np.sqrt(unevenness / (N_CHAINS - 1)) > self.tolerance
         if query.means_of:
             answer.means[:] = self._means(found, shares, query)
         if query.n_draws:

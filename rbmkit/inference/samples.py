@@ -39,19 +39,19 @@ class Weights:
 
     values: Floats
     n_independent: int
-    doubt: str = ""
+    warning: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """``doubt`` says why the rows may not follow the model, if there is such a reason."""
+    """``warning`` says why the rows may not follow the model, if there is such a reason."""
 
     rows: Rows
     n_independent: int
-    doubt: str = ""
+    warning: str = ""
 
     def weighed(self, log_weights: Floats) -> Weights:
-        return Weights(log_weights, self.n_independent, self.doubt)
+        return Weights(log_weights, self.n_independent, self.warning)
 
 
 def after_burn_in(
@@ -80,8 +80,8 @@ def after_annealing(model: Model, annealed: Annealed, n_samples: int, key: Key) 
             pool = exchange(pool, played, fold(key, 2 * turn + 1))
     n_sweeps = int(np.clip(PARTING_WORK / (n_samples * work), *PARTING_SWEEPS))
     rows = model.gibbs(bits.repeat_to(pool, n_samples), n_sweeps, fold(key, 2 * N_EXCHANGES))
-    doubt = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
-    return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else doubt)
+    warning = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
+    return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else warning)
 
 
 def after_tempering(
@@ -98,10 +98,10 @@ def after_tempering(
     pooled = (ours + theirs) / 2
     error = np.sqrt((2 * pooled * (1 - pooled) + 1 / len(witnesses)) / len(witnesses))
     between, within = means.mean(axis=0).var(axis=0), means.var(axis=0).mean(axis=0)
-    doubt = ladder.doubt
-    if not doubt and (between > APART_RATIO * within + APART_VARIANCE).any():
-        doubt = "each tempered chain keeps to the mode that it began in"
-    if not doubt and (abs(ours - theirs) > DISAGREEMENT * error).any():
-        doubt = "tempered chains weigh the model's modes otherwise than annealed ones do"
+    warning = ladder.warning
+    if not warning and (between > APART_RATIO * within + APART_VARIANCE).any():
+        warning = "each tempered chain keeps to the mode that it began in"
+    if not warning and (abs(ours - theirs) > DISAGREEMENT * error).any():
+        warning = "tempered chains weigh the model's modes otherwise than annealed ones do"
     rows = np.random.default_rng(key).permutation(np.concatenate(turns))
-    return Samples(rows[:n_samples], n_samples, doubt)
+    return Samples(rows[:n_samples], n_samples, warning)

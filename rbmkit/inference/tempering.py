@@ -46,7 +46,7 @@ class Ladder:
         return np.asarray(self.chains[-1])
 
     @property
-    def doubt(self) -> str:
+    def warning(self) -> str:
         if self.swap_rates.min() >= LEAST_SWAP_RATE:
             return ""
         return (

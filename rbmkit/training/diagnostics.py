@@ -53,5 +53,5 @@ def troubles(
             f"noise with {state.overlap:.2%} of the error of a guess. Use noise that is closer to "
             "the data, such as noise='adaptive'."
         )
-    if isinstance(state, Ladder) and state.doubt:
-        yield f"Tempering did not help: {state.doubt}. Raise n_temperatures."
+    if isinstance(state, Ladder) and state.warning:
+        yield f"Tempering did not help: {state.warning}. Raise n_temperatures."

@@ -127,7 +127,7 @@ class Monitor:
             log_z_stderr=log_z.stderr,
         )
         scores, margin = trained if self.validation is None else held_out, ERRORS * log_z.stderr
-        return Mark(record, scores, margin, min(margin, log_z.value - log_z.least))
+        return Mark(record, scores, margin, min(margin, log_z.value - log_z.lower_bound))
 
     def confirm(self, last: Model) -> None:
         """Score the best model and the last again, as the best quick_log_z is often a lucky one."""

@@ -11,7 +11,7 @@ LEAST_SHARED_DRAWS = 20
 def bridge_sampling(forward: Weights, reverse: Weights) -> LogZ:
     joined = join(forward.values[None], reverse.values[None])
     shared = min(joined.overlap * len(forward.values), joined.ess)
-    doubt = forward.doubt or reverse.doubt
+    doubt = forward.warning or reverse.warning
     if shared < LEAST_SHARED_DRAWS:
         doubt = f"the two sets of {len(forward.values):,} draws have about {shared:.0f} in common"
     # Draws that stem from fewer independent ones are worth no more than those.

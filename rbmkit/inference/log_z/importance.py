@@ -30,7 +30,7 @@ def importance_sampling(forward: Weights, reverse: Callable[[], Weights]) -> Log
         check = reverse()
         unseen = np.mean(check.values > value + log(n_draws / SEEN_DRAWS))
         missed = f"its draws miss {unseen:.0%} of the mass" if unseen > MAX_UNSEEN_SHARE else ""
-        doubt = missed or forward.doubt or check.doubt
+        doubt = missed or forward.warning or check.warning
     return LogZ(
         value=value,
         stderr=stderr,

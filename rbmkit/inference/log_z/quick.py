@@ -27,11 +27,11 @@ FREE_TERMS = 2**26
 
 @dataclass(frozen=True)
 class QuickLogZ:
-    """``least`` is what log Z can hardly be below, however large the error."""
+    """``lower_bound`` is what log Z can hardly be below, however large the error."""
 
     value: float
     stderr: float
-    least: float
+    lower_bound: float
 
 
 def thorough_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
@@ -59,5 +59,5 @@ def quick_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> Quick
     scouts = model.gibbs(varied_starts(model, N_CHAINS, starts_key), SCOUT_SWEEPS, scouts_key)
     bound = float(modes.mean_field(model, scouts)[1].max())
     # By Markov's inequality, a forward estimate is seldom many nats too high.
-    least = max(bound, joined.forward - modes.SERVED_NATS)
-    return QuickLogZ(max(joined.value, least), joined.stderr, least)
+    lower_bound = max(bound, joined.forward - modes.SERVED_NATS)
+    return QuickLogZ(max(joined.value, lower_bound), joined.stderr, lower_bound)

@@ -114,7 +114,7 @@ def _anneal_between(
         if effort.n_steps or 2 * n_steps > most_steps:
             break
         n_steps = min(4 * n_steps, int(most_steps))
-    doubt = from_a.doubt or from_b.doubt or f"its two directions differ too much at {n_steps} steps"
+    doubt = from_a.warning or from_b.warning or f"its two directions differ too much at {n_steps} steps"
     message = (
         f"Annealing from one model to the other has failed: {doubt}. Raise n_steps, or use "
         "method='separate'."
