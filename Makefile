@@ -6,13 +6,16 @@ NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
 	$(KERNELS)
 C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
-.PHONY: demo test docs pictures lint format benchmark-tools
+.PHONY: demo test test-extras docs pictures lint format benchmark-tools
 
 demo: .venv/built
 	$(BIN)/python -m benchmarks.demo
 
-test: .venv/built .venv/has-test .venv/has-device
+test: .venv/built .venv/has-test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# After this, `make test` also runs the few tests that need PyTorch or gensim.
+test-extras: .venv/has-test-extras
 
 docs: .venv/built .venv/has-docs
 	$(BIN)/mkdocs build

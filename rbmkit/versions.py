@@ -1,16 +1,17 @@
-"""The facts that a bug report or a benchmark needs."""
-
-import platform
-from importlib.metadata import version
-
-from rbmkit.backends._kernels import instruction_sets
-from rbmkit.backends.threads import kernels_for
+"""The version of rbmkit, and the facts that a bug report or a benchmark needs."""
 
 __version__ = "0.1.0"
 
 
 def show_versions() -> None:
     """Print the versions of rbmkit and what it runs on, the kernels in use and the threads."""
+    # Imported here, because `import rbmkit` reads this file and has to be quick.
+    import platform
+    from importlib.metadata import version
+
+    from rbmkit.backends._kernels import instruction_sets
+    from rbmkit.backends.threads import kernels_for
+
     kernels = kernels_for(None)
     facts = {
         "rbmkit": __version__,

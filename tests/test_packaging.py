@@ -1,20 +1,27 @@
-"""The package installs and runs outside the checkout."""
+"""The package installs and runs as the README says, from a clone and from a source archive."""
 
 import os
+import re
+import shlex
 import shutil
+import site
 import subprocess
 import sys
+import sysconfig
+import tarfile
+import venv
 from pathlib import Path
 
 import pytest
 
 import rbmkit
+from tests.test_manual import ROOT, examples_of
 
-ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import rbmkit
 digits = rbmkit.datasets.load_binarized_digits()
-print(rbmkit.__file__, rbmkit.RBM(8, random_state=0).fit(digits.train).score(digits.test))
+print(rbmkit.__file__)
+print(rbmkit.RBM(8, random_state=0).fit(digits.train).score(digits.test))
 """
 
 
@@ -25,37 +32,69 @@ def run(*command, **options):
 
 
 @pytest.fixture
-def repository(tmp_path):
-    """A new repository with the files that the checkout would commit."""
+def clone(tmp_path):
+    """A folder with the files that the checkout would commit, and so with nothing compiled."""
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("needs git and a checkout")
-    folder = tmp_path / "repository"
+    folder = tmp_path / "clone"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    author = "-c", "user.name=test", "-c", "user.email=test@example.org"
-    for arguments in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Copy"]):
-        run("git", *arguments, cwd=folder)
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel from sdist", "git"])
-def test_it_installs_and_runs(repository, tmp_path, source):
-    requirement, target = f"git+{repository.as_uri()}", tmp_path / "installed"
-    if source != "git":
-        run(sys.executable, "-m", "build", repository)
-        [requirement] = repository.glob("dist/*.whl")
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, requirement)
-    shutil.rmtree(repository)
-    environment = {**os.environ, "PYTHONPATH": str(target)}
-    path, score = run(sys.executable, "-c", PROGRAM, cwd=tmp_path, env=environment).rsplit(
-        maxsplit=1
-    )
-    assert Path(path).is_relative_to(target)
-    assert (target / "rbmkit" / "py.typed").exists()
-    assert (target / "bin" / "rbmkit").exists()
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    """The Python of a new environment, which borrows this one's libraries and compiles quickly."""
+    venv.create(tmp_path / "venv", symlinks=True)
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    # Optimising takes most of a build's time. The last -O counts, and CFLAGS would come too early.
+    compiler = tmp_path / "cc"
+    real = os.environ.get("CC") or sysconfig.get_config_var("CC")
+    compiler.write_text(f'#!/bin/sh\nexec {real} "$@" -O0\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    return tmp_path / "venv" / "bin" / "python"
+
+
+def test_an_unbuilt_source_tree_says_how_to_build_it(clone):
+    command = [sys.executable, "-c", "import rbmkit"]
+    done = subprocess.run(command, cwd=clone, capture_output=True, text=True)
+    assert re.match(r"ImportError: .*not compiled.*pip install -e \.", done.stderr.splitlines()[-1])
+
+
+def test_the_readme_s_example_runs_in_the_clone_after_the_readme_s_install(clone, python):
+    [install] = re.findall(r"^pip install[^#\n]*", (clone / "README.md").read_text("utf-8"), re.M)
+    run(python, "-m", *shlex.split(install), cwd=clone)
+    shown = run(python, "-c", examples_of(clone / "README.md")[0], cwd=clone)
+    assert -22 < float(shown.split()[0]) < -17
+    assert rbmkit.__version__ in run(python.with_name("rbmkit"), "--version")
+
+
+def test_the_source_archive_is_complete_and_its_wheel_runs(clone, python, tmp_path):
+    files = {path.relative_to(clone) for path in clone.rglob("*") if path.is_file()}
+    run(sys.executable, "-m", "build", clone)
+    [archive], [wheel] = clone.glob("dist/*.tar.gz"), clone.glob("dist/*.whl")
+    with tarfile.open(archive) as opened:
+        packed = {Path(*Path(name).parts[1:]) for name in opened.getnames()}
+    assert {path.parts[0] for path in files - packed} <= {".ci", ".gitignore"}
+
+    run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", wheel)
+    shutil.rmtree(clone)
+    path, score = run(python, "-c", PROGRAM, cwd=tmp_path).splitlines()
+    assert Path(path).is_relative_to(python.parents[1])
+    assert Path(path).with_name("py.typed").exists()
+    assert python.with_name("rbmkit").exists()
     assert -22 < float(score) < -18
+
+
+def test_public_names_are_listed_before_their_first_use_and_others_do_not_exist():
+    assert set(rbmkit.__all__) <= set(
+        run(sys.executable, "-c", "import rbmkit; print(*dir(rbmkit))").split()
+    )
+    assert not hasattr(rbmkit, "RBN")
 
 
 def test_show_versions_names_the_kernels(capsys, monkeypatch):

@@ -1,21 +1,49 @@
-"""The ``rbmkit`` command. Results go to stdout, and all else to stderr."""
+"""The ``rbmkit`` command. Results go to stdout, and messages to stderr.
+
+This module imports no numerical library, so that ``--help`` and ``--version`` answer at once.
+"""
 
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 
 import click
 
-from rbmkit.cli import commands, fitting, words
-from rbmkit.cli.talk import say
 from rbmkit.versions import __version__
 
 INTERRUPTED = 130
+# The module that defines each command, and the command's line in `rbmkit --help`.
+COMMANDS = {
+    "fit": ("fitting", "Train a model on a table, and score it."),
+    "score": ("commands", "Compute the log-likelihood of a table."),
+    "sample": ("commands", "Draw new rows from a model."),
+    "impute": ("commands", "Fill in the missing values of a table."),
+    "transform": ("commands", "Compute the hidden features of each row."),
+    "compare": ("commands", "Find which of two models fits a table better."),
+    "report": ("commands", "Write an HTML page of scores and pictures."),
+    "words": ("words", "Train and use next-word models."),
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+class LazyGroup(click.Group):
+    """Lists its commands from placeholders, and imports only the one that is run."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = cmd_name in COMMANDS and import_module(f"rbmkit.cli.{COMMANDS[cmd_name][0]}")
+        return getattr(module, cmd_name) if module else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        click.Group(commands=self.commands).format_commands(ctx, formatter)
+
+
+@click.group(
+    cls=LazyGroup,
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in COMMANDS.items()],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(__version__, prog_name="rbmkit")
 def rbmkit() -> None:
     """Restricted Boltzmann machines for tables, with a log-likelihood that you can trust.
@@ -25,11 +53,7 @@ def rbmkit() -> None:
     """
 
 
-for command in (fitting.fit, *commands.ALL, words.words):
-    rbmkit.add_command(command)
-
-
-def _sentence(error: Exception) -> str:
+def _error_message(error: Exception) -> str:
     if isinstance(error, click.ClickException):
         return error.format_message()
     if isinstance(error, OSError) and error.filename:
@@ -42,22 +66,24 @@ def _sentence(error: Exception) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    say_once = cache(say)
+    """Run a command, and return its exit status. An error becomes one line on stderr."""
+    log = partial(click.echo, err=True)
+    log_once = cache(log)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: log_once(f"Warning: {message}")
         try:
             return int(rbmkit.main(arguments, "rbmkit", standalone_mode=False) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
-            say(error.format_message())
+            log(error.format_message())
             return error.exit_code
         except click.Abort:
-            say("Stopped.")
+            log("Stopped.")
             return INTERRUPTED
         except Exception as error:
             if os.environ.get("RBMKIT_TRACEBACK"):
                 raise
-            say(f"Error: {' '.join(_sentence(error).split())}")
+            log(f"Error: {' '.join(_error_message(error).split())}")
             return getattr(error, "exit_code", 1)
 
 

@@ -203,6 +203,3 @@ def report(
     write_report(path, dict(zip(map(str, models), opened, strict=True)), X, f"rows of {data.name}")
     say(f"Wrote {path}.")
     talk.answer(as_json, {"output": path}, "")
-
-
-ALL = score, sample, impute, transform, compare, report

@@ -18,7 +18,7 @@ import pyarrow.csv as pa_csv
 import pyarrow.parquet as pq
 import pytest
 
-from rbmkit import RBM, load
+from rbmkit import RBM, __version__, load
 from rbmkit.cli import main
 
 NAMES = ["größe", "smokes", "town", "rating"]
@@ -388,3 +388,14 @@ def test_the_plain_program_imports_no_extra(run):
         "array_api_compat",
         "matplotlib",
     } & set(done.stdout.split())
+
+
+@pytest.mark.parametrize(("flag", "shown"), [("--help", "impute"), ("--version", __version__)])
+def test_help_and_version_import_no_numerical_library(flag, shown):
+    program = "import sys, rbmkit.cli; rbmkit.cli.main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", program, flag], capture_output=True, encoding="utf-8", check=True
+    )
+    *lines, modules = done.stdout.splitlines()
+    assert shown in " ".join(lines).split()
+    assert not {"numpy", "scipy", "pandas", "sklearn", "narwhals"} & set(modules.split())

@@ -182,7 +182,7 @@ def test_a_grid_search_runs_through_joblibs_dask_back_end(client, digits):
 def gpu(request, monkeypatch):
     """The GPU's code on the processor. The strict library refuses to mix its devices."""
     if request.param == "torch":
-        pytest.importorskip("torch")
+        pytest.importorskip("torch", reason="needs PyTorch: run `make test-extras`")
         place = cuda.torch_device("cpu")
     else:
         xp = array_api_strict

@@ -156,14 +156,23 @@ def test_unknown_words_get_a_share_like_that_of_words_seen_once():
 
 
 def test_gensim_opens_the_exported_vectors(tmp_path):
-    from gensim.models import KeyedVectors
-
+    gensim = pytest.importorskip("gensim", reason="needs gensim: run `make test-extras`")
     model = small().fit(SCRIPTS)
     model.export_word2vec(tmp_path / "vectors.txt")
-    opened = KeyedVectors.load_word2vec_format(str(tmp_path / "vectors.txt"))
+    opened = gensim.models.KeyedVectors.load_word2vec_format(str(tmp_path / "vectors.txt"))
     assert opened.key_to_index == model.vocabulary_
     np.testing.assert_array_equal(opened.vectors, model.word_vectors_)
     assert dict(opened.most_similar("猫", topn=3)) == pytest.approx(model.nearest_words("猫", 3))
+
+
+def test_the_exported_vectors_are_in_the_word2vec_text_format(tmp_path):
+    model = small().fit(SCRIPTS)
+    model.export_word2vec(tmp_path / "vectors.txt")
+    header, *lines = (tmp_path / "vectors.txt").read_text(encoding="utf-8").splitlines()
+    assert tuple(map(int, header.split())) == model.word_vectors_.shape
+    assert {line.split()[0]: k for k, line in enumerate(lines)} == model.vocabulary_
+    vectors = np.array([line.split()[1:] for line in lines], np.float32)
+    np.testing.assert_array_equal(vectors, model.word_vectors_)
     with pytest.raises(ValueError, match="cannot hold 'New York'"):
         small().fit([["in", "New York"]]).export_word2vec(tmp_path / "vectors.txt")
 
