@@ -69,7 +69,7 @@ def test_the_readme_s_example_runs_in_the_clone_after_the_readme_s_install(clone
     [install] = re.findall(r"^pip install[^#\n]*", (clone / "README.md").read_text("utf-8"), re.M)
     run(python, "-m", *shlex.split(install), cwd=clone)
     shown = run(python, "-c", examples_of(clone / "README.md")[0], cwd=clone)
-    assert -22 < float(shown.split()[0]) < -17
+    assert -20 < float(shown.split()[0]) < -15
     assert rbmkit.__version__ in run(python.with_name("rbmkit"), "--version")
 
 

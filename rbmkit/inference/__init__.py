@@ -1,1 +1,4 @@
-"""Questions to a fixed model: samples, mixing diagnostics, conditionals and log Z."""
+"""Inference on a fixed model: samples, mixing diagnostics, conditionals and log Z.
+
+Start at `cache.Inference`, through which the estimators reach the rest.
+"""

@@ -1,7 +1,9 @@
-"""Chains that move only in the holes of their rows.
+"""Annealed importance sampling over the missing values of rows, with the observed ones clamped.
 
-They anneal from a base of their own row's: holes at the data's rates, and the hidden means that the
-row has when it is filled in with those.
+Each row anneals from a base distribution of its own. There its missing units are independent at the
+data's means (``rates``), and its hidden units have the means that they take when the row is filled
+in with those. A row's log mass is log Σ exp(−F) over its missing values, which is its
+log-likelihood plus log Z.
 """
 
 from dataclasses import dataclass, replace
@@ -15,54 +17,63 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, Keys, fold, row_keys
 from rbmkit.core.params import Floats
 
-# Hidden units that the base holds too firmly would never be seen in their other state.
-LEAST_BASE_RATE = 1e-4
+# The base's hidden means stay this far from 0 and 1, or one state of a unit would never be drawn.
+MIN_BASE_MEAN = 1e-4
 FILLING_STEPS = 32
 ROUGH_CHAINS, ROUGH_STEPS = 4, 32
-# Parts this key from any other use of it in the same update.
+# Separates the key of `fill_missing` from other uses of the same key in an update.
 _FILLING = 0xF111
 
 
 @dataclass(frozen=True, eq=False)
 class Clamped:
-    """Each row's chains in turn. Their weights, as rows × chains, are unbiased for Σ exp(−F)."""
+    """The chains of each row in turn, with ``log_weights`` of shape rows × chains.
+
+    The mean of a row's weights is an unbiased estimate of its mass.
+    """
 
     states: Rows
     clamp: Clamp
     log_weights: Floats
 
 
-def _walk(
+def _anneal_rows(
     model: Model, rows: Floats, rates: Floats, keys: Keys, n_steps: int
 ) -> tuple[Base, Clamped]:
-    """One chain for each of a row's keys. The base is that of the rows, and is not yet weighed."""
+    """Anneal one chain for each of ``keys``, which is rows × chains.
+
+    Returns the rows' bases and the chains, whose log weights still lack the log mass of the base.
+    """
     units, is_missing, n_chains = model.visible, np.isnan(rows), keys.shape[1]
     means = model.hidden_means(np.where(is_missing, rates.astype(np.float32), rows))
-    means = means.clip(LEAST_BASE_RATE, 1 - LEAST_BASE_RATE)
+    means = means.clip(MIN_BASE_MEAN, 1 - MIN_BASE_MEAN)
     b, c = units.fields(rates), np.log(means / (1 - means))
     clamp = Clamp(np.repeat(bits.pack(is_missing), n_chains, axis=0), keys.ravel())
     start = np.repeat(units.pack(np.where(is_missing, 0, rows)), n_chains, axis=0)
-    # The first sweep stays at the base, and draws the holes from it.
+    # The first sweep stays at β = 0, and so draws the missing values from the base.
     betas = np.append(0, np.arange(n_steps + 1) / n_steps)
-    states, gains = model.anneal(start, Base(b, np.repeat(c, n_chains, 0), units), betas, 0, clamp)
-    return Base(b, c, units), Clamped(states, clamp, gains.reshape(keys.shape))
+    chain_bases = Base(b, np.repeat(c, n_chains, 0), units)
+    states, log_ratios = model.anneal(start, chain_bases, betas, 0, clamp)
+    return Base(b, c, units), Clamped(states, clamp, log_ratios.reshape(keys.shape))
 
 
 def anneal_missing(
     model: Model, rows: Floats, rates: Floats, keys: Keys, n_chains: int, n_steps: int
 ) -> Clamped:
-    """A row's result depends on its own key, and on no other row."""
-    base, found = _walk(model, rows, rates, fold(0, keys[:, None] + row_keys(0, n_chains)), n_steps)
+    """Estimate each row's mass by AIS. The result depends on that row and its key alone."""
+    chain_keys = fold(0, keys[:, None] + row_keys(0, n_chains))
+    base, chains = _anneal_rows(model, rows, rates, chain_keys, n_steps)
     b, c, units = base.visible_bias, base.hidden_bias, base.units
     visible_mass = units.log_independent(rows, b) + units.cumulants(b).sum()
     base_mass = visible_mass + np.logaddexp(0, c).sum(axis=1, dtype=np.float64)
-    return replace(found, log_weights=base_mass[:, None] + found.log_weights)
+    return replace(chains, log_weights=base_mass[:, None] + chains.log_weights)
 
 
 def fill_missing(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
-    """Whole states, whose holes are quick and approximate draws given the rest of their rows.
+    """Replace missing values by quick, approximate draws given the rest of their rows.
 
-    The gradient of F at such a draw is, on average, that of the row's marginal likelihood.
+    Returns complete visible states. On average, the gradient of F at such a draw is the gradient of
+    the row's marginal free energy.
     """
     if bits.are_packed(rows):
         return rows
@@ -70,18 +81,16 @@ def fill_missing(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
     has_missing = is_missing.any(axis=1)
     if not has_missing.any():
         return model.visible.pack(rows)
-    states, keys = (
-        model.visible.pack(np.where(is_missing, 0, rows)),
-        row_keys(fold(key, _FILLING), len(rows)),
-    )
-    _, found = _walk(model, rows[has_missing], rates, keys[has_missing, None], FILLING_STEPS)
-    states[has_missing] = found.states
+    states = model.visible.pack(np.where(is_missing, 0, rows))
+    keys = row_keys(fold(key, _FILLING), len(rows))[has_missing, None]
+    _, chains = _anneal_rows(model, rows[has_missing], rates, keys, FILLING_STEPS)
+    states[has_missing] = chains.states
     return states
 
 
 def rough_log_masses(model: Model, rows: Rows, rates: Floats, key: Key) -> Floats:
-    """−F of each row, with any holes summed out by a few short chains. It errs on the low side."""
+    """−F of each row, with missing values summed out by a few short chains. It is biased low."""
     if bits.are_packed(rows) or not np.isnan(rows).any():
         return -model.free_energy(rows)
-    found = anneal_missing(model, rows, rates, row_keys(key, len(rows)), ROUGH_CHAINS, ROUGH_STEPS)
-    return np.asarray(logsumexp(found.log_weights, axis=1, b=1 / ROUGH_CHAINS))
+    chains = anneal_missing(model, rows, rates, row_keys(key, len(rows)), ROUGH_CHAINS, ROUGH_STEPS)
+    return np.asarray(logsumexp(chains.log_weights, axis=1, b=1 / ROUGH_CHAINS))

@@ -1,4 +1,8 @@
-"""How fast Gibbs chains forget where they started."""
+"""Mixing diagnostics of Gibbs chains: the split R-hat and the integrated autocorrelation time.
+
+Chains start from overdispersed states. Both statistics are computed for the free energy and for the
+leading principal components of the chains' states, and the worst value is reported.
+"""
 
 from dataclasses import dataclass
 
@@ -15,21 +19,22 @@ N_CHAINS = 64
 N_RECORDS = 256
 N_DIRECTIONS = 3
 MAX_R_HAT = 1.05
-# The longest window is this much work, within these bounds on its sweeps.
+# The longest window may cost this much work (see `sweep_work`), within these bounds on its sweeps.
 WINDOW_WORK = 1.3e11
 WINDOW_SWEEPS = (N_RECORDS, 32 * N_RECORDS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mixing:
-    """The slowest of several traces: the free energy, and the directions in which chains differ.
+    """How well Gibbs chains mix, by the worst of the free energy and three principal components.
 
     Attributes
     ----------
     autocorrelation_time : float
         Sweeps per independent sample. If the chains have not mixed, the truth is larger.
     r_hat : float
-        The spread of all chains over the spread within each half chain. Near 1 if they agree.
+        The standard deviation over all chains, divided by that within each half of a chain
+        (the split R-hat). It is near 1 if the chains agree.
     mixed : bool
         Whether ``r_hat`` is at most 1.05.
     n_steps : int
@@ -47,7 +52,7 @@ class Mixing:
 
 
 def r_hat(trace: Floats) -> float:
-    """Gelman and Rubin's ratio for a trace of chains × records, with each chain cut in two."""
+    """Gelman and Rubin's split R-hat of a trace of shape chains × records."""
     halves = trace.reshape(2 * len(trace), -1)
     within, between = halves.var(axis=1, ddof=1).mean(), halves.mean(axis=1).var(ddof=1)
     if not np.ptp(halves, axis=1).any():
@@ -56,7 +61,11 @@ def r_hat(trace: Floats) -> float:
 
 
 def autocorrelation_time(trace: Floats) -> float:
-    """1 + 2 Σ ρ(lag), about the mean of all chains, until a pair of lags is no longer positive."""
+    """1 + 2 Σ ρ(lag) for a trace of shape chains × records, in records.
+
+    ρ is taken about the mean of all chains, and the sum ends at the first pair of lags that is not
+    positive (Geyer's initial positive sequence).
+    """
     if not np.ptp(trace):
         return 1.0
     n = trace.shape[1]
@@ -76,6 +85,7 @@ def _directions(model: Model, chains: Rows) -> Floats:
 
 
 def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> tuple[Rows, Floats]:
+    """Advance the chains, and record F and the projections on ``axes`` every ``spacing`` sweeps."""
     traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
     for record in range(N_RECORDS):
         chains = model.gibbs(chains, spacing, fold(key, record))
@@ -86,7 +96,7 @@ def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> 
 
 
 def diagnose_mixing(model: Model, seeds: ChainSeeds | None, key: Key) -> Mixing:
-    """Watch chains from scattered starts over doubling windows, until they agree."""
+    """Run chains over windows of doubling length, until they agree or the budget is spent."""
     chains = np.array(varied_starts(model, N_CHAINS, fold(key, 0)))
     if seeds:
         chains[1:-1:2] = seeds.chains[: N_CHAINS // 2 - 1]
@@ -94,7 +104,7 @@ def diagnose_mixing(model: Model, seeds: ChainSeeds | None, key: Key) -> Mixing:
     chains, spacing = model.gibbs(chains, N_RECORDS, fold(key, 1)), 1
     while True:
         axes = _directions(model, chains)
-        # Move on first, as chains are bound to differ along axes that were fitted to them.
+        # Advance first, since chains are bound to differ along axes that were fitted to them.
         chains = model.gibbs(chains, spacing * N_RECORDS // 8, fold(key, 2 * spacing))
         chains, traces = _trace(model, chains, axes, spacing, fold(key, 2 * spacing + 1))
         worst = max(r_hat(trace) for trace in traces)

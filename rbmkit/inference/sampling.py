@@ -1,9 +1,11 @@
-"""Where chains start, and what a model remembers of its data."""
+"""Starting states for Gibbs chains, and exact draws from independent units.
+
+A fitted model keeps `ChainSeeds`, so that later chains can start in the modes where its data lie.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from rbmkit.backends.native import UNIT_COST, draw_bits
 from rbmkit.backends.protocols import Model
@@ -15,87 +17,97 @@ from rbmkit.data.batches import FETCH_CELLS, Batches
 from rbmkit.inference.clamping import fill_missing
 
 N_KEPT_CHAINS = 256
-# Kept chains take this many sweeps away from their rows. They take the fewer, and then share
-# starts, after a short run, when the model mixes at once; and for a large model, so that Ctrl-C is
-# not kept waiting.
+# The bounds on the sweeps that take the kept chains away from their data rows, and on the work of
+# those sweeps. Chains take fewer sweeps, and then share their starting rows, in two cases: after a
+# short run, when the model mixes at once; and for a large model, so that Ctrl-C does not have to
+# wait.
 KEPT_CHAIN_SWEEPS = (2, 16)
 KEPT_CHAIN_WORK = (1e8, 1e10)
 TRAINED_ROWS_PER_SWEEP = 64
-LEAST_STARTS = 16
-# With no data to start from, chains need far longer to settle.
-GUESS_SWEEPS = (128, 1024)
-GUESS_WORK = 2e11
+MIN_STARTS = 16
+# With no data to start from, chains need a far longer burn-in.
+BURN_IN_SWEEPS = (128, 1024)
+BURN_IN_WORK = 2e11
 
 
 @dataclass(frozen=True, eq=False)
 class ChainSeeds:
-    """Base rates, and chains that began at data rows and have moved on. Never the rows."""
+    """What a model keeps of its data, for later chains to start from.
+
+    ``base_rates`` are the means of the visible units. ``chains`` started at data rows and have
+    taken Gibbs steps since: the rows themselves are never kept.
+    """
 
     base_rates: Floats
     chains: Rows
 
 
 def sweep_work(params: Params) -> int:
-    """The cost of one sweep of one chain, in weights visited."""
+    """The cost of one Gibbs sweep of one chain, in weights visited. Budgets use this unit."""
     return params.weights.size + UNIT_COST * (params.n_visible + params.n_hidden)
 
 
-def _evolve(model: Model, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
+def _from_data(model: Model, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
+    """Start ``n_chains`` chains at random data rows, and run a few sweeps."""
     work = sweep_work(model.params)
     affordable = np.clip(work * n_trained / TRAINED_ROWS_PER_SWEEP, *KEPT_CHAIN_WORK) / work
     n_sweeps = int(np.clip(affordable / n_chains, *KEPT_CHAIN_SWEEPS))
-    n_starts = min(max(int(affordable / n_sweeps), LEAST_STARTS), n_chains)
+    n_starts = min(max(int(affordable / n_sweeps), MIN_STARTS), n_chains)
     rows = fill_missing(model, data.pick(n_starts, fold(key, 0)), data.base_rates, fold(key, 2))
     starts = bits.repeat_to(rows, n_starts)
     return bits.repeat_to(model.gibbs(starts, n_sweeps, fold(key, 1)), n_chains)
 
 
 def find_chain_seeds(model: Model, data: Batches, n_trained: float, key: Key) -> ChainSeeds:
-    """``n_trained`` counts the rows of all updates so far."""
-    return ChainSeeds(data.base_rates, _evolve(model, data, N_KEPT_CHAINS, n_trained, key))
+    """Make the seeds of a trained model. ``n_trained`` counts the rows of all updates so far."""
+    return ChainSeeds(data.base_rates, _from_data(model, data, N_KEPT_CHAINS, n_trained, key))
 
 
 def renew_chain_seeds(
     old: ChainSeeds, model: Model, data: Batches, share: float, key: Key
 ) -> ChainSeeds:
-    """Give new data, which is ``share`` of all seen so far, that share of the chains."""
+    """Restart a ``share`` of the chains from new data, which is that share of all data so far."""
     chains = old.chains.copy()
     renewed = np.random.default_rng(key).random(len(chains)) < share
     if n_renewed := int(renewed.sum()):
-        chains[renewed] = _evolve(model, data, n_renewed, data.n_rows / share, key)
+        chains[renewed] = _from_data(model, data, n_renewed, data.n_rows / share, key)
     return ChainSeeds(data.base_rates, chains)
 
 
 def starting_chains(model: Model, seeds: ChainSeeds | None, n_chains: int, key: Key) -> Rows:
-    """A first guess at samples of the model."""
+    """Rough samples of the model, from the seeds or, without any, after a long burn-in."""
     if seeds:
         return model.gibbs(bits.repeat_to(seeds.chains, n_chains), KEPT_CHAIN_SWEEPS[1], key)
-    n_sweeps = int(np.clip(GUESS_WORK / (n_chains * sweep_work(model.params)), *GUESS_SWEEPS))
+    n_sweeps = int(np.clip(BURN_IN_WORK / (n_chains * sweep_work(model.params)), *BURN_IN_SWEEPS))
     return model.gibbs(varied_starts(model, n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
 
 
 def weightless(model: Model, visible_bias: Floats) -> Model:
-    """Independent columns of the model's types and scales. Its one hidden unit doubles Z."""
-    weights = np.zeros((len(visible_bias), 1))
-    return model.with_params(
-        Params(weights, visible_bias, np.zeros(1), model.params.visible_extras)
-    )
+    """A model of independent visible units, with the types and scales of those of ``model``.
+
+    It has one hidden unit with no weights, whose states count in its Z.
+    """
+    weights, extras = np.zeros((len(visible_bias), 1)), model.params.visible_extras
+    return model.with_params(Params(weights, visible_bias, np.zeros(1), extras))
 
 
 def draw_independent(model: Model, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
-    """Rows of independent columns, in these fields."""
+    """Exact draws of independent visible units that have this bias."""
     if not model.visible.is_binary:
-        return weightless(model, visible_bias).gibbs(
-            bits.zeros(n_rows, 1), 1, key, from_hidden=True
-        )
-    rates = expit(visible_bias)
+        base = weightless(model, visible_bias)
+        return base.gibbs(base.hidden.pack(np.zeros((n_rows, 1))), 1, key, from_hidden=True)
+    rates = model.visible.means(visible_bias)
     keys, size = row_keys(key, n_rows), FETCH_CELLS // len(rates) + 1
     parts = (keys[start : start + size] for start in range(0, n_rows, size))
     return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 
 
 def varied_starts(model: Model, n_chains: int, key: Key) -> Rows:
-    """Visible states that stem from every density, empty to full, of either layer."""
+    """Overdispersed visible states.
+
+    Half are drawn directly, and half given hidden states. Bits are drawn at densities that range
+    from all off to all on.
+    """
 
     def every_density(n_rows: int, n_units: int, key: Key) -> Rows:
         densities = np.linspace(0, 1, n_rows)[:, None]

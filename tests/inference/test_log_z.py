@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 from rbmkit import RBM
 from rbmkit.core.params import Params
 from rbmkit.inference.log_z import ais
-from rbmkit.inference.log_z.bennett import join
+from rbmkit.inference.log_z.bridge import bennett_ratio
 from tests import truth
 from tests.models import estimator, two_modes
 
@@ -52,7 +52,7 @@ def test_error_bars_match_the_spread_over_seeds(method):
 
 def test_bennett_s_error_is_honest_for_gaussian_work(rng):
     # If forward log weights are N(−s²/2, s²), then Z = 1 and reverse ones are N(s²/2, s²).
-    runs = [join(rng.normal(-4.5, 3, (1, 300)), rng.normal(4.5, 3, (1, 300))) for _ in range(300)]
+    runs = [bennett_ratio(rng.normal(-4.5, 3, (1, 300)), rng.normal(4.5, 3, (1, 300))) for _ in range(300)]
     values = np.array([run.value for run in runs])
     assert abs(values.mean()) < 4 * values.std() / np.sqrt(len(runs))
     assert np.mean([run.stderr for run in runs]) == pytest.approx(values.std(), rel=0.15)

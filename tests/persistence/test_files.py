@@ -74,7 +74,7 @@ def test_log_z_is_kept_and_training_goes_on(digits, tmp_path, monkeypatch):
     rbm = RBM(30, n_iter=3).fit(digits.train)
     log_z = rbm.log_partition()
     rbm.save(tmp_path / "m")
-    monkeypatch.setattr("rbmkit.inference.cache.anneal_both_ways", Mock(side_effect=AssertionError))
+    monkeypatch.setattr("rbmkit.inference.cache.run_ais", Mock(side_effect=AssertionError))
     twin = load(tmp_path / "m")
     assert twin.log_partition() == log_z
     assert twin.partial_fit(digits.train).n_iter_ == 4

@@ -1,13 +1,13 @@
-"""Annealed importance sampling (Neal, 2001), run both ways and with the effort that it needs.
+"""Annealed importance sampling (Neal, 2001), in both directions and with adaptive effort.
 
-The work goes in rounds. Each anneals fresh chains from the base to the model, and a population of
-chains from the model back to the base. Short rounds place the temperatures, look for missed modes
-and bring the population towards the model's distribution. Once the two directions overlap, rounds
-are pooled until the error is small enough.
+A run is a series of passes. Each anneals new chains from the base to the model, and the particles,
+which are approximate samples of the model, back to the base. The first passes are short. They adapt
+the schedule, search for missed modes and bring the particles towards the model's distribution. Once
+the two directions overlap, passes are pooled until the standard error is small enough or the budget
+is spent.
 """
 
 from dataclasses import dataclass, replace
-from itertools import count
 from math import hypot
 
 import numpy as np
@@ -16,39 +16,34 @@ from rbmkit.backends.protocols import Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Params
+from rbmkit.inference.log_z import paths
 from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.inference.log_z.paths import (
-    AisPass,
-    AnnealingPath,
-    base_for,
-    exchange,
-    redraw,
-    run_pass,
-)
-from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, LEAST_OVERLAP, PooledPasses
-from rbmkit.inference.log_z.search import SETTLED_STEPS, Search, Situation
+from rbmkit.inference.log_z.modes import SETTLED_STEPS, ModeSearch
+from rbmkit.inference.log_z.paths import AisPass, AnnealingPath, base_for, run_pass
+from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, PooledPasses
 from rbmkit.inference.sampling import ChainSeeds, starting_chains, sweep_work
 
 N_CHAINS = 256
 FIRST_STEPS = 64
-# The budget is this much work, within these bounds on sweeps of one chain.
+# A run's budget is this much work (see `sweep_work`), within these bounds on sweeps of one chain.
 BUDGET_WORK = 8e12
 BUDGET_SWEEPS = (1_000_000, 32_000_000)
-MAX_ROUNDS = 1000
-# Rounds that cost next to nothing aim for this overlap.
+MAX_PASSES = 1000
+# Passes that cost less than `CHEAP_WORK` are lengthened until they reach this overlap.
 GOOD_OVERLAP = 0.85
-LEAST_GAIN = 1.2
+# Longer passes must raise the overlap by this factor, or lengthening has stalled.
+MIN_OVERLAP_GAIN = 1.2
 CHEAP_WORK = 1e10
-# So many cheap rounds are thrown away, while the population finds its share in each mode.
+# This many cheap passes are discarded as burn-in, while the particles divide among the modes.
 CHEAP_WARMUPS = 4
-# The most error that passes as reliable when the caller fixes the effort.
+# The largest standard error that counts as reliable when the caller fixes the number of steps.
 LOOSE_TOLERANCE = 0.2
-MAX_REDRAWS = 8
+MAX_RESAMPLINGS = 8
 
 
 @dataclass(frozen=True)
-class Effort:
-    """A standard error to reach; or, if ``n_steps`` is given, one round of that length."""
+class AisConfig:
+    """The standard error to reach or, if ``n_steps`` is given, the length of the final pass."""
 
     tolerance: float
     n_steps: int | None = None
@@ -56,152 +51,156 @@ class Effort:
 
 
 @dataclass(frozen=True, eq=False)
-class Annealed:
-    """An estimate, with chains that follow the model if it is reliable, and the way to them."""
+class AisResult:
+    """An estimate of log Z, with the paths and the number of steps that gave it.
+
+    If the estimate is reliable, ``particles`` are samples of the model.
+    """
 
     log_z: LogZ
-    population: Rows
-    routes: tuple[AnnealingPath, ...]
+    particles: Rows
+    paths: tuple[AnnealingPath, ...]
     n_steps: int
 
 
 def sweep_budget(params: Params) -> int:
+    """The sweeps that a run may take, summed over its chains."""
     return int(np.clip(BUDGET_WORK / sweep_work(params), *BUDGET_SWEEPS))
 
 
-def anneal_both_ways(model: Model, seeds: ChainSeeds | None, effort: Effort, key: Key) -> Annealed:
-    run = _Run(model, seeds, effort, fold(key, 0))
-    for index in count():
-        if run.play(is_first=index == 0, key=fold(key, index + 1)):
-            break
-    return Annealed(run.estimate(), run.population, tuple(run.routes), run.n_steps)
+def run_ais(model: Model, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
+    """Estimate log Z. The particles start from ``seeds``, if the model has any."""
+    run = AisRun(model, seeds, config, fold(key, 0))
+    index = 0
+    while not run.advance(is_first=index == 0, key=fold(key, index + 1)):
+        index += 1
+    return AisResult(run.log_z(), run.particles, tuple(run.paths), run.n_steps)
 
 
-class _Run:
-    """The state between rounds."""
+class AisRun:
+    """The state of a run between its passes."""
 
-    def __init__(self, model: Model, seeds: ChainSeeds | None, effort: Effort, key: Key) -> None:
-        self.model, self.effort = model, effort
+    def __init__(self, model: Model, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> None:
+        self.model, self.config = model, config
         self.base_rates = seeds.base_rates if seeds else None
-        self.population = starting_chains(model, seeds, effort.n_chains or N_CHAINS, fold(key, 0))
-        self.routes = [AnnealingPath(base_for(model, self.population, self.base_rates))]
-        self.search = Search(model, self.population, fold(key, 1))
-        self.n_steps = min(FIRST_STEPS, effort.n_steps or FIRST_STEPS)
-        self.budget = sweep_budget(model.params) * max(len(self.population) / N_CHAINS, 1)
-        self.tally = PooledPasses(())
-        self.n_sweeps = self.n_redraws = self.n_warmups = 0
-        self.has_new_routes = False
-        # The overlap that the last lengthening of the rounds should have reached.
-        self.stall = 0.0
+        self.particles = starting_chains(model, seeds, config.n_chains or N_CHAINS, fold(key, 0))
+        self.paths = [AnnealingPath(base_for(model, self.particles, self.base_rates))]
+        self.search = ModeSearch(model, self.particles, fold(key, 1))
+        self.n_steps = min(FIRST_STEPS, config.n_steps or FIRST_STEPS)
+        self.budget = sweep_budget(model.params) * max(len(self.particles) / N_CHAINS, 1)
+        self.pool = PooledPasses(())
+        self.n_sweeps = self.n_resamplings = self.n_warmups = 0
+        self.has_new_paths = False
+        # The overlap that the latest lengthening of the passes should have reached.
+        self.overlap_goal = 0.0
 
     @property
-    def round_sweeps(self) -> int:
-        return 2 * len(self.routes) * len(self.population) * self.n_steps
+    def pass_sweeps(self) -> int:
+        return 2 * len(self.paths) * len(self.particles) * self.n_steps
 
     @property
     def is_cheap(self) -> bool:
-        return self.round_sweeps * sweep_work(self.model.params) < CHEAP_WORK
+        return self.pass_sweeps * sweep_work(self.model.params) < CHEAP_WORK
 
     @property
     def is_stuck(self) -> bool:
-        return len(self.tally.rounds) > 1 and self.tally.stuck_nats > self.effort.tolerance
+        return len(self.pool.passes) > 1 and self.pool.stuck_nats > self.config.tolerance
 
-    def play(self, is_first: bool, key: Key) -> bool:
-        """Play one round, and say whether it was the last."""
-        play_key, search_key, move_key = split(key, 3)
-        played = run_pass(self.model, self.routes, self.population, self.n_steps, play_key)
-        self.n_sweeps += self.round_sweeps
-        self.tally = PooledPasses((*self.tally.rounds, played))
-        found = self.search.new_routes(self._situation(), search_key)
-        was_wrong = self._move_population(played, move_key)
-        self.has_new_routes = bool(found)
+    @property
+    def has_budget(self) -> bool:
+        is_fixed = self.config.n_steps is not None
+        return is_fixed or self.n_sweeps + 2 * self.pass_sweeps < self.budget
+
+    def advance(self, is_first: bool, key: Key) -> bool:
+        """Run one pass, adapt to what it showed, and return whether the run is finished."""
+        pass_key, search_key, move_key = split(key, 3)
+        ais_pass = run_pass(self.model, self.paths, self.particles, self.n_steps, pass_key)
+        self.n_sweeps += self.pass_sweeps
+        self.pool = PooledPasses((*self.pool.passes, ais_pass))
+        found = self.search.new_paths(self, search_key)
+        was_resampled = self._move_particles(ais_pass, move_key)
+        self.has_new_paths = bool(found)
         n_steps = self.n_steps if found else self._next_length()
-        if is_first or found or was_wrong or n_steps > self.n_steps:
+        # Earlier passes cannot be pooled with later ones once the proposal or the particles change.
+        if is_first or found or was_resampled or n_steps > self.n_steps:
             if found or n_steps > self.n_steps:
-                self.stall = 0.0 if found else LEAST_GAIN * self.tally.joined.overlap
-            self._replan(played, found)
+                self.overlap_goal = 0.0 if found else MIN_OVERLAP_GAIN * self.pool.bennett.overlap
+            self._replan(ais_pass, found)
             self.n_steps = n_steps
             return False
-        if self.effort.n_steps:
+        if self.config.n_steps:
             return True
         if self.is_cheap and self.n_warmups < CHEAP_WARMUPS:
-            self.n_warmups, self.tally = self.n_warmups + 1, PooledPasses(())
+            self.n_warmups, self.pool = self.n_warmups + 1, PooledPasses(())
             return False
-        if len(self.tally.rounds) > 1 and not self._tally_doubt():
+        if len(self.pool.passes) > 1 and not self._warning():
             return True
-        is_spent = self.n_sweeps + self.round_sweeps > self.budget
-        if is_spent or not self.tally.overlaps or len(self.tally.rounds) >= MAX_ROUNDS:
+        is_spent = self.n_sweeps + self.pass_sweeps > self.budget
+        if is_spent or not self.pool.overlaps or len(self.pool.passes) >= MAX_PASSES:
             return True
-        if self.tally.drifts or self.tally.disagrees:
-            self.tally = PooledPasses(self.tally.rounds[len(self.tally.rounds) // 2 :])
+        if self.pool.drifts or self.pool.disagrees:
+            # Discard the earlier half as burn-in.
+            self.pool = PooledPasses(self.pool.passes[len(self.pool.passes) // 2 :])
         return False
 
-    def _situation(self) -> Situation:
-        has_budget = self.n_sweeps + 2 * self.round_sweeps < self.budget
-        return Situation(
-            self.routes,
-            self.population,
-            self.n_steps,
-            self.tally,
-            is_cheap=self.is_cheap,
-            is_stuck=self.is_stuck,
-            has_budget=has_budget or self.effort.n_steps is not None,
-        )
-
-    def _move_population(self, played: AisPass, key: Key) -> bool:
-        """Move it towards the model, and say whether it had to be drawn anew."""
-        joined = self.tally.joined
-        is_wrong = self.has_new_routes or (self.tally.misses_mass and self.n_redraws < MAX_REDRAWS)
-        if is_wrong:
-            self.n_redraws += 1
-            moved = redraw(self.population, played, max(joined.forward, joined.value), fold(key, 0))
+    def _move_particles(self, ais_pass: AisPass, key: Key) -> bool:
+        """Move the particles towards the model, and return whether they had to be resampled."""
+        misses_mass = self.pool.misses_mass and self.n_resamplings < MAX_RESAMPLINGS
+        must_resample = self.has_new_paths or misses_mass
+        if must_resample:
+            self.n_resamplings += 1
+            log_z = max(self.pool.bennett.forward, self.pool.bennett.value)
+            moved = paths.resampled(self.particles, ais_pass, log_z, fold(key, 0))
         else:
-            moved = exchange(self.population, played, fold(key, 0))
-        self.population = self.model.gibbs(moved, self.n_steps // 4 + 1, fold(key, 1))
-        return is_wrong
+            moved = paths.exchange(self.particles, ais_pass, fold(key, 0))
+        self.particles = self.model.gibbs(moved, self.n_steps // 4 + 1, fold(key, 1))
+        return must_resample
 
     def _next_length(self) -> int:
-        if self.effort.n_steps:
-            is_near = 16 * self.n_steps > self.effort.n_steps
-            return self.effort.n_steps if is_near else 4 * self.n_steps
-        overlap, wanted = self.tally.joined.overlap, GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
-        # Across a sharp transition longer rounds gain nothing, and many short ones are better.
-        has_stalled = self.n_steps >= SETTLED_STEPS and 2 * LEAST_OVERLAP < overlap < self.stall
+        """The number of steps for the next pass, which grows until the two directions overlap."""
+        if self.config.n_steps:
+            is_near = 16 * self.n_steps > self.config.n_steps
+            return self.config.n_steps if is_near else 4 * self.n_steps
+        overlap, wanted = self.pool.bennett.overlap, GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
+        # Across a first-order transition, many short passes do better than longer ones.
+        is_long = self.n_steps >= SETTLED_STEPS
+        has_stalled = is_long and 2 * MIN_OVERLAP < overlap < self.overlap_goal
         if (overlap >= wanted or has_stalled) and not self.is_stuck:
             return self.n_steps
         factor = 4 if overlap < 0.75 * wanted else 2
-        # Leave enough for three rounds.
-        affordable = (self.budget - self.n_sweeps) / (3 * self.round_sweeps)
+        # Leave enough of the budget for three passes.
+        affordable = (self.budget - self.n_sweeps) / (3 * self.pass_sweeps)
         return int(self.n_steps * min(factor, affordable)) if affordable > 1.5 else self.n_steps
 
-    def _replan(self, played: AisPass, found: list[AnnealingPath]) -> None:
-        useful = self.search.useful_routes(played)
-        kept = [self.routes[k].adapted(played.variances[k]) for k in useful]
+    def _replan(self, ais_pass: AisPass, found: list[AnnealingPath]) -> None:
+        """Drop useless paths, adapt the schedules of the rest, add new ones, and empty the pool."""
+        useful = self.search.useful_paths(ais_pass)
+        kept = [self.paths[k].adapted(ais_pass.variances[k]) for k in useful]
         if not self.search.n_successes:
-            kept = [replace(kept[0], base=base_for(self.model, self.population, self.base_rates))]
-        self.routes = kept + found
-        self.tally, self.n_warmups = PooledPasses(()), 0
+            kept = [replace(kept[0], base=base_for(self.model, self.particles, self.base_rates))]
+        self.paths = kept + found
+        self.pool, self.n_warmups = PooledPasses(()), 0
 
-    def _tally_doubt(self) -> str:
-        is_fixed = self.effort.n_steps is not None
-        return self.tally.doubt(max(self.effort.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
+    def _warning(self) -> str:
+        is_fixed = self.config.n_steps is not None
+        return self.pool.warning(max(self.config.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
 
-    def estimate(self) -> LogZ:
-        joined, doubt = self.tally.joined, self._tally_doubt()
-        if self.search.is_overwhelmed(joined.value):
-            doubt = "the model has more separate modes than annealing can follow"
+    def log_z(self) -> LogZ:
+        bennett, warning = self.pool.bennett, self._warning()
+        if self.search.has_too_many_modes(bennett.value):
+            warning = "the model has more separate modes than annealing can follow"
         message = (
-            f"log Z is not reliable after {self.n_sweeps:,} sweeps: {doubt}. Spend more, with "
+            f"log Z is not reliable after {self.n_sweeps:,} sweeps: {warning}. Spend more, with "
             f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps}); or train a smoother "
             "model, with method='sml' or more weight_decay."
         )
         return LogZ(
-            value=max(joined.value, self.search.left_out),
-            stderr=hypot(self.tally.stderr, self.search.missing_nats(joined.value)),
-            forward=joined.forward,
-            reverse=joined.reverse,
-            ess=joined.ess,
+            value=max(bennett.value, self.search.omitted_log_mass),
+            stderr=hypot(self.pool.stderr, self.search.missing_nats(bennett.value)),
+            forward=bennett.forward,
+            reverse=bennett.reverse,
+            ess=bennett.ess,
             method="ais",
-            reliable=not doubt,
-            message=message if doubt else "",
+            reliable=not warning,
+            message=message if warning else "",
         )

@@ -9,28 +9,31 @@ from math import log, sqrt
 
 import numpy as np
 
-from rbmkit.inference.log_z.bennett import effective_size, log_mean_exp, with_rounding
-from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.inference.samples import Weights
+from rbmkit.inference.log_z.estimate import LogZ, Weights, ess_of, log_mean_exp, with_rounding
 
-LEAST_ESS = 50
-# The share of the target that may lie where q is expected to put fewer draws than this.
+MIN_ESS = 50
+# At most this fraction of the target's mass may lie where q is expected to put fewer than so many
+# draws.
 MAX_UNSEEN_SHARE = 0.02
 SEEN_DRAWS = 10
 
 
 def importance_sampling(forward: Weights, reverse: Callable[[], Weights]) -> LogZ:
-    """``reverse`` gives the weights of draws from the target; it is called only if need be."""
+    """Estimate log Z from ``forward``, the log weights of draws from q.
+
+    ``reverse`` returns the log weights of draws from the target. They are costly, so it is called
+    only if the effective sample size is large enough to be worth checking.
+    """
     n_draws = forward.n_independent
     value = log_mean_exp(forward.values)
-    ess = effective_size(forward.values) * n_draws / len(forward.values)
+    ess = ess_of(forward.values) * n_draws / len(forward.values)
     stderr = with_rounding(sqrt(max(1 / ess - 1 / n_draws, 0)), value)
-    doubt = f"only {ess:.1f} of its {len(forward.values):,} draws count"
-    if ess >= LEAST_ESS:
+    warning = f"its {len(forward.values):,} draws have an effective sample size of only {ess:.1f}"
+    if ess >= MIN_ESS:
         check = reverse()
         unseen = np.mean(check.values > value + log(n_draws / SEEN_DRAWS))
         missed = f"its draws miss {unseen:.0%} of the mass" if unseen > MAX_UNSEEN_SHARE else ""
-        doubt = missed or forward.warning or check.warning
+        warning = missed or forward.warning or check.warning
     return LogZ(
         value=value,
         stderr=stderr,
@@ -38,6 +41,6 @@ def importance_sampling(forward: Weights, reverse: Callable[[], Weights]) -> Log
         reverse=None,
         ess=ess,
         method="importance",
-        reliable=not doubt,
-        message=doubt and f"Importance sampling has failed: {doubt}. Use method='ais'.",
+        reliable=not warning,
+        message=warning and f"Importance sampling has failed: {warning}. Use method='ais'.",
     )

@@ -1,120 +1,276 @@
-"""The search for modes that annealing from base rates misses.
+"""The search for modes that AIS from the data's means would miss.
 
-Scouts settle from starts of every density, and from beside the chains at hand. A state that
-forward chains could not have reached shows itself by a large reverse weight. Its mode is then
-weighed by annealing from a base fitted to it, and gets a route of its own if it matters.
+Probe chains run from overdispersed states, and from states next to the particles. A state that
+forward chains cannot reach has a reverse weight far above log Z. The mass of its mode is then
+estimated by AIS from a base fitted to that mode. A heavy mode gets an annealing path of its own,
+and the mass of the others is added to the standard error. `ModeSearch` makes these decisions after
+each pass of a run.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import logsumexp
 
 from rbmkit.backends.protocols import Base, Model
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
-from rbmkit.inference.log_z.bennett import log_mean_exp
-from rbmkit.inference.log_z.paths import AnnealingPath, base_for
+from rbmkit.inference.log_z.estimate import log_mean_exp
+from rbmkit.inference.log_z.paths import AisPass, AnnealingPath, base_for, mixture_weights
+from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, STUCK_NATS
 from rbmkit.inference.sampling import ChainSeeds, varied_starts
 
-N_SCOUTS, N_NEAR_SCOUTS = 128, 64
-SCOUT_SWEEPS = 64
-N_KEPT_SCOUTS = 24
+if TYPE_CHECKING:
+    from rbmkit.inference.log_z.ais import AisRun
+
+N_PROBES, N_NEAR_PROBES = 128, 64
+PROBE_SWEEPS = 64
+N_KEPT_PROBES = 24
 MEAN_FIELD_STEPS = 20
-MAX_PROBES = 8
-PROBE_CHAINS = 8
-PROBE_STEPS = 32
-# A reverse weight this far above log Z marks a state that annealing seldom reaches.
-STRANDED_NATS = 4.0
-# A route serves a state whose reverse weight is at most this far above the route's mass.
-SERVED_NATS = 2.0
-# A mode this far below log Z gets no route, and counts towards the error.
+MAX_MODES = 8
+MODE_CHAINS = 8
+MODE_STEPS = 32
+# A reverse weight this far above log Z marks a state that forward chains seldom reach.
+UNREACHED_NATS = 4.0
+# A path reaches a state if the state's reverse weight is at most this far above the path's mass.
+REACHED_NATS = 2.0
+# A mode this far below log Z gets no path, and its mass counts towards the error.
 NEGLIGIBLE_NATS = 4.0
-# The mass is far from the data if most chains from the data lead to less than e^−this of it.
+# The mass is far from the data if most chains from the data account for under e^−FAR_NATS of Z.
 FAR_NATS = 3.0
-N_WITNESSES = 16
-WITNESS_STEPS = 256
+N_CHECK_CHAINS = 16
+CHECK_STEPS = 256
+
+
+MAX_PATHS = 12
+MAX_SEARCHES = 6
+# A state whose reverse weight is this far above log Z is out of reach. When passes are costly, only
+# such states are examined.
+OUT_OF_REACH_NATS = 10.0
+TRAPPED_SHARE = 0.05
+MANY_MODES = 4
+# If the modes that were seen but have no path add this much to log Z, there are likely more.
+MAX_MISSING_NATS = 0.05
+# From this many steps on, a pass's estimate is good enough to tell which minor modes matter.
+SETTLED_STEPS = 512
+# The first path is dropped when its mass is this far below the best path's. Any other is dropped
+# sooner, since it takes chains from the rest.
+DROP_FIRST_NATS, DROP_OTHER_NATS = 20.0, 7.0
+# A path is idle if it is the best one for less than this fraction of the particles.
+IDLE_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """``state`` is one row that lies in it."""
+    """A mode, with a path that leads to it, an estimate of its log mass, and one state in it."""
 
-    route: AnnealingPath
+    path: AnnealingPath
     log_mass: float
     state: Rows
 
 
 def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
-    """Visible means that approach a fixed point near each row, and their lower bounds on log Z."""
+    """Iterate the mean-field equations from each row.
+
+    Returns the visible means, and the variational lower bound on log Z that each row of them gives.
+    """
     means = model.visible_means(model.hidden_means(rows))
     for _ in range(MEAN_FIELD_STEPS):
         means = model.visible_means(model.hidden_means(means))
     return means, model.visible.entropy(means.astype(np.float64)) - model.free_energy(means)
 
 
-def send_scouts(model: Model, population: Rows, key: Key) -> Rows:
-    """The most promising states that short chains find, from far off and from next door."""
-    far = model.gibbs(varied_starts(model, N_SCOUTS, fold(key, 0)), SCOUT_SWEEPS, fold(key, 1))
-    # A mode next door differs in one hidden unit, which the visible units then hold in place.
-    n_hidden, rows = model.params.n_hidden, bits.repeat_to(population, N_NEAR_SCOUTS)
-    hidden = bits.unpack(model.means_and_draws(rows, fold(key, 2))[1], n_hidden)
+def run_probes(model: Model, particles: Rows, key: Key) -> Rows:
+    """Run short chains from distant and nearby starts, and return the best distinct states."""
+    far = model.gibbs(varied_starts(model, N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
+    # A neighbouring mode differs in one hidden unit, which the visible units then hold in its
+    # state.
+    n_hidden, rows = model.params.n_hidden, bits.repeat_to(particles, N_NEAR_PROBES)
+    hidden = model.hidden.unpack(model.means_and_draws(rows, fold(key, 2))[1])
     flipped = np.resize(np.random.default_rng(key).permutation(n_hidden), len(rows))
-    hidden[np.arange(len(rows)), flipped] ^= 1
-    near = model.gibbs(bits.pack(hidden), SCOUT_SWEEPS, fold(key, 3), from_hidden=True)
-    return np.concatenate([_most_promising(model, far), _most_promising(model, near)])
+    hidden = np.where(np.arange(n_hidden) == flipped[:, None], 1 - hidden, hidden)
+    near = model.gibbs(model.hidden.pack(hidden), PROBE_SWEEPS, fold(key, 3), from_hidden=True)
+    return np.concatenate([_best_distinct(model, far), _best_distinct(model, near)])
 
 
-def _most_promising(model: Model, scouts: Rows) -> Rows:
-    means, bounds = mean_field(model, scouts)
+def _best_distinct(model: Model, probes: Rows) -> Rows:
+    """One probe for each distinct mean-field fixed point, for those with the highest bounds."""
+    means, bounds = mean_field(model, probes)
     order = np.argsort(-bounds, kind="stable")
     _, firsts = np.unique(bits.pack(means[order] > 0.5), axis=0, return_index=True)
-    return scouts[order[np.sort(firsts)[:N_KEPT_SCOUTS]]]
+    return probes[order[np.sort(firsts)[:N_KEPT_PROBES]]]
 
 
 def _base_around(model: Model, means: Floats) -> Base:
+    """Independent units in the mean fields that they receive at these visible means."""
     W, b, c = model.params.arrays
-    hidden = model.hidden_means(means[None])[0]
+    hidden = model.hidden.inputs(model.hidden_means(means[None])[0])
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.visible.inputs(means), W)
     return Base(b + down, c + up, model.visible)
 
 
-def weigh_modes(model: Model, stranded: Rows, log_z: float, key: Key) -> list[Mode]:
-    """The distinct modes among ``stranded``, heaviest first."""
-    if not len(stranded):
+def estimate_modes(model: Model, unreached: Rows, log_z: float, key: Key) -> list[Mode]:
+    """Group states into modes and estimate their masses. The heaviest mode comes first.
+
+    A mode is fitted to the state with the highest mean-field bound. The states that its path
+    reaches are set aside, and the rest are treated likewise. ``log_z`` is the estimate so far.
+    """
+    if not len(unreached):
         return []
-    means, bounds = mean_field(model, stranded)
-    waiting = np.argsort(-bounds, kind="stable")
+    means, bounds = mean_field(model, unreached)
+    pending = np.argsort(-bounds, kind="stable")
     modes = []
-    for probe in range(MAX_PROBES):
-        route = AnnealingPath(_base_around(model, means[waiting[0]]))
-        terms = route.forward(model, PROBE_CHAINS, PROBE_STEPS, fold(key, 2 * probe))[1]
-        log_mass = max(log_mean_exp(route.log_weights(terms)), float(bounds[waiting[0]]))
-        terms = route.reverse(model, stranded[waiting], PROBE_STEPS, fold(key, 2 * probe + 1))
-        elsewhere = route.log_weights(terms) > log_mass + SERVED_NATS
-        # A base that does not hold on to its state leads where the other routes do.
-        if not elsewhere[0] or log_mass > log_z + SERVED_NATS:
-            modes.append(Mode(route, log_mass, stranded[waiting[0]]))
+    for k in range(MAX_MODES):
+        path = AnnealingPath(_base_around(model, means[pending[0]]))
+        terms = path.forward(model, MODE_CHAINS, MODE_STEPS, fold(key, 2 * k))[1]
+        log_mass = max(log_mean_exp(path.log_weights(terms)), float(bounds[pending[0]]))
+        terms = path.reverse(model, unreached[pending], MODE_STEPS, fold(key, 2 * k + 1))
+        elsewhere = path.log_weights(terms) > log_mass + REACHED_NATS
+        # A path that does not reach its own state leads where the existing paths do, unless it has
+        # found more mass than they have.
+        if not elsewhere[0] or log_mass > log_z + REACHED_NATS:
+            modes.append(Mode(path, log_mass, unreached[pending[0]]))
             log_z = max(log_z, log_mass)
-        waiting = waiting[1:][elsewhere[1:]]
-        if not len(waiting):
+        pending = pending[1:][elsewhere[1:]]
+        if not len(pending):
             break
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
 def far_from_data(model: Model, seeds: ChainSeeds, log_z: float, key: Key) -> str:
-    """A message if chains from the data lead to only a small part of Z, and else nothing.
+    """A message if chains from the data account for only a small part of Z, or else "".
 
-    Reverse weights overestimate the mass around their starts, so this errs towards silence.
+    Reverse weights overestimate the mass around their starting states, so a false alarm is
+    unlikely.
     """
-    route = AnnealingPath(base_for(model, seeds.chains, seeds.base_rates))
-    terms = route.reverse(model, seeds.chains[:N_WITNESSES], WITNESS_STEPS, key)
-    cost = log_z - float(np.median(route.log_weights(terms)))
+    path = AnnealingPath(base_for(model, seeds.chains, seeds.base_rates))
+    terms = path.reverse(model, seeds.chains[:N_CHECK_CHAINS], CHECK_STEPS, key)
+    cost = log_z - float(np.median(path.log_weights(terms)))
     if cost < FAR_NATS:
         return ""
     return (
         f"The model puts most of its mass far from the data, which costs each row {cost:,.0f} nats "
         "or more. The score counts this. Train with method='sml', or with more weight_decay."
     )
+
+
+class ModeSearch:
+    """Decides which modes get a path during a run of AIS, and tracks the mass of the others."""
+
+    def __init__(self, model: Model, particles: Rows, key: Key) -> None:
+        self.model = model
+        self.probes = run_probes(model, particles, key)
+        self.n_successes = 0
+        self.has_broad_path = self.was_full = False
+        # The heaviest set of modes that one pass found out of reach, and that got no path.
+        self.omitted: list[Mode] = []
+
+    @property
+    def omitted_log_mass(self) -> float:
+        return _log_mass(self.omitted)
+
+    def missing_nats(self, log_z: float) -> float:
+        """How much higher log Z would be with the modes that have no path."""
+        return float(np.logaddexp(0, self.omitted_log_mass - log_z))
+
+    def has_too_many_modes(self, log_z: float) -> bool:
+        """Whether the model has more modes than the paths can cover."""
+        return self.was_full or self.missing_nats(log_z) > MAX_MISSING_NATS
+
+    def useful_paths(self, ais_pass: AisPass) -> list[int]:
+        """The indices of the paths that carry enough mass to keep."""
+        # When modes are combinations of independent parts, each is light and holds few particles,
+        # so no path counts as idle.
+        is_idle = (ais_pass.shares < IDLE_SHARE) & (not self.has_broad_path)
+        limits = np.where(is_idle, NEGLIGIBLE_NATS, DROP_OTHER_NATS)
+        limits[0] = DROP_FIRST_NATS
+        below = ais_pass.log_masses.max() - ais_pass.log_masses
+        return [int(k) for k in np.flatnonzero(below < limits)]
+
+    def new_paths(self, run: "AisRun", key: Key) -> list[AnnealingPath]:
+        """The paths to add after the run's latest pass. This also updates the omitted modes."""
+        bennett = run.pool.bennett
+        self.was_full |= self.has_broad_path and len(run.paths) >= MAX_PATHS
+        unreached = self._unreached(run, fold(key, 0))
+        seen = estimate_modes(self.model, unreached, bennett.forward, fold(key, 1))
+        best = max([bennett.forward, *(mode.log_mass for mode in seen)])
+        min_mass = max(_min_log_mass(run), best - NEGLIGIBLE_NATS)
+        found = [mode for mode in seen if mode.log_mass > min_mass]
+        n_spare = self._spare_paths(run, best)
+
+        lost = self._out_of_reach(run, seen, fold(key, 3))
+        if len(run.pool.passes) == 1:
+            # Longer passes or new paths may reach modes that earlier ones did not.
+            self.omitted = self._out_of_reach(run, self.omitted, fold(key, 4))
+        omitted = [mode for mode in lost if mode not in found[:n_spare]]
+        self.omitted = max(self.omitted, omitted, key=_log_mass)
+
+        paths = [mode.path for mode in found]
+        n_notable = sum(mode.log_mass > best - DROP_FIRST_NATS for mode in lost)
+        if bennett.overlap > FAIR_OVERLAP and n_notable >= MANY_MODES and not self.has_broad_path:
+            # Combinations of independent parts are too many for a path each, but one base at their
+            # mean may lead to all of them.
+            self.has_broad_path = True
+            paths.insert(0, AnnealingPath(base_for(self.model, unreached, None)))
+        if bennett.overlap > FAIR_OVERLAP and not paths:
+            self.probes = self.probes[:0]
+        if not paths and (run.is_cheap or run.is_stuck):
+            paths = [mode.path for mode in self._traps(run, fold(key, 2))]
+        self.n_successes += bool(paths[:n_spare])
+        return paths[:n_spare]
+
+    def _unreached(self, run: "AisRun", key: Key) -> Rows:
+        """The probes, particles and ends of forward chains that forward chains seldom reach."""
+        bennett, ais_pass = run.pool.bennett, run.pool.passes[-1]
+        limit = bennett.forward + (UNREACHED_NATS if run.is_cheap else OUT_OF_REACH_NATS)
+        if len(self.probes):
+            weights = mixture_weights(self.model, run.paths, self.probes, run.n_steps, key)
+            self.probes = self.probes[weights > limit]
+        unreached = [self.probes, run.particles[ais_pass.reverse > limit]]
+        if run.is_cheap or run.pool.misses_mass:
+            is_outlier = ais_pass.forward > min(bennett.value, bennett.forward) + UNREACHED_NATS
+            unreached.append(ais_pass.ends[is_outlier])
+        return np.concatenate(unreached)
+
+    def _spare_paths(self, run: "AisRun", best: float) -> int:
+        """How many more paths the run can take."""
+        if self.n_successes >= MAX_SEARCHES or not run.has_budget:
+            return 0
+        n_kept = int(np.count_nonzero(run.pool.passes[-1].log_masses > best - DROP_FIRST_NATS))
+        return max(min(MAX_PATHS, len(run.particles) // 2) - n_kept, 0)
+
+    def _out_of_reach(self, run: "AisRun", seen: list[Mode], key: Key) -> list[Mode]:
+        """The modes that no path reaches. The mass of the others is already in the estimate."""
+        if not seen:
+            return []
+        states = np.stack([mode.state for mode in seen])
+        weights = mixture_weights(self.model, run.paths, states, run.n_steps, key)
+        limit = run.pool.bennett.value + OUT_OF_REACH_NATS
+        return [mode for mode, weight in zip(seen, weights, strict=True) if weight > limit]
+
+    def _traps(self, run: "AisRun", key: Key) -> list[Mode]:
+        """Modes in which many particles are trapped. However light, they need a path out."""
+        bennett = run.pool.bennett
+        depth = STUCK_NATS if self.n_successes else OUT_OF_REACH_NATS
+        depth = REACHED_NATS if run.is_cheap else depth
+        is_trapped = run.pool.reverse.min(axis=0) > bennett.forward + depth
+        if is_trapped.mean() < TRAPPED_SHARE or bennett.overlap < MIN_OVERLAP:
+            return []
+        return estimate_modes(self.model, run.particles[is_trapped], bennett.forward, key)
+
+
+def _log_mass(modes: list[Mode]) -> float:
+    return float(logsumexp([-np.inf, *(mode.log_mass for mode in modes)]))
+
+
+def _min_log_mass(run: "AisRun") -> float:
+    """The log mass above which a mode gets a path."""
+    bennett = run.pool.bennett
+    if run.n_steps >= SETTLED_STEPS or bennett.overlap > FAIR_OVERLAP:
+        return min(bennett.value, bennett.forward + REACHED_NATS) - NEGLIGIBLE_NATS
+    # While the estimate is rough, longer passes help more than a path to any but a dominant mode.
+    return bennett.forward + OUT_OF_REACH_NATS

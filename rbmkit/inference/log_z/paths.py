@@ -1,9 +1,12 @@
-"""Annealing paths to a model, and mixtures of them.
+"""Annealing paths from a base distribution to a model, and one pass of AIS along them.
 
-A route is the geometric path from one base. Several routes form one proposal by the balance
-heuristic (Veach & Guibas, 1995): a chain that arrives by one route is taken back along each of
-the others, and its weight is the harmonic mean of the weights that the routes give it. A state
-thus counts once, however many routes lead to it, and the weights stay unbiased for Z.
+A path is the geometric path from one base of independent units. Several paths form one proposal by
+the balance heuristic (Veach & Guibas, 1995): a chain that arrives by one path is annealed back
+along each of the others, and its weight is the harmonic mean of the weights that the paths give it.
+A state thus counts once, however many paths lead to it, and the weights stay unbiased for Z.
+
+Forward chains start from exact draws of a base. Reverse chains start from the particles, which are
+approximate samples of the model that improve from pass to pass.
 """
 
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy.special import log_expit, logit, logsumexp, softmax
+from scipy.special import log_expit, logsumexp, softmax
 
 from rbmkit.backends.protocols import Base, Model
 from rbmkit.core.bits import Rows
@@ -22,13 +25,17 @@ from rbmkit.data.batches import resample
 from rbmkit.inference.sampling import draw_independent
 
 N_STAGES = 16
-# This share of the steps stays where it was when the stages are moved.
+# When a schedule is adapted, this fraction of its steps keeps the old spacing.
 INERTIA = 0.3
 RATE_SMOOTHING = 1e-3
 
 
 def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
-    """Independent units at the data's rates or, with no data, at those of the chains."""
+    """A base distribution of independent units that is close to the model.
+
+    The hidden units have their means over ``chains``. The visible units have the data's means,
+    ``base_rates``, or, if that is None, their means over the chains too.
+    """
 
     def rates(means: Floats) -> Floats:
         return np.asarray(RATE_SMOOTHING + (1 - 2 * RATE_SMOOTHING) * means.mean(0, np.float64))
@@ -36,12 +43,13 @@ def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
     hidden = model.hidden_means(chains)
     if base_rates is None:
         base_rates = rates(model.visible_means(hidden))
-    return Base(model.visible.fields(base_rates), logit(rates(hidden)), model.visible)
+    return Base(model.visible.fields(base_rates), model.hidden.fields(rates(hidden)), model.visible)
 
 
 def _anneal_in_stages(
     base: Base, stages: list[Floats], key: Key, model: Model, rows: Rows
 ) -> tuple[Rows, Floats]:
+    """Anneal ``rows`` through each array of β in ``stages``. See `AnnealingPath.forward`."""
     terms = np.empty((N_STAGES, len(rows)))
     for k, betas in enumerate(stages):
         rows, terms[k] = model.anneal(rows, base, betas, fold(key, k))
@@ -50,57 +58,63 @@ def _anneal_in_stages(
 
 @dataclass(frozen=True, eq=False)
 class AnnealingPath:
-    """A base, and the inverse temperatures that part the path into stages of equally many steps."""
+    """A base distribution and an annealing schedule.
+
+    ``schedule`` holds the inverse temperatures that divide the path into `N_STAGES` stages. Each
+    stage gets the same number of evenly spaced steps.
+    """
 
     base: Base
-    # Fitted models tend to order late, so the first guess slows down towards the end.
-    knots: Floats = field(default_factory=lambda: 1 - np.linspace(1, 0, N_STAGES + 1) ** 1.5)
+    # Fitted models tend to have their phase transitions near β = 1, so the steps shrink there.
+    schedule: Floats = field(default_factory=lambda: 1 - np.linspace(1, 0, N_STAGES + 1) ** 1.5)
 
     def _stages(self, n_steps: int) -> list[Floats]:
-        places = np.linspace(0, N_STAGES, n_steps + 1)
-        betas = np.interp(places, np.arange(N_STAGES + 1), self.knots)
+        positions = np.linspace(0, N_STAGES, n_steps + 1)
+        betas = np.interp(positions, np.arange(N_STAGES + 1), self.schedule)
         edges = np.arange(N_STAGES + 1) * n_steps // N_STAGES
         return [betas[edges[k] : edges[k + 1] + 1] for k in range(N_STAGES)]
 
-    def _walk(
-        self, model: Model, rows: Rows, stages: list[Floats], key: Key
-    ) -> tuple[Rows, Floats]:
-        n_steps = sum(len(betas) - 1 for betas in stages)
-        return model.map_chains(partial(_anneal_in_stages, self.base, stages, key), rows, n_steps)
-
     def forward(self, model: Model, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
-        """The chains' last states, and what each stage adds to their log weights."""
+        """Anneal new chains from the base to the model.
+
+        Returns their last states, and the terms of their log weights as stages × chains.
+        """
         starts = draw_independent(model, self.base.visible_bias, n_chains, fold(key, 0))
-        return self._walk(model, starts, self._stages(n_steps), fold(key, 1))
+        anneal = partial(_anneal_in_stages, self.base, self._stages(n_steps), fold(key, 1))
+        return model.map_chains(anneal, starts, n_steps)
 
     def reverse(self, model: Model, starts: Rows, n_steps: int, key: Key) -> Floats:
-        """The terms that `forward` would give to paths that end at ``starts``."""
-        # A forward path ends with a sweep of the model itself, so its mirror begins with one.
+        """Anneal ``starts`` to the base. The terms have the sign and order of `forward`'s."""
+        # A forward chain ends with a sweep of the model itself, so a reverse chain begins with one.
         starts = model.gibbs(starts, 1, fold(key, 0))
         stages = [betas[::-1] for betas in reversed(self._stages(n_steps))]
-        return -self._walk(model, starts, stages, fold(key, 1))[1][::-1]
+        anneal = partial(_anneal_in_stages, self.base, stages, fold(key, 1))
+        return -model.map_chains(anneal, starts, n_steps)[1][::-1]
 
     def log_weights(self, terms: Floats) -> Floats:
         return np.asarray(self.base.log_z + terms.sum(axis=0))
 
     def adapted(self, variances: Floats) -> Self:
-        """Move the stages to where the weights vary most.
+        """Move steps to the stages whose terms have the largest ``variances``.
 
-        A stage adds a variance of about ζ / steps, and the sum is least when steps ∝ √ζ.
+        A stage adds a variance of about ζ / steps, and the sum is smallest when steps ∝ √ζ.
         """
-        spread = np.sqrt(variances) + 1e-12
-        shares = INERTIA / N_STAGES + (1 - INERTIA) * spread / spread.sum()
-        knots = np.interp(np.linspace(0, 1, N_STAGES + 1), np.cumsum([0, *shares]), self.knots)
-        knots[-1] = 1
-        return type(self)(self.base, knots)
+        std = np.sqrt(variances) + 1e-12
+        shares = INERTIA / N_STAGES + (1 - INERTIA) * std / std.sum()
+        edges = np.cumsum([0, *shares])
+        schedule = np.interp(np.linspace(0, 1, N_STAGES + 1), edges, self.schedule)
+        schedule[-1] = 1
+        return type(self)(self.base, schedule)
 
 
 @dataclass(frozen=True, eq=False)
 class AisPass:
-    """One pass each way.
+    """One pass of AIS in each direction.
 
-    For each route, it has the ``variances`` of its stages, its own estimate ``log_masses``, and
-    ``shares``: the part of the population that it serves best.
+    ``ends`` holds the last states of the forward chains. ``forward`` and ``reverse`` are log
+    weights under the mixture of paths. For each path, ``variances`` has the variance of each
+    stage's term, ``log_masses`` the estimate from that path alone, and ``shares`` the fraction of
+    the particles that it is the likeliest path to reach.
     """
 
     ends: Rows
@@ -112,57 +126,64 @@ class AisPass:
 
 
 def mixture_weights(
-    model: Model, routes: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
+    model: Model, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
 ) -> Floats:
-    """The reverse log weights of ``starts``, for an even mixture of the routes."""
-    each = [
-        route.log_weights(route.reverse(model, starts, n_steps, fold(key, k)))
-        for k, route in enumerate(routes)
+    """The reverse log weights of ``starts``, under an equal mixture of the paths."""
+    by_path = [
+        path.log_weights(path.reverse(model, starts, n_steps, fold(key, k)))
+        for k, path in enumerate(paths)
     ]
-    return np.asarray(-logsumexp(-np.array(each), axis=0, b=1 / len(routes)))
+    return np.asarray(-logsumexp(-np.array(by_path), axis=0, b=1 / len(paths)))
 
 
 def run_pass(
-    model: Model, routes: Sequence[AnnealingPath], population: Rows, n_steps: int, key: Key
+    model: Model, paths: Sequence[AnnealingPath], particles: Rows, n_steps: int, key: Key
 ) -> AisPass:
-    """Anneal as many chains forward as ``population`` has, and anneal those backward."""
-    n_chains, n_routes = len(population), len(routes)
-    # Shuffled, so that to each chain of the population its twin is a draw from the mixture.
-    taken = np.random.default_rng(key).permutation(n_chains) % n_routes
-    ends = np.empty_like(population)
-    terms = np.empty((n_routes, N_STAGES, 2 * n_chains))
-    for k, route in enumerate(routes):
-        own = np.flatnonzero(taken == k)
-        ends[own], terms[k][:, own] = route.forward(model, len(own), n_steps, fold(key, 2 * k))
-    states = np.concatenate([ends, population])
-    for k, route in enumerate(routes):
-        others = np.flatnonzero(np.append(taken != k, np.ones(n_chains, bool)))
-        terms[k][:, others] = route.reverse(model, states[others], n_steps, fold(key, 2 * k + 1))
+    """Anneal the particles back to the bases, and as many new chains forward to the model."""
+    n_chains, n_paths = len(particles), len(paths)
+    # Shuffled, so that the forward chain that is paired with a particle is a draw from the mixture.
+    path_of = np.random.default_rng(key).permutation(n_chains) % n_paths
+    ends = np.empty_like(particles)
+    terms = np.empty((n_paths, N_STAGES, 2 * n_chains))
+    for k, path in enumerate(paths):
+        own = np.flatnonzero(path_of == k)
+        ends[own], terms[k][:, own] = path.forward(model, len(own), n_steps, fold(key, 2 * k))
+    states = np.concatenate([ends, particles])
+    for k, path in enumerate(paths):
+        others = np.flatnonzero(np.append(path_of != k, np.ones(n_chains, bool)))
+        terms[k][:, others] = path.reverse(model, states[others], n_steps, fold(key, 2 * k + 1))
 
-    each = np.array([route.log_weights(part) for route, part in zip(routes, terms, strict=True)])
-    claims = np.log(np.bincount(taken) / n_chains)[:, None] - each
-    log_weights = -logsumexp(claims, axis=0)
-    served = claims[:, n_chains:].argmax(axis=0)
-    variances, log_masses = np.zeros((n_routes, N_STAGES)), np.empty(n_routes)
-    for k in range(n_routes):
-        own = np.flatnonzero(taken == k)
-        log_masses[k] = logsumexp(each[k, own], b=1 / len(own))
-        for chains in (own, n_chains + np.flatnonzero(served == k)):
+    by_path = np.array([path.log_weights(part) for path, part in zip(paths, terms, strict=True)])
+    log_proposals = np.log(np.bincount(path_of) / n_chains)[:, None] - by_path
+    log_weights = -logsumexp(log_proposals, axis=0)
+    best_path = log_proposals[:, n_chains:].argmax(axis=0)
+    variances, log_masses = np.zeros((n_paths, N_STAGES)), np.empty(n_paths)
+    for k in range(n_paths):
+        own = np.flatnonzero(path_of == k)
+        log_masses[k] = logsumexp(by_path[k, own], b=1 / len(own))
+        for chains in (own, n_chains + np.flatnonzero(best_path == k)):
             variances[k] += len(chains) * terms[k][:, chains].var(axis=1) if len(chains) else 0
-    shares = np.bincount(served, minlength=n_routes) / n_chains
+    shares = np.bincount(best_path, minlength=n_paths) / n_chains
     forward, reverse = np.split(log_weights, 2)
     return AisPass(ends, forward, reverse, variances, log_masses, shares)
 
 
-def exchange(population: Rows, played: AisPass, key: Key) -> Rows:
-    """Offer each chain its forward twin's end: a Metropolis step that can cross between modes."""
-    thresholds = -np.random.default_rng(key).standard_exponential(len(population))
-    accepted = played.forward - played.reverse > thresholds
-    return np.where(accepted[:, None], played.ends, population)
+def exchange(particles: Rows, ais_pass: AisPass, key: Key) -> Rows:
+    """Propose to replace each particle by the end of its forward chain.
+
+    This is a Metropolis step that leaves the model invariant, and can cross between modes.
+    """
+    thresholds = -np.random.default_rng(key).standard_exponential(len(particles))
+    accepted = ais_pass.forward - ais_pass.reverse > thresholds
+    return np.where(accepted[:, None], ais_pass.ends, particles)
 
 
-def redraw(population: Rows, played: AisPass, log_z: float, key: Key) -> Rows:
-    """A new population from both sets of chains: quicker than `exchange` when the old is wrong."""
-    shares = softmax(log_expit(np.concatenate([played.forward, played.reverse]) - log_z))
-    chosen = resample(shares, len(population), np.random.default_rng(key))
-    return np.concatenate([played.ends, population])[chosen]
+def resampled(particles: Rows, ais_pass: AisPass, log_z: float, key: Key) -> Rows:
+    """Resample the particles from the chains of both directions, by their bridge weights.
+
+    When the particles are far from the model's distribution, this corrects them sooner than
+    `exchange` does.
+    """
+    shares = softmax(log_expit(np.concatenate([ais_pass.forward, ais_pass.reverse]) - log_z))
+    chosen = resample(shares, len(particles), np.random.default_rng(key))
+    return np.concatenate([ais_pass.ends, particles])[chosen]

@@ -1,4 +1,9 @@
-"""Rounds of annealing taken together: their estimate, its error, and the reasons to doubt it."""
+"""Pooled passes of AIS: their estimate of log Z, its standard error, and its convergence checks.
+
+The estimate is Bennett's ratio of the forward and reverse weights. It is only as good as the
+particles from which the reverse chains start, so most checks look for signs that those do not
+follow the model.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,96 +12,99 @@ from math import hypot, log, sqrt
 import numpy as np
 
 from rbmkit.core.params import Floats
-from rbmkit.inference.log_z.bennett import Joined, effective_size, join, log_mean_exp
+from rbmkit.inference.log_z.bridge import BennettEstimate, bennett_ratio
+from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
 from rbmkit.inference.log_z.paths import AisPass
 
-# Rounds are pooled from the fair overlap on, and are of no use below the least.
-LEAST_OVERLAP, FAIR_OVERLAP = 0.1, 0.38
-LEAST_ESS = 20
-# A chain whose reverse weight stays this far above log Z has had no check from forward chains.
-# In the first rounds a weight may be that high by chance, so the limit starts higher.
+# Below the minimum overlap a pass is useless. From the fair overlap on, passes are pooled and no
+# longer lengthened.
+MIN_OVERLAP, FAIR_OVERLAP = 0.1, 0.38
+MIN_ESS = 20
+# A particle is stuck if its reverse weight always stays this far above log Z: no forward chain goes
+# there to check its mass. Over few passes that can happen by accident, so the limit starts higher.
 STUCK_NATS, FIRST_STUCK_NATS = 5.0, 10.0
-# Forward weights above this quantile of the reverse ones should carry next to none of Z.
+# Forward weights above this quantile of the reverse ones should carry almost none of Z.
 TAIL_QUANTILE = 0.98
 MAX_TAIL_SHARE = 0.5
 MAX_DRIFT_ERRORS = 3.0
-# Forward weights owe nothing to the population. From this effective size on, they can check it.
-WITNESS_ESS, WITNESS_SHARE, MAX_DISAGREEMENT_ERRORS = 100, 0.05, 2.5
+# Forward weights do not depend on the particles. With this effective sample size, both as a number
+# and as a fraction, they are an independent check on the estimate.
+CHECK_ESS, CHECK_ESS_SHARE, MAX_DISAGREEMENT_ERRORS = 100, 0.05, 2.5
+# Forward weights count as nearly equal if their effective sample size is this fraction of all.
 EVEN_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class PooledPasses:
-    """Rounds that used the same routes and as many steps."""
+    """Passes that used the same paths and the same number of steps."""
 
-    rounds: tuple[AisPass, ...]
+    passes: tuple[AisPass, ...]
 
     @cached_property
     def forward(self) -> Floats:
-        return np.array([played.forward for played in self.rounds])
+        return np.array([ais_pass.forward for ais_pass in self.passes])
 
     @cached_property
     def reverse(self) -> Floats:
-        return np.array([played.reverse for played in self.rounds])
+        return np.array([ais_pass.reverse for ais_pass in self.passes])
 
     @cached_property
-    def joined(self) -> Joined:
-        return join(self.forward, self.reverse)
+    def bennett(self) -> BennettEstimate:
+        return bennett_ratio(self.forward, self.reverse)
 
     @property
     def stuck_nats(self) -> float:
-        """How much lower log Z would be if the stuck chains sat in modes of no weight."""
-        least = self.reverse.min(axis=0)
-        limit = max(FIRST_STUCK_NATS / sqrt(len(self.rounds)), STUCK_NATS)
-        free = np.count_nonzero(least < self.joined.value + limit)
-        return log(len(least) / max(int(free), 1))
+        """How much lower log Z would be if the stuck particles were in modes of no mass."""
+        lowest = self.reverse.min(axis=0)
+        limit = max(FIRST_STUCK_NATS / sqrt(len(self.passes)), STUCK_NATS)
+        free = np.count_nonzero(lowest < self.bennett.value + limit)
+        return log(len(lowest) / max(int(free), 1))
 
     @property
     def stderr(self) -> float:
-        # Where forward weights are nearly even, their gap to the estimate is the population's bias.
-        is_even = effective_size(self.forward) > EVEN_SHARE * self.forward.size
-        gap = self.joined.forward - self.joined.value if is_even else 0
-        return hypot(self.joined.stderr, self.stuck_nats / 2, gap / 2)
+        """Bennett's standard error, widened for stuck particles and for their bias."""
+        # Nearly equal forward weights give a good estimate alone. Its distance from the two-sided
+        # estimate then measures the bias of the particles.
+        is_even = ess_of(self.forward) > EVEN_SHARE * self.forward.size
+        gap = self.bennett.forward - self.bennett.value if is_even else 0
+        return hypot(self.bennett.stderr, self.stuck_nats / 2, gap / 2)
 
     @property
     def overlaps(self) -> bool:
-        return self.joined.overlap >= LEAST_OVERLAP and self.joined.ess >= LEAST_ESS
+        return self.bennett.overlap >= MIN_OVERLAP and self.bennett.ess >= MIN_ESS
 
     @property
     def misses_mass(self) -> bool:
-        """Whether forward chains found much mass where the population hardly goes."""
+        """Whether forward chains found much mass where there are hardly any particles."""
         in_tail = self.forward > np.quantile(self.reverse, TAIL_QUANTILE)
         tail = log_mean_exp(np.where(in_tail, self.forward, -np.inf)) if in_tail.any() else -np.inf
-        value = self.joined.value
-        return tail > value + log(MAX_TAIL_SHARE) or self.joined.forward > value + 2
+        value = self.bennett.value
+        return tail > value + log(MAX_TAIL_SHARE) or self.bennett.forward > value + 2
 
     @property
     def drifts(self) -> bool:
-        """Whether the population is still on its way, so that early and late rounds disagree."""
-        half = len(self.rounds) // 2
+        """Whether early and late passes disagree, as they do until the particles converge."""
+        half = len(self.passes) // 2
         if not half:
             return False
-        early, late = (
-            PooledPasses(self.rounds[:half]).joined,
-            PooledPasses(self.rounds[half:]).joined,
-        )
+        early = bennett_ratio(self.forward[:half], self.reverse[:half])
+        late = bennett_ratio(self.forward[half:], self.reverse[half:])
         return abs(early.value - late.value) > MAX_DRIFT_ERRORS * hypot(early.stderr, late.stderr)
 
     @property
     def disagrees(self) -> bool:
-        """Whether forward chains, good enough to stand alone, give another value."""
-        ess, size = effective_size(self.forward), self.forward.size
-        if ess < max(WITNESS_ESS, WITNESS_SHARE * size):
+        """Whether the forward estimate is precise by itself, and differs from the two-sided one."""
+        ess, size = ess_of(self.forward), self.forward.size
+        if ess < max(CHECK_ESS, CHECK_ESS_SHARE * size):
             return False
-        error = hypot(sqrt(max(1 / ess - 1 / size, 0)), self.joined.stderr)
-        return abs(self.joined.forward - self.joined.value) > MAX_DISAGREEMENT_ERRORS * error
+        error = hypot(sqrt(max(1 / ess - 1 / size, 0)), self.bennett.stderr)
+        return abs(self.bennett.forward - self.bennett.value) > MAX_DISAGREEMENT_ERRORS * error
 
-    def doubt(self, tolerance: float) -> str:
+    def warning(self, tolerance: float) -> str:
+        """Describe the first check that fails, or return an empty string if all pass."""
         if not self.overlaps:
-            gap = self.joined.reverse - self.joined.forward
-            return (
-                f"forward and reverse chains hardly overlap (their estimates are {gap:.3g} apart)"
-            )
+            gap = self.bennett.reverse - self.bennett.forward
+            return f"the forward and reverse estimates are {gap:.3g} apart, with hardly any overlap"
         if self.misses_mass:
             return "forward chains found mass that the reverse chains do not account for"
         if self.drifts:

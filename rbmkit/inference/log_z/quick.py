@@ -1,4 +1,4 @@
-"""A rough log Z at a small and fixed cost, to follow the likelihood during training."""
+"""Rough estimates of log Z at a small, fixed cost, for following the likelihood during training."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,24 @@ from rbmkit.core.keys import Key, fold, split
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
 from rbmkit.inference.log_z import exact, modes
-from rbmkit.inference.log_z.ais import Effort, anneal_both_ways
-from rbmkit.inference.log_z.bennett import join
+from rbmkit.inference.log_z.ais import AisConfig, run_ais
+from rbmkit.inference.log_z.bridge import bennett_ratio
 from rbmkit.inference.log_z.paths import AnnealingPath, base_for, run_pass
 from rbmkit.inference.sampling import find_chain_seeds, sweep_work, varied_starts
 
 N_CHAINS = 32
 STEPS = (16, 1024)
-SECOND_CHAINS, SECOND_STEPS = 64, (32, 2048)
-SCOUT_SWEEPS = 24
+THOROUGH_CHAINS, THOROUGH_STEPS = 64, (32, 2048)
+PROBE_SWEEPS = 24
 # An exact sum's term costs about as much as visiting this many weights.
 TERM_WORK = 64
-# A sum of so many terms takes some hundredths of a second, and is always worth that.
+# An exact sum of this many terms takes a few hundredths of a second, and is always preferred.
 FREE_TERMS = 2**26
 
 
 @dataclass(frozen=True)
 class QuickLogZ:
-    """``lower_bound`` is what log Z can hardly be below, however large the error."""
+    """A rough log Z. The truth is very unlikely to be below ``lower_bound``, whatever the error."""
 
     value: float
     stderr: float
@@ -35,29 +35,37 @@ class QuickLogZ:
 
 
 def thorough_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
-    """With the full search for modes, which a quick_log_z can miss by several nats."""
-    n_steps = int(min(max(n_sweeps / (8 * SECOND_CHAINS), SECOND_STEPS[0]), SECOND_STEPS[1]))
+    """AIS in about ``n_sweeps``, with the full search for modes.
+
+    It gives a second opinion on `quick_log_z`, which can be several nats low if it misses a mode.
+    """
+    n_steps = int(np.clip(n_sweeps / (8 * THOROUGH_CHAINS), *THOROUGH_STEPS))
     seeds = find_chain_seeds(model, data, np.inf, fold(key, 0))
-    effort = Effort(np.inf, n_steps, SECOND_CHAINS)
-    log_z = anneal_both_ways(model, seeds, effort, fold(key, 1)).log_z
-    return QuickLogZ(log_z.value, log_z.stderr, min(log_z.forward - modes.SERVED_NATS, log_z.value))
+    config = AisConfig(np.inf, n_steps, THOROUGH_CHAINS)
+    log_z = run_ais(model, seeds, config, fold(key, 1)).log_z
+    lower_bound = min(log_z.forward - modes.REACHED_NATS, log_z.value)
+    return QuickLogZ(log_z.value, log_z.stderr, lower_bound)
 
 
 def quick_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
-    """One round of annealing each way and a look for far modes, in about ``n_sweeps`` in all."""
-    n_steps = int(min(max(n_sweeps / (2 * N_CHAINS), STEPS[0]), STEPS[1]))
+    """One pass of AIS in each direction, in about ``n_sweeps`` sweeps of one chain in all.
+
+    A small model is summed exactly. Otherwise the mean-field bounds at a few probe chains guard
+    against a heavy mode far from the data.
+    """
+    n_steps = int(np.clip(n_sweeps / (2 * N_CHAINS), *STEPS))
     work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
     if exact.count_terms(model) <= max(work / TERM_WORK, FREE_TERMS):
         value = model.exact_log_z()
         return QuickLogZ(value, 0.0, value)
-    rows_key, chains_key, round_key, starts_key, scouts_key = split(key, 5)
+    rows_key, chains_key, pass_key, starts_key, probes_key = split(key, 5)
     rows = fill_missing(model, data.pick(N_CHAINS, rows_key), data.base_rates, rows_key)
     chains = model.gibbs(bits.repeat_to(rows, N_CHAINS), n_steps // 4, chains_key)
-    route = AnnealingPath(base_for(model, chains, data.base_rates))
-    played = run_pass(model, [route], chains, n_steps, round_key)
-    joined = join(played.forward[None], played.reverse[None])
-    scouts = model.gibbs(varied_starts(model, N_CHAINS, starts_key), SCOUT_SWEEPS, scouts_key)
-    bound = float(modes.mean_field(model, scouts)[1].max())
+    path = AnnealingPath(base_for(model, chains, data.base_rates))
+    ais_pass = run_pass(model, [path], chains, n_steps, pass_key)
+    bennett = bennett_ratio(ais_pass.forward[None], ais_pass.reverse[None])
+    probes = model.gibbs(varied_starts(model, N_CHAINS, starts_key), PROBE_SWEEPS, probes_key)
+    bound = float(modes.mean_field(model, probes)[1].max())
     # By Markov's inequality, a forward estimate is seldom many nats too high.
-    lower_bound = max(bound, joined.forward - modes.SERVED_NATS)
-    return QuickLogZ(max(joined.value, lower_bound), joined.stderr, lower_bound)
+    lower_bound = max(bound, bennett.forward - modes.REACHED_NATS)
+    return QuickLogZ(max(bennett.value, lower_bound), bennett.stderr, lower_bound)

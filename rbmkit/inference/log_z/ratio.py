@@ -1,8 +1,12 @@
-"""log Z_b − log Z_a for two models over the same visible units, estimated directly."""
+"""Estimates log Z_b − log Z_a for two models over the same visible units.
+
+For similar models a direct estimate, by importance sampling, bridge sampling or AIS from one model
+to the other, is more precise than the difference of two separate estimates.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
-from math import hypot, log
+from math import fsum, hypot
 
 import numpy as np
 
@@ -13,15 +17,16 @@ from rbmkit.core.params import Floats, Params
 from rbmkit.inference.cache import CHECK_DRAWS, Inference
 from rbmkit.inference.log_z import ais, exact
 from rbmkit.inference.log_z.bridge import bridge_sampling
-from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.log_z.estimate import LogZ, Weights
 from rbmkit.inference.log_z.importance import importance_sampling
-from rbmkit.inference.samples import Samples, Weights
+from rbmkit.inference.samples import Samples
 from rbmkit.inference.sampling import sweep_work
 
 METHODS = ("auto", "exact", "ais", "importance", "bridge", "separate")
 N_DRAWS = 1024
 FIRST_STEPS = 16
-# "auto" gives annealing between the models this share of the budget, and then goes round by a base.
+# "auto" spends this fraction of the budget on AIS between the models, before it falls back on
+# separate estimates.
 AUTO_BUDGET_SHARE = 0.03
 # Building a step's model costs about as much as sweeping this many more chains.
 STEP_OVERHEAD_CHAINS = 512
@@ -30,6 +35,11 @@ STEP_OVERHEAD_CHAINS = 512
 def log_z_ratio(
     a: Inference, b: Inference, method: str, n_steps: int | None, n_chains: int | None, key: Key
 ) -> LogZ:
+    """Estimate the log ratio by one of `METHODS`.
+
+    "auto" takes the first of these that works: exact sums, bridge sampling, AIS between the models,
+    and separate estimates.
+    """
     tolerance = hypot(a.tolerance, b.tolerance)
     if method == "auto" and all(exact.is_cheap(side.model) for side in (a, b)):
         method = "exact"
@@ -38,30 +48,29 @@ def log_z_ratio(
     if method == "separate":
         return _difference(a.log_z("auto", n_steps, n_chains), b.log_z("auto", n_steps, n_chains))
 
-    def weighed(drawn: Samples) -> Weights:
-        return drawn.weighed(a.model.free_energy(drawn.rows) - b.model.free_energy(drawn.rows))
+    def weighted(drawn: Samples) -> Weights:
+        return drawn.weighted(a.model.free_energy(drawn.rows) - b.model.free_energy(drawn.rows))
 
     a_key, b_key, path_key = split(key, 3)
     n_draws = n_chains or (N_DRAWS if method in ("importance", "bridge") else ais.N_CHAINS)
     from_a = a.sample(n_draws, a_key)
     if method == "importance":
-        return importance_sampling(weighed(from_a), lambda: weighed(b.sample(CHECK_DRAWS, b_key)))
+        return importance_sampling(weighted(from_a), lambda: weighted(b.sample(CHECK_DRAWS, b_key)))
     from_b = b.sample(n_draws, b_key)
-    bridged = bridge_sampling(weighed(from_a), weighed(from_b))
+    bridged = bridge_sampling(weighted(from_a), weighted(from_b))
     if method == "bridge" or (method == "auto" and bridged.reliable and bridged.stderr < tolerance):
         return bridged
-    effort = ais.Effort(tolerance, n_steps)
+    config = ais.AisConfig(tolerance, n_steps)
     share = AUTO_BUDGET_SHARE if method == "auto" else 1
-    annealed = _anneal_between(a.model, b.model, from_a, from_b, effort, share, path_key)
+    annealed = _anneal_between(a.model, b.model, from_a, from_b, config, share, path_key)
     if method == "ais" or annealed.reliable:
         return annealed
     return log_z_ratio(a, b, "separate", n_steps, n_chains, key)
 
 
 def _difference(a: LogZ, b: LogZ) -> LogZ:
-    doubts = [
-        f"For {name}, {z.message}" for name, z in zip("ab", (a, b), strict=True) if not z.reliable
-    ]
+    """b − a, for two independent estimates."""
+    warnings = [f"For {name}, {z.message}" for name, z in [("a", a), ("b", b)] if not z.reliable]
     return LogZ(
         value=b.value - a.value,
         stderr=hypot(a.stderr, b.stderr),
@@ -69,13 +78,16 @@ def _difference(a: LogZ, b: LogZ) -> LogZ:
         reverse=None,
         ess=min(a.ess, b.ess),
         method="exact" if a.method == b.method == "exact" else "separate",
-        reliable=not doubts,
-        message=" ".join(doubts),
+        reliable=not warnings,
+        message=" ".join(warnings),
     )
 
 
 def _between(a: Params, b: Params, beta: float) -> Params:
-    """Both hidden layers side by side, a's fading out as b's fades in (Salakhutdinov & Murray)."""
+    """The model at ``beta`` on the path from a to b (Salakhutdinov & Murray, 2008).
+
+    It has both hidden layers, with the parameters of a scaled by 1 − β and those of b by β.
+    """
     return Params(
         np.hstack([(1 - beta) * a.weights, beta * b.weights]),
         (1 - beta) * a.visible_bias + beta * b.visible_bias,
@@ -83,13 +95,14 @@ def _between(a: Params, b: Params, beta: float) -> Params:
     )
 
 
-def _walk(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
-    """Log weights for Z_b / Z_a, of chains that start at a."""
+def _log_weights(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
+    """Anneal ``rows``, which are samples of a, to b. Returns log weights for Z_b / Z_a."""
     # Each model is most ordered at its own end, so the steps are shortest there.
     betas = (1 - np.cos(np.linspace(0, np.pi, n_steps + 1))) / 2
     path = (a.with_params(_between(a.params, b.params, float(beta))) for beta in betas)
-    # A hidden unit that has faded out doubles Z.
-    log_weights = np.full(len(rows), (b.params.n_hidden - a.params.n_hidden) * log(2))
+    # At each end of the path the other model's hidden units are free, and their states count in Z.
+    free_a, free_b = (m.hidden.cumulants(np.zeros(m.params.n_hidden)) for m in (a, b))
+    log_weights = np.full(len(rows), fsum([*free_b, *-free_a]))
     for step, (before, after) in enumerate(pairwise(path)):
         log_weights += before.free_energy(rows) - after.free_energy(rows)
         rows = after.gibbs(rows, 1, fold(key, step))
@@ -97,26 +110,35 @@ def _walk(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
 
 
 def _anneal_between(
-    a: Model, b: Model, from_a: Samples, from_b: Samples, effort: ais.Effort, share: float, key: Key
+    a: Model,
+    b: Model,
+    from_a: Samples,
+    from_b: Samples,
+    config: ais.AisConfig,
+    share: float,
+    key: Key,
 ) -> LogZ:
-    """Anneal both ways, with four times the steps until the error is small or the budget spent."""
+    """Anneal both ways, with four times the steps each time, until the error is small enough.
+
+    ``share`` is the fraction of the usual budget of AIS that may be spent.
+    """
     larger = max(a.params, b.params, key=sweep_work)
     # Each way, a step takes a sweep and two free energies of a model twice as large.
-    most_steps = share * ais.sweep_budget(larger) / (8 * (len(from_a.rows) + STEP_OVERHEAD_CHAINS))
-    tolerance = max(effort.tolerance, ais.LOOSE_TOLERANCE if effort.n_steps else 0)
-    n_steps = effort.n_steps or FIRST_STEPS
+    max_steps = share * ais.sweep_budget(larger) / (8 * (len(from_a.rows) + STEP_OVERHEAD_CHAINS))
+    tolerance = max(config.tolerance, ais.LOOSE_TOLERANCE if config.n_steps else 0)
+    n_steps = config.n_steps or FIRST_STEPS
     while True:
-        forward = _walk(a, b, from_a.rows, n_steps, fold(key, 2 * n_steps))
-        reverse = -_walk(b, a, from_b.rows, n_steps, fold(key, 2 * n_steps + 1))
-        ratio = bridge_sampling(from_a.weighed(forward), from_b.weighed(reverse))
+        forward = _log_weights(a, b, from_a.rows, n_steps, fold(key, 2 * n_steps))
+        reverse = -_log_weights(b, a, from_b.rows, n_steps, fold(key, 2 * n_steps + 1))
+        ratio = bridge_sampling(from_a.weighted(forward), from_b.weighted(reverse))
         if ratio.reliable and ratio.stderr <= tolerance:
             return replace(ratio, method="ais")
-        if effort.n_steps or 2 * n_steps > most_steps:
+        if config.n_steps or 2 * n_steps > max_steps:
             break
-        n_steps = min(4 * n_steps, int(most_steps))
-    doubt = from_a.warning or from_b.warning or f"its two directions differ too much at {n_steps} steps"
+        n_steps = min(4 * n_steps, int(max_steps))
+    warning = from_a.warning or from_b.warning or f"its directions disagree at {n_steps} steps"
     message = (
-        f"Annealing from one model to the other has failed: {doubt}. Raise n_steps, or use "
+        f"Annealing from one model to the other has failed: {warning}. Raise n_steps, or use "
         "method='separate'."
     )
     return replace(ratio, method="ais", reliable=False, message=message)
