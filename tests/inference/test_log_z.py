@@ -52,7 +52,10 @@ def test_error_bars_match_the_spread_over_seeds(method):
 
 def test_bennett_s_error_is_honest_for_gaussian_work(rng):
     # If forward log weights are N(−s²/2, s²), then Z = 1 and reverse ones are N(s²/2, s²).
-    runs = [bennett_ratio(rng.normal(-4.5, 3, (1, 300)), rng.normal(4.5, 3, (1, 300))) for _ in range(300)]
+    runs = [
+        bennett_ratio(rng.normal(-4.5, 3, (1, 300)), rng.normal(4.5, 3, (1, 300)))
+        for _ in range(300)
+    ]
     values = np.array([run.value for run in runs])
     assert abs(values.mean()) < 4 * values.std() / np.sqrt(len(runs))
     assert np.mean([run.stderr for run in runs]) == pytest.approx(values.std(), rel=0.15)
