@@ -11,9 +11,8 @@ import numpy as np
 from benchmarks import report
 from rbmkit.backends.threads import kernels_for
 from rbmkit.words import LanguageModel
-from rbmkit.words.corpus import Corpus, Text
+from rbmkit.words.corpus import Corpus, Text, read
 from rbmkit.words.model import WordModel
-from rbmkit.words.sentences import read
 from rbmkit.words.settings import resolve
 from rbmkit.words.training import train
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import fetch_file, get_data_home, load_digits
 
-from rbmkit.io.idx import read_idx
+from rbmkit.io.files import read_idx
 
 __all__ = ["Splits", "load_binarized_digits", "load_binarized_mnist", "load_mnist"]
 
@@ -86,7 +86,7 @@ def load_binarized_mnist() -> Splits:
     """The standard binarized MNIST: 50,000, 10,000 and 10,000 rows of 784 bits, with no labels.
 
     The bits were drawn once from the grey levels by Salakhutdinov & Murray (2008), and split by
-    Larochelle & Murray (2011). MNIST cut at a threshold is a far easier task, so its scores must
+    Larochelle & Murray (2011). Thresholded MNIST is a far easier task, so its scores must
     not be compared with these. Under ``RBMKIT_DATA`` the file is ``mnist/binarized_mnist.npz``,
     with the arrays ``train``, ``valid`` and ``test``.
     """
@@ -100,7 +100,7 @@ def load_binarized_mnist() -> Splits:
 
 
 def load_mnist() -> Splits:
-    """Grey MNIST (LeCun, Cortes & Burges): 60,000 and 10,000 labelled rows of 784 values to 255.
+    """Grey MNIST (LeCun, Cortes & Burges): 60,000 and 10,000 labelled rows of 784 bytes.
 
     Under ``RBMKIT_DATA`` the four gzipped idx files lie in ``mnist/``, with their original names.
     """
@@ -120,6 +120,7 @@ def _read_idx(name: str, n_dimensions: int) -> NDArray[np.uint8]:
 
 
 def _local(name: str) -> Path | None:
+    """The file under ``RBMKIT_DATA``, or None if that variable is not set."""
     if not (folder := os.environ.get("RBMKIT_DATA")):
         return None
     path = Path(folder, "mnist", name).expanduser()
@@ -132,6 +133,7 @@ def _local(name: str) -> Path | None:
 
 
 def _fetch(url: str, name: str) -> Path:
+    """Download a file unless it is cached, and verify its checksum."""
     folder = Path(get_data_home(), "rbmkit")
     folder.mkdir(exist_ok=True)
     try:

@@ -50,10 +50,11 @@ def python(tmp_path, monkeypatch):
     venv.create(tmp_path / "venv", symlinks=True)
     [packages] = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    # Optimising takes most of a build's time. The last -O counts, and CFLAGS would come too early.
+    # -O3 takes most of a build's time, and -O0 makes the examples a hundred times as slow. The last
+    # -O counts, and CFLAGS would come too early.
     compiler = tmp_path / "cc"
     real = os.environ.get("CC") or sysconfig.get_config_var("CC")
-    compiler.write_text(f'#!/bin/sh\nexec {real} "$@" -O0\n')
+    compiler.write_text(f'#!/bin/sh\nexec {real} "$@" -O1\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     return tmp_path / "venv" / "bin" / "python"

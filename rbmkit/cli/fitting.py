@@ -1,4 +1,4 @@
-"""``rbmkit fit``."""
+"""``rbmkit fit``: read a table, choose its columns, hold out rows, train, save and score."""
 
 from pathlib import Path
 from typing import Any
@@ -8,25 +8,26 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.backends.threads import kernels_for
-from rbmkit.cli import talk
+from rbmkit.cli import console
+from rbmkit.cli.console import COUNT, NEW_FILE, POSITIVE, log
 from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.report import require_matplotlib, write_report
-from rbmkit.cli.tables import reading as tables
-from rbmkit.cli.tables.sheet import Reading
-from rbmkit.cli.talk import FILE, NEW_FILE, say
+from rbmkit.cli.tables.csv_file import ReadOptions
+from rbmkit.cli.tables.reading import TableReader
 from rbmkit.data.columns import LEAST_IDENTIFIERS
 from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema, open_new
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 
-MAX_HELD_OUT, LEAST_ROWS = 10_000, 20
+MAX_HELD_OUT, MIN_ROWS = 10_000, 20
 SHOWN_COLUMNS = 60
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS, SMALL_UNITS, FEW_HIDDEN, MANY_HIDDEN = 1000, 24, 16, 256
 
 
-def _why_useless(column: Any) -> str:
+def _reason_to_drop(column: Any) -> str:
+    """The reason not to model a column, or an empty string if there is none."""
     seen = column.dropna()
     if seen.empty:
         return "empty"
@@ -44,12 +45,13 @@ def _why_useless(column: Any) -> str:
 
 
 def _usable(X: Any, kept: dict[str, str]) -> Any:
+    """Drop the columns that cannot be modelled, and say so. Those named in ``kept`` stay."""
     if not isinstance(X, pd.DataFrame):
         return X
-    reasons = {name: why for name in X if name not in kept and (why := _why_useless(X[name]))}
+    reasons = {name: why for name in X if name not in kept and (why := _reason_to_drop(X[name]))}
     for name, why in reasons.items():
         cure = "" if why in ("empty", "lists or records") else f" --type {name}=TYPE keeps it."
-        say(f"Column {name!r} is left out: {why}.{cure}")
+        log(f"Column {name!r} is left out: {why}.{cure}")
     if len(reasons) == X.shape[1]:
         raise ValueError("No column is left to model. Check the file's --delimiter and --header.")
     return X.drop(columns=list(reasons))
@@ -77,8 +79,11 @@ def _settled(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
 
 
 def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
-    """Weights that leave some rows out of training, so that X is not copied; and those rows."""
-    n_held_out = min(int(share * len(X)), MAX_HELD_OUT) if len(X) >= LEAST_ROWS else 0
+    """Choose held-out rows. Returns sample weights that are 0 for them, and the rows themselves.
+
+    Weights avoid a copy of X. Both results are None if the table is too small to split.
+    """
+    n_held_out = min(int(share * len(X)), MAX_HELD_OUT) if len(X) >= MIN_ROWS else 0
     if not n_held_out:
         return None, None
     held_out = np.sort(np.random.default_rng(seed).choice(len(X), n_held_out, replace=False))
@@ -88,66 +93,59 @@ def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
 
 
 def _types(pairs: tuple[str, ...]) -> dict[str, str]:
+    """Parse --type into a dict from column to type. The key "" stands for all columns."""
     types = {name: kind for name, _, kind in (pair.rpartition("=") for pair in pairs)}
     if not set(types.values()) <= {"bernoulli", "categorical", "gaussian"}:
-        raise click.BadParameter(
-            "Give COLUMN=bernoulli, categorical or gaussian.", param_hint="--type"
-        )
+        raise click.BadParameter("TYPE is bernoulli, categorical or gaussian.", param_hint="--type")
     return types
 
 
 def _read(
-    data: Path, reading: Reading, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
+    data: Path, reading: ReadOptions, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
 ) -> tuple[Any, Any, Schema]:
-    usual = types.pop("", "auto")
-    loaded = tables.read(
-        data, reading, None, dropped, lambda name: types.get(name, usual) == "categorical"
-    )
-    for note in loaded.notes:
-        say(note)
+    """Read the training table. Returns it with the RBM's ``visible`` argument and its schema."""
+    default = types.pop("", "auto")
+    loaded = TableReader(data, reading, None, dropped, lambda name: types.get(name, default)).read()
     X = _usable(loaded.X, types)
     if types and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.places])
+        X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.positions])
     if unknown := [name for name in types if name not in X]:
         raise ValueError(f"--type names {unknown[0]!r}, but the columns are {list(X)!r:.300}.")
-    return _settled(X, dict.fromkeys(X, usual) | types if types else usual, binarize)
+    return _settled(X, dict.fromkeys(X, default) | types if types else default, binarize)
 
 
-def _say_columns(columns: list[dict[str, Any]]) -> None:
+def _log_columns(columns: list[dict[str, Any]]) -> None:
     for column in columns[:SHOWN_COLUMNS]:
-        holes = f"; {column['missing']:,} missing" if column["missing"] else ""
-        say(f"  {column['name']}: {column['type']}, {column['values']}{holes}")
+        missing = f"; {column['missing']:,} missing" if column["missing"] else ""
+        log(f"  {column['name']}: {column['type']}, {column['values']}{missing}")
     if len(columns) > SHOWN_COLUMNS:
-        say(f"  and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
+        log(f"  and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
 
 
 def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
-    if goes_on := checkpoint.exists():
-        say(f"Found {checkpoint} to go on from.")
+    """Fit the model, resuming from ``checkpoint`` if it exists."""
+    if is_resuming := checkpoint.exists():
+        log(f"Resuming from {checkpoint}.")
     try:
         model.fit(X, sample_weight=weights)
     except ValueError:
-        # The same command would fail again, and a corrected one would be refused.
-        if not goes_on:
+        # With this checkpoint, the same command would fail again and a corrected one be refused.
+        if not is_resuming:
             checkpoint.unlink(missing_ok=True)
         raise
 
 
 @click.command()
-@click.argument("data", type=FILE)
-@click.option("-o", "--output", type=NEW_FILE, required=True, help="The model file to write.")
+@console.data_argument
+@console.required_output(help="The model file to write.")
 @click.option("--report", type=NEW_FILE, help="Also write an HTML page with pictures.")
-@click.option(
-    "--hidden", type=click.IntRange(1), help="Hidden units: 16 for small tables, else 256."
-)
+@click.option("--hidden", type=COUNT, help="Hidden units: 16 for small tables, else 256.")
 @click.option(
     "--method", type=click.Choice(["sml", "cd", "pseudolikelihood", "nce"]), default="sml"
 )
-@click.option(
-    "--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows. By default, enough."
-)
-@click.option("--max-time", type=click.FloatRange(0, min_open=True), help="Seconds to train for.")
-@click.option("--learning-rate", type=click.FloatRange(0, min_open=True))
+@click.option("--epochs", "n_iter", type=click.IntRange(0), help="By default, automatic.")
+@click.option("--max-time", type=POSITIVE, help="Seconds to train for.")
+@click.option("--learning-rate", type=POSITIVE)
 @click.option("--weight-decay", type=click.FloatRange(0))
 @click.option(
     "--type",
@@ -156,34 +154,33 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
     metavar="[COLUMN=]TYPE",
     help="bernoulli, categorical or gaussian, for one column or for all.",
 )
-@click.option("--binarize", type=float, help="Turn numbers above this on, and the others off.")
+@click.option("--binarize", type=float, help="Make numbers above this 1, and the others 0.")
 @click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
     default=0.1,
-    help="The share of rows to score on and not train on.",
+    help="The fraction of rows held out for scoring.",
 )
-@click.option("--threads", type=click.IntRange(1), help="By default all cores.")
-@talk.seed_option
-@talk.quiet_option
-@talk.json_option
-@talk.reading_options
-def fit(data: Path, output: Path, report: Path | None, reading: Reading, **given: Any) -> None:
+@click.option("--threads", type=COUNT, help="By default all cores.")
+@console.seed_option
+@console.quiet_option
+@console.reading_options
+def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **given: Any) -> None:
     """Train a model on DATA, and score it on rows that it has not seen.
 
     DATA is CSV or TSV (gzipped too), Parquet, .npy, .npz or idx. If the run is stopped, the same
-    command takes it up again from OUTPUT.checkpoint.
+    command resumes it from OUTPUT.checkpoint.
     """
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    talk.check_outputs([output, checkpoint, report], [data])
+    console.check_outputs([output, checkpoint, report], [data])
     if report:
         require_matplotlib()
     binarize: Any = "auto" if given["binarize"] is None else given["binarize"]
     X, visible, schema = _read(data, reading, _types(given["types"]), given["drop"], binarize)
     columns = describe_columns(schema, X)
-    say(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
-    _say_columns(columns)
+    log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
+    _log_columns(columns)
 
     is_small = len(X) <= SMALL_ROWS or schema.units.n_units <= SMALL_UNITS
     tuned = ("n_iter", "max_time", "learning_rate", "weight_decay")
@@ -198,14 +195,13 @@ def fit(data: Path, output: Path, report: Path | None, reading: Reading, **given
     model.set_params(checkpoint=None, n_threads=None, verbose=0).save(output)
     checkpoint.unlink()
 
-    say(f"Saved {output}. Scoring it...")
-    scored, which = (
-        (X, "training rows, which flatter it") if test is None else (test, "held-out rows")
-    )
+    log(f"Saved {output}. Scoring it...")
+    scored = X if test is None else test
+    which = "training rows, so it is optimistic" if test is None else "held-out rows"
     score = measure(model, scored)
     model.save(output)
     if report:
         write_report(report, {output.name: model}, scored, which)
-        say(f"Wrote {report}.")
+        log(f"Wrote {report}.")
     facts = {"model": output, "held_out": test is not None, **vars(score), "columns": columns}
-    talk.answer(given["as_json"], facts, score.words(which))
+    console.print_result(given["as_json"], facts, score.words(which))

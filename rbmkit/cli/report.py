@@ -1,4 +1,4 @@
-"""One HTML page about some models, which needs no other file."""
+"""The report: one self-contained HTML page with the scores and pictures of some models."""
 
 import base64
 import io
@@ -25,13 +25,13 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd }
 figure { margin: 2rem 0 } img { width: 100% } figcaption, footer { color: #555 }
-.doubt { background: #fff3cd; padding: .6rem }
+.warning { background: #fff3cd; padding: .6rem }
 </style></head><body>
 <h1>rbmkit report</h1>"""
 
 
 def require_matplotlib() -> None:
-    """And draw with no screen."""
+    """Fail early if matplotlib is not installed, and select a back end that needs no screen."""
     plot._pyplot().switch_backend("agg")
 
 
@@ -43,6 +43,7 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _picture(figure: Any, caption: str) -> str:
+    """A figure as an inline SVG image."""
     pyplot, content = plot._pyplot(), io.BytesIO()
     # Text stays text, and the browser has fonts for scripts that matplotlib lacks.
     with pyplot.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
@@ -50,64 +51,51 @@ def _picture(figure: Any, caption: str) -> str:
         figure.savefig(content, format="svg", metadata={"Date": None})
     pyplot.close(figure)
     source = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
-    return (
-        f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
-    )
+    image = f'<img src="{source}" alt="{caption}">'
+    return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
 
 
 def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
+    """The HTML of the table of scores, of any warnings, and of the ranking."""
     scores, rows = {name: measure(model, X) for name, model in models.items()}, []
     for name, score in scores.items():
         plain, model = score.independent_log_likelihood, models[name]
         mean, log_z = f"{score.log_likelihood:.2f} ± {score.stderr:.2f}", f"{score.log_z:.2f}"
         log_z += " (exact)" if score.log_z_method == "exact" else f" ± {score.log_z_stderr:.2f}"
-        rows.append(
-            [
-                name,
-                model.method,
-                len(model.components_),
-                mean,
-                "" if plain is None else f"{plain:.2f}",
-                log_z,
-            ]
-        )
+        baseline = "" if plain is None else f"{plain:.2f}"
+        rows.append([name, model.method, len(model.components_), mean, baseline, log_z])
     yield (
         f"<p>The log-likelihood is the mean over {score.rows:,} {escape(which)}, in nats, with its "
         "standard error. Higher is better. A model has learned something if it beats independent "
         "columns, and a gain of 1 makes a typical row 2.7 times as likely.</p>"
     )
-    yield _table(
-        ["model", "method", "hidden units", "log-likelihood", "independent columns", "log Z"], rows
-    )
+    header = ["model", "method", "hidden units", "log-likelihood", "independent columns", "log Z"]
+    yield _table(header, rows)
     for name, model in models.items():
         if message := model.log_partition().message:
-            yield f'<p class="doubt">{escape(name)}: {escape(message)}</p>'
+            yield f'<p class="warning">{escape(name)}: {escape(message)}</p>'
     if len(models) > 1:
         yield _picture(plot._ranking(scores), "The bars span two standard errors each way.")
 
 
 def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
+    """The HTML of one model's section."""
     yield f"<h2>{escape(name)}</h2>"
     columns = describe_columns(model._schema(), X)
-    yield _table(
-        ["column", "type", "values", "missing here"], (column.values() for column in columns)
-    )
+    yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
-    yield _picture(
-        plot.filters(model), "A hidden unit goes with what is red, and against what is blue."
-    )
+    yield _picture(plot.filters(model), "The weights of hidden units: red is +, and blue is −.")
     if len(getattr(model, "history_", {}).get("updates", ())):
-        yield _picture(
-            plot.learning_curve(model),
-            "If validation rows fall as training rows rise, it overfits.",
-        )
-    yield _picture(
-        plot.annealing(model), "The score can be trusted if both directions meet at the grey line."
-    )
+        caption = "The model overfits if the validation score falls while the training score rises."
+        yield _picture(plot.learning_curve(model), caption)
+    yield _picture(plot.annealing(model), "Trust log Z if both directions meet at the grey line.")
 
 
 def write_report(path: Path, models: Mapping[str, RBM], X: Any, which: str) -> None:
-    """``which`` says what the rows of X are. The models have passed `check_comparable`."""
+    """Write the page. ``which`` describes the rows of X, as in "held-out rows".
+
+    The models must have passed `check_comparable`.
+    """
     parts = [_HEAD, *_scores(models, X, which)]
     for name, model in models.items():
         parts += _model(name, model, X)

@@ -1,1 +1,1 @@
-"""Atomic writes, the archive that holds a saved model, and the idx format."""
+"""Low-level files: atomic writes, gzip and idx input, and the archive that holds a saved model."""

@@ -1,7 +1,7 @@
 """The container of saved models: an uncompressed ZIP file of one JSON tree and its NumPy arrays.
 
-It holds no pickle. Nothing is allocated on a file's word: every size is checked against the bytes
-that are there. `docs/files.md` describes the format.
+It holds no pickle. Every size that a file declares is checked against the bytes that are there
+before any memory is allocated. `docs/files.md` describes the format.
 """
 
 import io
@@ -29,11 +29,11 @@ _DTYPES |= {"|b1", "|i1", "|u1"}
 
 
 class RefusedFile(ValueError):
-    """Its message is for the user as it stands."""
+    """A file that cannot be loaded. Its message reaches the user unchanged."""
 
 
 def write(path: FilePath, tree: dict[str, Any]) -> None:
-    """``tree`` is made of what JSON has, and of numeric arrays."""
+    """Write ``tree`` atomically. It may hold JSON's types and numeric arrays."""
     arrays: list[NDArray[Any]] = []
 
     def name_array(value: Any) -> Any:
@@ -63,7 +63,7 @@ _LIMITS = (
 
 @contextmanager
 def checking(path: FilePath) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file's contents is the file's fault."""
+    """Report any error in interpreting the contents of ``path`` as damage to that file."""
     try:
         yield
     except (RefusedFile, MemoryError):
@@ -76,14 +76,16 @@ def checking(path: FilePath) -> Iterator[None]:
 
 
 def require(condition: object, what: str) -> None:
+    """Reject the file, inside `checking`, unless ``condition`` holds. ``what`` names the part."""
     if not condition:
         raise ValueError(f"bad {what}")
 
 
 def read(path: FilePath) -> dict[str, Any]:
+    """Return the tree that `write` stored, with its arrays."""
     foreign = RefusedFile(f"{path} is not an rbmkit model. Pass a file that save or fit wrote.")
     with open(path, "rb") as file, checking(path):
-        # The first member's name stands at a fixed place, even in a file that is cut short.
+        # The first member's name is at a fixed offset, even in a truncated file.
         if file.read(30 + len(TREE_NAME))[30:] != TREE_NAME.encode():
             raise foreign
         size = file.seek(0, os.SEEK_END)
@@ -105,6 +107,7 @@ def read(path: FilePath) -> dict[str, Any]:
 
 
 def _with_arrays(node: Any, archive: zipfile.ZipFile, unread: set[str]) -> Any:
+    """Replace each reference in the tree by its array. Each member may be read only once."""
     if isinstance(node, list):
         return [_with_arrays(item, archive, unread) for item in node]
     if not isinstance(node, dict):
@@ -122,7 +125,10 @@ def _with_arrays(node: Any, archive: zipfile.ZipFile, unread: set[str]) -> Any:
 
 
 def array_of(value: Any, dtype: Any, *shape: int | None) -> NDArray[Any]:
-    """Checked to be finite, and of this type and shape. None stands for any length but 0."""
+    """Check that a loaded value is a finite array of this type and shape, and return it.
+
+    In ``shape``, None stands for any length but 0.
+    """
     require(isinstance(value, np.ndarray) and value.dtype == dtype, "array type")
     require(value.ndim == len(shape), "array shape")
     lengths = zip(value.shape, shape, strict=True)

@@ -1,4 +1,4 @@
-"""Reading packed files, and writing one so that a failure cannot damage the one that was there."""
+"""Reads gzipped and idx files, and writes files atomically, so that a failure damages nothing."""
 
 import gzip
 import os
@@ -9,11 +9,18 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
+import numpy as np
+from numpy.typing import NDArray
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
 
 def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    """Open a text file for reading, through gzip if its name ends in ``.gz``."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     file: TextIO = opener(path, "rt", encoding=encoding, newline=newline)
     return file
@@ -21,6 +28,7 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
 
 @contextmanager
 def unpacking(path: Path) -> Iterator[None]:
+    """Turn the errors of a damaged gzip or ZIP file into a ValueError that names it."""
     try:
         yield
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
@@ -28,7 +36,7 @@ def unpacking(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Fail now as `replacing` would later, for want of a folder or of the right to write in it."""
+    """Raise now the error that `replacing` would raise for a missing or read-only folder."""
     if os.path.isfile(path) or not os.path.exists(path):
         try:
             tempfile.TemporaryFile(dir=Path(path).resolve().parent).close()
@@ -38,38 +46,52 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Write beside ``path``, and take its place once all is on the disk."""
+    """Open a temporary file beside ``path``, and rename it to ``path`` once it is on the disk."""
     if os.path.exists(path) and not os.path.isfile(path):
-        # A device or a pipe must stay what it is, and a folder is refused by `open`.
+        # A device or a pipe must not be replaced by a file, and `open` refuses a folder.
         with open(path, "wb") as file:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        # Name the file that the user asked for, not the draft.
+        # Name the file that the user asked for, and not the temporary one.
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @contextmanager
 def replacing_by_name(path: str | os.PathLike[str]) -> Iterator[Any]:
-    """The same, through gzip if the name ends in ``.gz``."""
+    """Like `replacing`, but through gzip if the name ends in ``.gz``."""
     is_zipped = os.fspath(path).lower().endswith(".gz")
     with (
         replacing(path) as raw,
         gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if is_zipped else nullcontext(raw) as file,
     ):
         yield file
+
+
+def read_idx(path: Path) -> NDArray[Any]:
+    """Read an array in the idx format of MNIST, gzipped or not.
+
+    The format is two zero bytes, a type code, the number of axes, their lengths, and the values.
+    """
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    if len(content) > 4 and content[:2] == b"\0\0" and content[2] in _IDX_TYPES:
+        start, dtype = 4 + 4 * content[3], np.dtype(_IDX_TYPES[content[2]])
+        shape = [int.from_bytes(content[at : at + 4]) for at in range(4, start, 4)]
+        if len(content) == start + prod(shape) * dtype.itemsize:
+            return np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.name)
+    raise ValueError(f"{path} is not the idx file that its name says. Fetch it again.")

@@ -1,6 +1,7 @@
-"""The training methods, one to a file; and, named here, what an objective of your own needs.
+"""The training methods, one to a file, and the names that an objective of your own needs.
 
-The manual's page on writing an objective has an example, as do `ratio_matching.py` and `mpf.py`.
+The manual's page on writing an objective has an example. `ratio_matching.py` and `mpf.py` are
+written in the same way.
 """
 
 from rbmkit.core.keys import split

@@ -1,4 +1,4 @@
-"""Contrastive divergence."""
+"""Contrastive divergence, CD-k: the negative phase takes k Gibbs sweeps from each batch."""
 
 from dataclasses import dataclass
 

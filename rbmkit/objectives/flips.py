@@ -1,4 +1,7 @@
-"""Losses that compare each row with its neighbours, one flipped unit away."""
+"""The gradient of losses that compare each row with its neighbours, which differ in one unit.
+
+Ratio matching and minimum probability flow are such losses.
+"""
 
 from collections.abc import Callable
 
@@ -9,7 +12,7 @@ from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats
 from rbmkit.objectives.custom import free_energy, weighted_gradient
 
-# A wider row has this many of its units flipped, at random. The gradient stays unbiased.
+# In a wider row only this many units are flipped, chosen at random. The gradient stays unbiased.
 MAX_FLIPS = 64
 
 

@@ -1,4 +1,4 @@
-"""Minimum probability flow."""
+"""Minimum probability flow, which needs neither samples nor log Z."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from rbmkit.core.params import Floats
 from rbmkit.objectives.custom import TrainingSet
 from rbmkit.objectives.flips import flip_gradient
 
-# Beyond these log odds the loss goes on as a straight line, so that it cannot overflow.
+# Beyond these log odds the loss continues linearly, so that it cannot overflow.
 MAX_LOG_ODDS = 20.0
 
 
@@ -19,8 +19,10 @@ class MinimumProbabilityFlow:
     """Minimise Σᵢ exp(ℓᵢ / 2), with ℓᵢ the log odds of flipping unit i.
 
     This is the flow of probability from a row to its neighbours (Sohl-Dickstein, Battaglino &
-    DeWeese, 2011). Neighbours count also when they are data, which leaves the estimate consistent.
+    DeWeese, 2011). Neighbours that are data rows count too; the estimator stays consistent.
     """
+
+    needs_binary_visible = True
 
     def init(self, model: Model, data: TrainingSet, key: Key) -> None:
         return None

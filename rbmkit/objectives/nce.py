@@ -27,14 +27,14 @@ from rbmkit.data.batches import Batches
 from rbmkit.inference.sampling import draw_independent, weightless
 from rbmkit.objectives.protocol import with_restarts
 
-# The overlap is a running mean over about this many updates. Below this much of it, fewer than
-# one row in a batch has anything to teach.
-OVERLAP_MEMORY = 50
-LEAST_OVERLAP = 0.01
+# The overlap is a running mean over about this many updates. Below the minimum, the classifier is
+# unsure of less than one row in a batch, and the gradient vanishes.
+OVERLAP_WINDOW = 50
+MIN_OVERLAP = 0.01
 
 
 class Noise(Protocol):
-    """What NCE needs of q, and any `Model` has.
+    """The noise distribution q: its free energy and a Markov chain for it. Any `Model` will do.
 
     q need not be normalised, as its log Z only shifts the normaliser.
     """
@@ -45,13 +45,15 @@ class Noise(Protocol):
 
 
 class FixedNoise(Protocol):
+    """Noise that stays the same throughout training."""
+
     def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
-        """The noise, and its first chains."""
+        """Return the noise distribution and ``n_chains`` initial samples of it."""
 
 
 @dataclass(frozen=True)
 class IndependentNoise:
-    """Independent units, at the data's rates."""
+    """Independent visible units with the data's means."""
 
     def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         bias = model.visible.fields(data.base_rates)
@@ -60,9 +62,10 @@ class IndependentNoise:
 
 @dataclass(frozen=True, eq=False)
 class NceState:
-    """``log_normalizer`` is a − log Z of the noise, from the last batch.
+    """The noise, its persistent chains, and its ``age`` in updates.
 
-    ``overlap`` is the classifier's error, as a share of what it would be if it could only guess.
+    ``log_normalizer`` is a minus the log Z of the noise, from the last batch. ``overlap`` is the
+    classifier's error rate, as a fraction of that of guessing.
     """
 
     noise: Noise
@@ -74,9 +77,10 @@ class NceState:
 
 @dataclass(frozen=True)
 class NoiseContrastiveEstimation:
-    """NCE against fixed noise or, with none, against a frozen and often renewed copy of the model.
+    """NCE against ``fixed`` noise or, if that is None, against a frozen copy of the model.
 
-    On hard data, fixed noise is so easy to tell apart that the gradient dies.
+    On hard data, fixed noise is so easy to tell from the data that the gradient vanishes. The copy
+    is renewed every ``RENEWAL_PERIOD`` updates.
     """
 
     fixed: FixedNoise | None
@@ -85,6 +89,10 @@ class NoiseContrastiveEstimation:
     has_missing: bool = False
 
     RENEWAL_PERIOD = 2
+
+    @property
+    def needs_binary_visible(self) -> bool:
+        return not isinstance(self.fixed, IndependentNoise | None)
 
     def init(self, model: Model, data: Batches, key: Key) -> NceState:
         if self.fixed:
@@ -101,7 +109,7 @@ class NoiseContrastiveEstimation:
         chains = noise.gibbs(state.chains, self.n_steps, fold(key, 0))
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
         error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
-        overlap = state.overlap + (error - state.overlap) / OVERLAP_MEMORY
+        overlap = state.overlap + (error - state.overlap) / OVERLAP_WINDOW
         if self.has_missing and not self.fixed:
             chains = with_restarts(chains, batch, key)
         return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap)
@@ -110,7 +118,7 @@ class NoiseContrastiveEstimation:
 def nce_gradient(
     model: Model, noise: Noise, batch: Rows, samples: Rows
 ) -> tuple[WeightedRows, float]:
-    """The loss's gradient at the best normaliser for these rows, and that normaliser."""
+    """The gradient of the loss at the best normaliser for these rows, and that normaliser."""
     rows, n_data = np.concatenate([batch, samples]), len(batch)
     means, energy = model.means_and_free_energy(rows)
     logits = noise.free_energy(rows) - energy - log(len(samples) / n_data)
@@ -121,12 +129,11 @@ def nce_gradient(
 
 
 def _best_normalizer(logits: Floats, n_data: int) -> float:
-    """The loss is least where the classifier expects as many data rows as there are."""
+    """The loss is smallest where the classifier expects as many data rows as there are."""
     if not np.isfinite(logits).all():
         return np.nan
-    # Relative to the logits too, or rounding would swallow it in a diverged model.
+    # The margin grows with the logits, or rounding would swallow it in a diverged model.
     margin = log(len(logits)) + 1 + 1e-9 * abs(logits).max()
     bracket = logits.min() - margin, logits.max() + margin
-    return float(
-        brentq(lambda a: expit(logits - a).sum() - n_data, *bracket, xtol=1e-7, disp=False)
-    )
+    root = brentq(lambda a: expit(logits - a).sum() - n_data, *bracket, xtol=1e-7, disp=False)
+    return float(root)

@@ -1,4 +1,4 @@
-"""What an objective is, and the contrast that several of them share."""
+"""The protocol of the built-in objectives, and the parts that contrastive methods share."""
 
 from functools import lru_cache
 from math import ceil
@@ -16,26 +16,29 @@ RESTART_SHARE = 0.04
 
 
 class PackedObjective(Protocol):
-    """A training method, as the loop sees it. State and randomness are passed in, never hidden."""
+    """A training method, on rows in the back end's form. State and randomness are explicit.
+
+    An objective that does not support every unit type says so by a true ``needs_binary_visible`` or
+    ``needs_binary_hidden``. Both are optional, and false by default.
+    """
 
     def init(self, model: Model, data: Batches, key: Key) -> Any:
-        """The first state."""
+        """Return the initial state, such as the persistent chains."""
 
     def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
         """The gradient of the mean loss on ``batch``, and the next state."""
 
 
 def with_restarts(chains: Rows, fresh: Rows, key: Key) -> Rows:
-    """Persistent chains, a few of which start again from rows of the batch.
+    """Restart a few of the persistent ``chains`` from the rows ``fresh`` of the batch.
 
-    Filled holes may fall into a mode that the chains never find. The data would then raise that
-    mode without end, with no chain there to lower it.
+    Imputed rows may fall into a mode that the chains never find. The data would then raise that
+    mode without limit, with no chain there to lower it.
     """
     n_restarts = min(ceil(RESTART_SHARE * len(chains)), len(fresh))
+    restarted = np.random.default_rng(key).choice(len(chains), n_restarts, replace=False)
     chains = chains.copy()
-    chains[np.random.default_rng(key).choice(len(chains), n_restarts, replace=False)] = fresh[
-        :n_restarts
-    ]
+    chains[restarted] = fresh[:n_restarts]
     return chains
 
 

@@ -1,4 +1,4 @@
-"""Maximum pseudolikelihood."""
+"""Maximum pseudolikelihood, of single columns or of blocks of units."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,19 @@ from rbmkit.data.batches import Batches
 class Pseudolikelihood:
     """Maximise Σ log p(v_S | the other units) exactly, for blocks S or single units (Besag, 1975).
 
-    It says nothing about states far from the data: without weight decay, the model is free to put
-    nearly all its mass there. `kernels/pseudolikelihood.h` and `blocks.h` derive the gradients.
+    The objective ignores states far from the data: without weight decay, the model is free to put
+    nearly all its mass there. `pseudolikelihood.h` and `blocks.h` in `backends/kernels/models`
+    derive the gradients.
     """
 
     blocks: Blocks | None = None
+
+    # The kernels multiply the factors 1 + exp(x) of the hidden units, which only bits have.
+    needs_binary_hidden = True
+
+    @property
+    def needs_binary_visible(self) -> bool:
+        return self.blocks is not None
 
     def init(self, model: Model, data: Batches, key: Key) -> None:
         return None

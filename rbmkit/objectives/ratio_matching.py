@@ -1,4 +1,4 @@
-"""Ratio matching."""
+"""Ratio matching, the analogue of score matching for binary data."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from rbmkit.objectives.flips import flip_gradient
 @dataclass(frozen=True)
 class RatioMatching:
     """Minimise Σᵢ σ(ℓᵢ)², with ℓᵢ the log odds of flipping unit i (Hyvärinen, 2007)."""
+
+    needs_binary_visible = True
 
     def init(self, model: Model, data: TrainingSet, key: Key) -> None:
         return None

@@ -25,9 +25,8 @@ class StochasticMaximumLikelihood:
     has_missing: bool = False
 
     def init(self, model: Model, data: Batches, key: Key) -> Rows:
-        visible = draw_independent(
-            model, model.visible.fields(data.base_rates), self.n_chains, fold(key, 0)
-        )
+        bias = model.visible.fields(data.base_rates)
+        visible = draw_independent(model, bias, self.n_chains, fold(key, 0))
         return model.means_and_draws(visible, fold(key, 1))[1]
 
     def step(self, model: Model, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:

@@ -15,7 +15,7 @@ from rbmkit.objectives.protocol import contrast_weights
 
 @dataclass(frozen=True)
 class TemperedMaximumLikelihood:
-    """Contrast the data with the coldest chains of a ladder (Desjardins and others, 2010).
+    """Contrast the data with the β = 1 chains of parallel tempering (Desjardins et al., 2010).
 
     Hot chains cross between modes that plain Gibbs chains never leave.
     """

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rbmkit.inference.tempering import Ladder
-from rbmkit.objectives.nce import LEAST_OVERLAP, NceState
+from rbmkit.objectives.nce import MIN_OVERLAP, NceState
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.training.config import Settings
 from rbmkit.training.loop import Plan, TrainState
@@ -47,7 +47,7 @@ def troubles(
             + (f", or gibbs_steps from {settings.gibbs_steps}." if settings.gibbs_steps else ".")
             + (" If the rows form sharp clusters, try n_temperatures=5." if is_sml else "")
         )
-    if isinstance(state, NceState) and state.overlap < LEAST_OVERLAP:
+    if isinstance(state, NceState) and state.overlap < MIN_OVERLAP:
         yield (
             "NCE's classes have separated, and learning has stopped: the model tells data from "
             f"noise with {state.overlap:.2%} of the error of a guess. Use noise that is closer to "

@@ -1,11 +1,17 @@
-"""Sentences as word numbers. The text is read once, and the numbers wait in a temporary file."""
+"""Reads sentences from strings, lists of words or a file, and serves them as word indices.
 
+The text is read once, and the indices are kept in a temporary file.
+"""
+
+import os
 import tempfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from io import IOBase
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,21 +19,86 @@ from numpy.typing import NDArray
 
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
-from rbmkit.words.sentences import END, UNKNOWN
+from rbmkit.io.files import open_text, unpacking
+
+END, UNKNOWN = "</s>", "<unk>"
+
+Sentence = str | Iterable[str]
+Sentences = Iterable[Sentence] | os.PathLike[str]
+
 
 Words = NDArray[np.int32]
 
 UNKNOWN_WORD = 1
 COUNTED_TOKENS = 2**20
-# A corpus with no unknown word cannot teach how often they come. The rarest words are the best
-# guide (Good, 1953), so they stand in for the unknown word this often, less any that it does have.
-STAND_IN_CHANCE = 0.25
+# A corpus with no unknown words cannot teach how often they occur. The rarest words are the best
+# guide (Good, 1953), so training replaces them by the unknown word with this probability, reduced
+# by the unknown words that the corpus does have.
+UNKNOWN_RATE = 0.25
 MAX_REPEATS = 8
+
+
+def tokens_of(sentence: Any, place: str) -> list[str]:
+    """Split a string at white space, or check a list of words. ``place`` names it in errors."""
+    if isinstance(sentence, str):
+        # A file that the user opened as plain UTF-8 may start with a byte-order mark.
+        return sentence.removeprefix("\ufeff").split()
+    if isinstance(sentence, bytes | Mapping | IOBase) or not isinstance(sentence, Iterable):
+        raise ValueError(
+            f"{place} is {sentence!r:.40}, which is neither a string nor a list of words. Drop "
+            "missing values; pass a record's text alone; pass a file by itself, in text mode."
+        )
+    tokens = list(sentence)
+    for token in tokens:
+        if not isinstance(token, str):
+            raise ValueError(
+                f"{place} holds the word {token!r:.40}, which is not a string. Convert the words "
+                "with str."
+            )
+    return tokens
+
+
+def read(sentences: Any, name: str, *, splits_lines: bool = True) -> Iterator[list[str]]:
+    """Yield the tokens of each sentence, blank ones included, holding one at a time in memory.
+
+    ``name`` is the argument's name in errors. With ``splits_lines``, each line of a string is a
+    sentence.
+    """
+    if isinstance(sentences, os.PathLike):
+        sentences = _lines(Path(sentences))
+    elif isinstance(sentences, str | bytes):
+        raise ValueError(
+            f"{name} is one string, where sentences are expected. Pass [text] for a sentence or "
+            "some lines, or pathlib.Path(name) for a file."
+        )
+    elif isinstance(sentences, Mapping) or hasattr(sentences, "columns"):
+        raise ValueError(f"{name} is a table. Pass its one column of sentences.")
+    elif not isinstance(sentences, Iterable):
+        raise ValueError(f"{name} is {sentences!r:.40}. Pass a list of sentences, or a Path.")
+    for number, sentence in enumerate(sentences):
+        is_text = splits_lines and isinstance(sentence, str)
+        for line in sentence.split("\n") if is_text else [sentence]:
+            yield tokens_of(line, f"Item {number} of {name}")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        with unpacking(path), open_text(path, "utf-8") as lines:
+            yield from lines
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text. Save it as UTF-8; or, in Python, pass "
+            "open(path, encoding=...)."
+        ) from error
 
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """Tokens, numbered in the order in which their words were first seen, with ends of sentence."""
+    """A text before its vocabulary is chosen.
+
+    ``tokens`` holds indices into ``words``, which are in order of first appearance. Each sentence
+    ends with the end-of-sentence token, which its entry in ``lengths`` counts.
+    """
 
     words: list[str]
     tokens: Words
@@ -50,72 +121,73 @@ class Text:
                     "file or a generator can be read only once."
                 )
             store.flush()
-            return cls(
-                list(numbers), np.asarray(np.memmap(store, np.int32, "r")), np.array(lengths)
-            )
+            stored = np.asarray(np.memmap(store, np.int32, "r"))
+            return cls(list(numbers), stored, np.array(lengths))
 
     def counts(self) -> NDArray[np.int64]:
+        """The number of occurrences of each word."""
         totals = np.zeros(len(self.words), np.int64)
         for start in range(0, len(self.tokens), COUNTED_TOKENS):
-            totals += np.bincount(
-                self.tokens[start : start + COUNTED_TOKENS], minlength=len(totals)
-            )
+            chunk = self.tokens[start : start + COUNTED_TOKENS]
+            totals += np.bincount(chunk, minlength=len(totals))
         return totals
 
     def vocabulary(self, min_count: int) -> dict[str, int]:
-        """The two marks, and then the words from the most frequent down."""
+        """Number the end-of-sentence and unknown tokens, then the words by falling frequency."""
         counts = self.counts()
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
         words = dict.fromkeys([END, UNKNOWN, *(str(self.words[i]) for i in order)])
         return {word: column for column, word in enumerate(words)}
 
 
-def _stand_in_chances(counts: NDArray[Any]) -> Floats:
-    """The rarest words are those seen once; or once in each copy, if the text is repeated."""
-    chances, words = np.zeros(len(counts)), counts[UNKNOWN_WORD + 1 :]
+def _unknown_rates(counts: NDArray[Any]) -> Floats:
+    """For each word, the probability that an epoch replaces it by the unknown word.
+
+    Only the rarest words are replaced: those seen once or, in a repeated text, once in each copy.
+    """
+    rates, words = np.zeros(len(counts)), counts[UNKNOWN_WORD + 1 :]
     repeats = np.gcd.reduce(words.astype(np.int64))
     if 0 < repeats <= MAX_REPEATS and (is_rarest := words == repeats).any():
         known_share = counts[UNKNOWN_WORD] / words[is_rarest].sum()
-        chances[UNKNOWN_WORD + 1 :] = is_rarest * max(STAND_IN_CHANCE - known_share, 0)
-    return chances
+        rates[UNKNOWN_WORD + 1 :] = is_rarest * max(UNKNOWN_RATE - known_share, 0)
+    return rates
 
 
 class Corpus:
-    """A text, seen through a vocabulary."""
+    """A text mapped to a vocabulary, with other words as unknown, and served in chunks."""
 
     def __init__(self, text: Text, vocabulary: Mapping[str, int]) -> None:
         self._text, self.n_tokens = text, len(text.tokens)
         self._columns = np.array([vocabulary.get(w, UNKNOWN_WORD) for w in text.words], np.int32)
         self.counts = np.bincount(self._columns, text.counts(), len(vocabulary))
-        self._stand_in_chances = _stand_in_chances(self.counts)
+        self._unknown_rates = _unknown_rates(self.counts)
 
     def frequencies(self) -> Floats:
-        """Each word's share of the tokens that `shuffled` gives. None is zero."""
-        counts = self.counts * (1 - self._stand_in_chances)
-        counts[UNKNOWN_WORD] += np.sum(self.counts * self._stand_in_chances)
-        counts = np.maximum(counts, STAND_IN_CHANCE)
+        """Each word's expected fraction of the tokens from `shuffled`. All are positive."""
+        counts = self.counts * (1 - self._unknown_rates)
+        counts[UNKNOWN_WORD] += np.sum(self.counts * self._unknown_rates)
+        counts = np.maximum(counts, UNKNOWN_RATE)
         return np.asarray(counts / counts.sum())
 
-    def _runs(self, order: NDArray[np.intp], size: int, context_size: int) -> Iterator[Words]:
+    def _chunks(self, order: NDArray[np.intp], size: int, context_size: int) -> Iterator[Words]:
         lengths = self._text.lengths
         ends = np.cumsum(lengths[order])
         shifts = np.cumsum(lengths)[order] - ends
         for start in range(0, self.n_tokens, size):
-            # Before the first token stands an end of sentence, which the last token is.
-            places = np.arange(start - context_size, min(start + size, self.n_tokens))
-            sources = np.where(places < 0, -1, places + shifts[ends.searchsorted(places, "right")])
-            yield self._columns[self._text.tokens[sources]]
+            # The first context is padded with ends of sentence, which the text's last token is.
+            positions = np.arange(start - context_size, min(start + size, self.n_tokens))
+            sources = positions + shifts[ends.searchsorted(positions, "right")]
+            yield self._columns[self._text.tokens[np.where(positions < 0, -1, sources)]]
 
     def in_order(self, size: int, context_size: int) -> Iterator[Words]:
-        """Runs of at most ``size`` tokens, each with the ``context_size`` tokens before it."""
-        return self._runs(np.arange(len(self._text.lengths)), size, context_size)
+        """Chunks of at most ``size`` tokens, each after ``context_size`` tokens of context."""
+        return self._chunks(np.arange(len(self._text.lengths)), size, context_size)
 
     def shuffled(self, size: int, context_size: int, key: Key) -> Iterator[Words]:
-        """The same, with the sentences in a random order, and with stand-ins."""
+        """Like `in_order`, with the sentences shuffled and some rare words made unknown."""
         order = np.random.default_rng(key).permutation(len(self._text.lengths))
-        is_unknown = (
-            np.random.default_rng(fold(key, 0)).random(len(self.counts)) < self._stand_in_chances
-        )
-        for run in self._runs(order, size, context_size):
-            run[is_unknown[run]] = UNKNOWN_WORD
-            yield run
+        draws = np.random.default_rng(fold(key, 0)).random(len(self.counts))
+        is_unknown = draws < self._unknown_rates
+        for chunk in self._chunks(order, size, context_size):
+            chunk[is_unknown[chunk]] = UNKNOWN_WORD
+            yield chunk

@@ -1,4 +1,4 @@
-"""The language model's estimator."""
+"""`LanguageModel`, the scikit-learn estimator for next-word prediction."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -19,15 +19,25 @@ from rbmkit.core.params import MAX_MAGNITUDE, Floats
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import Saves, numbers_of, restore_numbers
 from rbmkit.words import vectors
-from rbmkit.words.corpus import UNKNOWN_WORD, Corpus, Text, Words
+from rbmkit.words.corpus import (
+    END,
+    UNKNOWN,
+    UNKNOWN_WORD,
+    Corpus,
+    Sentence,
+    Sentences,
+    Text,
+    Words,
+    read,
+    tokens_of,
+)
 from rbmkit.words.model import WordModel
-from rbmkit.words.sentences import END, UNKNOWN, Sentence, Sentences, read, tokens_of
 from rbmkit.words.settings import RULES, resolve
 from rbmkit.words.training import train
 
 SCORED_TOKENS = 2**16
 CHECKED_TOKENS = 2048
-# Training has gone wrong if those score this much worse than the words' frequencies alone.
+# Training has diverged if a sample of the corpus scores this much below the unigram model.
 WORSE_NATS = 0.5
 
 
@@ -37,8 +47,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     A sentence is a string, which is split at white space, or a list of words. A corpus is any
     iterable of sentences, or the `pathlib.Path` of a UTF-8 file with one on each line.
 
-    Unknown words are scored as ``"<unk>"``. If the corpus has few or none, its rarest words stand
-    in for that now and then, so `sample` may give it.
+    Unknown words are scored as ``"<unk>"``. If the corpus has few or none, training sometimes
+    replaces its rarest words by that token, so `sample` may return it.
 
     Parameters
     ----------
@@ -47,7 +57,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     context_size : int, default=8
         How many words back the model looks, within a sentence.
     method : {"nce", "negative_sampling", "softmax"}, default="nce"
-        ``"softmax"`` is exact maximum likelihood, and slow. It ignores the options of noise.
+        ``"softmax"`` is exact maximum likelihood, and slow. It ignores the noise options.
         Negative sampling's scores are corrected for the noise, and then equal those of NCE.
     noise : {"unigram", "uniform"} or dict, default="unigram"
         The distribution of noise words. A dict gives each word a positive weight.
@@ -67,7 +77,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     weight_decay : float, default=1.5
         How hard word vectors are pulled towards zero.
     dropout : float, default=0.2
-        The chance that training leaves out an entry of the context's vector.
+        The probability that training drops an entry of the context's vector.
     n_threads : int, optional
         By default all usable cores. Results do not depend on it.
     random_state : int, RandomState or Generator, optional
@@ -82,8 +92,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     word_vectors_ : ndarray of shape (n_words, n_components)
         The vectors that words have in a context. Read-only.
     log_z_mean_, log_z_std_ : float
-        The mean and spread of `log_partition` over some training contexts. The softmax has no
-        reason to keep them near 0.
+        The mean and standard deviation of `log_partition` over some training contexts. NCE keeps
+        them near 0, and the softmax does not.
     n_iter_, batch_size_ : int
 
     Examples
@@ -142,30 +152,25 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         given = self.get_params()
         for name, rule in RULES.items():
             rule.check(name, given[name])
-        text = Text.of(read(X, "X"), "X")
-        _check_splitting(text)
+        text = _read_text(X)
         vocabulary = text.vocabulary(self.min_count)
         corpus = Corpus(text, vocabulary)
-        plan, correction = resolve(given, corpus, vocabulary)
+        config, correction = resolve(given, corpus, vocabulary)
         initial_key, training_key, check_key = split(key_from(self.random_state), 3)
         biases = np.log(corpus.frequencies()) - correction
-        model = WordModel.initial(
-            biases, int(self.n_components), int(self.context_size), initial_key
-        )
+        sizes = int(self.n_components), int(self.context_size)
+        model = WordModel.initial(biases, *sizes, initial_key)
         interruption = None
         try:
             with progress_bar(self.verbose) as report:
-                for done in train(model, corpus, plan, self._kernels(), training_key):
+                for done in train(model, corpus, config, self._kernels(), training_key):
                     report(done, "")
         except KeyboardInterrupt as error:
             interruption = error
         model.biases[:] += correction
         self._keep(model, corpus, check_key)
-        self.vocabulary_, self.n_iter_, self.batch_size_ = (
-            vocabulary,
-            plan.n_epochs,
-            plan.batch_size,
-        )
+        self.vocabulary_ = vocabulary
+        self.n_iter_, self.batch_size_ = config.n_epochs, config.batch_size
         if interruption:
             raise interruption
         return self
@@ -173,17 +178,16 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Sentences, y: object = None) -> float:
         """The mean log-probability per token, in nats, with each end of sentence as a token."""
         model, kernels = self._fitted(), self._kernels()
-        text = Text.of(read(X, "X"), "X")
-        _check_splitting(text)
+        text = _read_text(X)
         corpus = Corpus(text, self.vocabulary_)
         is_new = np.array([word not in self.vocabulary_ for word in text.words])
         if (share := text.counts()[is_new].sum() / (corpus.n_tokens - len(text.lengths))) > 0.5:
             warn(
                 f"{share:.0%} of the words in X are unknown, and are scored as '<unk>'. That "
-                "flatters the score. Check min_count, and the spelling and case of X."
+                "inflates the score. Check min_count, and the spelling and case of X."
             )
-        runs = corpus.in_order(SCORED_TOKENS, model.context_size)
-        total = sum(model.log_probabilities(*_pairs(run, model), kernels).sum() for run in runs)
+        chunks = corpus.in_order(SCORED_TOKENS, model.context_size)
+        total = sum(model.log_probabilities(*_pairs(c, model), kernels).sum() for c in chunks)
         return float(total / corpus.n_tokens)
 
     def perplexity(self, X: Sentences) -> float:
@@ -199,7 +203,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         return self._model.probabilities(words, self._kernels())
 
     def log_partition(self, contexts: Sentences) -> Floats:
-        """For each context, the true log Z less what training took it for: 0 if NCE succeeded."""
+        """For each context, the true log Z minus the one assumed in training. NCE aims for 0."""
         words = self._contexts(read(contexts, "contexts", splits_lines=False))
         return self._model.excess_log_z(words, self._kernels())
 
@@ -244,11 +248,12 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         return view
 
     def _keep(self, model: WordModel, corpus: Corpus, key: Key) -> None:
+        """Check a trained model for divergence on a sample of the corpus, and store it."""
         cure = f"Lower learning_rate from {self.learning_rate:g}."
         if not abs(model.table).max() < MAX_MAGNITUDE**0.5:
             raise ValueError(f"Training diverged: a parameter is out of range. {cure}")
-        run = next(corpus.shuffled(CHECKED_TOKENS, model.context_size, key))
-        (contexts, words), kernels = _pairs(run, model), self._kernels()
+        chunk = next(corpus.shuffled(CHECKED_TOKENS, model.context_size, key))
+        (contexts, words), kernels = _pairs(chunk, model), self._kernels()
         score = model.log_probabilities(contexts, words, kernels).mean()
         if score < (unigram := np.log(corpus.frequencies()[words]).mean()) - WORSE_NATS:
             warn(
@@ -274,6 +279,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         restore_numbers(self, tree["attributes"], self._NUMBERS)
 
     def _contexts(self, starts: Iterable[list[str]]) -> Words:
+        """The last ``context_size`` word indices of each start, padded with ends of sentence."""
         size = self._fitted().context_size
         rows = [
             [END_OF_SENTENCE] * (size - len(tokens))
@@ -283,11 +289,10 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         return np.array(rows, np.int32).reshape(-1, size)
 
     def _best(self, values: Floats, n_words: int) -> dict[str, float]:
+        """The ``n_words`` words with the highest values, best first."""
         integer(1).check("n_words", n_words)
         words, order = list(self.vocabulary_), np.argsort(-values, kind="stable")[:n_words]
-        return {
-            words[column]: float(values[column]) for column in order if values[column] > -np.inf
-        }
+        return {words[k]: float(values[k]) for k in order if values[k] > -np.inf}
 
     def _fitted(self) -> WordModel:
         check_is_fitted(self)
@@ -303,18 +308,20 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _pairs(run: Words, model: WordModel) -> tuple[Words, Words]:
-    """Contexts, and the words after them."""
-    windows = sliding_window_view(run, model.context_size + 1)
+def _pairs(chunk: Words, model: WordModel) -> tuple[Words, Words]:
+    """Split a chunk of tokens into contexts and the words that follow them."""
+    windows = sliding_window_view(chunk, model.context_size + 1)
     return windows[:, :-1], windows[:, -1]
 
 
-def _check_splitting(text: Text) -> None:
-    if np.mean(text.lengths == 2) > 0.9 and (
-        len(text.lengths) > 1 or os.path.isfile(text.words[-1])
-    ):
+def _read_text(X: Sentences) -> Text:
+    """Read a corpus, and warn if nearly all its sentences are single words."""
+    text = Text.of(read(X, "X"), "X")
+    is_suspect = len(text.lengths) > 1 or os.path.isfile(text.words[-1])
+    if is_suspect and np.mean(text.lengths == 2) > 0.9:
         warn(
             "Nearly every sentence in X is a single word. If X is the words of one sentence, pass "
             "[X]. If its script has no spaces, pass lists of tokens, such as list(sentence). If it "
             "names a file, pass pathlib.Path(name)."
         )
+    return text

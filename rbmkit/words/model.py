@@ -18,13 +18,17 @@ from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Words
 
 INITIAL_SCALE = 0.05
-# Probabilities are computed for about this many pairs of context and word at a time.
+# Probabilities are computed in chunks of about this many pairs of context and word.
 PREDICTED_CELLS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
 class WordModel:
-    """One padded table, whose rows `word_training` in `kernels/kernels.h` describes."""
+    """The parameters, as the rows of one padded table, and the exact softmax over them.
+
+    The rows are r(w) for each word, q(w) and b(w) for each word, the position weights cᵢ, and the
+    learned normaliser. `word_training` in `backends/kernels/kernels.h` describes them.
+    """
 
     table: Floats
     n_words: int
@@ -37,6 +41,7 @@ class WordModel:
 
     @classmethod
     def initial(cls, biases: Floats, n_components: int, context_size: int, key: Key) -> Self:
+        """Small random vectors, the given biases, and position weights of 1 / distance."""
         model = cls.zeros(len(biases), n_components, context_size)
         vectors = np.random.default_rng(key).random(model.vectors.shape, np.float32)
         model.vectors[:] = (2 * vectors - 1) * INITIAL_SCALE
@@ -51,6 +56,7 @@ class WordModel:
 
     @property
     def inputs(self) -> Floats:
+        """The vectors r(w) that words have in a context."""
         return self.vectors[: self.n_words]
 
     @property
@@ -64,6 +70,7 @@ class WordModel:
 
     @property
     def positions(self) -> Floats:
+        """The weights cᵢ, nearest position first."""
         return self.table[2 * self.n_words : -NORMALIZER_ROWS, : self.n_components]
 
     @property
@@ -71,7 +78,7 @@ class WordModel:
         return len(self.positions)
 
     def context_vectors(self, contexts: Words) -> Floats:
-        """Padded rows of h and 1, for rows of ``context_size`` words that end with the latest."""
+        """Padded rows (h, 1), for rows of ``context_size`` word indices with the latest last."""
         vectors = padded_matrix(len(contexts), self.n_components + 1)
         is_within = np.ones((len(contexts), 1), bool)
         for weights, words in zip(self.positions, contexts.T[::-1], strict=True):
@@ -81,59 +88,65 @@ class WordModel:
         return vectors
 
     def predictions(self, contexts: Words, kernels: Kernels) -> Iterator["Prediction"]:
+        """Compute the softmax over the vocabulary for one chunk of the contexts at a time."""
         size = max(PREDICTED_CELLS // self.n_words, CHUNK_TOKENS * kernels.n_threads)
-        room = padded_matrix(min(size, len(contexts)), self.n_words)
+        buffer = padded_matrix(min(size, len(contexts)), self.n_words)
         for start in range(0, len(contexts), size):
             vectors = self.context_vectors(contexts[start : start + size])
-            rows, log_z = room[: len(vectors)], np.empty(len(vectors))
+            rows, log_z = buffer[: len(vectors)], np.empty(len(vectors))
             kernels.predict_words(vectors, self.outputs, self.n_components + 1, rows, log_z)
             yield Prediction(slice(start, start + size), vectors, rows[:, : self.n_words], log_z)
 
     def probabilities(self, contexts: Words, kernels: Kernels) -> Floats:
+        """p(w | context), as contexts × words."""
         result = np.empty((len(contexts), self.n_words))
-        for found in self.predictions(contexts, kernels):
-            result[found.part] = found.probabilities
+        for chunk in self.predictions(contexts, kernels):
+            result[chunk.part] = chunk.probabilities
         result /= result.sum(axis=1, keepdims=True)
         return result
 
     def log_probabilities(self, contexts: Words, words: Words, kernels: Kernels) -> Floats:
+        """log p(word | context) for each pair of a context and a word."""
         result = np.empty(len(words))
-        for found in self.predictions(contexts, kernels):
-            outputs = self.outputs[words[found.part]]
-            scores = np.einsum("ti,ti->t", found.vectors, outputs, dtype=np.float64)
-            result[found.part] = scores - found.log_z
+        for chunk in self.predictions(contexts, kernels):
+            outputs = self.outputs[words[chunk.part]]
+            scores = np.einsum("ti,ti->t", chunk.vectors, outputs, dtype=np.float64)
+            result[chunk.part] = scores - chunk.log_z
         return result
 
     def excess_log_z(self, contexts: Words, kernels: Kernels) -> Floats:
-        """log Z(h), less the u · h + v · h² that training learned in its place."""
+        """The true log Z(h), minus the normaliser u · h + v · h² that training learned."""
         result, (u, v) = np.empty(len(contexts)), self.table[-NORMALIZER_ROWS:]
-        for found in self.predictions(contexts, kernels):
-            h = found.vectors
-            result[found.part] = found.log_z - ((u + v * h) * h).sum(axis=1)
+        for chunk in self.predictions(contexts, kernels):
+            h = chunk.vectors
+            result[chunk.part] = chunk.log_z - ((u + v * h) * h).sum(axis=1)
         return result
 
     def continue_sentences(
         self, contexts: Words, max_words: int, kernels: Kernels, key: Key
     ) -> list[list[int]]:
+        """Sample words after each context, until the sentence ends or has ``max_words`` more."""
         sentences: list[list[int]] = [[] for _ in contexts]
-        going = np.arange(len(contexts))
+        active = np.arange(len(contexts))
         for step in range(max_words):
-            points = np.random.default_rng(fold(key, step)).random((len(going), 1))
-            words = np.empty(len(going), np.int32)
-            for found in self.predictions(contexts, kernels):
-                edges = found.probabilities.cumsum(axis=1, dtype=np.float64)
-                words[found.part] = (edges < points[found.part] * edges[:, -1:]).sum(axis=1)
-            goes_on = words != END_OF_SENTENCE
-            going, contexts = going[goes_on], np.column_stack([contexts[:, 1:], words])[goes_on]
-            for number, word in zip(going, words[goes_on].tolist(), strict=True):
+            uniforms = np.random.default_rng(fold(key, step)).random((len(active), 1))
+            words = np.empty(len(active), np.int32)
+            for chunk in self.predictions(contexts, kernels):
+                cumulative = chunk.probabilities.cumsum(axis=1, dtype=np.float64)
+                thresholds = uniforms[chunk.part] * cumulative[:, -1:]
+                words[chunk.part] = (cumulative < thresholds).sum(axis=1)
+            continues = words != END_OF_SENTENCE
+            contexts = np.column_stack([contexts[:, 1:], words])[continues]
+            active = active[continues]
+            for number, word in zip(active, words[continues].tolist(), strict=True):
                 sentences[number].append(word)
-            if not len(going):
+            if not len(active):
                 break
         return sentences
 
     @classmethod
     def of_rows(cls, rows: Floats, n_words: int) -> Self:
-        """From the table without its padding."""
+        """Build a model from its table without padding, as `rows` returns it."""
         table = padded_matrix(*rows.shape)
         table[:, : rows.shape[1]] = rows
         return cls(table, n_words, rows.shape[1] - 1)
@@ -148,7 +161,7 @@ class WordModel:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """For one part of some contexts. The next part overwrites ``probabilities``."""
+    """The softmax for one ``part`` of the contexts. The next part reuses ``probabilities``."""
 
     part: slice
     vectors: Floats

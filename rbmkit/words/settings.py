@@ -1,4 +1,4 @@
-"""From a language model's parameters to the plan of a run."""
+"""Checks the parameters of a `LanguageModel`, and resolves them to the settings of a run."""
 
 from collections.abc import Mapping
 from math import ceil
@@ -12,12 +12,12 @@ from rbmkit.core.arguments import AUTO, NOT_NEGATIVE, POSITIVE, Rule, integer, o
 from rbmkit.core.params import Floats
 from rbmkit.words.corpus import Corpus
 from rbmkit.words.noise import noise_distribution
-from rbmkit.words.training import Plan
+from rbmkit.words.training import WordConfig
 
-MAX_BATCH_SIZE, LEAST_BATCHES = 512, 100
-# "auto" takes the usual epochs, unless that is too few updates or too many tokens.
-USUAL_EPOCHS, LEAST_EPOCHS = 6, 3
-LEAST_UPDATES, MAX_TOKENS = 200, 2e8
+MAX_BATCH_SIZE, MIN_BATCHES = 512, 100
+# "auto" takes the usual number of epochs, unless that gives too few updates or too many tokens.
+USUAL_EPOCHS, MIN_EPOCHS = 6, 3
+MIN_UPDATES, MAX_TOKENS = 200, 2e8
 
 RULES = {
     "n_components": integer(1),
@@ -39,27 +39,30 @@ RULES = {
 
 def resolve(
     given: Mapping[str, Any], corpus: Corpus, vocabulary: Mapping[str, int]
-) -> tuple[Plan, Floats]:
-    """The plan, and what must be added to the trained scores to make them log-probabilities."""
+) -> tuple[WordConfig, Floats]:
+    """Return the settings, and what to add to the trained biases to get log-probabilities.
+
+    That correction is log(k · q(w)) for negative sampling with k noise words from q, and else zero.
+    """
     n_tokens, batch_size, n_epochs = corpus.n_tokens, given["batch_size"], given["n_iter"]
     if batch_size == "auto":
-        n_chunks = ceil(n_tokens / LEAST_BATCHES / CHUNK_TOKENS)
+        n_chunks = ceil(n_tokens / MIN_BATCHES / CHUNK_TOKENS)
         batch_size = min(n_chunks * CHUNK_TOKENS, MAX_BATCH_SIZE)
     if n_epochs == "auto":
-        needed = LEAST_UPDATES / ceil(n_tokens / batch_size)
-        n_epochs = ceil(max(min(USUAL_EPOCHS, MAX_TOKENS / n_tokens), LEAST_EPOCHS, needed))
+        needed = MIN_UPDATES / ceil(n_tokens / batch_size)
+        n_epochs = ceil(max(min(USUAL_EPOCHS, MAX_TOKENS / n_tokens), MIN_EPOCHS, needed))
 
     method, noise = given["method"], None
     offsets = correction = np.zeros(len(vocabulary))
     if method != "softmax":
-        shares = corpus.frequencies()
-        noise = noise_distribution(given["noise"], given["noise_power"], vocabulary, shares)
+        frequencies = corpus.frequencies()
+        noise = noise_distribution(given["noise"], given["noise_power"], vocabulary, frequencies)
         log_expected = np.log(given["noise_ratio"] * noise)
         if method == "nce":
             offsets = -log_expected
         else:
             correction = log_expected
-    plan = Plan(
+    config = WordConfig(
         noise=noise,
         n_noise=int(given["noise_ratio"]),
         offsets=offsets,
@@ -70,4 +73,4 @@ def resolve(
         weight_decay=given["weight_decay"],
         dropout=given["dropout"],
     )
-    return plan, correction
+    return config, correction

@@ -1,4 +1,7 @@
-"""The loop around the word kernels: shuffle, draw noise, lower the rate, shrink the vectors."""
+"""The training loop of a word model: shuffling, noise words, the rate schedule and decay.
+
+The gradient steps, by AdaGrad, are in `backends/kernels/words`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,21 +16,26 @@ from rbmkit.words.corpus import Corpus
 from rbmkit.words.model import WordModel
 from rbmkit.words.noise import AliasTable
 
-# Rows that every token touches move this much more slowly than words do.
+# The position weights and the normaliser, which every token updates, get this fraction of the rate.
 SHARED_RATE = 1 / 3
 INITIAL_SQUARES = 1.0
-# At first all words move the same way, and at the full rate that overshoots. AdaGrad would never
-# forget the spike. So the rate rises over this many updates, or this share of a short run.
+# At first all words move the same way, which overshoots at the full rate, and AdaGrad would never
+# forget those large gradients. So the rate warms up over this many updates, or over this fraction
+# of a short run.
 WARM_UP_UPDATES, WARM_UP_SHARE = 300, 0.25
-# The rate is constant within a run of tokens, and Ctrl-C is seen between runs.
-LEAST_RUNS, MAX_RUN_TOKENS, MAX_RUN_WORK = 16, 2**15, 5e9
-# Shrinking visits every word, so it waits for this many tokens a word.
+# The rate is constant within a chunk of tokens, and Ctrl-C is noticed between chunks.
+MIN_CHUNKS, MAX_CHUNK_TOKENS, MAX_CHUNK_WORK = 16, 2**15, 5e9
+# Weight decay visits every word, so it is applied only once in this many tokens per word.
 DECAY_PERIOD = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """With no ``noise``, the objective is the softmax. ``offsets`` is added to S in a logit."""
+class WordConfig:
+    """The settings of a run, with every "auto" resolved.
+
+    ``noise`` is the noise distribution, or None for the exact softmax. ``offsets`` is added to each
+    word's score S to give the classifier's logit.
+    """
 
     noise: Floats | None
     n_noise: int
@@ -42,7 +50,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class WordStep:
-    """What `Kernels.train_words` takes beside the arrays."""
+    """The scalar arguments of `Kernels.train_words`."""
 
     batch_size: int
     word_rate: float
@@ -52,46 +60,47 @@ class WordStep:
     key: Key
 
 
-def _run_size(model: WordModel, corpus: Corpus, plan: Plan) -> int:
-    n_scored = model.n_words if plan.noise is None else plan.n_noise
-    affordable = MAX_RUN_WORK / ((n_scored + model.context_size) * model.n_components)
-    size = min(corpus.n_tokens / LEAST_RUNS, MAX_RUN_TOKENS, affordable)
-    return max(int(size / plan.batch_size), 1) * plan.batch_size
+def _chunk_size(model: WordModel, corpus: Corpus, config: WordConfig) -> int:
+    """The tokens in a chunk: a whole number of batches."""
+    n_scored = model.n_words if config.noise is None else config.n_noise
+    affordable = MAX_CHUNK_WORK / ((n_scored + model.context_size) * model.n_components)
+    size = min(corpus.n_tokens / MIN_CHUNKS, MAX_CHUNK_TOKENS, affordable)
+    return max(int(size / config.batch_size), 1) * config.batch_size
 
 
 def train(
-    model: WordModel, corpus: Corpus, plan: Plan, kernels: Kernels, key: Key
+    model: WordModel, corpus: Corpus, config: WordConfig, kernels: Kernels, key: Key
 ) -> Iterator[float]:
-    """Change the model in place, and yield the fraction done after each run of tokens."""
+    """Update the model in place, and yield the fraction done after each chunk of tokens."""
     squares = np.full((len(model.table), 2), INITIAL_SQUARES, np.float32)
-    alias = None if plan.noise is None else AliasTable(plan.noise)
-    offsets, size = plan.offsets.astype(np.float32), _run_size(model, corpus, plan)
-    # AdaGrad's steps fall as 1 / √epochs. So must the decay, to pull as hard beside them.
-    decay_per_token = plan.weight_decay / sqrt(max(plan.n_epochs, 1)) / corpus.n_tokens
-    n_planned, n_done, n_unshrunk, decay = plan.n_epochs * corpus.n_tokens, 0, 0, 0.0
-    n_warm_up = min(WARM_UP_UPDATES * plan.batch_size, WARM_UP_SHARE * n_planned)
+    alias = None if config.noise is None else AliasTable(config.noise)
+    offsets, size = config.offsets.astype(np.float32), _chunk_size(model, corpus, config)
+    # AdaGrad's steps fall as 1 / √epochs, so the decay does too, to keep the same balance.
+    decay_per_token = config.weight_decay / sqrt(max(config.n_epochs, 1)) / corpus.n_tokens
+    n_planned, n_done, n_undecayed, decay = config.n_epochs * corpus.n_tokens, 0, 0, 0.0
+    n_warm_up = min(WARM_UP_UPDATES * config.batch_size, WARM_UP_SHARE * n_planned)
     order_key, noise_key, dropout_key = split(key, 3)
 
-    for epoch in range(plan.n_epochs):
+    for epoch in range(config.n_epochs):
         for tokens in corpus.shuffled(size, model.context_size, fold(order_key, epoch)):
             n_tokens, noise = len(tokens) - model.context_size, None
             if alias:
-                n_groups = count_noise_groups(n_tokens, plan.batch_size)
-                noise = alias.draw(n_groups * plan.n_noise, fold(noise_key, n_done))
-                noise = noise.reshape(n_groups, plan.n_noise)
+                n_groups = count_noise_groups(n_tokens, config.batch_size)
+                noise = alias.draw(n_groups * config.n_noise, fold(noise_key, n_done))
+                noise = noise.reshape(n_groups, config.n_noise)
             middle = n_done + n_tokens / 2
             schedule = min(middle / n_warm_up, 1) * (1 - middle / n_planned)
-            rate = plan.learning_rate * schedule
+            rate = config.learning_rate * schedule
             step = WordStep(
-                plan.batch_size, rate, SHARED_RATE * rate, plan.learns_log_z, plan.dropout,
+                config.batch_size, rate, SHARED_RATE * rate, config.learns_log_z, config.dropout,
                 fold(dropout_key, n_done),
             )  # fmt: skip
             kernels.train_words(
                 model.table, model.n_components + 1, squares, tokens, noise, offsets, step
             )
-            n_done, n_unshrunk = n_done + n_tokens, n_unshrunk + n_tokens
+            n_done, n_undecayed = n_done + n_tokens, n_undecayed + n_tokens
             decay += decay_per_token * schedule * n_tokens
-            if decay and n_unshrunk >= DECAY_PERIOD * model.n_words:
+            if decay and n_undecayed >= DECAY_PERIOD * model.n_words:
                 model.vectors[:] *= np.float32(exp(-decay))
-                n_unshrunk, decay = 0, 0.0
+                n_undecayed, decay = 0, 0.0
             yield n_done / n_planned

@@ -132,7 +132,7 @@ def test_other_formats_and_orders_agree(run, tmp_path):
         (CLEAN.encode("utf-16"), "not UTF-8 text"),
         (
             CLEAN.replace("1.5505,", "tall,", 1).encode(),
-            "line 4 of bad.csv, column 'größe', 'tall' is no number",
+            "line 4 of bad.csv, column 'größe', 'tall' is not a number",
         ),
         (CLEAN.replace("1.5505,", "", 1).encode(), "Line 4 of bad.csv has 3 cells"),
         (b"a;b\n1.234;x\n2.345;y\n", "Pass --decimal"),
@@ -231,7 +231,7 @@ def test_a_blank_last_column_does_not_shift_a_file_with_no_header(run, tmp_path)
     assert run("impute t t.csv -o out.csv --json")["filled"] == len(rows)
 
 
-def test_a_models_labels_are_neither_holes_nor_a_header(run, tmp_path):
+def test_a_models_labels_are_neither_missing_values_nor_a_header(run, tmp_path):
     X = pd.DataFrame({"region": ["NA", "EU", " Asia"] * 9, "size": ["big", "big", "small"] * 9})
     (rbm := RBM(2, visible="auto", n_iter=5, random_state=0).fit(X)).save("t")
     (tmp_path / "t.csv").write_text("EU,small\nNA,big\nAsia,big\n")
@@ -263,7 +263,7 @@ def test_impute_reads_a_pipe(run, tmp_path):
     assert run("impute m pipe") == run("impute m clean.csv")
 
 
-def test_impute_keeps_the_encoding_and_a_last_row_of_holes(run, tmp_path):
+def test_impute_keeps_the_encoding_and_a_last_row_of_missing_values(run, tmp_path):
     rows = [["id", *NAMES], *([f"R{n}", *row] for n, row in enumerate([*ROWS, [""] * 4]))]
     (tmp_path / "t.csv").write_bytes(text_of(rows).encode("utf-16"))
     run("impute m t.csv --encoding utf-16 -o out.csv")

@@ -1,51 +1,54 @@
-"""What the commands share: their options, and how they give messages and results."""
+"""The options that several commands share, and how commands print messages and results."""
 
 import codecs
 import json
 import sys
 from collections.abc import Callable
-from functools import wraps
+from dataclasses import fields
+from functools import partial, wraps
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rbmkit.cli.tables.sheet import Reading
+from rbmkit.cli.tables.csv_file import ReadOptions
 from rbmkit.estimators.loading import load
 from rbmkit.io.files import check_writable
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+COUNT, POSITIVE = click.IntRange(1), click.FloatRange(0, min_open=True)
 
+model_argument, data_argument = (click.argument(name, type=FILE) for name in ("model", "data"))
+required_output = partial(click.option, "-o", "--output", type=NEW_FILE, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, help="The random seed.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
+    """Print a message to stderr."""
     click.echo(message, err=True)
 
 
-def write_out(text: str) -> None:
-    """As UTF-8 whatever the locale, so that a redirected table reads back."""
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
-
-
 def _finite(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     return None if isinstance(value, float) and not isfinite(value) else value
 
 
-def answer(as_json: bool, facts: Any, text: str) -> None:
+def print_result(as_json: bool, facts: Any, text: str = "") -> None:
+    """Print a command's result to stdout: ``facts`` as JSON, or else ``text``."""
     shown = json.dumps(_finite(facts), ensure_ascii=False, default=str) if as_json else text
-    write_out(shown and f"{shown}\n")
+    # UTF-8 whatever the locale, so that redirected output can be read back.
+    sys.stdout.buffer.write(f"{shown}\n".encode() if shown else b"")
+    sys.stdout.buffer.flush()
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Before any long work: that each can be written, and would destroy nothing that is needed."""
+    """Fail before any long work if an output cannot be written or would overwrite an input."""
     taken = [path.resolve() for path in inputs if path]
     for path in filter(None, outputs):
         if path.resolve() in taken:
@@ -55,6 +58,7 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
 
 
 def load_as(path: Path, kind: Any) -> Any:
+    """Load a model, or the RBM inside it, and check that it is of the class ``kind``."""
     model = load(path)
     model = getattr(model, "rbm_", model)
     if not isinstance(model, kind):
@@ -78,40 +82,26 @@ def _encoding(name: str) -> str:
         raise ValueError(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
 
 
-_READING = [
-    click.option(
-        "--header/--no-header", default=None, help="Whether the first row names the columns."
-    ),
-    click.option("--skip", type=click.IntRange(0), default=0, help="Lines above the table."),
-    click.option(
-        "--delimiter",
-        type=_delimiter,
-        metavar="TEXT",
-        help="What parts the cells. By default it is found out.",
-    ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option(
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --json and the options for reading a table, which arrive as one `ReadOptions`."""
+
+    @json_option
+    @click.option("--header/--no-header", default=None, help="Whether row 1 names the columns.")
+    @click.option("--skip", type=click.IntRange(0), default=0, help="Lines to skip at the top.")
+    @click.option("--delimiter", type=_delimiter, metavar="TEXT", help="Detected by default.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+    @click.option(
         "--missing",
         multiple=True,
-        metavar="TEXT",
-        help="What marks a hole, in place of NA and its like. Repeat it for more.",
-    ),
-    click.option(
+        help="Text that marks a missing value, in place of NA. May be repeated.",
+    )
+    @click.option(
         "--encoding", type=_encoding, metavar="NAME", default="utf-8", help="The text encoding."
-    ),
-    click.option("--array", metavar="NAME", help="Which array of an .npz file."),
-]
-
-
-def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets them as one `Reading`."""
-
+    )
+    @click.option("--array", metavar="NAME", help="Which array of an .npz file.")
     @wraps(command)
     def with_reading(**given: Any) -> None:
-        reading = Reading(**{name: given.pop(name) for name in Reading.__dataclass_fields__})
-        command(reading=reading, **given)
+        options = {field.name: given.pop(field.name) for field in fields(ReadOptions)}
+        command(reading=ReadOptions(**options), **given)
 
-    decorated: Callable[..., None] = with_reading
-    for option in reversed(_READING):
-        decorated = option(decorated)
-    return decorated
+    return with_reading
