@@ -34,7 +34,7 @@ def words() -> None:
 def fit(text: Path, output: Path, seed: int, quiet: bool, as_json: bool, **given: Any) -> None:
     """Train a model on TEXT."""
     console.check_outputs([output], [text])
-    n_iter = given.pop("epochs") or "auto"
+    n_iter: Any = given.pop("epochs") or "auto"
     model = LanguageModel(n_iter=n_iter, random_state=seed, verbose=not quiet, **given)
     model.fit(text).set_params(verbose=0).save(output)
     n_words = len(model.vocabulary_)

@@ -76,11 +76,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def replacing_by_name(path: str | os.PathLike[str]) -> Iterator[Any]:
     """Like `replacing`, but through gzip if the name ends in ``.gz``."""
     is_zipped = os.fspath(path).lower().endswith(".gz")
-    with (
-        replacing(path) as raw,
-        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if is_zipped else nullcontext(raw) as file,
-    ):
-        yield file
+    with replacing(path) as raw:
+        stream = gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if is_zipped else nullcontext(raw)
+        with stream as file:
+            yield file
 
 
 def read_idx(path: Path) -> NDArray[Any]:

@@ -25,8 +25,6 @@ END, UNKNOWN = "</s>", "<unk>"
 
 Sentence = str | Iterable[str]
 Sentences = Iterable[Sentence] | os.PathLike[str]
-
-
 Words = NDArray[np.int32]
 
 UNKNOWN_WORD = 1

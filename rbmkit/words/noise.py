@@ -11,23 +11,12 @@ from rbmkit.words.corpus import END, UNKNOWN, Words
 
 
 def noise_distribution(
-    noise: str | Mapping[str, float],
-    power: float,
-    vocabulary: Mapping[str, int],
-    frequencies: Floats,
+    noise: str | Mapping[str, float], power: float, vocabulary: Mapping[str, int], unigram: Floats
 ) -> Floats:
     """The probability of each word under the option ``noise``, given the words' frequencies."""
     if isinstance(noise, str):
-        weights = frequencies ** (power if noise == "unigram" else 0)
-    else:
-        weights = _given_weights(noise, vocabulary, frequencies)
-    return np.asarray(weights / weights.sum())
-
-
-def _given_weights(
-    noise: Mapping[str, float], vocabulary: Mapping[str, int], frequencies: Floats
-) -> Floats:
-    """The user's weights, in the order of the vocabulary."""
+        weights = unigram ** (power if noise == "unigram" else 0)
+        return np.asarray(weights / weights.sum())
     weights = np.zeros(len(vocabulary))
     for word, column in vocabulary.items():
         if POSITIVE.accepts(noise.get(word)):
@@ -39,8 +28,9 @@ def _given_weights(
             )
     # If the end-of-sentence or unknown token was left out, it gets its frequency in the corpus.
     is_given = weights > 0
-    scale = frequencies[is_given].sum() / weights.sum() if is_given.any() else 0
-    return np.where(is_given, scale * weights, frequencies)
+    scale = unigram[is_given].sum() / weights.sum() if is_given.any() else 0
+    weights = np.where(is_given, scale * weights, unigram)
+    return np.asarray(weights / weights.sum())
 
 
 class AliasTable:

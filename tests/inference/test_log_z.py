@@ -6,10 +6,10 @@ from scipy.linalg import block_diag
 
 from rbmkit import RBM
 from rbmkit.core.params import Params
-from rbmkit.inference.log_z import ais
+from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.bridge import bennett_ratio
 from tests import truth
-from tests.models import estimator, two_modes
+from tests.models import estimator, native, two_modes
 
 
 def side_by_side(blocks):
@@ -41,7 +41,7 @@ def test_ais_matches_enumeration(shape, with_data):
 
 
 @pytest.mark.parametrize("method", ["importance", "bridge", "ais"])
-def test_error_bars_match_the_spread_over_seeds(method):
+def test_error_bars_match_the_standard_deviation_over_seeds(method):
     params = truth.random_params(10, 8, 1.5)
     rbm, effort = estimator(params), {"n_steps": 20} if method == "ais" else {}
     runs = [rbm.log_partition(method, n_chains=500, random_state=s, **effort) for s in range(25)]
@@ -118,12 +118,13 @@ def test_score_tells_of_mass_far_from_the_data():
     assert not estimator(hidden_mode(-1.0), sparse_rows()).log_partition().message
 
 
-def test_a_spent_budget_is_reported_and_score_warns(large, monkeypatch):
-    monkeypatch.setattr(ais, "BUDGET_SWEEPS", (200_000, 200_000))
-    rbm = estimator(large[0]).set_params(score_tol=1e-4)
-    assert not rbm.log_partition().reliable
+def test_a_spent_budget_is_reported_and_score_warns(large):
+    config = AisConfig(tolerance=1e-4, max_sweeps=200_000)
+    log_z = run_ais(native(large[0]), None, config, key=0).log_z
+    assert not log_z.reliable
+    rbm = estimator(large[0])
     with pytest.warns(UserWarning, match=r"not reliable.*above 0.0001.*n_steps=\d+"):
-        rbm.score(rbm.gibbs(np.zeros((5, 160)), 20, random_state=0))
+        rbm.score(rbm.gibbs(np.zeros((5, 160)), 20, random_state=0), log_z=log_z)
 
 
 def test_too_few_steps_are_not_called_reliable():
@@ -161,7 +162,7 @@ def test_the_hidden_mode_of_mnist_is_found(data_folder, mnist, with_data):
 
 
 @pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
-def test_modes_that_combine_are_counted_or_owned_up_to(n_blocks, log_odds):
+def test_modes_that_combine_are_counted_or_reported(n_blocks, log_odds):
     # Each block keeps off or on, and the data shows only one of the 2^n modes.
     W = np.kron(np.eye(n_blocks), np.full((20, 1), 8.0))
     params = Params(W, np.full(len(W), -4.0), np.full(n_blocks, log_odds - 80.0))

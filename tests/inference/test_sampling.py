@@ -77,7 +77,7 @@ def test_tempering_crosses_between_modes_on_a_ladder_that_evens_out():
 
 
 @pytest.mark.parametrize("n_temperatures", [6, 12])
-def test_tempered_samples_give_each_mode_its_due(n_temperatures):
+def test_tempered_samples_visit_each_mode_in_proportion(n_temperatures):
     rbm = estimator(two_modes(12, 8, 4.0, log_odds=1.5), np.eye(20, 12))
     share = rbm.set_params(n_temperatures=n_temperatures).sample(4000, random_state=0).mean()
     assert share == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.03)
@@ -91,7 +91,7 @@ def test_a_ladder_that_is_too_short_is_reported():
 
 
 @pytest.mark.parametrize("log_odds", [-2, 0, 2])
-def test_a_mode_that_no_warm_rung_leads_to_gets_its_due(log_odds):
+def test_a_mode_that_no_hot_chain_leads_to_is_sampled_in_proportion(log_odds):
     W, b = np.full((60, 1), 12.0), np.full(60, -2.0)
     c = log_odds + 60 * np.logaddexp(0, -2) - 60 * np.logaddexp(0, 10)
     rbm = estimator(Params(W, b, np.array([c]))).set_params(n_temperatures=30)

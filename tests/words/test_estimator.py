@@ -1,5 +1,8 @@
 import gzip
+import io
 import pickle
+from contextlib import redirect_stderr
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,11 +10,15 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from rbmkit.words import LanguageModel, estimator
+from rbmkit.backends.threads import kernels_for
+from rbmkit.words import LanguageModel
+from rbmkit.words.corpus import Corpus, Text
+from rbmkit.words.model import WordModel
 from rbmkit.words.settings import resolve
+from rbmkit.words.training import train
 
 WORDS = ["</s>", "a", "b", "c", "d"]
-# The chance of each word after each word.
+# The probability of each word after each word.
 CHAIN = np.array(
     [
         [0.00, 0.50, 0.30, 0.15, 0.05],
@@ -71,26 +78,26 @@ def test_a_known_conditional_distribution_is_recovered(chain_text, options):
         assert abs(model.log_z_mean_) + model.log_z_std_ < 0.05
 
 
-def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(
-    chain_text, monkeypatch
-):
-    # Before any correction for the noise, which makes the two agree whatever it is.
-    monkeypatch.setattr(estimator, "resolve", lambda *given: (resolve(*given)[0], 0))
-    options = {"noise": "uniform", "noise_ratio": len(WORDS) + 1}
-    a, b = (small(method=m, **options).fit(chain_text[:300]) for m in ("nce", "negative_sampling"))
-    np.testing.assert_allclose(a._model.table, b._model.table, atol=1e-6)
-    assert (
-        abs(
-            b.set_params(noise={"a": 9, "b": 1, "c": 1, "d": 1})
-            .fit(chain_text[:300])
-            .score(chain_text)
-            - a.score(chain_text)
-        )
-        > 0.1
-    )
+def trained_without_correction(sentences, **options):
+    """What `fit` trains, before its correction for the noise makes both methods agree anyway."""
+    text = Text.of(map(list, sentences), "X")
+    corpus = Corpus(text, vocabulary := text.vocabulary(1))
+    config, _ = resolve(small(**options).get_params(), corpus, vocabulary)
+    model = WordModel.initial(np.log(corpus.frequencies()), 16, 8, key=0)
+    list(train(model, corpus, config, kernels_for(1), key=1))
+    contexts = np.repeat(np.arange(len(vocabulary), dtype=np.int32)[:, None], 8, axis=1)
+    return model.table, model.probabilities(contexts, kernels_for(1))
 
 
-def test_the_score_is_the_mean_of_the_predicted_log_probabilities(model, monkeypatch):
+def test_negative_sampling_is_nce_with_as_many_uniform_noise_words_as_words(chain_text):
+    run = partial(trained_without_correction, chain_text[:300], noise_ratio=len(WORDS) + 1)
+    nce, nce_probabilities = run(method="nce", noise="uniform")
+    np.testing.assert_allclose(run(method="negative_sampling", noise="uniform")[0], nce, atol=1e-6)
+    _, skewed = run(method="negative_sampling", noise={"a": 9, "b": 1, "c": 1, "d": 1})
+    assert (nce_probabilities * np.log(nce_probabilities / skewed)).sum(axis=1).mean() > 0.1
+
+
+def test_the_score_is_the_mean_of_the_predicted_log_probabilities(model):
     sentences, logs = [["a", "b", "c", "a", "b"], ["d"], ["b", "zebra", "a"]], []
     for words in sentences:
         rows = model.predict_proba([words[:n] for n in range(len(words) + 1)])
@@ -98,8 +105,8 @@ def test_the_score_is_the_mean_of_the_predicted_log_probabilities(model, monkeyp
         columns = [model.vocabulary_.get(w, model.vocabulary_["<unk>"]) for w in [*words, "</s>"]]
         logs += np.log(rows[range(len(rows)), columns]).tolist()
     assert model.perplexity(sentences) == pytest.approx(np.exp(-np.mean(logs)), rel=1e-5)
-    monkeypatch.setattr(estimator, "SCORED_TOKENS", 2)
-    assert model.score(sentences) == pytest.approx(np.mean(logs), abs=1e-5)
+    # So long a text is scored in chunks, which end within sentences.
+    assert model.score(sentences * 12_000) == pytest.approx(np.mean(logs), abs=1e-5)
 
 
 def test_samples_follow_the_model(model):
@@ -222,26 +229,29 @@ def test_other_mistakes_are_named(model, tmp_path):
         small(learning_rate=300).fit(SCRIPTS)
 
 
-def test_ctrl_c_keeps_the_model_so_far(monkeypatch):
-    def interrupted(*arguments):
-        yield from (done for done, _ in zip(train(*arguments), range(3), strict=False))
-        raise KeyboardInterrupt
+def test_ctrl_c_keeps_the_model_so_far():
+    class Terminal(io.StringIO):
+        """Ctrl-C comes as the progress bar is drawn for the third time."""
 
-    train, model = estimator.train, small()
-    monkeypatch.setattr(estimator, "train", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+        def write(self, text):
+            n_written = super().write(text)
+            if "%" in text and self.getvalue().count("%") == 3:
+                raise KeyboardInterrupt
+            return n_written
+
+    model = small(n_iter=100_000, verbose=1)
+    with redirect_stderr(Terminal()), pytest.raises(KeyboardInterrupt):
         model.fit(SCRIPTS)
-    monkeypatch.undo()
     assert model.score(SCRIPTS) > small(n_iter=0).fit(SCRIPTS).score(SCRIPTS)
 
 
-def test_the_chance_of_a_new_word_survives_small_changes_to_the_corpus():
+def test_the_probability_of_a_new_word_survives_small_changes_to_the_corpus():
     text = [f"the cat saw word{n}" for n in range(200)]
-    chances = [
+    probabilities = [
         LanguageModel(8, random_state=0).fit(X).next_words("the cat saw", 1)["<unk>"]
         for X in (text, [*text, "a <unk> fell"], text * 2)
     ]
-    np.testing.assert_allclose(chances, 0.25, atol=0.08)
+    np.testing.assert_allclose(probabilities, 0.25, atol=0.08)
 
 
 def test_a_whole_text_in_one_item_is_its_lines():

@@ -13,9 +13,7 @@ from rbmkit.cli.tables.cells import BOOLEANS, boolean_labels, escape_formula, no
 from rbmkit.cli.tables.csv_file import CsvFile
 from rbmkit.data.columns import MAX_CODES, Column
 
-_WITH_UNIT = re.compile(
-    r"[$€£¥(]\s*[-0-9.,]+\)?|[-0-9.,]+\s*[%$€£¥]|[+-]?inf(inity)?", re.IGNORECASE
-)
+_WITH_UNIT = re.compile(r"[$€£¥(]\s*[-0-9.,]+\)?|[-0-9.,]+\s*[%$€£¥]|[+-]?inf(inity)?", re.I)
 _PLAIN_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0)?")
 
 # The distinct texts of a column, keyed by their indices in `CsvFile.texts`.

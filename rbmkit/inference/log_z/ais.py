@@ -43,11 +43,15 @@ MAX_RESAMPLINGS = 8
 
 @dataclass(frozen=True)
 class AisConfig:
-    """The standard error to reach or, if ``n_steps`` is given, the length of the final pass."""
+    """The standard error to reach or, if ``n_steps`` is given, the length of the final pass.
+
+    ``max_sweeps`` replaces `sweep_budget`. Either grows in proportion for more than `N_CHAINS`.
+    """
 
     tolerance: float
     n_steps: int | None = None
     n_chains: int | None = None
+    max_sweeps: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,8 @@ class AisRun:
         self.paths = [AnnealingPath(base_for(model, self.particles, self.base_rates))]
         self.search = ModeSearch(model, self.particles, fold(key, 1))
         self.n_steps = min(FIRST_STEPS, config.n_steps or FIRST_STEPS)
-        self.budget = sweep_budget(model.params) * max(len(self.particles) / N_CHAINS, 1)
+        budget = config.max_sweeps or sweep_budget(model.params)
+        self.budget = budget * max(len(self.particles) / N_CHAINS, 1)
         self.pool = PooledPasses(())
         self.n_sweeps = self.n_resamplings = self.n_warmups = 0
         self.has_new_paths = False
