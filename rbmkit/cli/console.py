@@ -88,7 +88,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     @json_option
     @click.option("--header/--no-header", default=None, help="Whether row 1 names the columns.")
     @click.option("--skip", type=click.IntRange(0), default=0, help="Lines to skip at the top.")
-    @click.option("--delimiter", type=_delimiter, metavar="TEXT", help="Detected by default.")
+    @click.option("--delimiter", type=_delimiter, metavar="TEXT", help="The field separator.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
     @click.option(
         "--missing",

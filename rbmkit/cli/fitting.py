@@ -143,7 +143,7 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
 @click.option(
     "--method", type=click.Choice(["sml", "cd", "pseudolikelihood", "nce"]), default="sml"
 )
-@click.option("--epochs", "n_iter", type=click.IntRange(0), help="By default, automatic.")
+@click.option("--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows.")
 @click.option("--max-time", type=POSITIVE, help="Seconds to train for.")
 @click.option("--learning-rate", type=POSITIVE)
 @click.option("--weight-decay", type=click.FloatRange(0))

@@ -67,7 +67,8 @@ class TableReader:
         X = _load_array(self.path, self.options.array)
         positions = self._choose(None, X.shape[1], set())
         X = X if len(positions) == X.shape[1] else X[:, positions]
-        return Loaded(self._named(pd.DataFrame(X), []) if self._wanted else X, positions)
+        names = list(self.schema.names) if self.schema else []
+        return Loaded(pd.DataFrame(X, columns=names) if names else X, positions)
 
     def _read_parquet(self) -> Loaded:
         try:
@@ -130,8 +131,8 @@ class TableReader:
         if names and wanted and (set(wanted) <= set(own) or not is_numbered):
             return _by_name(path, own, wanted)
         fits = schema.n_columns in (len(positions), width)
-        has_places = wanted and is_numbered and not names and "0" not in wanted
-        if has_places and not (fits and is_numbering(wanted)):
+        has_positions = wanted and is_numbered and not names and "0" not in wanted
+        if has_positions and not (fits and is_numbering(wanted)):
             return _by_name(path, own, wanted)
         if fits:
             return positions if len(positions) == schema.n_columns else list(range(width))

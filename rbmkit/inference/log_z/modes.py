@@ -44,7 +44,6 @@ FAR_NATS = 3.0
 N_CHECK_CHAINS = 16
 CHECK_STEPS = 256
 
-
 MAX_PATHS = 12
 MAX_SEARCHES = 6
 # A state whose reverse weight is this far above log Z is out of reach. When passes are costly, only
@@ -86,8 +85,7 @@ def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
 def run_probes(model: Model, particles: Rows, key: Key) -> Rows:
     """Run short chains from distant and nearby starts, and return the best distinct states."""
     far = model.gibbs(varied_starts(model, N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
-    # A neighbouring mode differs in one hidden unit, which the visible units then hold in its
-    # state.
+    # A neighbouring mode differs in one hidden unit, which the visible units then keep flipped.
     n_hidden, rows = model.params.n_hidden, bits.repeat_to(particles, N_NEAR_PROBES)
     hidden = model.hidden.unpack(model.means_and_draws(rows, fold(key, 2))[1])
     flipped = np.resize(np.random.default_rng(key).permutation(n_hidden), len(rows))
@@ -164,6 +162,7 @@ class ModeSearch:
     def __init__(self, model: Model, particles: Rows, key: Key) -> None:
         self.model = model
         self.probes = run_probes(model, particles, key)
+        # The number of passes that have added paths.
         self.n_successes = 0
         self.has_broad_path = self.was_full = False
         # The heaviest set of modes that one pass found out of reach, and that got no path.
@@ -183,8 +182,8 @@ class ModeSearch:
 
     def useful_paths(self, ais_pass: AisPass) -> list[int]:
         """The indices of the paths that carry enough mass to keep."""
-        # When modes are combinations of independent parts, each is light and holds few particles,
-        # so no path counts as idle.
+        # A broad path is a sign of modes that are combinations of independent parts. Each of those
+        # is light and holds few particles, so no path then counts as idle.
         is_idle = (ais_pass.shares < IDLE_SHARE) & (not self.has_broad_path)
         limits = np.where(is_idle, NEGLIGIBLE_NATS, DROP_OTHER_NATS)
         limits[0] = DROP_FIRST_NATS
@@ -224,7 +223,7 @@ class ModeSearch:
         return paths[:n_spare]
 
     def _unreached(self, run: "AisRun", key: Key) -> Rows:
-        """The probes, particles and ends of forward chains that forward chains seldom reach."""
+        """States that annealing seldom reaches, among probes, particles and forward chains."""
         bennett, ais_pass = run.pool.bennett, run.pool.passes[-1]
         limit = bennett.forward + (UNREACHED_NATS if run.is_cheap else OUT_OF_REACH_NATS)
         if len(self.probes):

@@ -129,8 +129,9 @@ def mixture_weights(
     model: Model, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
 ) -> Floats:
     """The reverse log weights of ``starts``, under an equal mixture of the paths."""
-    terms = (path.reverse(model, starts, n_steps, fold(key, k)) for k, path in enumerate(paths))
-    by_path = np.array(list(map(AnnealingPath.log_weights, paths, terms)))
+    by_path = np.empty((len(paths), len(starts)))
+    for k, path in enumerate(paths):
+        by_path[k] = path.log_weights(path.reverse(model, starts, n_steps, fold(key, k)))
     return np.asarray(-logsumexp(-by_path, axis=0, b=1 / len(paths)))
 
 

@@ -16,6 +16,7 @@ from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats, Params
 from rbmkit.inference.cache import CHECK_DRAWS, Inference
 from rbmkit.inference.log_z import ais, exact
+from rbmkit.inference.log_z.ais import AisConfig
 from rbmkit.inference.log_z.bridge import bridge_sampling
 from rbmkit.inference.log_z.estimate import LogZ, Weights
 from rbmkit.inference.log_z.importance import importance_sampling
@@ -60,7 +61,7 @@ def log_z_ratio(
     bridged = bridge_sampling(weighted(from_a), weighted(from_b))
     if method == "bridge" or (method == "auto" and bridged.reliable and bridged.stderr < tolerance):
         return bridged
-    config = ais.AisConfig(tolerance, n_steps)
+    config = AisConfig(tolerance, n_steps)
     share = AUTO_BUDGET_SHARE if method == "auto" else 1
     annealed = _anneal_between(a.model, b.model, from_a, from_b, config, share, path_key)
     if method == "ais" or annealed.reliable:
@@ -110,13 +111,7 @@ def _log_weights(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floa
 
 
 def _anneal_between(
-    a: Model,
-    b: Model,
-    from_a: Samples,
-    from_b: Samples,
-    config: ais.AisConfig,
-    share: float,
-    key: Key,
+    a: Model, b: Model, from_a: Samples, from_b: Samples, config: AisConfig, share: float, key: Key
 ) -> LogZ:
     """Anneal both ways, with four times the steps each time, until the error is small enough.
 
