@@ -1,1 +1,1 @@
-"""The array work, twice: plain NumPy as the reference, and native kernels for speed."""
+"""The operations on a model, twice: as equations on any array library, and as native kernels."""

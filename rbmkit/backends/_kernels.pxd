@@ -1,16 +1,13 @@
-# kernels/kernels.h documents these.
+# The declarations of kernels/kernels.h, which documents them.
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 
 cdef extern from "kernels.h" nogil:
-    const size_t c_row_padding "ROW_PADDING"
     const float c_padding_bias "PADDING_BIAS"
-    const size_t c_tabulated_inputs "TABULATED_INPUTS"
-    const size_t c_max_block_size "MAX_BLOCK_SIZE"
-    const size_t c_chunk_tokens "CHUNK_TOKENS"
-    const size_t c_noise_group "NOISE_GROUP"
-    const size_t c_normalizer_rows "NORMALIZER_ROWS"
-    const int32_t c_end_of_sentence "END_OF_SENTENCE"
+
+    cpdef enum:
+        ROW_PADDING, REFRESH_STEPS, TABULATED_INPUTS, MAX_BLOCK_SIZE
+        CHUNK_TOKENS, NOISE_GROUP, NORMALIZER_ROWS, END_OF_SENTENCE
 
     ctypedef struct matrix:
         float *data
@@ -33,42 +30,39 @@ cdef extern from "kernels.h" nogil:
         double *free_energy
         uint64_t key
 
-    ctypedef struct unit_types:
-        size_t n_groups, n_reals
-        const uint32_t *groups
-        const uint32_t *reals
+    ctypedef struct column:
+        uint32_t type, first_unit, n_units, n_levels
+        float first_value
+
+    ctypedef struct column_set:
+        const column *columns
+        size_t n_columns
+
+    ctypedef struct chain_layer:
+        layer units
+        bit_rows states
+        matrix values, base
+        column_set columns
         const uint64_t *bernoulli
+        const uint64_t *continuous
 
     ctypedef struct chain_run:
-        layer up, down
-        bit_rows visible, hidden
-        bint from_hidden, to_hidden, has_own_betas
-        size_t n_steps, first_step, first_chain
+        chain_layer visible, hidden
+        bint from_hidden, to_hidden
+        size_t n_steps, first_step, first_chain, n_paths
         uint64_t key
-        const double *betas
-        const float *base_visible
-        const float *base_hidden
-        size_t base_stride
-        double *log_weights
-        unit_types types
-        matrix values
-        bit_rows free
         const uint64_t *chain_keys
-
-    ctypedef struct multiplication:
-        matrix sums, left, right
-
-    ctypedef struct column_levels:
-        uint32_t first_unit, n_units, n_levels, is_real
-        float first_value
+        const double *betas
+        double *log_weights
+        bit_rows free
 
     ctypedef struct column_run:
         layer up, gradient
         matrix rows, fields, shifts
-        const column_levels *columns
-        size_t n_columns, n_shares, most_levels
+        column_set columns
+        size_t n_tasks, max_levels
         double *values
-        double *log_chances
+        double *log_probabilities
         float gradient_scale
 
     ctypedef struct outer_sum:
@@ -128,6 +122,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct kernel_table:
         const char *name
+        size_t n_unit_types
         bint (*infer)(const inference *, int) noexcept nogil
         bint (*run_chains)(const chain_run *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
@@ -135,7 +130,7 @@ cdef extern from "kernels.h" nogil:
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
         bint (*condition_columns)(const column_run *, int) noexcept nogil
-        void (*add_product)(const multiplication *, int) noexcept nogil
+        void (*add_product)(matrix, matrix, matrix, int) noexcept nogil
         bint (*enumerate)(const enumeration *, int) noexcept nogil
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil

@@ -3,10 +3,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.interface import AdamStep
-from rbmkit.bits import Bits
-from rbmkit.keys import Key, Keys
-from rbmkit.params import Floats
+from rbmkit.backends.protocols import AdamStep, ChainRun, Moments
+from rbmkit.core.bits import Bits, Rows
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.keys import Key, Keys
+from rbmkit.core.params import Floats
 
 ROW_PADDING: int
 PADDING_BIAS: float
@@ -16,42 +17,32 @@ NOISE_GROUP: int
 NORMALIZER_ROWS: int
 END_OF_SENTENCE: int
 
+# An array that a kernel fills in, or None if that result is not wanted.
+_Out = NDArray[Any] | None
+
 def instruction_sets() -> list[str]: ...
 def count_noise_groups(n_tokens: int, batch_size: int) -> int: ...
 
 class Direction:
     def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
 
-class UnitTypes:
-    def __init__(
-        self, groups: NDArray[np.uint32], reals: NDArray[np.uint32], bernoulli: Bits, n_units: int
-    ) -> None: ...
-
 class Kernels:
     instruction_set: str
     n_threads: int
     def __init__(self, instruction_set: str, n_threads: int) -> None: ...
     def infer(
-        self,
-        units: Direction,
-        bits: Bits | None,
-        values: Floats | None,
-        means: Floats | None,
-        draws: Bits | None,
-        free_energy: Floats | None,
-        key: Key,
+        self, units: Direction, rows: Rows, means: _Out, free_energy: _Out, draws: _Out, key: Key
     ) -> None: ...
     def run_chains(
         self,
         up: Direction,
         down: Direction | None,
-        chains: Any,
-        from_hidden: bool,
-        n_steps: int,
-        first_step: int,
+        run: ChainRun,
+        visible: tuple[Any, ...],
+        hidden: tuple[Any, ...],
+        log_weights: Floats,
         first_chain: int,
-        key: Key,
-        path: tuple[Floats, Floats, Floats, Floats, bool] | None,
+        slice_chains: int,
     ) -> None: ...
     def add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None: ...
     def condition_columns(
@@ -61,7 +52,7 @@ class Kernels:
         fields: Floats,
         columns: NDArray[Any],
         values: Floats,
-        log_chances: Floats,
+        log_probabilities: Floats,
         gradient: Direction | None,
         shifts: Floats | None,
         gradient_scale: float,
@@ -79,11 +70,9 @@ class Kernels:
         self,
         params: Direction,
         gradient: Direction,
-        first: Direction,
-        second: Direction,
-        average: Direction,
-        visible_offset: Floats,
-        hidden_offset: Floats,
+        moments: Moments,
+        mu: Floats,
+        lam: Floats,
         step: AdamStep,
     ) -> None: ...
     def pseudolikelihood(
@@ -93,20 +82,19 @@ class Kernels:
         rows: Bits,
         values: Floats,
         gradient: Direction | None,
-        gradient_scale: float,
+        scale: float,
     ) -> None: ...
     def block_pseudolikelihood(
         self,
         up: Direction,
         rows: Bits,
-        starts: NDArray[np.uint32],
-        units: NDArray[np.uint32],
+        blocks: Blocks,
         values: Floats,
         gradient: Direction,
-        gradient_scale: float,
+        scale: float,
     ) -> None: ...
     def enumerate(
-        self, units: Direction, first_block: int, block_size: int, log_sums: Floats
+        self, units: Direction, first: int, block_size: int, log_sums: Floats
     ) -> None: ...
     def transpose(self, source: Direction, target: Direction) -> None: ...
     def draw_bits(self, probabilities: Floats, row_keys: Keys, bits: Bits) -> None: ...

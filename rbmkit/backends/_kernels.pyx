@@ -1,16 +1,11 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """The boundary to the C kernels: check shapes, hand over pointers, release the GIL."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-ROW_PADDING = c_row_padding
 PADDING_BIAS = c_padding_bias
-TABULATED_INPUTS = c_tabulated_inputs
-CHUNK_TOKENS = c_chunk_tokens
-NOISE_GROUP = c_noise_group
-NORMALIZER_ROWS = c_normalizer_rows
-END_OF_SENTENCE = c_end_of_sentence
 
 
 def instruction_sets():
@@ -25,8 +20,8 @@ def count_noise_groups(size_t n_tokens, size_t batch_size):
     """The rows of noise words that `Kernels.train_words` takes. Short chunks leave some unused."""
     batch_size = min(batch_size, n_tokens)
     n_batches = (n_tokens + batch_size - 1) // batch_size
-    n_chunks = (batch_size + c_chunk_tokens - 1) // c_chunk_tokens
-    return n_batches * n_chunks * (c_chunk_tokens // c_noise_group)
+    n_chunks = (batch_size + CHUNK_TOKENS - 1) // CHUNK_TOKENS
+    return n_batches * n_chunks * (CHUNK_TOKENS // NOISE_GROUP)
 
 
 cdef int require(bint condition) except -1:
@@ -35,14 +30,14 @@ cdef int require(bint condition) except -1:
     return 0
 
 
-cdef int succeed(bint done) except -1:
+cdef int succeed(bint done) except -1 nogil:
     if not done:
         raise MemoryError("A kernel could not allocate its working memory.")
     return 0
 
 
 cdef bint is_padded(size_t length, size_t n_units) noexcept:
-    return length >= n_units and length % c_row_padding == 0
+    return length >= n_units and length % ROW_PADDING == 0
 
 
 cdef bit_rows as_bits(const uint64_t[:, ::1] rows, size_t n_units) except *:
@@ -80,28 +75,28 @@ cdef double *as_doubles(const double[::1] array, size_t length) except? NULL:
 
 
 cdef class Direction:
-    """One direction of a model, over padded arrays that it keeps alive."""
+    """The weights and biases that give one layer's fields from the other's states.
+
+    It points into padded arrays, and keeps them alive.
+    """
 
     cdef layer c
     cdef size_t n_inputs, n_units
     cdef object arrays
 
-    def __cinit__(self, const float[:, ::1] weights, bias, input_bias, size_t n_units):
+    def __cinit__(self, const float[:, ::1] weights not None, bias, input_bias, size_t n_units):
+        self.c.weights = as_padded_matrix(weights, n_units)
         self.n_inputs, self.n_units = weights.shape[0], n_units
-        require(self.n_inputs and n_units and is_padded(weights.shape[1], n_units))
-        self.c.weights = matrix(
-            <float *>&weights[0, 0], self.n_inputs, n_units, weights.shape[1], False
-        )
         self.c.bias = as_padded(bias, n_units)
         self.c.input_bias = as_padded(input_bias, self.n_inputs)
         self.arrays = weights, bias, input_bias
 
-    cdef layer twin(self, Direction other) except *:
+    cdef layer same_shape(self, Direction other) except *:
         require(other is not None and other.n_inputs == self.n_inputs)
         require(other.n_units == self.n_units and other.c.weights.stride == self.c.weights.stride)
         return other.c
 
-    cdef layer turned(self) noexcept:
+    cdef layer transposed(self) noexcept:
         """The other direction, over the same memory."""
         cdef matrix weights = self.c.weights
         weights.n_rows, weights.n_cols, weights.is_transposed = self.n_units, self.n_inputs, True
@@ -113,67 +108,28 @@ cdef class Direction:
         return other.c
 
 
-cdef class UnitTypes:
-    """Which units are not Bernoulli, over arrays that it keeps alive."""
-
-    cdef unit_types c
-    cdef size_t n_units
-    cdef object arrays
-
-    def __cinit__(
-        self, const uint32_t[::1] groups not None, const uint32_t[::1] reals not None, bernoulli,
-        size_t n_units,
-    ):
-        cdef Py_ssize_t k
-        require(groups.shape[0] % 2 == 0 and len(bernoulli) == 1)
-        for k in range(1, groups.shape[0]):
-            require(groups[k - 1] + k % 2 <= groups[k] <= n_units)
-        for k in range(reals.shape[0]):
-            require(reals[k] < n_units)
-        self.c = unit_types(
-            groups.shape[0] // 2, reals.shape[0], &groups[0], &reals[0],
-            as_bits(bernoulli, n_units).data,
-        )
-        self.n_units, self.arrays = n_units, (groups, reals, bernoulli)
+cdef void keep_chains(chain_layer *side, size_t first, size_t n_chains) noexcept:
+    side.states.data += first * side.states.n_words
+    side.values.data += first * side.values.stride
+    side.base.data += first * side.base.stride
+    side.states.n_rows = n_chains
 
 
-cdef int take_chains(chain_run *run, chains) except -1:
-    cdef size_t n_visible = run.up.weights.n_rows
-    cdef UnitTypes types = chains.types
-    cdef const uint64_t[::1] keys
-    run.visible = as_bits(chains.visible, n_visible)
-    run.hidden = as_bits(chains.hidden, run.up.weights.n_cols)
-    require(run.visible.n_rows == run.hidden.n_rows)
-    if types is not None:
-        require(types.n_units == n_visible)
-        run.types = types.c
-    if run.types.n_reals:
-        run.values = as_matrix(chains.values, run.visible.n_rows, n_visible)
-    if chains.free is not None:
-        run.free, keys = as_bits(chains.free, n_visible), chains.keys
-        require(run.free.n_rows == run.visible.n_rows == <size_t>keys.shape[0])
-        require(not run.from_hidden)
-        run.chain_keys = &keys[0]
-    return 0
-
-
-cdef int take_path(chain_run *run, path) except -1:
-    cdef size_t n_chains = run.visible.n_rows
-    cdef matrix bases
-    betas, base_visible, base_hidden, log_weights, run.to_hidden = path
-    run.has_own_betas = betas.ndim == 2
-    require(betas.flags.c_contiguous)
-    n_paths = n_chains if run.has_own_betas else 1
-    run.betas = as_doubles(betas.ravel(), (run.n_steps + 1) * n_paths)
-    run.base_visible = as_padded(base_visible, run.up.weights.n_rows)
-    if base_hidden.ndim == 2:
-        bases = as_padded_matrix(base_hidden, run.up.weights.n_cols)
-        require(bases.n_rows == n_chains)
-        run.base_hidden, run.base_stride = bases.data, bases.stride
-    else:
-        run.base_hidden = as_padded(base_hidden, run.up.weights.n_cols)
-    run.log_weights = as_doubles(log_weights, n_chains)
-    return 0
+cdef chain_run slice_of(chain_run run, size_t first, size_t n_chains, size_t step) noexcept:
+    """The part of ``run`` for some of its chains, from ``step`` to the next refresh of fields."""
+    keep_chains(&run.visible, first, n_chains)
+    keep_chains(&run.hidden, first, n_chains)
+    run.from_hidden &= step == 0
+    run.to_hidden &= run.n_steps - step <= REFRESH_STEPS
+    run.first_step, run.n_steps = step, min(run.n_steps - step, <size_t>REFRESH_STEPS)
+    run.first_chain += first
+    if run.free.data:
+        run.free.data += first * run.free.n_words
+        run.chain_keys += first
+    if run.betas:
+        run.betas += step * run.n_paths + (first if run.n_paths > 1 else 0)
+        run.log_weights += first
+    return run
 
 
 cdef class Kernels:
@@ -188,17 +144,44 @@ cdef class Kernels:
         self.instruction_set = instruction_set
         self.n_threads = max(n_threads, 1)
 
-    def infer(
-        self, Direction units not None, bits, values, means, draws, free_energy, uint64_t key
-    ):
+    cdef column_set as_columns(self, const column[::1] columns, size_t n_units) except *:
+        cdef Py_ssize_t k
+        for k in range(columns.shape[0]):
+            require(columns[k].type < self.table.n_unit_types and columns[k].n_units > 0)
+            require(<size_t>columns[k].first_unit + columns[k].n_units <= n_units)
+        return column_set(&columns[0], columns.shape[0])
+
+    cdef chain_layer as_chain_layer(self, layer units, side) except *:
+        """``side`` is a result of `chains.layer_states`."""
+        cdef chain_layer c
+        cdef size_t n_units = units.weights.n_cols
+        states, values, types, base = side
+        memset(&c, 0, sizeof(c))
+        c.units, c.states = units, as_bits(states, n_units)
+        if types is not None:
+            columns, bernoulli, continuous = types
+            c.columns = self.as_columns(columns, n_units)
+            c.bernoulli = as_bits(bernoulli, n_units).data
+            c.continuous = as_bits(continuous, n_units).data
+        if values is not None:
+            c.values = as_matrix(values, c.states.n_rows, n_units)
+        if base is not None and base.ndim == 1:
+            c.base.data = as_padded(base, n_units)
+        elif base is not None:
+            c.base = as_padded_matrix(base, n_units)
+            require(c.base.n_rows == c.states.n_rows)
+        return c
+
+    def infer(self, Direction units not None, rows, means, free_energy, draws, uint64_t key):
+        """Fill in whichever outputs are given, for Bernoulli units whose inputs are ``rows``."""
         cdef inference job
-        cdef size_t n_rows = len(values if bits is None else bits)
+        cdef size_t n_rows = len(rows)
         memset(&job, 0, sizeof(job))
         job.units, job.key = units.c, key
-        if bits is not None:
-            job.bits = as_bits(bits, units.n_inputs)
+        if rows.dtype.kind == "u":
+            job.bits = as_bits(rows, units.n_inputs)
         else:
-            job.values = as_matrix(values, n_rows, units.n_inputs)
+            job.values = as_matrix(rows, n_rows, units.n_inputs)
         if means is not None:
             job.means = as_matrix(means, n_rows, units.n_units)
         if draws is not None:
@@ -207,64 +190,76 @@ cdef class Kernels:
         if free_energy is not None:
             job.free_energy = as_doubles(free_energy, n_rows)
         with nogil:
-            done = self.table.infer(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.infer(&job, self.n_threads))
 
     def run_chains(
-        self, Direction up not None, Direction down, chains, bint from_hidden, size_t n_steps,
-        size_t first_step, size_t first_chain, uint64_t key, path,
+        self, Direction up not None, Direction down, run, visible, hidden, log_weights,
+        size_t first_chain, size_t slice_chains,
     ):
-        """``path`` is None, or (betas, the two base biases, log weights, to_hidden).
+        """Advance the two layers of a `ChainRun` in place, ``slice_chains`` chains at a time.
 
         With no ``down``, the weights are transposed a block at a time as they are used.
         """
-        cdef chain_run run
-        memset(&run, 0, sizeof(run))
-        run.up, run.down = up.c, up.turned() if down is None else up.opposite(down)
-        run.from_hidden, run.key = from_hidden, key
-        run.n_steps, run.first_step, run.first_chain = n_steps, first_step, first_chain
-        take_chains(&run, chains)
-        if path is not None:
-            take_path(&run, path)
-        with nogil:
-            done = self.table.run_chains(&run, self.n_threads)
-        succeed(done)
+        cdef chain_run job, part
+        cdef const uint64_t[::1] keys
+        cdef size_t first, step, n_chains = len(log_weights)
+        memset(&job, 0, sizeof(job))
+        job.hidden = self.as_chain_layer(up.c, hidden)
+        job.visible = self.as_chain_layer(up.opposite(down) if down else up.transposed(), visible)
+        require(job.visible.states.n_rows == job.hidden.states.n_rows == n_chains)
+        require(slice_chains and (down or not job.hidden.values.data))
+        job.key, job.n_steps, job.first_chain = run.key, run.n_steps, first_chain
+        job.from_hidden, job.to_hidden = run.from_hidden, run.to_hidden
+        if run.clamp is not None:
+            job.free, keys = as_bits(run.clamp.free, up.n_inputs), run.clamp.keys
+            require(job.free.n_rows == <size_t>keys.shape[0] == n_chains and not job.from_hidden)
+            job.chain_keys = &keys[0]
+        if run.betas is not None:
+            betas = run.betas.astype(float).ravel()
+            job.n_paths = n_chains if run.betas.ndim == 2 else 1
+            job.betas = as_doubles(betas, (job.n_steps + 1) * job.n_paths)
+            job.log_weights = as_doubles(log_weights, n_chains)
+            require(job.visible.base.data and job.hidden.base.data)
+        for first in range(0, n_chains, slice_chains):
+            for step in range(0, job.n_steps, REFRESH_STEPS):
+                part = slice_of(job, first, min(slice_chains, n_chains - first), step)
+                with nogil:
+                    succeed(self.table.run_chains(&part, self.n_threads))
+                PyErr_CheckSignals()
 
     def add_product(self, sums, left, right, size_t n_cols):
         """sums += left · right, of which the first and the last are padded."""
-        cdef multiplication job
-        job.sums, job.right = as_padded_matrix(sums, n_cols), as_padded_matrix(right, n_cols)
-        job.left = as_matrix(left, job.sums.n_rows, job.right.n_rows)
+        cdef matrix c = as_padded_matrix(sums, n_cols), b = as_padded_matrix(right, n_cols)
+        cdef matrix a = as_matrix(left, c.n_rows, b.n_rows)
         with nogil:
-            self.table.add_product(&job, self.n_threads)
+            self.table.add_product(c, a, b, self.n_threads)
 
     def condition_columns(
-        self, Direction up not None, rows, fields, const column_levels[::1] columns not None,
-        double[:, ::1] values not None, double[:, :, ::1] log_chances not None, Direction gradient,
-        shifts, float gradient_scale,
+        self, Direction up not None, rows, fields, columns, double[:, ::1] values not None,
+        double[:, :, ::1] log_probabilities not None, Direction gradient, shifts,
+        float gradient_scale,
     ):
         cdef column_run job
-        cdef size_t k, end = 0
+        cdef column own
+        cdef size_t end = 0
         memset(&job, 0, sizeof(job))
         job.up, job.fields = up.c, as_padded_matrix(fields, up.n_units)
         job.rows = as_matrix(rows, job.fields.n_rows, up.n_inputs)
-        job.columns, job.n_columns = &columns[0], columns.shape[0]
-        job.n_shares, job.most_levels = values.shape[0], log_chances.shape[2]
-        require(<size_t>log_chances.shape[0] == job.n_shares)
-        require(<size_t>values.shape[1] == <size_t>log_chances.shape[1] == job.rows.n_rows)
-        for k in range(job.n_columns):
-            require(columns[k].first_unit >= end and 0 < columns[k].n_levels <= job.most_levels)
-            require(columns[k].n_units == 1 or columns[k].n_units == columns[k].n_levels)
-            end = <size_t>columns[k].first_unit + columns[k].n_units
-        require(end <= up.n_inputs)
-        job.values, job.log_chances = &values[0, 0], &log_chances[0, 0, 0]
+        job.columns = self.as_columns(columns, up.n_inputs)
+        job.n_tasks, job.max_levels = values.shape[0], log_probabilities.shape[2]
+        require(<size_t>log_probabilities.shape[0] == job.n_tasks)
+        require(<size_t>values.shape[1] == <size_t>log_probabilities.shape[1] == job.rows.n_rows)
+        for own in job.columns.columns[:job.columns.n_columns]:
+            require(own.first_unit >= end and 0 < own.n_levels <= job.max_levels)
+            require(own.n_units == 1 or own.n_units == own.n_levels)
+            end = own.first_unit + own.n_units
+        job.values, job.log_probabilities = &values[0, 0], &log_probabilities[0, 0, 0]
         if gradient is not None:
-            job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+            job.gradient, job.gradient_scale = up.same_shape(gradient), gradient_scale
             job.shifts = as_padded_matrix(shifts, up.n_units)
-            require(job.shifts.n_rows == job.n_shares * job.rows.n_rows)
+            require(job.shifts.n_rows == job.n_tasks * job.rows.n_rows)
         with nogil:
-            done = self.table.condition_columns(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.condition_columns(&job, self.n_threads))
 
     def add_outer_sum(
         self, Direction target not None, rows, means, const float[::1] weights not None, float keep,
@@ -277,28 +272,25 @@ cdef class Kernels:
         require(<size_t>weights.shape[0] == job.rows.n_rows)
         job.weights = &weights[0]
         with nogil:
-            done = self.table.add_outer_sum(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.add_outer_sum(&job, self.n_threads))
 
-    def adam_step(
-        self, Direction params not None, Direction gradient, Direction first, Direction second, Direction average,
-        visible_offset, hidden_offset, step,
-    ):
+    def adam_step(self, Direction params not None, Direction gradient, moments, mu, lam, step):
+        """``mu`` and ``lam`` are the visible and hidden offsets of ``step``, padded with zeros."""
         cdef adam_update job
-        job.params, job.gradient = params.c, params.twin(gradient)
-        job.first, job.second = params.twin(first), params.twin(second)
-        job.average = params.twin(average)
-        job.visible_offset = as_padded(visible_offset, params.n_inputs)
-        job.hidden_offset = as_padded(hidden_offset, params.n_units)
+        job.params, job.gradient = params.c, params.same_shape(gradient)
+        job.first = params.same_shape(moments.first.up)
+        job.second = params.same_shape(moments.second.up)
+        job.average = params.same_shape(moments.average.up)
+        job.visible_offset = as_padded(mu, params.n_inputs)
+        job.hidden_offset = as_padded(lam, params.n_units)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
-            done = self.table.adam_step(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.adam_step(&job, self.n_threads))
 
     def pseudolikelihood(
-        self, Direction up not None, Direction down, rows, values, Direction gradient, float gradient_scale
+        self, Direction up not None, Direction down, rows, values, Direction gradient, float scale
     ):
         cdef pseudolikelihood_run job
         memset(&job, 0, sizeof(job))
@@ -306,41 +298,38 @@ cdef class Kernels:
         job.rows = as_bits(rows, up.n_inputs)
         job.values = as_doubles(values, job.rows.n_rows)
         if gradient is not None:
-            job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+            job.gradient, job.gradient_scale = up.same_shape(gradient), scale
         with nogil:
-            done = self.table.pseudolikelihood(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.pseudolikelihood(&job, self.n_threads))
 
     def block_pseudolikelihood(
-        self, Direction up not None, rows, const uint32_t[::1] starts not None,
-        const uint32_t[::1] units not None, values, Direction gradient, float gradient_scale,
+        self, Direction up not None, rows, blocks, values, Direction gradient, float scale
     ):
         cdef block_run job
+        cdef const uint32_t[::1] starts = blocks.starts, units = blocks.units
         cdef Py_ssize_t k
         require(starts.shape[0] > 1 and starts[starts.shape[0] - 1] == units.shape[0])
         for k in range(starts.shape[0] - 1):
-            require(starts[k] < starts[k + 1] <= starts[k] + c_max_block_size)
+            require(starts[k] < starts[k + 1] <= starts[k] + MAX_BLOCK_SIZE)
         for k in range(units.shape[0]):
             require(units[k] < up.n_inputs)
         job.up, job.rows = up.c, as_bits(rows, up.n_inputs)
         job.n_blocks, job.starts, job.units = starts.shape[0] - 1, &starts[0], &units[0]
         job.values = as_doubles(values, job.rows.n_rows)
-        job.gradient, job.gradient_scale = up.twin(gradient), gradient_scale
+        job.gradient, job.gradient_scale = up.same_shape(gradient), scale
         with nogil:
-            done = self.table.block_pseudolikelihood(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.block_pseudolikelihood(&job, self.n_threads))
 
-    def enumerate(self, Direction units not None, uint64_t first_block, size_t block_size, log_sums):
+    def enumerate(self, Direction units not None, uint64_t first, size_t block_size, log_sums):
         cdef enumeration job
-        job.units, job.first_block, job.block_size = units.c, first_block, block_size
+        job.units, job.first_block, job.block_size = units.c, first, block_size
         job.n_blocks = len(log_sums)
         job.log_sums = as_doubles(log_sums, job.n_blocks)
         require(units.n_inputs < 64)
-        n_looped = units.n_inputs - min(units.n_inputs, c_tabulated_inputs)
-        require((first_block + job.n_blocks) * block_size <= (<uint64_t>1) << n_looped)
+        n_looped = units.n_inputs - min(units.n_inputs, <size_t>TABULATED_INPUTS)
+        require((first + job.n_blocks) * block_size <= (<uint64_t>1) << n_looped)
         with nogil:
-            done = self.table.enumerate(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.enumerate(&job, self.n_threads))
 
     def transpose(self, Direction source not None, Direction target):
         source.opposite(target)
@@ -378,8 +367,8 @@ cdef class Kernels:
         cdef word_training job
         memset(&job, 0, sizeof(job))
         job.table, job.n_words = as_padded_matrix(table, n_cols), offsets.shape[0]
-        require(n_cols > 1 and job.table.n_rows > 2 * job.n_words + c_normalizer_rows)
-        job.context_size = job.table.n_rows - 2 * job.n_words - c_normalizer_rows
+        require(n_cols > 1 and job.table.n_rows > 2 * job.n_words + NORMALIZER_ROWS)
+        job.context_size = job.table.n_rows - 2 * job.n_words - NORMALIZER_ROWS
         job.squares = as_matrix(squares, job.table.n_rows, 2).data
         job.offsets = &offsets[0]
         require(<size_t>len(tokens) > job.context_size and step.batch_size > 0)
@@ -393,8 +382,7 @@ cdef class Kernels:
         job.word_rate, job.shared_rate = step.word_rate, step.shared_rate
         job.learns_log_z, job.dropout, job.key = step.learns_log_z, step.dropout, step.key
         with nogil:
-            done = self.table.train_words(&job, self.n_threads)
-        succeed(done)
+            succeed(self.table.train_words(&job, self.n_threads))
 
     def predict_words(self, contexts, outputs, size_t n_cols, probabilities, log_z):
         cdef word_prediction job

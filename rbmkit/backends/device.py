@@ -6,7 +6,7 @@ join them to a batch, happens on the device. Anything else works too, on a copy 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -17,7 +17,7 @@ from rbmkit.core import bits
 
 @dataclass(frozen=True)
 class Device:
-    """An array-API namespace, one of its devices, the floats to use, and the way back."""
+    """An array-API namespace, one of its devices, the float type, and how to copy to NumPy."""
 
     xp: Any = np
     device: Any = "cpu"
@@ -30,26 +30,22 @@ class Device:
         dtype = self.dtype if dtype is None else dtype
         return self.xp.asarray(np.array(values), dtype=dtype, device=self.device)
 
-    def count(self, n: int, dtype: Any) -> Any:
-        return self.xp.arange(n, dtype=dtype, device=self.device)
-
     def unpack(self, octets: Any, n_units: int) -> Any:
         xp = self.xp
-        on = (octets[:, :, None] >> self.count(8, xp.uint8)) & 1
+        on = (octets[:, :, None] >> xp.arange(8, dtype=xp.uint8, device=self.device)) & 1
         return xp.astype(xp.reshape(on, (on.shape[0], 8 * on.shape[1]))[:, :n_units], self.dtype)
 
     def values(self, rows: Any, n_units: int) -> Any:
         if isinstance(rows, DeviceArray) or not bits.are_packed(rows):
             return self.send(rows)
-        return self.unpack(
-            self.send(np.ascontiguousarray(rows).view(np.uint8), self.xp.uint8), n_units
-        )
+        octets = np.ascontiguousarray(rows).view(np.uint8)
+        return self.unpack(self.send(octets, self.xp.uint8), n_units)
 
-    def floats(self, data: Any) -> Any:
-        return DeviceArray(self, data, is_states=False)
+    def floats(self, data: Any) -> NDArray[Any]:
+        return cast("NDArray[Any]", DeviceArray(self, data, is_states=False))
 
-    def states(self, data: Any) -> Any:
-        return DeviceArray(self, data, is_states=True)
+    def states(self, data: Any) -> NDArray[Any]:
+        return cast("NDArray[Any]", DeviceArray(self, data, is_states=True))
 
 
 def _on_host(value: Any) -> Any:
@@ -59,15 +55,15 @@ def _on_host(value: Any) -> Any:
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    """States are floats on the device, and packed bits on the host."""
+    """An array on a device. If it ``is_states``, it is floats there and packed bits on the host."""
 
-    def __init__(self, place: Device, data: Any, is_states: bool) -> None:
-        self.place, self.data, self.is_states = place, data, is_states
+    def __init__(self, owner: Device, data: Any, is_states: bool) -> None:
+        self.owner, self.data, self.is_states = owner, data, is_states
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         if self.is_states:
-            return bits.pack(self.place.to_host(self.data != 0))
-        return np.array(self.place.to_host(self.data), dtype)
+            return bits.pack(self.owner.to_host(self.data != 0))
+        return np.array(self.owner.to_host(self.data), dtype)
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
@@ -84,7 +80,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         if not isinstance(index, slice) or index.step:
             return np.asarray(self)[index]
         start, stop, _ = index.indices(len(self))
-        return DeviceArray(self.place, self.data[start:stop, ...], self.is_states)
+        return DeviceArray(self.owner, self.data[start:stop, ...], self.is_states)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -96,8 +92,8 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
         if function is np.concatenate and self.is_states and len(inputs) == 1 and not options:
-            parts = [self.place.values(part, self.data.shape[1]) for part in inputs[0]]
-            return self.place.states(self.place.xp.concat(parts))
+            parts = [self.owner.values(part, self.data.shape[1]) for part in inputs[0]]
+            return self.owner.states(self.owner.xp.concat(parts))
         return function(*_on_host(inputs), **options)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,59 +1,50 @@
 """The native back end: `Model` on the vectorised, threaded kernels."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from math import ceil
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from rbmkit.backends._kernels import (
-    PADDING_BIAS,
-    TABULATED_INPUTS,
-    Direction,
-    Kernels,
-    UnitTypes,
-    instruction_sets,
-)
+from rbmkit.backends._kernels import TABULATED_INPUTS, Direction, Kernels, instruction_sets
+from rbmkit.backends.chains import column_records, layer_states, rows_of, type_table
+from rbmkit.backends.model import BaseModel
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
-from rbmkit.backends.protocols import (
-    AdamStep,
-    Base,
-    ChainJob,
-    Clamp,
-    Gradient,
-    Model,
-    Moments,
-    WeightedRows,
-)
+from rbmkit.backends.protocols import AdamStep, ChainJob, ChainRun, Gradient, Moments, WeightedRows
 from rbmkit.core import bits
-from rbmkit.core.bits import Bits, Rows
+from rbmkit.core.bits import Bits, Rows, slices
 from rbmkit.core.blocks import Blocks
-from rbmkit.core.keys import Key, Keys
+from rbmkit.core.keys import Key, Keys, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.units import Layer
 
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
 SLICE_WORK = 4_000_000_000
-# The kernel sums fields afresh this often anyway, so slices cost little.
-SLICE_STEPS = 32
-LEAST_SLICE_CHAINS, MAX_SLICE_CHAINS = 32, 1024
-# A second copy of this many weights or more pushes the first out of the cache. For a few sweeps it
-# is then quicker to transpose each block as it is needed.
+# Chains go in slices of `REFRESH_STEPS` sweeps (see `kernels/kernels.h`), and of this many chains.
+SLICE_STEPS, MIN_SLICE_CHAINS, MAX_SLICE_CHAINS = 32, 32, 1024
+# The same for conditional likelihoods, in softplus terms and in rows.
+SLICE_TERMS, MAX_SLICE_ROWS = 2**28, 256
+# A transposed copy of this many weights or more pushes the original out of the cache. For a few
+# sweeps it is then quicker to transpose each block as it is needed.
 CACHED_WEIGHTS = 2**17
-MAX_TURNED_STEPS = 4
+MAX_STEPS_WITHOUT_COPY = 4
 # What a unit's sigmoid and draw cost, and one factor of the pseudolikelihood, in weights visited.
 UNIT_COST = 64
 FLIP_COST = 8
-# Less work than this is done sooner than a cluster could be asked.
-SPREAD_WORK = 2_000_000_000
+# Less work than this is done sooner than it could be sent to a cluster.
+MIN_DISTRIBUTED_WORK = 2_000_000_000
 # Exact sums: values of the high bits per task, and softplus terms per slice.
 ENUMERATION_BLOCK = 16
 ENUMERATION_SLICE = 2**27
+# Columns are split among this many tasks whatever the threads, as the split affects rounding.
+MAX_COLUMN_TASKS = 8
+MAX_LEVELS = 2**16
 
 
 def choose_kernels(n_threads: int = 1) -> Kernels:
@@ -86,7 +77,7 @@ def _pattern_of_one(dtype: np.dtype[Any]) -> int:
 
 
 def pack_if_binary(values: NDArray[Any], kernels: Kernels) -> Bits | None:
-    """The rows as bits, if they hold only 0 and 1. Other layouts than C's are copied."""
+    """The rows as bits if they hold only 0 and 1, and otherwise None."""
     if values.itemsize not in (1, 4, 8):
         values = values.astype(np.float32 if values.itemsize == 2 else np.float64)
     if not (values.flags.c_contiguous and values.flags.aligned):
@@ -103,113 +94,65 @@ def count_bits(rows: Bits, n_units: int, weights: Floats | None) -> Floats:
     return counts[:n_units]
 
 
-def _slices(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+def _contiguous(rows: Rows) -> Rows:
+    return rows if bits.are_packed(rows) else np.ascontiguousarray(rows, np.float32)
 
 
-@dataclass(slots=True)
-class Chains:
-    """What `Kernels.run_chains` advances in place."""
+class NativeModel(BaseModel):
+    """`Model` in float32, on the kernels. Make one with `native_model`.
 
-    visible: Bits
-    hidden: Bits
-    values: Floats | None = None
-    free: Bits | None = None
-    keys: Keys | None = None
-    types: UnitTypes | None = None
-
-    def __getitem__(self, some: slice) -> "Chains":
-        arrays: list[Any] = [self.visible, self.hidden, self.values, self.free, self.keys]
-        parts: list[Any] = [None if array is None else array[some] for array in arrays]
-        parts.append(self.types)
-        return Chains(*parts)
-
-
-class NativeModel:
-    """`Model` in float32, for Bernoulli units.
-
-    It alone owns the transposed weights, and renews them after a step.
+    Bernoulli layers have kernels for everything. For other types the kernels sum the fields and
+    run the chains, and `Layer` takes the means and cumulants. The model alone owns the transposed
+    weights, and renews them after a step.
     """
 
+    params: PaddedParams
     # Kernels under this key of a deep copy's memo go to every model in the copy.
     KERNELS_IN_MEMO = -1
-    # On a driver, what deals chains out to workers. On a worker, the number of its first chain.
-    spread: Callable[[ChainJob, Rows], tuple[Rows, Floats]] | None = None
+    # On a Dask client, the function that splits chains among workers.
+    distribute: Callable[[ChainJob, Rows], tuple[Rows, Floats]] | None = None
+    # On a worker, the index of its first chain, so that each chain keeps its random numbers.
     first_chain = 0
 
-    def __init__(self, params: PaddedParams, kernels: Kernels) -> None:
-        self.params = params
+    def __init__(
+        self,
+        params: PaddedParams,
+        kernels: Kernels,
+        visible: Layer | None = None,
+        hidden: Layer | None = None,
+    ) -> None:
+        super().__init__(params, visible, hidden)
         self.kernels = kernels
-        self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
+        self._visible_types, self._hidden_types = type_table(self.visible), type_table(self.hidden)
         self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
-        self._sweeps_at_once = min(SLICE_WORK // self._row_work, MAX_SLICE_CHAINS)
         self._transposed: Direction | None = None
         self._transposed_is_current = False
         self._scratch_gradient: PaddedParams | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_model, (self.params, self.kernels.n_threads)
-
-    def _twin(self, params: PaddedParams, kernels: Kernels) -> Self:
-        return type(self)(params, kernels)
-
-    @property
-    def visible(self) -> Layer:
-        return Layer.binary(self._n_visible)
-
-    @property
-    def hidden(self) -> Layer:
-        return Layer.binary(self._n_hidden)
+        return _restore_model, (self.params, self.kernels.n_threads, *self._layers())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
-        return self._twin(PaddedParams.copy_of(self.params), kernels)
+        model = self.with_params(self.params)
+        model.kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
+        return model
 
-    def with_params(self, params: Params) -> Self:
-        return self._twin(PaddedParams.copy_of(params), self.kernels)
+    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
+        return type(self)(PaddedParams.copy_of(params), self.kernels, *self._layers(hidden))
 
     def viewing(self, params: Params) -> Self:
-        return self._twin(PaddedParams.of(params), self.kernels)
+        return type(self)(PaddedParams.of(params), self.kernels, *self._layers())
 
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
 
     def _down(self) -> Direction:
         if self._transposed is None:
-            self._transposed = self.params.empty_down_layer()
+            self._transposed = self.params.empty_down_direction()
         if not self._transposed_is_current:
             self.kernels.transpose(self.params.up, self._transposed)
             self._transposed_is_current = True
         return self._transposed
-
-    def _down_if_it_pays(self, n_steps: int) -> Direction | None:
-        most_steps = MAX_TURNED_STEPS if self.params.weights.size >= CACHED_WEIGHTS else 1
-        return self._down() if self._transposed_is_current or n_steps > most_steps else None
-
-    def _infer(
-        self, layer: Direction, rows: Rows, means: Floats | None, energy: Floats | None
-    ) -> None:
-        for part in _slices(len(rows), SLICE_WORK // self._row_work + 1):
-            is_packed = rows.dtype == np.uint64
-            self.kernels.infer(
-                layer,
-                rows[part] if is_packed else None,
-                None if is_packed else np.ascontiguousarray(rows[part], np.float32),
-                None if means is None else means[part],
-                None,
-                None if energy is None else energy[part],
-                0,
-            )
-
-    def hidden_means(self, visible: Rows) -> Floats:
-        means = np.empty((len(visible), self._n_hidden), np.float32)
-        self._infer(self.params.up, visible, means, None)
-        return means
-
-    def visible_means(self, hidden: Rows) -> Floats:
-        means = np.empty((len(hidden), self._n_visible), np.float32)
-        self._infer(self._down(), hidden, means, None)
-        return means
 
     def product(self, left: Floats, right: Floats) -> Floats:
         sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
@@ -217,229 +160,211 @@ class NativeModel:
         return sums[:, :n_cols]
 
     def _add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None:
-        for part in _slices(len(left), SLICE_WORK // (4 * right.size) + 1):
+        for part in slices(len(left), SLICE_WORK // (4 * right.size) + 1):
             values = np.ascontiguousarray(left[part], np.float32)
             self.kernels.add_product(sums[part], values, right, n_cols)
 
-    def free_energy(self, visible: Rows) -> Floats:
-        energy = np.empty(len(visible))
-        self._infer(self.params.up, visible, None, energy)
-        return energy
+    def _hidden_fields(self, visible: Rows) -> tuple[Floats, Floats]:
+        """The visible inputs as floats, and the padded hidden fields."""
+        inputs = np.ascontiguousarray(self.visible.inputs(self.visible.unpack(visible)))
+        fields = np.tile(padded_vector(self.params.hidden_bias), (len(inputs), 1))
+        self._add_product(fields, inputs, self.params.matrix, self._n_hidden)
+        return inputs, fields
+
+    def _infer_bernoulli(self, direction: Direction, inputs: Rows, means: Any, energy: Any) -> None:
+        for part in slices(len(inputs), SLICE_WORK // self._row_work + 1):
+            m, F = None if means is None else means[part], None if energy is None else energy[part]
+            self.kernels.infer(direction, _contiguous(inputs[part]), m, F, None, 0)
+
+    def _infer(self, visible: Rows, *, means: bool, energy: bool) -> tuple[Any, Any]:
+        if self.hidden.is_binary:
+            h: Any = np.empty((len(visible), self._n_hidden), np.float32) if means else None
+            F: Any = np.empty(len(visible)) if energy else None
+            self._infer_bernoulli(self.params.up, self.visible.inputs(visible), h, F)
+        else:
+            inputs, padded = self._hidden_fields(visible)
+            h = self.hidden.means(fields := padded[:, : self._n_hidden].copy())
+            F = -np.einsum("ri,i->r", inputs, self.params.visible_bias, dtype=float)
+            F -= self.hidden.cumulants(fields.astype(float)).sum(axis=1)
+        return h, F + self.visible.energy(visible) if energy and self.visible.has_continuous else F
+
+    def visible_means(self, hidden: Rows) -> Floats:
+        inputs, (W, b, _) = self.hidden.inputs(hidden), self.params.arrays
+        if not self.visible.is_binary:
+            return self.visible.means(b + self.product(self.hidden.unpack(inputs), W.T))
+        means = np.empty((len(hidden), self._n_visible), np.float32)
+        self._infer_bernoulli(self._down(), inputs, means, None)
+        return means
 
     def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
+        inputs, hidden = self.visible.inputs(visible), self.hidden
+        if not hidden.is_binary:
+            fields = self._hidden_fields(visible)[1][:, : self._n_hidden].copy()
+            draws = hidden.sample_inputs(fields, row_keys(key, len(fields)))
+            return hidden.means(fields), hidden.pack(hidden.values(draws))
         means = np.empty((len(visible), self._n_hidden), np.float32)
         draws = bits.zeros(len(visible), self._n_hidden)
-        packed, values = (visible, None) if bits.are_packed(visible) else (None, visible)
-        self.kernels.infer(self.params.up, packed, values, means, draws, None, key)
+        self.kernels.infer(self.params.up, _contiguous(inputs), means, None, draws, key)
         return means, draws
 
-    def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
-        means, energy = np.empty((len(visible), self._n_hidden), np.float32), np.empty(len(visible))
-        self._infer(self.params.up, visible, means, energy)
-        return means, energy
-
-    def _chain_slices(self, n_chains: int, n_steps: int) -> Iterable[tuple[slice, slice]]:
-        size = SLICE_WORK // (self._row_work * min(max(n_steps, 1), SLICE_STEPS))
-        n_parts = -(-n_chains // min(max(size, LEAST_SLICE_CHAINS), MAX_SLICE_CHAINS))
-        parts = _slices(n_chains, -(-n_chains // n_parts) if n_parts else 1)
-        return ((chains, steps) for chains in parts for steps in _slices(n_steps, SLICE_STEPS))
-
-    def _chains(self, start: Rows, from_hidden: bool, clamp: Clamp | None) -> Chains:
-        if from_hidden:
-            return Chains(bits.zeros(len(start), self._n_visible), start.copy())
-        chains = Chains(start.copy(), bits.zeros(len(start), self._n_hidden))
-        if clamp:
-            chains.free, chains.keys = clamp.free, clamp.keys
-        return chains
-
-    def _states(self, chains: Chains) -> Rows:
-        return chains.visible
-
-    def _pays_to_spread(self, n_chains: int, n_steps: int) -> bool:
-        # Very short runs round otherwise, by how many chains they have.
-        return n_steps > MAX_TURNED_STEPS and n_chains * n_steps * self._row_work >= SPREAD_WORK
+    def _pays_to_distribute(self, n_chains: int, n_steps: int) -> bool:
+        # Without the transposed copy, rounding depends on the number of chains in a call.
+        work = n_chains * n_steps * self._row_work
+        return n_steps > MAX_STEPS_WITHOUT_COPY and work >= MIN_DISTRIBUTED_WORK
 
     def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
-        if self.spread and self._pays_to_spread(len(start), n_steps):
-            return self.spread(job, start)
-        return job(self, start)
+        if self.distribute and self._pays_to_distribute(len(start), n_steps):
+            return self.distribute(job, start)
+        return super().map_chains(job, start, n_steps)
 
-    def gibbs(
-        self,
-        start: Rows,
-        n_steps: int,
-        key: Key,
-        *,
-        from_hidden: bool = False,
-        clamp: Clamp | None = None,
-    ) -> Rows:
-        if self.spread and not clamp and self._pays_to_spread(len(start), n_steps):
-            return self.spread(partial(_gibbs_job, n_steps, key, from_hidden), start)[0]
-        chains = self._chains(start, from_hidden, clamp)
-        # Turned weights round otherwise in a few chains, and a clamped row must stand alone.
-        up, down = self.params.up, self._down() if clamp else self._down_if_it_pays(n_steps)
-        if 0 < len(start) * n_steps <= self._sweeps_at_once and n_steps <= SLICE_STEPS:
-            self.kernels.run_chains(
-                up, down, chains, from_hidden, n_steps, 0, self.first_chain, key, None
-            )
-            return self._states(chains)
-        for some, steps in self._chain_slices(len(start), n_steps):
-            self.kernels.run_chains(
-                up, down, chains[some], from_hidden and steps.start == 0,
-                steps.stop - steps.start, steps.start, self.first_chain + some.start, key, None,
-            )  # fmt: skip
-        return self._states(chains)
+    def _down_for(self, run: ChainRun) -> Direction | None:
+        """The transposed copy of the weights, or None if the kernel should do without."""
+        max_steps = MAX_STEPS_WITHOUT_COPY if self.params.weights.size >= CACHED_WEIGHTS else 1
+        # Clamped and annealed chains must not depend on how many there are, and the product with
+        # continuous units has no kernel that transposes as it goes.
+        needs_copy = run.clamp or run.base or self.hidden.has_continuous or run.n_steps > max_steps
+        return self._down() if needs_copy or self._transposed_is_current else None
 
-    def _walk(
-        self, chains: Chains, base: Base, betas: Floats, key: Key, ends_at_hidden: bool
-    ) -> tuple[Rows, Floats]:
-        n_steps, log_weights = len(betas) - 1, np.zeros(len(chains.visible))
-        b, c = padded_vector(base.visible_bias), base.hidden_bias
-        c = padded_vector(c) if c.ndim == 1 else padded_rows(c, PADDING_BIAS)
-        for some, steps in self._chain_slices(len(log_weights), n_steps):
-            part = betas[steps.start : steps.stop + 1]
-            part = np.ascontiguousarray(part[:, some] if betas.ndim == 2 else part, np.float64)
-            is_last = ends_at_hidden and steps.stop == n_steps
-            self.kernels.run_chains(
-                self.params.up, self._down(), chains[some], False,
-                steps.stop - steps.start, steps.start, self.first_chain + some.start, key,
-                (part, b, c if c.ndim == 1 else c[some], log_weights[some], is_last),
-            )  # fmt: skip
-        return self._states(chains), log_weights
+    def _chains_per_slice(self, n_chains: int, n_steps: int) -> int:
+        if n_chains <= MIN_SLICE_CHAINS:
+            return MIN_SLICE_CHAINS
+        size = SLICE_WORK // (self._row_work * min(n_steps or 1, SLICE_STEPS))
+        return ceil(n_chains / ceil(n_chains / min(max(size, MIN_SLICE_CHAINS), MAX_SLICE_CHAINS)))
 
-    def anneal(
-        self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
-    ) -> tuple[Rows, Floats]:
-        return self._walk(self._chains(start, False, clamp), base, betas, key, ends_at_hidden=False)
+    def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
+        n_chains, base, is_plain = len(run.start), run.base, not (run.clamp or run.base)
+        if self.distribute and is_plain and self._pays_to_distribute(n_chains, run.n_steps):
+            return self.distribute(replace(run, start=run.start[:0]), run.start)
+        b, c = (base.visible_bias, base.hidden_bias) if base else (None, None)
+        v, h = (n_chains, run.start) if run.from_hidden else (run.start, n_chains)
+        visible = layer_states(self.visible, self._visible_types, v, b)
+        hidden = layer_states(self.hidden, self._hidden_types, h, c)
+        size, log_weights = self._chains_per_slice(n_chains, run.n_steps), np.zeros(n_chains)
+        up, down = self.params.up, self._down_for(run)
+        self.kernels.run_chains(up, down, run, visible, hidden, log_weights, self.first_chain, size)
+        return rows_of(self.visible, visible[0], visible[1]), log_weights
 
-    def temper(
-        self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
-    ) -> tuple[Rows, Floats]:
-        # A path that stays put, and whose last step is weighed but not taken.
-        path = np.vstack([np.tile(betas, (n_steps + 1, 1)), partners])
-        return self._walk(self._chains(start, False, None), base, path, key, ends_at_hidden=True)
+    def _zero_gradient(self) -> PaddedParams:
+        return PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
 
-    def _pseudolikelihood(self, visible: Bits, gradient: Direction | None) -> Floats:
-        values = np.empty(len(visible))
-        size = min(SLICE_WORK // (FLIP_COST * self._row_work) + 4, 256)
-        for part in _slices(len(visible), size):
+    def _flip_pseudolikelihood(self, visible: Bits, gradient: PaddedParams | None) -> Floats:
+        values, target = np.empty(len(visible)), gradient.up if gradient else None
+        size = min(SLICE_WORK // (FLIP_COST * self._row_work) + 4, MAX_SLICE_ROWS)
+        for part in slices(len(visible), size):
             self.kernels.pseudolikelihood(
-                self.params.up, self._down(), visible[part], values[part], gradient, 1 / len(values)
+                self.params.up, self._down(), visible[part], values[part], target, 1 / len(values)
             )
         return values
 
-    def pseudo_log_likelihood(self, visible: Bits) -> Floats:
-        return self._pseudolikelihood(visible, None)
-
-    def pseudolikelihood_gradient(self, visible: Bits) -> Params:
-        gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
-        self._pseudolikelihood(visible, gradient.up)
-        return gradient
-
-    def block_pseudolikelihood(self, visible: Bits, blocks: Blocks) -> tuple[Floats, Params]:
+    def _block_pseudolikelihood(
+        self, visible: Bits, blocks: Blocks, gradient: PaddedParams
+    ) -> Floats:
         values = np.empty(len(visible))
-        gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
         row_terms = blocks.n_states * (self._n_hidden + UNIT_COST)
-        for part in _slices(len(visible), min(ENUMERATION_SLICE // row_terms + 1, 256)):
+        for part in slices(len(visible), min(ENUMERATION_SLICE // row_terms + 1, MAX_SLICE_ROWS)):
             self.kernels.block_pseudolikelihood(
-                self.params.up, visible[part], blocks.starts, blocks.units, values[part],
-                gradient.up, 1 / len(values),
+                self.params.up, visible[part], blocks, values[part], gradient.up, 1 / len(values)
+            )
+        return values
+
+    def _column_conditionals(
+        self, visible: Rows, columns: slice, gradient: PaddedParams | None, weight: float
+    ) -> tuple[Floats, Floats]:
+        counts, first_values = self.visible.levels(self.params)
+        if not counts.max() <= MAX_LEVELS:
+            raise ValueError(
+                f"Column {counts.argmax()} has weights too large to sum over, as after "
+                "training has diverged. Lower learning_rate, or leave it at 'auto'."
+            )
+        records = column_records(self.visible, counts, first_values)[columns]
+        counts = counts[columns]
+        n_tasks, max_levels = min(len(records), MAX_COLUMN_TASKS), int(counts.max())
+        size = min(SLICE_TERMS // (int(counts.sum()) * self._n_hidden) + 1, MAX_SLICE_ROWS)
+        totals, last = np.empty(len(visible)), np.empty((len(visible), int(counts[-1])))
+        for part in slices(len(visible), size):
+            rows, n_rows, scale = visible[part], part.stop - part.start, weight / len(visible)
+            values, logs = np.empty((n_tasks, n_rows)), np.empty((n_tasks, n_rows, max_levels))
+            shifts = padded_matrix(n_tasks * n_rows, self._n_hidden)
+            self.kernels.condition_columns(
+                self.params.up, *self._hidden_fields(rows), records, values, logs,
+                gradient.up if gradient else None, shifts, scale,
             )  # fmt: skip
-        return values, gradient
-
-    def label_log_probabilities(self, visible: Rows) -> Floats:
-        raise NotImplementedError
-
-    def label_gradient(self, visible: Rows, weight: float) -> Params:
-        raise NotImplementedError
-
-    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
-        self.add_rows(cast("PaddedParams", total), gradient, keep=1, scale=-weight)
+            totals[part], last[part] = values.sum(axis=0), logs[-1, :, : last.shape[1]]
+            if gradient:
+                # The shifts are a gradient by the hidden fields, which do not involve b.
+                shift = shifts.reshape(n_tasks, n_rows, -1)[..., : self._n_hidden].sum(axis=0)
+                visible_bias = gradient.visible_bias.copy()
+                self._add_rows(gradient, WeightedRows(rows, shift, np.ones(n_rows)), 1, scale)
+                gradient.visible_bias[...] = visible_bias
+        return totals, last
 
     def exact_log_z(self) -> float:
+        if not (self.visible.is_binary and self.hidden.is_binary):
+            return super().exact_log_z()
         n_inputs, n_units = sorted([self._n_visible, self._n_hidden])
-        layer = self.params.up if n_inputs == self._n_visible else self._down()
+        direction = self.params.up if n_inputs == self._n_visible else self._down()
         n_high_states = 2 ** max(n_inputs - TABULATED_INPUTS, 0)
         block_size = min(n_high_states, ENUMERATION_BLOCK)
         block_terms = block_size * 2**TABULATED_INPUTS * (n_units + UNIT_COST)
         log_z = -np.inf
-        for blocks in _slices(n_high_states // block_size, ENUMERATION_SLICE // block_terms + 1):
+        for blocks in slices(n_high_states // block_size, ENUMERATION_SLICE // block_terms + 1):
             log_sums = np.empty(blocks.stop - blocks.start)
-            self.kernels.enumerate(layer, blocks.start, block_size, log_sums)
+            self.kernels.enumerate(direction, blocks.start, block_size, log_sums)
             log_z = np.logaddexp(log_z, logsumexp(log_sums))
         return float(log_z)
 
-    def add_rows(self, target: PaddedParams, term: WeightedRows, keep: float, scale: float) -> None:
-        weights, means = np.ascontiguousarray(term.weights, np.float32), term.hidden_means
+    def _add_rows(self, total: PaddedParams, term: WeightedRows, keep: float, scale: float) -> None:
+        """Multiply the total's weights by ``keep``, and subtract ``scale`` times the gradient."""
+        weights = np.ascontiguousarray(term.weights, np.float32)
+        means = self.hidden.inputs(term.hidden_means)
         if bits.are_packed(term.rows):
-            self.kernels.add_outer_sum(target.up, term.rows, means, weights, keep, scale)
+            self.kernels.add_outer_sum(total.up, term.rows, means, weights, keep, scale)
             return
         inputs, weights = self.visible.inputs(term.rows), np.float32(scale) * weights
         if keep != 1:
-            target.matrix[...] = keep * target.matrix if keep else 0
+            total.matrix[...] = keep * total.matrix if keep else 0
         terms = weights[:, None] * means
-        self._add_product(target.matrix, inputs.T, padded_rows(terms), self._n_hidden)
-        target.visible_bias[...] += np.einsum("r,ri->i", weights, inputs)
-        target.hidden_bias[...] += terms.sum(axis=0)
+        self._add_product(total.matrix, inputs.T, padded_rows(terms), self._n_hidden)
+        total.visible_bias[...] += np.einsum("r,ri->i", weights, inputs)
+        total.hidden_bias[...] += terms.sum(axis=0)
 
-    def dense(self, gradient: Gradient) -> Params:
-        if isinstance(gradient, Params):
-            return gradient
-        total = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
-        self.add_rows(total, gradient, keep=1, scale=-1)
-        return total
+    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
+        self._add_rows(cast("PaddedParams", total), gradient, keep=1, scale=-weight)
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         self._transposed_is_current = False
         if isinstance(gradient, WeightedRows):
-            self.add_rows(self.params, gradient, keep=1 - rate * weight_decay, scale=rate)
+            self._add_rows(self.params, gradient, keep=1 - rate * weight_decay, scale=rate)
             return
         self.params.weights[...] *= 1 - rate * weight_decay
-        for value, slope in zip(self.params.arrays, gradient.arrays, strict=True):
-            value -= rate * slope
+        for value, derivative in zip(self.params.arrays, gradient.arrays, strict=True):
+            value -= rate * derivative
 
     def _padded(self, gradient: Gradient) -> PaddedParams:
         if isinstance(gradient, Params):
             return PaddedParams.of(gradient, padding=0)
-        if self._scratch_gradient is None:
-            self._scratch_gradient = PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
-        total = self._scratch_gradient
+        total = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
         total.visible_bias.fill(0)
         total.hidden_bias.fill(0)
-        self.add_rows(total, gradient, keep=0, scale=-1)
+        self._add_rows(total, gradient, keep=0, scale=-1)
         return total
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         self._transposed_is_current = False
-        first, second, average = (
-            cast("PaddedParams", record).up
-            for record in (moments.first, moments.second, moments.average)
-        )
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
-        slope = self._padded(gradient).up
-        self.kernels.adam_step(self.params.up, slope, first, second, average, mu, lam, step)
-
-    def scale_step(self, batch: Rows, rate: float) -> None:
-        pass
+        self.kernels.adam_step(self.params.up, self._padded(gradient).up, moments, mu, lam, step)
 
 
 def native_model(
     params: Params, kernels: Kernels, visible: Layer | None = None, hidden: Layer | None = None
 ) -> NativeModel:
-    """A model of ``params``, which it shares if they are `PaddedParams` and otherwise copies."""
-    from rbmkit.backends.mixed import MixedModel
+    """A model that shares ``params`` if they are `PaddedParams`, and otherwise copies them.
 
-    if visible is None or visible.is_binary:
-        return NativeModel(PaddedParams.of(params), kernels)
-    return MixedModel(PaddedParams.of(params), kernels, visible)
-
-
-def _gibbs_job(
-    n_steps: int, key: Key, from_hidden: bool, model: Model, start: Rows
-) -> tuple[Rows, Floats]:
-    return model.gibbs(start, n_steps, key, from_hidden=from_hidden), np.zeros(len(start))
+    A layer that is not given has Bernoulli units.
+    """
+    return NativeModel(PaddedParams.of(params), kernels, visible, hidden)
 
 
-def _restore_model(params: PaddedParams, n_threads: int) -> NativeModel:
+def _restore_model(params: PaddedParams, n_threads: int, *layers: Layer | None) -> NativeModel:
     """A pickle may be opened on another processor, so the kernels are chosen again."""
-    return NativeModel(params, choose_kernels(n_threads))
+    return NativeModel(params, choose_kernels(n_threads), *layers)

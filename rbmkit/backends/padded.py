@@ -12,12 +12,12 @@ CACHE_LINE_BYTES = 64
 
 
 def _padded_width(n_cols: int) -> int:
-    # An odd number of cache lines a row spreads a column over the cache's sets.
+    # An odd number of cache lines a row distributes a column over the cache's sets.
     return (-(-n_cols // ROW_PADDING) | 1) * ROW_PADDING
 
 
 def padded_matrix(n_rows: int, n_cols: int) -> Floats:
-    """Zeros, with the padding showing."""
+    """Zeros, aligned to a cache line. The shape includes the padding."""
     shape = n_rows, _padded_width(n_cols)
     storage = np.zeros(4 * shape[0] * shape[1] + CACHE_LINE_BYTES, np.uint8)
     return np.ndarray(shape, np.float32, storage, -storage.ctypes.data % CACHE_LINE_BYTES)
@@ -37,7 +37,10 @@ def padded_rows(values: Floats, padding: float = 0) -> Floats:
 
 
 class PaddedParams(Params):
-    """Parameters whose arrays are views of padded ones. Copies and pickles are padded afresh."""
+    """Parameters whose arrays are views of padded ones. Copies and pickles are padded afresh.
+
+    ``matrix`` is the padded W, and ``rest`` gives the biases and the extras, which are copied.
+    """
 
     def __init__(self, matrix: Floats, rest: Params, padding: float = PADDING_BIAS) -> None:
         b, c = rest.visible_bias, rest.hidden_bias
@@ -46,7 +49,8 @@ class PaddedParams(Params):
         self.up = Direction(matrix, self._c, self._b, len(c))
         extras = deepcopy((rest.visible_extras, rest.hidden_extras))
         super().__init__(matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], *extras)
-        # What an estimator shows, so that an edit in place reaches the kernels with no copy.
+        # An estimator's fitted attributes are these views, so that an edit in place reaches the
+        # kernels with no copy.
         self.attributes = self.weights.T, self.visible_bias, self.hidden_bias
 
     @classmethod
@@ -55,7 +59,7 @@ class PaddedParams(Params):
 
     @classmethod
     def of(cls, params: Params, padding: float = PADDING_BIAS) -> Self:
-        """``params`` with this padding, sharing what it can. For reading only."""
+        """``params`` with this padding, sharing its memory where possible. For reading only."""
         if not isinstance(params, cls):
             return cls.copy_of(params, padding)
         if params._padding == padding:
@@ -67,13 +71,10 @@ class PaddedParams(Params):
         matrix = padded_matrix(n_visible, n_hidden)
         return cls(matrix, Params(matrix, np.zeros(n_visible), np.zeros(n_hidden)), padding=0)
 
-    def empty_down_layer(self) -> Direction:
-        """A layer with these biases, and room for the transposed weights."""
+    def empty_down_direction(self) -> Direction:
+        """The downward direction, with these biases and a matrix for the transposed weights."""
         matrix = padded_matrix(self.n_hidden, self.n_visible)
         return Direction(matrix, self._b, self._c, self.n_visible)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.copy_of, (self.map(np.asarray), self._padding)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.copy_of(self, self._padding)

@@ -1,7 +1,12 @@
-"""What a back end provides. Everything above this layer is written against `Model`."""
+"""What a back end provides, as four small protocols, and the records that they exchange.
+
+`EnergyModel` is enough to score rows, and `Sampler` adds Markov chains. `Differentiable` adds the
+gradients that objectives need, and `Trainable` the steps of optimisers. Both back ends are a
+`Model`, which is all four.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -15,29 +20,53 @@ from rbmkit.units import Layer
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """Independent units in both layers: a model with no weights, where annealing starts.
+    """The base distribution of annealing: a model with no weights, and so independent units.
 
-    Clamped chains each have their own row of ``hidden_bias``.
+    ``units`` is the visible layer. Without ``hidden``, the hidden units are Bernoulli. Clamped
+    chains each have their own row of ``hidden_bias``.
     """
 
     visible_bias: Floats
     hidden_bias: Floats
     units: Layer
+    hidden: Layer | None = None
 
     @property
     def log_z(self) -> float:
-        visible = self.units.cumulants(self.visible_bias.astype(np.float64))
-        return float(
-            np.concatenate([visible, np.logaddexp(0, self.hidden_bias, dtype=float)]).sum()
-        )
+        hidden = self.hidden or Layer.binary(len(self.hidden_bias))
+        b, c = self.visible_bias.astype(np.float64), self.hidden_bias.astype(np.float64)
+        return float(np.concatenate([self.units.cumulants(b), hidden.cumulants(c)]).sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Clamp:
-    """For each chain, the visible units that may move, and a key in place of its number."""
+    """For each chain, the visible units that are sampled, and a key that replaces its index."""
 
     free: Bits
     keys: Keys
+
+
+@dataclass(eq=False, slots=True)
+class ChainRun:
+    """``n_steps`` Gibbs sweeps of one chain for each row of ``start``.
+
+    With a ``base``, sweep t is at ``betas[t + 1]`` on the geometric path from the base (0) to the
+    model (1). ``betas`` may have a column for each chain. With ``from_hidden`` the first sweep
+    starts at the hidden layer, and with ``to_hidden`` the last one stops there.
+    """
+
+    start: Rows
+    n_steps: int
+    key: Key
+    clamp: Clamp | None = None
+    from_hidden: bool = False
+    base: Base | None = None
+    betas: Floats | None = None
+    to_hidden: bool = False
+
+    def __call__(self, model: "Sampler", start: Rows) -> tuple[Rows, Floats]:
+        """The same sweeps from another start, which makes a run a `ChainJob`."""
+        return model.run_chains(replace(self, start=start))
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +84,7 @@ Gradient = Params | WeightedRows
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """The arrays that Adam keeps, each made by `Model.adopt`."""
+    """The arrays that Adam keeps, each made by `Trainable.adopt`."""
 
     first: Params
     second: Params
@@ -64,7 +93,7 @@ class Moments:
 
 @dataclass(eq=False, slots=True)
 class AdamStep:
-    """The numbers of one step; the rate and epsilon include Adam's bias corrections."""
+    """The settings of one step. The rate and epsilon include Adam's bias corrections."""
 
     visible_offset: Floats
     hidden_offset: Floats
@@ -77,54 +106,56 @@ class AdamStep:
     averaging: float
 
 
-# Takes a model and chains, and gives the chains and numbers whose last axis is the chains'.
-ChainJob = Callable[["Model", Rows], tuple[Rows, Floats]]
+# Takes a model and chains. Returns the chains, and an array whose last axis runs over them.
+ChainJob = Callable[["Sampler", Rows], tuple[Rows, Floats]]
 
 
-class Model(Protocol):
-    """An RBM's parameters, and the operations on them. Only the steps change it."""
+class EnergyModel(Protocol):
+    """An RBM's free energy, and the mean of each layer given the other.
 
-    @property
-    def params(self) -> Params:
-        """The live parameters, for reading only."""
+    ``params`` are the live parameters, for reading only. The layers have their present extras.
+    """
 
-    @property
-    def visible(self) -> Layer:
-        """The visible layer, with the present extras."""
+    params: Params
+    visible: Layer
+    hidden: Layer
 
-    @property
-    def hidden(self) -> Layer:
-        """The hidden layer, with the present extras."""
-
-    def with_params(self, params: Params) -> Self:
-        """A model on the same back end, with a copy of ``params``."""
+    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
+        """A model with a copy of ``params``, on the same back end and by default the same types."""
 
     def viewing(self, params: Params) -> Self:
-        """The same, for use at once and for reading only, so that it need not copy."""
-
-    def adopt(self, params: Params) -> Params:
-        """A copy of ``params`` in this back end's own layout."""
+        """Like `with_params`, but it may share memory. Use it at once, and for reading only."""
 
     def hidden_means(self, visible: Rows) -> Floats:
-        """p(h = 1 | v), for states or for their means."""
+        """The mean of h given v, for visible states or for their means."""
 
     def visible_means(self, hidden: Rows) -> Floats:
         """The mean of v given h."""
 
-    def product(self, left: Floats, right: Floats) -> Floats:
-        """A matrix product that does not depend on the number of threads."""
-
     def free_energy(self, visible: Rows) -> Floats:
         """F(v) for each row, in float64."""
-
-    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
-        """The hidden means, and hidden states drawn from them."""
 
     def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         """The hidden means and F(v), from one pass."""
 
-    def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
-        """A job of so many sweeps, which a cluster may share out by chains with no change."""
+    def product(self, left: Floats, right: Floats) -> Floats:
+        """A matrix product that does not depend on the number of threads."""
+
+    def exact_log_z(self) -> float:
+        """log Z, by summing over the states of whichever layer costs less."""
+
+
+class Sampler(EnergyModel, Protocol):
+    """Block Gibbs chains. A back end implements `run_chains`, and inherits its special cases."""
+
+    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
+        """The hidden means, and a draw of the hidden states."""
+
+    def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
+        """The last visible states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ).
+
+        f is the unnormalised probability of the visible units.
+        """
 
     def gibbs(
         self,
@@ -136,23 +167,36 @@ class Model(Protocol):
         clamp: Clamp | None = None,
     ) -> Rows:
         """Visible states after ``n_steps`` sweeps. A hidden start skips the first half sweep."""
+        return self.run_chains(ChainRun(start, n_steps, key, clamp, from_hidden))[0]
 
     def anneal(
         self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
     ) -> tuple[Rows, Floats]:
-        """Sweep once at each of ``betas[1:]``, on the geometric path from base (0) to model (1).
-
-        Returns the last states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ), where f is
-        the unnormalised probability of the visible units.
-        """
+        """Sweep once at each of ``betas[1:]``. Returns the last states and their log weights."""
+        return self.run_chains(ChainRun(start, len(betas) - 1, key, clamp, base=base, betas=betas))
 
     def temper(
         self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
     ) -> tuple[Rows, Floats]:
-        """Sweep each chain at a point of its own on that path.
+        """Sweep each chain at its own β, for parallel tempering.
 
         Returns the last states, and their log f(v; partner) − log f(v; β).
         """
+        # A path on which β stays constant, and whose last step is weighed but not taken.
+        path = np.vstack([np.tile(betas, (n_steps + 1, 1)), partners])
+        run = ChainRun(start, n_steps + 1, key, base=base, betas=path, to_hidden=True)
+        return self.run_chains(run)
+
+    def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
+        """Run a job of ``n_steps`` sweeps. A cluster may split its chains, with the same result."""
+        return job(self, start)
+
+
+class Differentiable(Sampler, Protocol):
+    """The conditional likelihoods, which need Bernoulli hidden units, and their gradients.
+
+    An objective builds any other gradient itself, as `WeightedRows`.
+    """
 
     def pseudo_log_likelihood(self, visible: Rows) -> Floats:
         """Σ log p(a column | the others) for each row."""
@@ -161,7 +205,7 @@ class Model(Protocol):
         """The gradient of minus the mean pseudo-log-likelihood."""
 
     def block_pseudolikelihood(self, visible: Rows, blocks: Blocks) -> tuple[Floats, Params]:
-        """Σ log p(v_S | the other units) for each row, and the gradient of minus its mean."""
+        """Σ log p(a block | the other units) for each row, and the gradient of minus its mean."""
 
     def label_log_probabilities(self, visible: Rows) -> Floats:
         """log p(level | the other columns) of the last column, as rows × levels."""
@@ -170,13 +214,14 @@ class Model(Protocol):
         """``weight`` times the gradient of minus the mean log p(last column | the others)."""
 
     def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
-        """Add ``weight`` times ``gradient``, in place, to a result of `label_gradient`."""
+        """Add ``weight`` times ``gradient``, in place, to a gradient that this model returned."""
 
-    def exact_log_z(self) -> float:
-        """log Z, by summing over the states of the smaller layer."""
 
-    def dense(self, gradient: Gradient) -> Params:
-        """The gradient as arrays."""
+class Trainable(EnergyModel, Protocol):
+    """The steps of optimisers, which are all that changes a model."""
+
+    def adopt(self, params: Params) -> Params:
+        """A copy of ``params`` in this back end's own layout."""
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         """θ ← θ − rate · (gradient + weight_decay · W)."""
@@ -185,4 +230,8 @@ class Model(Protocol):
         """Take a centred Adam step, and update ``moments`` in place."""
 
     def scale_step(self, batch: Rows, rate: float) -> None:
-        """Move the scales of any Gaussian units up the likelihood."""
+        """Move the visible extras, such as standard deviations, up the likelihood of ``batch``."""
+
+
+class Model(Differentiable, Trainable, Protocol):
+    """Everything that a back end provides."""

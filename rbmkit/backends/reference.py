@@ -1,102 +1,70 @@
-"""The array-API back end: each operation as its equation, for Bernoulli units.
+"""The array-API back end: each operation as its equation, for units of every type.
 
 On NumPy in float64 it is the oracle of the kernels' tests, and on CuPy or PyTorch the GPU path. It
-draws the same random numbers as the native kernels, so chains can be compared bit for bit.
+draws the same random numbers as the native kernels, so chains can be compared draw for draw.
+Inside this module v and h are on the device, and are the units' inputs (see `Layer`).
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
+from rbmkit.backends import sums
 from rbmkit.backends.device import Device
-from rbmkit.backends.protocols import (
-    AdamStep,
-    Base,
-    ChainJob,
-    Clamp,
-    Gradient,
-    Moments,
-    WeightedRows,
-)
+from rbmkit.backends.model import BaseModel
+from rbmkit.backends.protocols import AdamStep, ChainRun, Clamp, Gradient, Moments, WeightedRows
+from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key, fold, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.units import Layer
+from rbmkit.units.protocol import Array
 
-Array = Any
-
-# The most numbers in a temporary array.
-CELLS = 2**24
-_LOW_BITS = 2**32 - 1
+# The largest number of entries in a temporary array.
+MAX_CELLS = 2**24
 ON_NUMPY = Device()
 
 
-class ReferenceModel:
-    """`Model` on any array library."""
+class ReferenceModel(BaseModel):
+    """`Model` on any array library. The extras stay on the host."""
 
-    def __init__(self, params: Params, place: Device = ON_NUMPY) -> None:
-        self.place, self._xp = place, place.xp
-        self.params = self.adopt(params)
+    def __init__(
+        self,
+        params: Params,
+        device: Device = ON_NUMPY,
+        visible: Layer | None = None,
+        hidden: Layer | None = None,
+    ) -> None:
+        self.device, self._xp = device, device.xp
+        super().__init__(self.adopt(params), visible, hidden)
         self._W, self._b, self._c = self._arrays(self.params)
-        self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
 
-    @property
-    def visible(self) -> Layer:
-        return Layer.binary(self._n_visible)
-
-    @property
-    def hidden(self) -> Layer:
-        return Layer.binary(self._n_hidden)
-
-    def with_params(self, params: Params) -> Self:
-        return type(self)(params, self.place)
+    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
+        return type(self)(params, self.device, *self._layers(hidden))
 
     def viewing(self, params: Params) -> Self:
         return self.with_params(params)
 
     def adopt(self, params: Params) -> Params:
-        return self._params(*(self._xp.asarray(a, copy=True) for a in self._arrays(params)))
+        W, b, c = (self.device.floats(self._xp.asarray(a, copy=True)) for a in self._arrays(params))
+        return Params(W, b, c, *deepcopy((params.visible_extras, params.hidden_extras)))
 
     def _arrays(self, params: Params) -> list[Array]:
-        return [self.place.send(array) for array in params.arrays]
+        return [self.device.send(array) for array in params.arrays]
 
-    def _params(self, W: Array, b: Array, c: Array) -> Params:
-        return Params(self.place.floats(W), self.place.floats(b), self.place.floats(c))
+    def _inputs(self, layer: Layer, rows: Rows) -> Array:
+        return self.device.values(layer.inputs(rows), layer.n_units)
 
-    def _v(self, visible: Rows) -> Array:
-        return self.place.values(visible, self._n_visible)
-
-    def _states(self, values: Array) -> Rows:
-        states: Rows = self.place.states(values)
-        return states
-
-    def _floats(self, values: Array) -> Floats:
-        floats: Floats = self.place.floats(values)
-        return floats
+    def _rows(self, layer: Layer, inputs: Array) -> Rows:
+        if layer.has_continuous:
+            return layer.pack(layer.values(self.device.to_host(inputs)))
+        return self.device.states(inputs)
 
     def _total(self, terms: Array) -> Array:
         return self._xp.sum(terms, axis=-1, dtype=self._xp.float64)
-
-    def _softplus(self, x: Array) -> Array:
-        return (x + abs(x)) / 2 + self._xp.log1p(self._xp.exp(-abs(x)))
-
-    def _sigmoid(self, x: Array) -> Array:
-        return self._xp.exp((x - abs(x)) / 2) / (1 + self._xp.exp(-abs(x)))
-
-    def _draw(self, fields: Array, key: Key) -> Array:
-        """`keys.uniform` in int64, as not every library multiplies unsigned integers."""
-        xp, halves = self._xp, row_keys(key, fields.shape[0]).view(np.uint32).astype(np.int64)
-        keys = xp.reshape(self.place.send(halves, xp.int64), (fields.shape[0], 2))
-        x = (keys[:, :1] + self.place.count(fields.shape[1], xp.int64) * 0x9E3779B9) & _LOW_BITS
-        x = ((x ^ (x >> 16)) * 0x7FEB352D) & _LOW_BITS
-        x = ((x ^ (x >> 15) ^ keys[:, 1:]) * (0x846CA68B - 2**32)) & _LOW_BITS
-        uniform, odds = xp.astype((x >> 1) | 1, xp.float32) * 2.0**-31, xp.exp(-abs(fields))
-        takes_rarer_state = uniform * (1 + odds) < odds
-        return xp.astype((fields >= 0) != takes_rarer_state, self.place.dtype)
 
     def _up(self, v: Array) -> Array:
         return self._c + v @ self._W
@@ -104,157 +72,122 @@ class ReferenceModel:
     def _down(self, h: Array) -> Array:
         return self._b + h @ self._W.T
 
-    def _energy(self, v: Array, fields: Array) -> Array:
-        return -self._total(v * self._b) - self._total(self._softplus(fields))
+    def _means(self, layer: Layer, fields: Array) -> Floats:
+        return layer.values(self.device.floats(layer.mean_inputs(fields, self._xp)))
 
-    def hidden_means(self, visible: Rows) -> Floats:
-        return self._floats(self._sigmoid(self._up(self._v(visible))))
+    def _infer(self, visible: Rows, *, means: bool, energy: bool) -> tuple[Any, Any]:
+        fields, F = self._up(v := self._inputs(self.visible, visible)), None
+        if energy:
+            score = self._total(v * self._b) + self._total(self.hidden.cumulants(fields, self._xp))
+            F = self.visible.energy(visible) - self.device.to_host(score)
+        return self._means(self.hidden, fields) if means else None, F
 
     def visible_means(self, hidden: Rows) -> Floats:
-        return self._floats(self._sigmoid(self._down(self.place.values(hidden, self._n_hidden))))
+        return self._means(self.visible, self._down(self._inputs(self.hidden, hidden)))
 
     def product(self, left: Floats, right: Floats) -> Floats:
-        return self.place.to_host(self.place.send(left) @ self.place.send(right))
-
-    def free_energy(self, visible: Rows) -> Floats:
-        v = self._v(visible)
-        return self.place.to_host(self._energy(v, self._up(v)))
+        return self.device.to_host(self.device.send(left) @ self.device.send(right))
 
     def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
-        fields = self._up(self._v(visible))
-        return self._floats(self._sigmoid(fields)), self._states(self._draw(fields, key))
+        fields = self._up(self._inputs(self.visible, visible))
+        h = self._draw(self.hidden, fields, key)
+        return self._means(self.hidden, fields), self._rows(self.hidden, h)
 
-    def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
-        fields = self._up(v := self._v(visible))
-        return self._floats(self._sigmoid(fields)), self.place.to_host(self._energy(v, fields))
+    def _draw(self, layer: Layer, fields: Array, key: Key, clamp: Clamp | None = None) -> Array:
+        keys = fold(key, clamp.keys) if clamp else row_keys(key, fields.shape[0])
+        return layer.sample_inputs(fields, keys, self._xp)
 
-    def map_chains(self, job: ChainJob, start: Rows, n_steps: int) -> tuple[Rows, Floats]:
-        return job(self, start)
+    def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
+        xp, send, base, clamp = self._xp, self.device.send, run.base, run.clamp
+        v = h = self._inputs(self.hidden if run.from_hidden else self.visible, run.start)
+        is_free = self.device.values(clamp.free, self._n_visible) > 0 if clamp else None
+        if base:
+            b0, c0 = send(base.visible_bias), send(base.hidden_bias)
+            betas, log_weights = send(np.asarray(run.betas)[..., None]), self._total(0 * v)
+        for step in range(run.n_steps):
+            if step or not run.from_hidden:
+                fields = self._up(v)
+                if base:
+                    before, after = betas[step, ...], betas[step + 1, ...]
+                    old, fields = (c0 + beta * (fields - c0) for beta in (before, after))
+                    gains = self.hidden.cumulants(fields, xp) - self.hidden.cumulants(old, xp)
+                    linear = (after - before) * (self._b - b0) * v
+                    log_weights += self._total(gains) + self._total(linear)
+                h = self._draw(self.hidden, fields, fold(run.key, 2 * step), clamp)
+            if step + 1 < run.n_steps or not run.to_hidden:
+                fields = b0 + after * (self._down(h) - b0) if base else self._down(h)
+                drawn = self._draw(self.visible, fields, fold(run.key, 2 * step + 1), clamp)
+                v = xp.where(is_free, drawn, v) if clamp else drawn
+        on_host = self.device.to_host(log_weights) if base else np.zeros(len(run.start))
+        return self._rows(self.visible, v), on_host
 
-    def gibbs(
-        self,
-        start: Rows,
-        n_steps: int,
-        key: Key,
-        *,
-        from_hidden: bool = False,
-        clamp: Clamp | None = None,
-    ) -> Rows:
-        assert clamp is None, "Holes are for the native back end."
-        x = self.place.values(start, self._n_hidden if from_hidden else self._n_visible)
-        for step in range(n_steps):
-            h = x if from_hidden and step == 0 else self._draw(self._up(x), fold(key, 2 * step))
-            x = self._draw(self._down(h), fold(key, 2 * step + 1))
-        return self._states(x)
-
-    def _walk(
-        self, start: Rows, base: Base, betas: Floats, key: Key, n_sweeps: int
-    ) -> tuple[Rows, Floats]:
-        """``betas`` is steps × chains or steps × 1. Steps beyond the sweeps are only weighed."""
-        b0, c0 = self.place.send(base.visible_bias), self.place.send(base.hidden_bias)
-        v, path = self._v(start), self.place.send(betas[:, :, None])
-        log_weights = self._total(0 * v)
-        for step, (before, after) in enumerate(pairwise(path[k, ...] for k in range(len(betas)))):
-            slope = self._up(v) - c0
-            gains = self._softplus(c0 + after * slope) - self._softplus(c0 + before * slope)
-            log_weights += self._total(gains) + self._total((after - before) * (self._b - b0) * v)
-            if step < n_sweeps:
-                h = self._draw(c0 + after * slope, fold(key, 2 * step))
-                v = self._draw(b0 + after * (self._down(h) - b0), fold(key, 2 * step + 1))
-        return self._states(v), self.place.to_host(log_weights)
-
-    def anneal(
-        self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
-    ) -> tuple[Rows, Floats]:
-        assert clamp is None, "Holes are for the native back end."
-        return self._walk(start, base, betas[:, None], key, len(betas))
-
-    def temper(
-        self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key
-    ) -> tuple[Rows, Floats]:
-        return self._walk(start, base, np.array([*[betas] * (n_steps + 1), partners]), key, n_steps)
-
-    def _flips(self, visible: Rows) -> Iterator[tuple[Array, Array, Array]]:
-        """Some rows at a time: v, and for each unit the hidden fields and log odds of its flip."""
-        size = CELLS // (self._n_visible * self._n_hidden) + 1
-        for start in range(0, len(visible), size):
-            fields = self._up(v := self._v(visible[start : start + size]))[:, None, :]
-            flipped = fields + (1 - 2 * v)[:, :, None] * self._W
-            gains = self._xp.sum(self._softplus(flipped) - self._softplus(fields), axis=2)
-            yield v, flipped, (1 - 2 * v) * self._b + gains
-
-    def pseudo_log_likelihood(self, visible: Rows) -> Floats:
-        parts = [-self._total(self._softplus(log_odds)) for *_, log_odds in self._flips(visible)]
-        return self.place.to_host(self._xp.concat(parts))
-
-    def pseudolikelihood_gradient(self, visible: Rows) -> Params:
-        """`kernels/pseudolikelihood.h` derives it."""
-        xp, (dW, db, dc) = self._xp, (0 * array for array in (self._W, self._b, self._c))
-        for v, flipped, log_odds in self._flips(visible):
-            g, signs = self._sigmoid(log_odds) / len(visible), 1 - 2 * v
-            terms = g[:, :, None] * self._sigmoid(flipped)
-            A = xp.sum(terms, axis=1) - xp.sum(g, axis=1)[:, None] * self._sigmoid(self._up(v))
-            dW += xp.sum(signs[:, :, None] * terms, axis=0) + v.T @ A
-            db += xp.sum(signs * g, axis=0)
-            dc += xp.sum(A, axis=0)
-        return self._params(dW, db, dc)
-
-    def _numbered_states(self, first: int, n_states: int, n_units: int) -> Array:
-        xp, count = self._xp, self.place.count
-        numbers = first + count(n_states, xp.int64)[:, None]
-        return xp.astype((numbers >> count(n_units, xp.int64)) & 1, self.place.dtype)
-
-    def block_pseudolikelihood(self, visible: Rows, blocks: Blocks) -> tuple[Floats, Params]:
-        xp, v, values = self._xp, self._v(visible), []
-        total = self._gradient(
-            v, self._sigmoid(self._up(v)), 0 * v[:, 0] + len(blocks) / len(visible)
-        )
-        for block in blocks:
-            places = self.place.send(np.equal.outer(block, range(self._n_visible)))
-            states = self._numbered_states(0, 2 ** len(block), len(block)) @ places
-            size = CELLS // (2 ** len(block) * (self._n_visible + self._n_hidden)) + 1
-            for start in range(0, len(visible), size):
-                own = v[start : min(start + size, len(visible)), :]
-                rows = (own * (1 - xp.sum(places, axis=0)))[:, None, :] + states
-                fields = self._up(rows)
-                scores = self._energy(own, self._up(own))[:, None] - self._energy(rows, fields)
-                largest = xp.max(scores, axis=1, keepdims=True)
-                log_sums = largest + xp.log(xp.sum(xp.exp(scores - largest), axis=1, keepdims=True))
-                weights = -xp.astype(xp.exp(scores - log_sums), self.place.dtype) / len(visible)
-                flat = (xp.reshape(a, (-1, a.shape[-1])) for a in (rows, self._sigmoid(fields)))
-                term = self._gradient(next(flat), next(flat), xp.reshape(weights, (-1,)))
-                total = [a + b for a, b in zip(total, term, strict=True)]
-                values.append(-log_sums[:, 0])
-        sums = xp.sum(xp.reshape(xp.concat(values), (len(blocks), -1)), axis=0)
-        return self.place.to_host(sums), self._params(*total)
-
-    def label_log_probabilities(self, visible: Rows) -> Floats:
-        raise NotImplementedError
-
-    def label_gradient(self, visible: Rows, weight: float) -> Params:
-        raise NotImplementedError
+    def _zero_gradient(self) -> Params:
+        W, b, c = (self.device.floats(self._xp.zeros_like(a)) for a in self._arrays(self.params))
+        return Params(W, b, c)
 
     def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
-        raise NotImplementedError
+        (dW, db, dc), w = self._arrays(total), -weight * self.device.send(gradient.weights)
+        v = self._inputs(self.visible, gradient.rows)
+        h = self._inputs(self.hidden, gradient.hidden_means)
+        dW += v.T @ (w[:, None] * h)
+        db += w @ v
+        dc += w @ h
 
-    def exact_log_z(self) -> float:
-        if self._n_hidden < self._n_visible:
-            return self.with_params(self._params(self._W.T, self._c, self._b)).exact_log_z()
-        n_states, log_z = 2**self._n_visible, -np.inf
-        for first in range(0, n_states, size := CELLS // self._n_hidden + 1):
-            v = self._numbered_states(first, min(size, n_states - first), self._n_visible)
-            log_z = np.logaddexp(log_z, logsumexp(-self.free_energy(self._floats(v))))
-        return float(log_z)
+    def _flip_pseudolikelihood(self, visible: Rows, gradient: Params | None) -> Floats:
+        """`kernels/models/pseudolikelihood.h` derives it."""
+        xp, values, softplus, sigmoid = self._xp, [], self.hidden.cumulants, self.hidden.mean_inputs
+        for part in bits.slices(len(visible), MAX_CELLS // (self._n_visible * self._n_hidden) + 1):
+            fields = self._up(v := self._inputs(self.visible, visible[part]))
+            flipped = fields[:, None, :] + (signs := 1 - 2 * v)[:, :, None] * self._W
+            gains = softplus(flipped, xp) - softplus(fields, xp)[:, None, :]
+            log_odds = signs * self._b + xp.sum(gains, axis=2)
+            values.append(-self._total(self.visible.cumulants(log_odds, xp)))
+            if gradient:
+                dW, db, dc = self._arrays(gradient)
+                g = self.visible.mean_inputs(log_odds, xp) / len(visible)
+                terms = g[:, :, None] * sigmoid(flipped, xp)
+                A = xp.sum(terms, axis=1) - xp.sum(g, axis=1)[:, None] * sigmoid(fields, xp)
+                dW += xp.sum(signs[:, :, None] * terms, axis=0) + v.T @ A
+                db += xp.sum(signs * g, axis=0)
+                dc += xp.sum(A, axis=0)
+        return self.device.to_host(xp.concat(values))
 
-    def _gradient(self, v: Array, hidden_means: Array, w: Array) -> list[Array]:
-        """∇ Σᵣ wᵣ F(vᵣ)."""
-        return [-v.T @ (w[:, None] * hidden_means), -w @ v, -w @ hidden_means]
+    def _conditionals(
+        self, visible: Rows, unit_sets: list[Any], gradient: Params | None, weight: float
+    ) -> tuple[Floats, Floats]:
+        """`_column_conditionals` for any sets of whole columns, by enumerating their states."""
+        device, n_rows, n_units = self.device, len(visible), self._n_visible
+        means, energy = self.means_and_free_energy(visible)
+        values, totals = device.values(visible, n_units), -len(unit_sets) * energy
+        for units in unit_sets:
+            is_member, logs = np.isin(np.arange(n_units), units), []
+            blank = np.where(is_member, np.float32(np.nan), 0)[None]
+            numbers = np.arange(int(sums.count_completions(self, blank)[0]))
+            states = device.send(sums.completions(self, blank, numbers)[0])
+            size = MAX_CELLS // (len(numbers) * (n_units + self._n_hidden)) + 1
+            for part in bits.slices(n_rows, size):
+                filled = values[part, None, :] * device.send(~is_member) + states
+                rows = device.floats(self._xp.reshape(filled, (-1, n_units)))
+                row_means, row_energy = self.means_and_free_energy(rows)
+                scores = -row_energy.reshape(-1, len(numbers))
+                totals[part] -= logsumexp(scores, axis=1)
+                logs.append(log_softmax(scores, axis=1))
+                if gradient:
+                    posterior = WeightedRows(rows, row_means, np.exp(logs[-1]).ravel())
+                    self.add_gradient(gradient, posterior, -weight / n_rows)
+        if gradient:
+            data = WeightedRows(visible, means, np.full(n_rows, len(unit_sets)))
+            self.add_gradient(gradient, data, weight / n_rows)
+        return totals, np.concatenate(logs)
 
-    def dense(self, gradient: Gradient) -> Params:
-        if isinstance(gradient, Params):
-            return gradient
-        means, weights = self.place.send(gradient.hidden_means), self.place.send(gradient.weights)
-        return self._params(*self._gradient(self._v(gradient.rows), means, weights))
+    def _block_pseudolikelihood(self, visible: Rows, blocks: Blocks, gradient: Params) -> Floats:
+        return self._conditionals(visible, list(blocks), gradient, 1)[0]
+
+    def _column_conditionals(
+        self, visible: Rows, columns: slice, gradient: Params | None, weight: float
+    ) -> tuple[Floats, Floats]:
+        unit_sets = np.split(np.arange(self._n_visible), self.visible.starts[1:])[columns]
+        return self._conditionals(visible, unit_sets, gradient, weight)
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         dW, db, dc = self._arrays(self.dense(gradient))
@@ -265,7 +198,7 @@ class ReferenceModel:
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         # The step is taken in the parameters of (v − μ)·W (h − λ), where weights and biases are
         # nearly decoupled (Montavon & Müller, 2012), and then mapped back.
-        mu, lam = self.place.send(step.visible_offset), self.place.send(step.hidden_offset)
+        mu, lam = self.device.send(step.visible_offset), self.device.send(step.hidden_offset)
         dW, db, dc = self._arrays(self.dense(gradient))
         dW = dW - mu[:, None] * dc - db[:, None] * lam + step.weight_decay * self._W
         changes, firsts, seconds = [], self._arrays(moments.first), self._arrays(moments.second)
@@ -279,6 +212,3 @@ class ReferenceModel:
         for value, change, average in zip(values, changes, averages, strict=True):
             value += change
             average += step.averaging * (value - average)
-
-    def scale_step(self, batch: Rows, rate: float) -> None:
-        pass

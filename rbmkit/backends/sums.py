@@ -1,17 +1,17 @@
-"""Exact sums over what a row leaves open: the states of its holes, or those of the hidden layer.
+"""Exact sums over the missing values of a row, by enumerating either them or the hidden layer.
 
-Rows are floats, with NaN in every unit of a missing column. A row of holes alone gives log Z.
+Rows are floats, with NaN in every unit of a missing column. A row that is all missing gives log Z.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import EnergyModel
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -19,15 +19,17 @@ from rbmkit.core.params import Floats
 Numbers = NDArray[np.int64]
 Side = Literal["visible", "hidden"]
 
-# States are summed this many at a time whatever the rows, so that a row's result is its own.
+# States are summed in blocks of a fixed size, so that a row's result does not depend on other rows.
 BLOCK_STATES = 4096
 BLOCK_CELLS = 2**22
+# The fixed cost of a state, in visible units; and the cost of a sum that cannot be done.
 STATE_OVERHEAD = 64
+IMPOSSIBLE = 2**1000
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Each row's log Σ exp(−F), and if asked for, a layer's means and drawn states' numbers."""
+    """Each row's log Σ exp(−F), and if asked for, a layer's means and the indices of draws."""
 
     log_masses: Floats
     means: Floats
@@ -36,28 +38,30 @@ class Sums:
 
 @dataclass(frozen=True)
 class Query:
+    """What to compute beside each row's log mass: a layer's posterior means, and draws."""
+
     means_of: Side | None = None
     n_draws: int = 0
     key: Key = 0
 
-    def width(self, model: Model) -> int:
+    def width(self, model: EnergyModel) -> int:
         sizes = {"visible": model.params.n_visible, "hidden": model.params.n_hidden, None: 0}
         return sizes[self.means_of]
 
 
 MASS = Query()
-# For some states' numbers: their log scores in each row, and how to weigh up the wanted means.
+# Takes the indices of some states. Returns their log scores in each row, and a function from their
+# weights to the weighted sum of the means that were asked for.
 Block = Callable[[Numbers], tuple[Floats, Callable[[Floats], Floats]]]
 
 
-def count_terms(model: Model) -> tuple[int, int]:
-    """The work for log Z by `over_missing` and by `over_hidden`."""
-    counts, params = model.visible.levels(model.params).counts, model.params
+def count_terms(model: EnergyModel) -> tuple[int, int]:
+    """The work for log Z by `over_missing`, and by `over_hidden`."""
+    (counts, _), params = model.visible.levels(model.params), model.params
     n_states = prod(map(int, np.minimum(counts[:4096], 2**32)))
-    return (
-        n_states * (params.n_visible + params.n_hidden // 8 + STATE_OVERHEAD),
-        (params.n_visible + STATE_OVERHEAD) << params.n_hidden,
-    )
+    visible_terms = n_states * (params.n_visible + params.n_hidden // 8 + STATE_OVERHEAD)
+    hidden_terms = (params.n_visible + STATE_OVERHEAD) << params.n_hidden
+    return visible_terms, hidden_terms if model.hidden.is_binary else IMPOSSIBLE
 
 
 def _sum(block: Block, n_rows: int, n_states: int, width: int, query: Query) -> Sums:
@@ -70,66 +74,65 @@ def _sum(block: Block, n_rows: int, n_states: int, width: int, query: Query) -> 
         totals = odds.sum(axis=1, keepdims=True, dtype=np.float64)
         own = (largest + np.log(totals))[:, 0]
         log_masses = np.logaddexp(log_masses, own)
-        share = np.exp(own - log_masses)[:, None]
+        fraction = np.exp(own - log_masses)[:, None]
         if width:
-            means += share * (weigh(odds) / totals - means)
+            means += fraction * (weigh(odds) / totals - means)
         if query.n_draws:
-            is_renewed = rng.random(drawn.shape) < share
+            is_renewed = rng.random(drawn.shape) < fraction
             drawn = np.where(is_renewed, first + choose(odds, query.n_draws, rng), drawn)
     return Sums(log_masses, means, drawn)
 
 
 def choose(odds: Floats, n_draws: int, rng: np.random.Generator) -> Numbers:
-    """Independent draws of a place in each row."""
+    """Independent draws of an index in each row, with probabilities proportional to ``odds``."""
     edges = odds.cumsum(axis=1, dtype=np.float64)
     points = (1 - rng.random((len(odds), n_draws))) * edges[:, -1:]
     return np.array([row.searchsorted(own) for row, own in zip(edges, points, strict=True)])
 
 
-def _in_parts(work: Callable[[slice, Query], Sums], n_rows: int, size: int, query: Query) -> Sums:
-    parts = [
-        work(
-            slice(start, start + size), Query(query.means_of, query.n_draws, fold(query.key, start))
-        )
-        for start in range(0, n_rows, size)
-    ]
+def _in_chunks(work: Callable[[slice, Query], Sums], n_rows: int, size: int, query: Query) -> Sums:
+    chunks = bits.slices(n_rows, size)
+    parts = [work(chunk, replace(query, key=fold(query.key, chunk.start))) for chunk in chunks]
     return Sums(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
-def completions(model: Model, rows: Floats, numbers: Numbers) -> Floats:
-    """rows × numbers × units. A number's digits are the levels of a row's holes, from the left."""
-    units, levels = model.visible, model.visible.levels(model.params)
-    is_missing = np.isnan(rows[:, units.starts])
+def completions(model: EnergyModel, rows: Floats, numbers: Numbers) -> Floats:
+    """Each row with its missing columns filled in by each number, as rows × numbers × units.
+
+    The digits of a number, in mixed radix, are the levels of the missing columns from the left.
+    """
+    layer, (counts, first_values) = model.visible, model.visible.levels(model.params)
+    is_missing = np.isnan(rows[:, layer.starts])
     rest = np.broadcast_to(numbers, (len(rows), numbers.shape[-1])).copy()
-    states = np.repeat(np.nan_to_num(units.inputs(rows))[:, None], rest.shape[1], axis=1)
-    ranks, places = is_missing.cumsum(axis=1) * is_missing, np.arange(rest.shape[1])
+    states = np.repeat(np.nan_to_num(layer.inputs(rows))[:, None], rest.shape[1], axis=1)
+    ranks, positions = is_missing.cumsum(axis=1) * is_missing, np.arange(rest.shape[1])
     for rank in range(1, ranks.max() + 1):
         own, columns = np.nonzero(ranks == rank)
         columns = columns[:, None]
-        rest[own], digits = np.divmod(rest[own], levels.counts[columns].astype(np.int64))
-        is_group = units.sizes[columns] > 1
-        values = levels.first_values[columns] + digits * ~is_group
-        states[own[:, None], places, units.starts[columns] + digits * is_group] = values
-    return units.outputs(states)
+        rest[own], digits = np.divmod(rest[own], counts[columns].astype(np.int64))
+        is_group = layer.sizes[columns] > 1
+        values = first_values[columns] + digits * ~is_group
+        states[own[:, None], positions, layer.starts[columns] + digits * is_group] = values
+    return layer.values(states)
 
 
-def count_completions(model: Model, rows: Floats) -> Floats:
-    """Rounded, and at most 2^62."""
-    logs = np.log2(model.visible.levels(model.params).counts)
+def count_completions(model: EnergyModel, rows: Floats) -> Floats:
+    """The number of `completions` of each row, rounded, and capped at 2^62."""
+    logs = np.log2(model.visible.levels(model.params)[0])
     totals = np.einsum("rk,k->r", np.isnan(rows[:, model.visible.starts]), logs)
     return np.asarray(np.round(2 ** np.minimum(totals, 62)))
 
 
-def over_missing(model: Model, rows: Floats, query: Query = MASS) -> Sums:
-    """For rows that all have equally many `completions`."""
-    n_states, units = int(count_completions(model, rows[:1])[0]), model.visible
-    # The grid of a Gaussian unit sums its inputs, and F is that of the density of its values.
-    log_steps = np.einsum("ri,i->r", np.isnan(rows), units.log_widths)[:, None]
+def over_missing(model: EnergyModel, rows: Floats, query: Query = MASS) -> Sums:
+    """Sum over the `completions` of rows that all have equally many."""
+    n_states, layer = int(count_completions(model, rows[:1])[0]), model.visible
+    # F gives the density of a continuous unit's value, whose levels lie one width apart.
+    log_steps = np.einsum("ri,i->r", np.isnan(rows), layer.log_widths)[:, None]
 
     def work(part: slice, query: Query) -> Sums:
         def block(numbers: Numbers) -> tuple[Floats, Callable[[Floats], Floats]]:
             values = completions(model, rows[part], numbers)
-            states = units.pack(values.reshape(-1, units.n_units))
+            states = layer.pack(values.reshape(-1, layer.n_units))
 
             def weigh(odds: Floats) -> Floats:
                 means = values if query.means_of == "visible" else model.hidden_means(states)
@@ -139,34 +142,38 @@ def over_missing(model: Model, rows: Floats, query: Query = MASS) -> Sums:
 
         return _sum(block, len(rows[part]), n_states, query.width(model), query)
 
-    cells = min(n_states, BLOCK_STATES) * max(units.n_units, query.width(model))
-    return _in_parts(work, len(rows), BLOCK_CELLS // cells + 1, query)
+    cells = min(n_states, BLOCK_STATES) * max(layer.n_units, query.width(model))
+    return _in_chunks(work, len(rows), BLOCK_CELLS // cells + 1, query)
 
 
 def hidden_states(numbers: Numbers, n_hidden: int) -> Floats:
     return bits.unpack(numbers.astype(np.uint64).reshape(-1, 1), n_hidden).astype(np.float32)
 
 
-def over_hidden(model: Model, rows: Floats, query: Query = MASS) -> Sums:
-    """Given h, a seen column adds its field times its value, and a missing one its cumulant."""
-    units, (W, b, c) = model.visible, model.params.arrays
-    inputs, is_missing = np.nan_to_num(units.inputs(rows)), np.isnan(rows[:, units.starts])
+def over_hidden(model: EnergyModel, rows: Floats, query: Query = MASS) -> Sums:
+    """Sum over the states of a Bernoulli hidden layer.
+
+    Given h, an observed column adds its field times its value, and a missing one its cumulant.
+    """
+    model.hidden.require_binary("Enumerating the hidden layer needs Bernoulli hidden units")
+    layer, (W, b, c) = model.visible, model.params.arrays
+    inputs, is_missing = np.nan_to_num(layer.inputs(rows)), np.isnan(rows[:, layer.starts])
     factors = np.hstack([c + model.product(inputs, W), is_missing])
-    own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - units.energy(rows)
+    own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - layer.energy(rows)
 
     def work(part: slice, query: Query) -> Sums:
         def block(numbers: Numbers) -> tuple[Floats, Callable[[Floats], Floats]]:
             hidden = hidden_states(numbers, len(c))
             fields = b + model.product(hidden, W.T)
-            scores = model.product(factors[part], np.hstack([hidden, units.cumulants(fields)]).T)
+            scores = model.product(factors[part], np.hstack([hidden, layer.cumulants(fields)]).T)
 
             def weigh(odds: Floats) -> Floats:
-                means = units.means(fields) if query.means_of == "visible" else hidden
+                means = layer.means(fields) if query.means_of == "visible" else hidden
                 return model.product(odds, means)
 
             return scores, weigh
 
         return _sum(block, len(factors[part]), 2 ** len(c), query.width(model), query)
 
-    found = _in_parts(work, len(rows), BLOCK_CELLS // BLOCK_STATES, query)
+    found = _in_chunks(work, len(rows), BLOCK_CELLS // BLOCK_STATES, query)
     return Sums(found.log_masses + own, found.means, found.drawn)

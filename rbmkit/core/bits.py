@@ -1,5 +1,6 @@
 """Rows of binary units, packed 64 to a word. Unused bits of the last word are zero."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def pack(states: NDArray[Any]) -> Bits:
 
 def unpack(rows: Bits, n_units: int) -> NDArray[np.uint8]:
     return np.unpackbits(rows.view(np.uint8), axis=1, count=n_units, bitorder="little")
+
+
+def slices(n_rows: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most ``size`` rows, none of which reaches past the end."""
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
 def repeat_to(rows: Rows, n_rows: int) -> Rows:

@@ -17,7 +17,7 @@ _MASK = 2**64 - 1
 _VALUES_KEY = 0x5C09E
 
 
-def fold(key: Key, index: _AnyKey) -> _AnyKey:
+def fold(key: Key | Keys, index: _AnyKey) -> _AnyKey:
     """Derive an independent key for each index."""
     x: Any = (key + (index + 1) * 0x9E3779B97F4A7C15) & _MASK
     x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK

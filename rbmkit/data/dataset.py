@@ -44,7 +44,7 @@ class Reader(ABC):
 
     def _drawn(self, index: slice | Indices, keys_for: Callable[[Floats], Keys]) -> Rows:
         values, units = self.values(index), self.units
-        is_bits = not (self.has_missing or len(units.reals))
+        is_bits = not (self.has_missing or units.has_continuous)
         if not self.has_probabilities:
             return bits.pack(values) if is_bits else values
         drawn = draw_bits(values, keys_for(values))

@@ -78,7 +78,7 @@ class SpilledReader(Reader):
         super().__init__(spill.n_rows, schema.units, kernels, np.float32)
         self._spill, self._schema, self.has_missing = spill, schema, spill.has_missing
         self.has_probabilities = not spill.is_packed
-        are_floats = self.has_missing or len(self.units.reals)
+        are_floats = self.has_missing or self.units.has_continuous
         row_bytes = max(spill.blank.nbytes, 4 * self.shape[1] if are_floats else self.shape[1] // 8)
         self.block_rows = max(WINDOW_BYTES // WINDOW_BLOCKS // row_bytes, 1)
 

@@ -97,7 +97,7 @@ def compare(
     check_effort(method, ratio.METHODS, n_steps, n_chains)
     inference_a, inference_b = a._inference(random_state), b._inference(random_state)
     rows_a, rows_b = _read_alike({"a": a, "b": b}, X)
-    if a._schema().columns != b._schema().columns or len(rows_a.units.reals):
+    if a._schema().columns != b._schema().columns or rows_a.units.has_continuous:
         if method in ("importance", "bridge", "ais"):
             raise ValueError(
                 f"method={method!r} needs models with the same categories and no Gaussian column. "

@@ -51,7 +51,7 @@ def log_likelihoods(
     stderr = hypot(share * getattr(log_z, "stderr", 0), variance**0.5)
     # A density may well be above 1, and a row with holes has an error of its own.
     slack += SLACK_ERRORS * holes.TOLERANCES * inference.tolerance * reader.has_missing
-    if scores.max() > slack and not len(reader.units.reals):
+    if scores.max() > slack and not reader.units.has_continuous:
         warn(
             f"Row {scores.argmax()} gets a probability above 1, so log Z is at least "
             f"{scores.max():.3g} nats too low and every score too high. Pass "

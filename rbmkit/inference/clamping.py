@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends.protocols import Base, Clamp, Model
+from rbmkit.backends.protocols import Base, Clamp, Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, Keys, fold, row_keys
@@ -38,12 +38,13 @@ class Clamped:
 
 
 def _anneal_rows(
-    model: Model, rows: Floats, rates: Floats, keys: Keys, n_steps: int
+    model: Sampler, rows: Floats, rates: Floats, keys: Keys, n_steps: int
 ) -> tuple[Base, Clamped]:
     """Anneal one chain for each of ``keys``, which is rows × chains.
 
     Returns the rows' bases and the chains, whose log weights still lack the log mass of the base.
     """
+    model.hidden.require_binary("Annealing over missing values needs Bernoulli hidden units")
     units, is_missing, n_chains = model.visible, np.isnan(rows), keys.shape[1]
     means = model.hidden_means(np.where(is_missing, rates.astype(np.float32), rows))
     means = means.clip(MIN_BASE_MEAN, 1 - MIN_BASE_MEAN)
@@ -58,7 +59,7 @@ def _anneal_rows(
 
 
 def anneal_missing(
-    model: Model, rows: Floats, rates: Floats, keys: Keys, n_chains: int, n_steps: int
+    model: Sampler, rows: Floats, rates: Floats, keys: Keys, n_chains: int, n_steps: int
 ) -> Clamped:
     """Estimate each row's mass by AIS. The result depends on that row and its key alone."""
     chain_keys = fold(0, keys[:, None] + row_keys(0, n_chains))
@@ -69,7 +70,7 @@ def anneal_missing(
     return replace(chains, log_weights=base_mass[:, None] + chains.log_weights)
 
 
-def fill_missing(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
+def fill_missing(model: Sampler, rows: Rows, rates: Floats, key: Key) -> Rows:
     """Replace missing values by quick, approximate draws given the rest of their rows.
 
     Returns complete visible states. On average, the gradient of F at such a draw is the gradient of
@@ -88,7 +89,7 @@ def fill_missing(model: Model, rows: Rows, rates: Floats, key: Key) -> Rows:
     return states
 
 
-def rough_log_masses(model: Model, rows: Rows, rates: Floats, key: Key) -> Floats:
+def rough_log_masses(model: Sampler, rows: Rows, rates: Floats, key: Key) -> Floats:
     """−F of each row, with missing values summed out by a few short chains. It is biased low."""
     if bits.are_packed(rows) or not np.isnan(rows).any():
         return -model.free_energy(rows)

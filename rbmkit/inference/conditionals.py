@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from rbmkit.backends import sums
 from rbmkit.backends.native import draw_bits
-from rbmkit.backends.protocols import Clamp, Model
+from rbmkit.backends.protocols import Clamp, Sampler
 from rbmkit.backends.sums import Query
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, Keys, fold, keys_from_values, row_keys
@@ -66,7 +66,7 @@ class Posterior:
     ``rates`` are the visible means from which annealing starts, and ``key`` seeds it.
     """
 
-    model: Model
+    model: Sampler
     rates: Floats
     key: Key
     tolerance: float = LOOSE_TOLERANCE

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import irfft, rfft
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -75,7 +75,7 @@ def autocorrelation_time(trace: Floats) -> float:
     return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1), 1.0)
 
 
-def _directions(model: Model, chains: Rows) -> Floats:
+def _directions(model: Sampler, chains: Rows) -> Floats:
     """The leading principal axes of the chains' states."""
     states = model.visible.unpack(chains).astype(np.float64)
     states -= states.mean(axis=0)
@@ -84,7 +84,9 @@ def _directions(model: Model, chains: Rows) -> Floats:
     return np.asarray(np.einsum("rk,ri->ki", axes[:, -N_DIRECTIONS:], states), np.float32)
 
 
-def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> tuple[Rows, Floats]:
+def _trace(
+    model: Sampler, chains: Rows, axes: Floats, spacing: int, key: Key
+) -> tuple[Rows, Floats]:
     """Advance the chains, and record F and the projections on ``axes`` every ``spacing`` sweeps."""
     traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
     for record in range(N_RECORDS):
@@ -95,7 +97,7 @@ def _trace(model: Model, chains: Rows, axes: Floats, spacing: int, key: Key) -> 
     return chains, traces
 
 
-def diagnose_mixing(model: Model, seeds: ChainSeeds | None, key: Key) -> Mixing:
+def diagnose_mixing(model: Sampler, seeds: ChainSeeds | None, key: Key) -> Mixing:
     """Run chains over windows of doubling length, until they agree or the budget is spent."""
     chains = np.array(varied_starts(model, N_CHAINS, fold(key, 0)))
     if seeds:

@@ -9,7 +9,7 @@ from math import ceil
 
 import numpy as np
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -56,7 +56,7 @@ class Samples:
 
 
 def after_burn_in(
-    model: Model, seeds: ChainSeeds | None, mixing: Mixing, n_samples: int, key: Key
+    model: Sampler, seeds: ChainSeeds | None, mixing: Mixing, n_samples: int, key: Key
 ) -> Samples:
     """Run one Gibbs chain for each sample, for several autocorrelation times."""
     if seeds:
@@ -68,7 +68,7 @@ def after_burn_in(
     return Samples(model.gibbs(starts, n_sweeps, fold(key, 2)), n_samples)
 
 
-def after_annealing(model: Model, annealed: AisResult, n_samples: int, key: Key) -> Samples:
+def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Key) -> Samples:
     """Start chains from the particles of AIS, which are in each mode in the right proportion."""
     work = sweep_work(model.params)
     pool = np.random.default_rng(key).permutation(annealed.particles)
@@ -86,7 +86,7 @@ def after_annealing(model: Model, annealed: AisResult, n_samples: int, key: Key)
 
 
 def after_tempering(
-    model: Model, ladder: Ladder, check_chains: Rows, n_samples: int, key: Key
+    model: Sampler, ladder: Ladder, check_chains: Rows, n_samples: int, key: Key
 ) -> Samples:
     """Collect the states of the ladder's chains at β = 1, and check them.
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmkit.backends.native import UNIT_COST, draw_bits
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import FETCH_CELLS, Batches
 from rbmkit.inference.clamping import fill_missing
+from rbmkit.units import Layer
 
 N_KEPT_CHAINS = 256
 # The bounds on the sweeps that take the kept chains away from their data rows, and on the work of
@@ -47,7 +48,7 @@ def sweep_work(params: Params) -> int:
     return params.weights.size + UNIT_COST * (params.n_visible + params.n_hidden)
 
 
-def _from_data(model: Model, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
+def _from_data(model: Sampler, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
     """Start ``n_chains`` chains at random data rows, and run a few sweeps."""
     work = sweep_work(model.params)
     affordable = np.clip(work * n_trained / TRAINED_ROWS_PER_SWEEP, *KEPT_CHAIN_WORK) / work
@@ -58,13 +59,13 @@ def _from_data(model: Model, data: Batches, n_chains: int, n_trained: float, key
     return bits.repeat_to(model.gibbs(starts, n_sweeps, fold(key, 1)), n_chains)
 
 
-def find_chain_seeds(model: Model, data: Batches, n_trained: float, key: Key) -> ChainSeeds:
+def find_chain_seeds(model: Sampler, data: Batches, n_trained: float, key: Key) -> ChainSeeds:
     """Make the seeds of a trained model. ``n_trained`` counts the rows of all updates so far."""
     return ChainSeeds(data.base_rates, _from_data(model, data, N_KEPT_CHAINS, n_trained, key))
 
 
 def renew_chain_seeds(
-    old: ChainSeeds, model: Model, data: Batches, share: float, key: Key
+    old: ChainSeeds, model: Sampler, data: Batches, share: float, key: Key
 ) -> ChainSeeds:
     """Restart a ``share`` of the chains from new data, which is that share of all data so far."""
     chains = old.chains.copy()
@@ -74,7 +75,7 @@ def renew_chain_seeds(
     return ChainSeeds(data.base_rates, chains)
 
 
-def starting_chains(model: Model, seeds: ChainSeeds | None, n_chains: int, key: Key) -> Rows:
+def starting_chains(model: Sampler, seeds: ChainSeeds | None, n_chains: int, key: Key) -> Rows:
     """Rough samples of the model, from the seeds or, without any, after a long burn-in."""
     if seeds:
         return model.gibbs(bits.repeat_to(seeds.chains, n_chains), KEPT_CHAIN_SWEEPS[1], key)
@@ -82,16 +83,16 @@ def starting_chains(model: Model, seeds: ChainSeeds | None, n_chains: int, key: 
     return model.gibbs(varied_starts(model, n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
 
 
-def weightless(model: Model, visible_bias: Floats) -> Model:
+def weightless(model: Sampler, visible_bias: Floats) -> Sampler:
     """A model of independent visible units, with the types and scales of those of ``model``.
 
     It has one hidden unit with no weights, whose states count in its Z.
     """
     weights, extras = np.zeros((len(visible_bias), 1)), model.params.visible_extras
-    return model.with_params(Params(weights, visible_bias, np.zeros(1), extras))
+    return model.with_params(Params(weights, visible_bias, np.zeros(1), extras), Layer.binary(1))
 
 
-def draw_independent(model: Model, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
+def draw_independent(model: Sampler, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
     """Exact draws of independent visible units that have this bias."""
     if not model.visible.is_binary:
         base = weightless(model, visible_bias)
@@ -102,7 +103,7 @@ def draw_independent(model: Model, visible_bias: Floats, n_rows: int, key: Key) 
     return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 
 
-def varied_starts(model: Model, n_chains: int, key: Key) -> Rows:
+def varied_starts(model: Sampler, n_chains: int, key: Key) -> Rows:
     """Overdispersed visible states.
 
     Half are drawn directly, and half given hidden states. Bits are drawn at densities that range
@@ -119,4 +120,5 @@ def varied_starts(model: Model, n_chains: int, key: Key) -> Rows:
     else:
         visible = draw_independent(model, np.zeros(n_visible), n_rows, fold(key, 0))
     hidden = every_density(n_chains // 2, model.params.n_hidden, fold(key, 1))
+    hidden = model.hidden.pack(model.hidden.unpack(hidden))
     return np.concatenate([visible, model.gibbs(hidden, 1, fold(key, 2), from_hidden=True)])

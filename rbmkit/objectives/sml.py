@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
@@ -24,12 +24,12 @@ class StochasticMaximumLikelihood:
     n_chains: int
     has_missing: bool = False
 
-    def init(self, model: Model, data: Batches, key: Key) -> Rows:
+    def init(self, model: Sampler, data: Batches, key: Key) -> Rows:
         bias = model.visible.fields(data.base_rates)
         visible = draw_independent(model, bias, self.n_chains, fold(key, 0))
         return model.means_and_draws(visible, fold(key, 1))[1]
 
-    def step(self, model: Model, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
+    def step(self, model: Sampler, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
         negatives = model.gibbs(state, self.n_steps, fold(key, 0), from_hidden=True)
         rows = np.concatenate([batch, negatives])
         means, hidden = model.means_and_draws(rows, fold(key, 1))

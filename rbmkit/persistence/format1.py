@@ -119,7 +119,7 @@ def machine_from(
     n_units, n_hidden = weights.shape
     schema = _schema_from(tree["schema"], n_units)
     units = units_for(schema)
-    log_scales = array_of(tree["log_scales"], np.float64, len(units.reals))
+    log_scales = array_of(tree["log_scales"], np.float64, int(units.is_continuous.sum()))
     params = Params(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),

@@ -33,7 +33,7 @@ def for_chains(device: str, model: NativeModel) -> Model:
         return _on_gpu(model)
     if device == "dask":
         model = model.viewing(model.params)
-        model.spread = Spread(model)
+        model.distribute = Spread(model)
     return model
 
 
@@ -89,7 +89,7 @@ def training_on(
             yield data, updates
     elif device == "cuda":
         host, guest = progress.model, _on_gpu(progress.model)
-        placed = _placed(data, guest.place)
+        placed = _placed(data, guest.device)
         _move(progress, guest)
         try:
             yield placed, local_updates

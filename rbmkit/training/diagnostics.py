@@ -29,7 +29,7 @@ def troubles(
     share = WORSE_STREAM_SHARE if plan.streaming else WORSE_SHARE
     slack = share * abs(kept.independent_log_likelihood + shift) + WORSE_NATS
     loss = COLLAPSED_SHARE * max(
-        abs(kept.log_likelihood + shift), len(progress.model.visible.reals)
+        abs(kept.log_likelihood + shift), int(progress.model.visible.is_continuous.sum())
     )
     if kept.pseudo_log_likelihood < kept.independent_log_likelihood - slack:
         yield (

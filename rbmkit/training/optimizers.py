@@ -82,7 +82,7 @@ class Adam:
     SHARE_MEMORY = 100
 
     def init(self, model: Model) -> AdamState:
-        zeros = Params(*(np.broadcast_to(0.0, array.shape) for array in model.params.arrays))
+        zeros = Params(*model.params.arrays).map(lambda array: np.broadcast_to(0.0, array.shape))
         moments = Moments(model.adopt(zeros), model.adopt(zeros), model.adopt(model.params))
         return AdamState(moments, hidden_offset=np.full(zeros.n_hidden, 0.5))
 

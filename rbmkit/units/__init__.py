@@ -1,10 +1,10 @@
-"""The types of visible units, one to a file, and `Layer`, which lays a model's columns out.
+"""Unit types, one to a file, and `Layer`, which lays columns of any types side by side.
 
-A type gives a column's units v the probability exp(x·v − energy(v) − cumulant(x)) in the field x.
-Only Gaussian units have an energy. Each function takes the units of all columns of its type, along
-the last axis, and ``sizes`` counts those of each column. The samplers are in `backends/kernels`.
+A type is the same in a visible and in a hidden layer. To add one, subclass `protocol.UnitType` in
+a file here and list it in `layer.UNIT_TYPES`. Then write its sampler and cumulant function in a
+header in `backends/kernels/units`, and list that, in the same order, in `types.h` there.
 """
 
-from rbmkit.units.layer import KINDS, Layer, Levels
+from rbmkit.units.layer import KINDS, Layer
 
-__all__ = ["KINDS", "Layer", "Levels"]
+__all__ = ["KINDS", "Layer"]

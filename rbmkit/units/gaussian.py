@@ -1,55 +1,79 @@
-"""One real unit, with a variance of 1 given the hidden layer.
+"""Gaussian units, whose variance given the other layer is 1.
 
-A column's value is this unit times a learned scale. Z does not depend on the scale, so the
-likelihood's gradient for it needs no samples, and every training method follows that.
+A column's value is its unit times a standard deviation, whose log is the type's extra parameter.
+Z does not depend on it, so its likelihood gradient needs no samples from the model, and every
+training method follows that gradient.
 """
 
 from math import log, pi
+from typing import Any
 
 import numpy as np
 
-from rbmkit.core.params import Floats, Indices
+from rbmkit.core.keys import Keys, fold
+from rbmkit.core.params import Floats, Params
+from rbmkit.units.protocol import Array, UnitType, exponential, uniform
 
 LOG_ROOT_TWO_PI = log(2 * pi) / 2
-# A column with many equal values would let the scale fall without end. These shares of its spread
-# are the least and the most.
-LOG_SCALES = log(0.05), log(20)
+# In a column with many equal values the learned standard deviation would fall without end, so it is
+# kept within these multiples of the data's own.
+MIN_LOG_SCALE, MAX_LOG_SCALE = log(0.05), log(20)
+# Sums over a unit's values reach this many standard deviations beyond its possible means.
 TAIL_WIDTH = 6
 
 
-def cumulants(fields: Floats, sizes: Indices) -> Floats:
-    return fields**2 / 2
+class Gaussian(UnitType):
+    """The energy and the cumulant function are both quadratic, and the mean is the field."""
 
+    is_continuous = True
 
-def means(fields: Floats, sizes: Indices) -> Floats:
-    return fields
+    def cumulants(self, fields: Array, xp: Any = np) -> Array:
+        return fields**2 / 2
 
+    def means(self, fields: Array, xp: Any = np) -> Array:
+        return fields
 
-def fields(means: Floats) -> Floats:
-    return means
+    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+        """The Box-Muller transform."""
+        positions, device = np.arange(len(self.units)), fields.device
+        radius_keys, angle_keys = fold(keys, np.arange(2, dtype=np.uint64)[:, None])
+        radii = xp.sqrt(2 * exponential(radius_keys, positions, device, xp))
+        return fields + radii * xp.sin(pi * (uniform(angle_keys, positions, device, xp) - 0.5))
 
+    def fields(self, means: Floats) -> Floats:
+        return means
 
-def energies(values: Floats) -> Floats:
-    return values**2 / 2 + LOG_ROOT_TWO_PI
+    def entropies(self, means: Floats) -> Floats:
+        return np.full_like(means, LOG_ROOT_TWO_PI)
 
+    def levels(self, params: Params) -> tuple[Floats, Floats]:
+        """The integers around every mean that discrete hidden units can give the unit.
 
-def entropies(means: Floats) -> Floats:
-    """Less the 1/2 by which the mean energy is above the energy at the mean."""
-    return np.full_like(means, LOG_ROOT_TWO_PI)
+        A normal density of variance 1 sums to 1 over the integers, within 2·exp(−2π²) = 5e-9. So
+        does any mixture of such densities, which makes the sum as good as the integral.
+        """
+        weights, bias = params.weights[self.units], params.visible_bias[self.units]
+        low = np.floor(bias + np.minimum(weights, 0).sum(axis=1, dtype=float) - TAIL_WIDTH)
+        high = np.ceil(bias + np.maximum(weights, 0).sum(axis=1, dtype=float) + TAIL_WIDTH)
+        return high - low + 1, low
 
+    def variances(self, means: Floats) -> Floats:
+        return np.ones_like(means)
 
-def levels(sizes: Indices, weights: Floats, bias: Floats) -> tuple[Floats, Floats]:
-    """The whole numbers around every mean that the unit can have.
+    def energies(self, values: Floats) -> Floats:
+        return values**2 / 2 + LOG_ROOT_TWO_PI
 
-    A normal density of variance 1 sums to 1 over them, within 2·exp(−2π²) = 5e-9. So does any
-    mixture of such densities, which makes the sum as good as the integral.
-    """
-    low = np.floor(bias + np.minimum(weights, 0).sum(axis=1, dtype=float) - TAIL_WIDTH)
-    high = np.ceil(bias + np.maximum(weights, 0).sum(axis=1, dtype=float) + TAIL_WIDTH)
-    return high - low + 1, low
+    def log_scales(self) -> Floats:
+        return self.extras
 
+    def initial_extras(self) -> Floats:
+        return np.zeros(len(self.units))
 
-def scale_slopes(values: Floats, fields: Floats) -> Floats:
-    """The slope of minus the mean log-likelihood for each log scale, over its rough curvature."""
-    slopes = 1 - np.mean(values * (values - fields), axis=0)
-    return np.asarray(slopes / (1 + np.mean(values**2, axis=0)))
+    def accepts(self, extras: Floats) -> bool:
+        return bool((abs(extras) <= 2 * MAX_LOG_SCALE).all())
+
+    def step_extras(self, values: Floats, fields: Floats, rate: float) -> Floats:
+        """A step against the gradient of the loss, divided by an estimate of its curvature."""
+        gradient = 1 - np.mean(values * (values - fields), axis=0)
+        step = rate * (gradient / (1 + np.mean(values**2, axis=0)))
+        return np.asarray(np.clip(self.extras - step, MIN_LOG_SCALE, MAX_LOG_SCALE))

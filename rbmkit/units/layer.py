@@ -1,8 +1,8 @@
-"""A model's visible layer: columns of any types, whose units lie side by side."""
+"""A layer of a model: columns of any types, whose units lie side by side."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -11,152 +11,158 @@ from numpy.typing import NDArray
 
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
-from rbmkit.core.params import Extras, Floats, Indices, Params
-from rbmkit.units import bernoulli, categorical, gaussian
+from rbmkit.core.keys import Keys
+from rbmkit.core.params import Extras, Floats, Params
+from rbmkit.units.bernoulli import Bernoulli
+from rbmkit.units.categorical import Categorical
+from rbmkit.units.gaussian import Gaussian
+from rbmkit.units.protocol import Array, UnitType, select, take
 
-_TYPES: dict[str, Any] = {"bernoulli": bernoulli, "categorical": categorical, "gaussian": gaussian}
-KINDS = tuple(_TYPES)
-
-
-@dataclass(frozen=True, eq=False)
-class Levels:
-    """The states of each column. In a group each level turns on the next unit; else it adds 1."""
-
-    counts: Floats
-    first_values: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class _Part:
-    kind: str
-    columns: Indices
-    units: Indices
+# In the order of the list in `backends/kernels/units/types.h`.
+UNIT_TYPES: dict[str, type[UnitType]] = {
+    "bernoulli": Bernoulli,
+    "categorical": Categorical,
+    "gaussian": Gaussian,
+}
+KINDS = tuple(UNIT_TYPES)
 
 
 class Layer:
-    """Values and means are those of rows, where a Gaussian column is its unit times its scale.
+    """The type and the number of units of each column.
 
-    ``spreads`` has what the user's Gaussian columns were divided by. Energies count it, so that
-    densities are on the user's scale.
+    A continuous unit has a value, which rows and means hold, and an input, which the weights
+    multiply. The value is the input times a scale that its type may learn.
+
+    ``spreads`` has, for each continuous unit, the standard deviation by which the user's column
+    was divided. ``log_widths`` is each unit's log of scale times that standard deviation. Energies
+    include it, so that densities are on the user's scale.
     """
 
     def __init__(self, kinds: Sequence[str], sizes: Sequence[int], spreads: Sequence[float] = ()):
-        self.kinds, self.sizes, self.spreads = (
-            tuple(kinds),
-            np.array(sizes, np.intp),
-            tuple(spreads),
-        )
+        self.kinds, self.spreads = tuple(kinds), tuple(spreads)
+        self.sizes = np.array(sizes, np.intp)
         self.starts, self.n_units = np.cumsum(self.sizes) - self.sizes, int(self.sizes.sum())
-        self._kind_numbers = np.array([KINDS.index(kind) for kind in kinds])
-        self._parts = [
-            _Part(kind, np.flatnonzero(self.columns_of(kind)), np.flatnonzero(self.units_of(kind)))
-            for kind in KINDS
-            if kind in self.kinds
-        ]
-        self.is_binary = set(self.kinds) == {"bernoulli"}
-        self.is_continuous = self.units_of("gaussian")
-        self.reals = np.flatnonzero(self.is_continuous)
-        self.has_continuous = bool(len(self.reals))
-        self._set_scales(np.zeros(len(self.reals)))
+        self.type_numbers = np.array([KINDS.index(kind) for kind in kinds])
+        self.is_continuous, types = np.zeros(self.n_units, bool), {}
+        for kind in sorted(set(kinds), key=KINDS.index):
+            columns, units = map(np.flatnonzero, (self.columns_of(kind), self.units_of(kind)))
+            own = UNIT_TYPES[kind](columns, units, self.sizes[columns])
+            types[kind] = replace(own, extras=own.initial_extras())
+            self.is_continuous[units] = own.is_continuous
+        self.is_binary = set(kinds) == {"bernoulli"}
+        self.has_continuous = bool(self.is_continuous.any())
+        self._kinds_with_extras = [kind for kind, own in types.items() if own.extras.size]
+        self._set_types(types)
 
     @staticmethod
     @lru_cache(maxsize=16)
     def binary(n_units: int) -> "Layer":
         return Layer(["bernoulli"] * n_units, [1] * n_units)
 
-    def _set_scales(self, log_scales: Floats) -> None:
-        self._scales, self.log_widths = np.ones(self.n_units, np.float32), np.zeros(self.n_units)
-        self._scales[self.reals] = np.exp(log_scales)
-        self.log_widths[self.reals] = log_scales + np.log(self.spreads)
-
-    def with_extras(self, extras: Extras) -> Self:
-        twin = copy.copy(self)
-        twin._set_scales(extras.get("gaussian", np.zeros(0)))
-        return twin
+    def _set_types(self, types: dict[str, UnitType]) -> None:
+        self.types, self.log_widths = types, np.zeros(self.n_units)
+        for own in types.values():
+            self.log_widths[own.units] = own.log_scales()
+        self._scales = np.exp(self.log_widths).astype(np.float32)
+        self.log_widths[self.is_continuous] += np.log(self.spreads or 1)
 
     def initial_extras(self) -> Extras:
-        return {"gaussian": np.zeros(len(self.reals))} if self.has_continuous else {}
+        return {kind: self.types[kind].initial_extras() for kind in self._kinds_with_extras}
 
     def accepts_extras(self, extras: Extras) -> bool:
+        """Whether stored extras have the keys, the shapes and the ranges that the types need."""
         shapes = {kind: array.shape for kind, array in self.initial_extras().items()}
         return shapes == {kind: array.shape for kind, array in extras.items()} and all(
-            (abs(array) <= 2 * max(gaussian.LOG_SCALES)).all() for array in extras.values()
+            self.types[kind].accepts(array) for kind, array in extras.items()
         )
 
-    def variances(self, means: Floats) -> Floats:
-        return np.where(self.is_continuous, 1, means * (1 - means))
+    def with_extras(self, extras: Extras) -> Self:
+        if not (kinds := self._kinds_with_extras):
+            return self
+        layer = copy.copy(self)
+        layer._set_types(self.types | {k: replace(self.types[k], extras=extras[k]) for k in kinds})
+        return layer
+
+    def require_binary(self, requirement: str) -> None:
+        """Refuse an operation unless all units are Bernoulli. ``requirement`` opens the message."""
+        if not self.is_binary:
+            kinds = " and ".join(self.types)
+            raise ValueError(f"{requirement}, not {kinds} ones. Choose another method or type.")
 
     def columns_of(self, kind: str) -> NDArray[np.bool_]:
-        return np.asarray(self._kind_numbers == KINDS.index(kind))
+        return np.asarray(self.type_numbers == KINDS.index(kind))
 
     def units_of(self, kind: str) -> NDArray[np.bool_]:
         return np.repeat(self.columns_of(kind), self.sizes)
 
     def pack(self, values: NDArray[Any]) -> Rows:
-        """Whole states as chains hold them: as bits, unless some unit is Gaussian."""
-        return values.astype(np.float32, copy=False) if len(self.reals) else bits.pack(values)
+        """Complete states as chains hold them: as bits, unless some unit is continuous."""
+        return values.astype(np.float32, copy=False) if self.has_continuous else bits.pack(values)
 
     def unpack(self, rows: Rows) -> Floats:
         values = bits.unpack(rows, self.n_units) if bits.are_packed(rows) else rows
         return values.astype(np.float32, copy=False)
 
     def inputs(self, values: Floats) -> Floats:
-        """What the weights multiply."""
-        return values / self._scales if len(self.reals) else values
+        return values / self._scales if self.has_continuous else values
 
-    def outputs(self, inputs: Floats) -> Floats:
-        return inputs * self._scales if len(self.reals) else inputs
+    def values(self, inputs: Floats) -> Floats:
+        return inputs * self._scales if self.has_continuous else inputs
 
-    def _by_type(self, name: str, array: Floats, *, per_column: bool = False) -> Floats:
-        def apply(part: _Part, own: Floats) -> Floats:
-            function: Callable[..., Floats] = getattr(_TYPES[part.kind], name)
-            takes_sizes = name in ("cumulants", "means")
-            return function(own, self.sizes[part.columns]) if takes_sizes else function(own)
+    def _by_type(self, name: str, array: Array, *arguments: Any, xp: Any = np) -> Any:
+        """Call each type's method on its units of ``array``, and merge the results."""
+        types = self.types.values()
+        results = [getattr(own, name)(select(array, own.units, xp), *arguments) for own in types]
+        if len(results) == 1:
+            return results[0]
+        positions = [own.columns if name == "cumulants" else own.units for own in types]
+        return take(xp.concat(results, axis=-1), np.concatenate(positions).argsort(), xp)
 
-        if len(self._parts) == 1:
-            return apply(self._parts[0], array)
-        width = len(self.sizes) if per_column else self.n_units
-        result = np.empty((*array.shape[:-1], width), array.dtype)
-        for part in self._parts:
-            result[..., part.columns if per_column else part.units] = apply(
-                part, array[..., part.units]
-            )
-        return result
-
-    def cumulants(self, fields: Floats) -> Floats:
+    def cumulants(self, fields: Array, xp: Any = np) -> Array:
         """The log normaliser of each column."""
-        return self._by_type("cumulants", fields, per_column=True)
+        return self._by_type("cumulants", fields, xp, xp=xp)
+
+    def sample_inputs(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+        return self._by_type("sample", fields, keys, xp, xp=xp)
+
+    def mean_inputs(self, fields: Array, xp: Any = np) -> Array:
+        return self._by_type("means", fields, xp, xp=xp)
 
     def means(self, fields: Floats) -> Floats:
-        return self.outputs(self._by_type("means", fields))
+        return self.values(self.mean_inputs(fields))
 
     def fields(self, means: Floats) -> Floats:
         """Fields that give these means."""
-        return self._by_type("fields", self.inputs(means))
+        return np.asarray(self._by_type("fields", self.inputs(means)))
 
-    def energy(self, values: Floats) -> Floats:
-        """Each row's part of F that no weight or bias makes. Holes add nothing."""
-        if not len(self.reals):
-            return np.zeros(len(values))
-        reals = self.inputs(values)[:, self.reals].astype(np.float64)
-        return np.asarray(np.nansum(gaussian.energies(reals) + self.log_widths[self.reals], axis=1))
+    def variances(self, means: Floats) -> Floats:
+        """The variance of each unit's input, if the units are independent with these means."""
+        return np.asarray(self._by_type("variances", self.inputs(means)))
 
     def entropy(self, means: Floats) -> Floats:
-        """What −F(means) needs added to be a mean-field bound on log Z."""
-        return np.asarray((self._by_type("entropies", means) + self.log_widths).sum(axis=-1))
+        """The term that turns −F(means) into a mean-field lower bound on log Z."""
+        entropies = self._by_type("entropies", self.inputs(means))
+        return np.asarray((entropies + self.log_widths).sum(axis=-1))
+
+    def energy(self, values: Floats) -> Floats:
+        """Each row's term of F that involves no weight or bias. Missing values add nothing."""
+        total = np.zeros(len(values))
+        for own in self.types.values():
+            if own.is_continuous:
+                inputs = self.inputs(values)[:, own.units].astype(np.float64)
+                total += np.nansum(own.energies(inputs) + self.log_widths[own.units], axis=1)
+        return total
 
     def log_independent(self, values: Floats, bias: Floats) -> Floats:
-        """Each row's log-probability under independent columns in these fields, without holes."""
-        is_seen = ~np.isnan(values[:, self.starts])
+        """The log-probability of each row's observed columns, were they independent."""
+        is_observed = ~np.isnan(values[:, self.starts])
         linear = np.einsum("ri,i->r", np.nan_to_num(self.inputs(values)), bias, dtype=np.float64)
-        normalisers = np.einsum("rk,k->r", is_seen, self.cumulants(bias.astype(np.float64)))
+        normalisers = np.einsum("rk,k->r", is_observed, self.cumulants(bias.astype(np.float64)))
         return np.asarray(linear - normalisers - self.energy(values))
 
-    def levels(self, params: Params) -> Levels:
+    def levels(self, params: Params) -> tuple[Floats, Floats]:
+        """`UnitType.levels` of every column, for the visible layer of ``params``."""
         counts, first_values = np.empty((2, len(self.sizes)))
-        for part in self._parts:
-            units = part.units if part.kind == "gaussian" else slice(0)
-            counts[part.columns], first_values[part.columns] = _TYPES[part.kind].levels(
-                self.sizes[part.columns], params.weights[units], params.visible_bias[units]
-            )
-        return Levels(counts, first_values)
+        for own in self.types.values():
+            counts[own.columns], first_values[own.columns] = own.levels(params)
+        return counts, first_values

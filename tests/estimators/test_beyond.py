@@ -106,7 +106,7 @@ def kill_a_worker(client):
 
 
 def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monkeypatch):
-    monkeypatch.setattr(native, "SPREAD_WORK", 5e7)
+    monkeypatch.setattr(native, "MIN_DISTRIBUTED_WORK", 5e7)
     local = RBM(30, n_iter=10, random_state=0).fit(digits.train)
     spread = pickle.loads(pickle.dumps(local)).set_params(device="dask")
     gather, n_calls = client.gather, []

@@ -13,8 +13,12 @@
 /* A "padded" row can be read up to the next multiple of this many floats. */
 #define ROW_PADDING 16
 
-/* Biases are padded with this value, so that padding units are never on and need no masks. */
+/* Biases are padded with this value, so that Bernoulli units in the padding are never on.
+ * Other types never read the padding. */
 #define PADDING_BIAS (-1e30f)
+
+/* Chains sum their fields afresh this often, so that rounding errors cannot build up. */
+#define REFRESH_STEPS 32
 
 /* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
 #define TABULATED_INPUTS 6
@@ -53,7 +57,7 @@ typedef struct {
     float *input_bias;
 } layer;
 
-/* Condition on `bits`, or else on `values`, and fill in whichever outputs are given. */
+/* Condition Bernoulli units on `bits`, or else on `values`, and fill in the outputs given. */
 typedef struct {
     layer units;
     bit_rows bits;
@@ -64,57 +68,64 @@ typedef struct {
     uint64_t key;
 } inference;
 
-/* The visible units that are not Bernoulli: softmax `groups`, as rising pairs of a first unit and
- * an end, and Gaussian `reals`. A null mask of the `bernoulli` units says that there are none. */
+/* One variable of a layer, whose `type` is an index into the list in `units/types.h`.
+ *
+ * Only `condition_columns` reads the levels, which are the states that it sums over. In a column of
+ * several units each level turns on the next unit. Otherwise each adds 1 to `first_value`. */
 typedef struct {
-    size_t n_groups, n_reals;
-    const uint32_t *groups, *reals;
-    const uint64_t *bernoulli;
-} unit_types;
+    uint32_t type, first_unit, n_units, n_levels;
+    float first_value;
+} column;
+
+typedef struct {
+    const column *columns;
+    size_t n_columns;
+} column_set;
+
+/* One layer of a set of chains, with a row for each chain.
+ *
+ * `units` gives the layer's fields from the other layer. Discrete units have their states in
+ * `states`, and continuous ones in `values`; each is 0 for the other kind. A layer of Bernoulli
+ * units alone has no `columns`. Any other lists them, sorted by type, and has masks of its
+ * `bernoulli` and `continuous` units. `base` holds the fields at β = 0, with a stride of 0 if all
+ * chains share them. */
+typedef struct {
+    layer units;
+    bit_rows states;
+    matrix values, base;
+    column_set columns;
+    const uint64_t *bernoulli, *continuous;
+} chain_layer;
 
 /* Advance Gibbs chains in place. The first sweep may start, and the last stop, at the hidden layer.
- * With `betas`, anneal as well: n_steps + 1 rows of one for all chains, or of one for each.
  *
- * Gaussian units have their states in `values`, which is 0 for the others. Given `free`, the other
- * visible units are clamped. Given `chain_keys`, they take the place of the chains' numbers. With a
- * `base_stride`, each chain has a hidden base of its own. */
+ * A chain's random numbers depend on `key`, the step, and its index counted from `first_chain` or
+ * else its entry of `chain_keys`. With `betas` the chains anneal, and add to their `log_weights`.
+ * The betas have n_steps + 1 rows, `n_paths` apart: 1 if all chains share them, and otherwise each
+ * chain has a column. With `free`, all other visible units are clamped. */
 typedef struct {
-    layer up, down;
-    bit_rows visible, hidden;
-    bool from_hidden, to_hidden, has_own_betas;
-    size_t n_steps, first_step, first_chain;
+    chain_layer visible, hidden;
+    bool from_hidden, to_hidden;
+    size_t n_steps, first_step, first_chain, n_paths;
     uint64_t key;
-    const double *betas;
-    const float *base_visible, *base_hidden;
-    size_t base_stride;
-    double *log_weights;
-    unit_types types;
-    matrix values;
-    bit_rows free;
     const uint64_t *chain_keys;
+    const double *betas;
+    double *log_weights;
+    bit_rows free;
 } chain_run;
 
-/* sums += left · right, of which the first and the last are padded. */
-typedef struct {
-    matrix sums, left, right;
-} multiplication;
-
-/* The states of a column. In a group, each level turns on the next unit. Else each adds 1. */
-typedef struct {
-    uint32_t first_unit, n_units, n_levels, is_real;
-    float first_value;
-} column_levels;
-
-/* Σ log p(column | the others) for `rows`, whose hidden `fields` are given.
+/* Σ log p(column | the others) for `rows`, whose hidden `fields` are given. The hidden units must
+ * be Bernoulli.
  *
- * The columns are dealt into shares, and each share has its own rows of results: the sums in
- * `values`, and its last column's `log_chances`. With `shifts`, it takes the gradient too. */
+ * The columns are split among tasks, and each task has its own rows of results: the sums in
+ * `values`, and the `log_probabilities` of its last column's levels. With `shifts`, which receives
+ * the gradient with respect to the hidden fields, it adds the other terms to `gradient`. */
 typedef struct {
     layer up, gradient;
     matrix rows, fields, shifts;
-    const column_levels *columns;
-    size_t n_columns, n_shares, most_levels;
-    double *values, *log_chances;
+    column_set columns;
+    size_t n_tasks, max_levels;
+    double *values, *log_probabilities;
     float gradient_scale;
 } column_run;
 
@@ -143,7 +154,7 @@ typedef struct {
     float gradient_scale;
 } pseudolikelihood_run;
 
-/* The same for blocks, of which number k has the `units` from starts[k] to starts[k + 1]. */
+/* The same for blocks of units. Block k is units[starts[k]] to units[starts[k + 1] − 1]. */
 typedef struct {
     layer up;
     bit_rows rows;
@@ -197,6 +208,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    size_t n_unit_types;
     bool (*infer)(const inference *, int n_threads);
     bool (*run_chains)(const chain_run *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
@@ -204,7 +216,8 @@ typedef struct {
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);
     bool (*condition_columns)(const column_run *, int n_threads);
-    void (*add_product)(const multiplication *, int n_threads);
+    /* sums += left · right, of which the first and the last are padded. */
+    void (*add_product)(matrix sums, matrix left, matrix right, int n_threads);
     bool (*enumerate)(const enumeration *, int n_threads);
     void (*transpose)(matrix source, matrix target, int n_threads);
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);

@@ -131,7 +131,7 @@ __attribute__((constructor)) static void watch_for_forks(void) {
 }
 #endif
 
-/* Fewer than asked will do. */
+/* If a thread cannot be started, the job runs on fewer. */
 static void create_workers(int n_workers) {
     pthread_attr_t attributes;
     pthread_t worker;
@@ -144,7 +144,7 @@ static void create_workers(int n_workers) {
     pthread_attr_destroy(&attributes);
 }
 
-/* With signals blocked, so that Ctrl-C reaches Python. Windows sends it to a thread of its own. */
+/* Workers block signals, so that Ctrl-C reaches Python. Windows gives it a thread of its own. */
 static void start_workers(int n_workers) {
 #if defined(_WIN32)
     create_workers(n_workers);

@@ -1,4 +1,4 @@
-/* A small thread pool that survives `fork` and shares cores politely. */
+/* A small thread pool that survives `fork` and yields its cores when it is idle. */
 #ifndef RBMKIT_POOL_H
 #define RBMKIT_POOL_H
 

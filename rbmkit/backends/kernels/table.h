@@ -14,6 +14,7 @@
 
 const kernel_table TABLE = {
     .name = TABLE_NAME,
+    .n_unit_types = N_UNIT_TYPES,
     .infer = infer,
     .run_chains = run_chains,
     .add_outer_sum = add_outer_sum,

@@ -12,7 +12,7 @@ from math import hypot
 
 import numpy as np
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Params
@@ -72,7 +72,7 @@ def sweep_budget(params: Params) -> int:
     return int(np.clip(BUDGET_WORK / sweep_work(params), *BUDGET_SWEEPS))
 
 
-def run_ais(model: Model, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
+def run_ais(model: Sampler, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
     """Estimate log Z. The particles start from ``seeds``, if the model has any."""
     run = AisRun(model, seeds, config, fold(key, 0))
     index = 0
@@ -84,7 +84,9 @@ def run_ais(model: Model, seeds: ChainSeeds | None, config: AisConfig, key: Key)
 class AisRun:
     """The state of a run between its passes."""
 
-    def __init__(self, model: Model, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> None:
+    def __init__(
+        self, model: Sampler, seeds: ChainSeeds | None, config: AisConfig, key: Key
+    ) -> None:
         self.model, self.config = model, config
         self.base_rates = seeds.base_rates if seeds else None
         self.particles = starting_chains(model, seeds, config.n_chains or N_CHAINS, fold(key, 0))

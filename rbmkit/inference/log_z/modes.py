@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends.protocols import Base, Model
+from rbmkit.backends.protocols import Base, Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -71,7 +71,7 @@ class Mode:
     state: Rows
 
 
-def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
+def mean_field(model: Sampler, rows: Rows) -> tuple[Floats, Floats]:
     """Iterate the mean-field equations from each row.
 
     Returns the visible means, and the variational lower bound on log Z that each row of them gives.
@@ -82,7 +82,7 @@ def mean_field(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     return means, model.visible.entropy(means.astype(np.float64)) - model.free_energy(means)
 
 
-def run_probes(model: Model, particles: Rows, key: Key) -> Rows:
+def run_probes(model: Sampler, particles: Rows, key: Key) -> Rows:
     """Run short chains from distant and nearby starts, and return the best distinct states."""
     far = model.gibbs(varied_starts(model, N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
     # A neighbouring mode differs in one hidden unit, which the visible units then keep flipped.
@@ -94,7 +94,7 @@ def run_probes(model: Model, particles: Rows, key: Key) -> Rows:
     return np.concatenate([_best_distinct(model, far), _best_distinct(model, near)])
 
 
-def _best_distinct(model: Model, probes: Rows) -> Rows:
+def _best_distinct(model: Sampler, probes: Rows) -> Rows:
     """One probe for each distinct mean-field fixed point, for those with the highest bounds."""
     means, bounds = mean_field(model, probes)
     order = np.argsort(-bounds, kind="stable")
@@ -102,16 +102,16 @@ def _best_distinct(model: Model, probes: Rows) -> Rows:
     return probes[order[np.sort(firsts)[:N_KEPT_PROBES]]]
 
 
-def _base_around(model: Model, means: Floats) -> Base:
+def _base_around(model: Sampler, means: Floats) -> Base:
     """Independent units in the mean fields that they receive at these visible means."""
     W, b, c = model.params.arrays
     hidden = model.hidden.inputs(model.hidden_means(means[None])[0])
     # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
     down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.visible.inputs(means), W)
-    return Base(b + down, c + up, model.visible)
+    return Base(b + down, c + up, model.visible, model.hidden)
 
 
-def estimate_modes(model: Model, unreached: Rows, log_z: float, key: Key) -> list[Mode]:
+def estimate_modes(model: Sampler, unreached: Rows, log_z: float, key: Key) -> list[Mode]:
     """Group states into modes and estimate their masses. The heaviest mode comes first.
 
     A mode is fitted to the state with the highest mean-field bound. The states that its path
@@ -139,7 +139,7 @@ def estimate_modes(model: Model, unreached: Rows, log_z: float, key: Key) -> lis
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def far_from_data(model: Model, seeds: ChainSeeds, log_z: float, key: Key) -> str:
+def far_from_data(model: Sampler, seeds: ChainSeeds, log_z: float, key: Key) -> str:
     """A message if chains from the data account for only a small part of Z, or else "".
 
     Reverse weights overestimate the mass around their starting states, so a false alarm is
@@ -159,7 +159,7 @@ def far_from_data(model: Model, seeds: ChainSeeds, log_z: float, key: Key) -> st
 class ModeSearch:
     """Decides which modes get a path during a run of AIS, and tracks the mass of the others."""
 
-    def __init__(self, model: Model, particles: Rows, key: Key) -> None:
+    def __init__(self, model: Sampler, particles: Rows, key: Key) -> None:
         self.model = model
         self.probes = run_probes(model, particles, key)
         # The number of passes that have added paths.

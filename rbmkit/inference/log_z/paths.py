@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 from scipy.special import log_expit, logsumexp, softmax
 
-from rbmkit.backends.protocols import Base, Model
+from rbmkit.backends.protocols import Base, Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -30,7 +30,7 @@ INERTIA = 0.3
 RATE_SMOOTHING = 1e-3
 
 
-def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
+def base_for(model: Sampler, chains: Rows, base_rates: Floats | None) -> Base:
     """A base distribution of independent units that is close to the model.
 
     The hidden units have their means over ``chains``. The visible units have the data's means,
@@ -43,11 +43,12 @@ def base_for(model: Model, chains: Rows, base_rates: Floats | None) -> Base:
     hidden = model.hidden_means(chains)
     if base_rates is None:
         base_rates = rates(model.visible_means(hidden))
-    return Base(model.visible.fields(base_rates), model.hidden.fields(rates(hidden)), model.visible)
+    b, c = model.visible.fields(base_rates), model.hidden.fields(rates(hidden))
+    return Base(b, c, model.visible, model.hidden)
 
 
 def _anneal_in_stages(
-    base: Base, stages: list[Floats], key: Key, model: Model, rows: Rows
+    base: Base, stages: list[Floats], key: Key, model: Sampler, rows: Rows
 ) -> tuple[Rows, Floats]:
     """Anneal ``rows`` through each array of β in ``stages``. See `AnnealingPath.forward`."""
     terms = np.empty((N_STAGES, len(rows)))
@@ -74,7 +75,7 @@ class AnnealingPath:
         edges = np.arange(N_STAGES + 1) * n_steps // N_STAGES
         return [betas[edges[k] : edges[k + 1] + 1] for k in range(N_STAGES)]
 
-    def forward(self, model: Model, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
+    def forward(self, model: Sampler, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
         """Anneal new chains from the base to the model.
 
         Returns their last states, and the terms of their log weights as stages × chains.
@@ -83,7 +84,7 @@ class AnnealingPath:
         anneal = partial(_anneal_in_stages, self.base, self._stages(n_steps), fold(key, 1))
         return model.map_chains(anneal, starts, n_steps)
 
-    def reverse(self, model: Model, starts: Rows, n_steps: int, key: Key) -> Floats:
+    def reverse(self, model: Sampler, starts: Rows, n_steps: int, key: Key) -> Floats:
         """Anneal ``starts`` to the base. The terms have the sign and order of `forward`'s."""
         # A forward chain ends with a sweep of the model itself, so a reverse chain begins with one.
         starts = model.gibbs(starts, 1, fold(key, 0))
@@ -126,7 +127,7 @@ class AisPass:
 
 
 def mixture_weights(
-    model: Model, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
+    model: Sampler, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
 ) -> Floats:
     """The reverse log weights of ``starts``, under an equal mixture of the paths."""
     by_path = np.empty((len(paths), len(starts)))
@@ -136,7 +137,7 @@ def mixture_weights(
 
 
 def run_pass(
-    model: Model, paths: Sequence[AnnealingPath], particles: Rows, n_steps: int, key: Key
+    model: Sampler, paths: Sequence[AnnealingPath], particles: Rows, n_steps: int, key: Key
 ) -> AisPass:
     """Anneal the particles back to the bases, and as many new chains forward to the model."""
     n_chains, n_paths = len(particles), len(paths)

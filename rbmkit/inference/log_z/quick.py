@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.data.batches import Batches
@@ -34,7 +34,7 @@ class QuickLogZ:
     lower_bound: float
 
 
-def thorough_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
+def thorough_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
     """AIS in about ``n_sweeps``, with the full search for modes.
 
     It gives a second opinion on `quick_log_z`, which can be several nats low if it misses a mode.
@@ -47,7 +47,7 @@ def thorough_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> Qu
     return QuickLogZ(log_z.value, log_z.stderr, lower_bound)
 
 
-def quick_log_z(model: Model, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
+def quick_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
     """One pass of AIS in each direction, in about ``n_sweeps`` sweeps of one chain in all.
 
     A small model is summed exactly. Otherwise the mean-field bounds at a few probe chains guard

@@ -10,7 +10,7 @@ from math import fsum, hypot
 
 import numpy as np
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats, Params
@@ -96,7 +96,7 @@ def _between(a: Params, b: Params, beta: float) -> Params:
     )
 
 
-def _log_weights(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
+def _log_weights(a: Sampler, b: Sampler, rows: Rows, n_steps: int, key: Key) -> Floats:
     """Anneal ``rows``, which are samples of a, to b. Returns log weights for Z_b / Z_a."""
     # Each model is most ordered at its own end, so the steps are shortest there.
     betas = (1 - np.cos(np.linspace(0, np.pi, n_steps + 1))) / 2
@@ -111,7 +111,13 @@ def _log_weights(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floa
 
 
 def _anneal_between(
-    a: Model, b: Model, from_a: Samples, from_b: Samples, config: AisConfig, share: float, key: Key
+    a: Sampler,
+    b: Sampler,
+    from_a: Samples,
+    from_b: Samples,
+    config: AisConfig,
+    share: float,
+    key: Key,
 ) -> LogZ:
     """Anneal both ways, with four times the steps each time, until the error is small enough.
 

@@ -79,7 +79,6 @@ static void step_block(const void *context, size_t block) {
 }
 
 static void step_hidden_biases(const void *context, size_t unused) {
-    (void)unused;
     const adam_plan *plan = context;
     matrix shifts = plan->hidden_shifts;
     for (size_t block = 1; block < shifts.n_rows; block++)

@@ -15,12 +15,12 @@
 #include "products/outer_sum.h"
 
 /* A flip this unlikely is lost in the rounding of a float32 gradient. */
-#define NEGLIGIBLE_SHARE 1e-9f
+#define NEGLIGIBLE_PROBABILITY 1e-9f
 
 typedef struct {
     const block_run *job;
     /* Per row, one entry for each subset of each block: ℓ at first, then π. */
-    matrix shares;
+    matrix scores;
     matrix x, a;
     tiling tiles;
 } block_plan;
@@ -30,13 +30,13 @@ typedef struct {
     size_t size, n_subsets;
     const uint32_t *units;
     float signs[MAX_BLOCK_SIZE];
-    float *shares;
+    float *scores;
 } block_view;
 
-/* `shares` is where the block's entries begin. */
-INLINE block_view view_block(const block_run *job, size_t row, size_t block, float *shares) {
+/* `scores` is where the block's entries begin. */
+INLINE block_view view_block(const block_run *job, size_t row, size_t block, float *scores) {
     size_t size = job->starts[block + 1] - job->starts[block];
-    block_view view = {size, (size_t)1 << size, job->units + job->starts[block], .shares = shares};
+    block_view view = {size, (size_t)1 << size, job->units + job->starts[block], .scores = scores};
     for (size_t k = 0; k < size; k++) {
         uint64_t word = words_of(job->rows, row)[view.units[k] / WORD_BITS];
         view.signs[k] = word >> view.units[k] % WORD_BITS & 1 ? -1.0f : 1.0f;
@@ -44,10 +44,10 @@ INLINE block_view view_block(const block_run *job, size_t row, size_t block, flo
     return view;
 }
 
-/* Add the share in ℓ of up to MAX_SOFTPLUS_TERMS vectors of hidden units. */
+/* Add to ℓ the terms of up to MAX_SOFTPLUS_TERMS vectors of hidden units. */
 static void add_hidden_terms(const block_view *view, matrix weights, const float *x, size_t first,
                              size_t n_vectors) {
-    /* Less its lowest unit, a subset is the last one of that size that was visited. */
+    /* Without its lowest unit, a subset equals the last one visited of that smaller size. */
     vec fields[MAX_BLOCK_SIZE + 1][MAX_SOFTPLUS_TERMS];
     softplus_sum unflipped = no_softplus();
     for (size_t k = 0; k < n_vectors; k++) {
@@ -63,24 +63,24 @@ static void add_hidden_terms(const block_view *view, matrix weights, const float
             vec field = fields[depth][k] = fields[depth - 1][k] + sign * load(w + k * LANES);
             sum = add_softplus(sum, field, minority_odds(field));
         }
-        view->shares[f] +=
+        view->scores[f] +=
             sum_lanes(sum.linear - unflipped.linear + logarithm(sum.product / unflipped.product));
     }
 }
 
 /* Replace ℓ by π, and return the loss. */
-static double normalise_shares(float *shares, size_t n_subsets) {
+static double normalise_scores(float *scores, size_t n_subsets) {
     float largest = 0;
     double total = 0;
     for (size_t f = 0; f < n_subsets; f++)
-        largest = shares[f] > largest ? shares[f] : largest;
+        largest = scores[f] > largest ? scores[f] : largest;
     for (size_t f = 0; f < n_subsets; f += LANES)
-        store_within(shares, f, n_subsets,
-                     exponential(load_within(shares, f, n_subsets) - largest));
+        store_within(scores, f, n_subsets,
+                     exponential(load_within(scores, f, n_subsets) - largest));
     for (size_t f = 0; f < n_subsets; f++)
-        total += shares[f];
+        total += scores[f];
     for (size_t f = 0; f < n_subsets; f++)
-        shares[f] *= (float)(1 / total);
+        scores[f] *= (float)(1 / total);
     return largest + log(total);
 }
 
@@ -88,21 +88,21 @@ static void weigh_subsets(const void *context, size_t row) {
     const block_plan *plan = context;
     const block_run *job = plan->job;
     size_t n_vectors = ceil_div(plan->x.n_cols, LANES);
-    float *shares = row_of(plan->shares, row);
+    float *scores = row_of(plan->scores, row);
     job->values[row] = 0;
     for (size_t block = 0; block < job->n_blocks; block++) {
-        block_view view = view_block(job, row, block, shares);
-        shares[0] = 0;
+        block_view view = view_block(job, row, block, scores);
+        scores[0] = 0;
         for (unsigned f = 1; f < view.n_subsets; f++) {
             int lowest = __builtin_ctz(f);
-            shares[f] =
-                shares[f & (f - 1)] + view.signs[lowest] * job->up.input_bias[view.units[lowest]];
+            scores[f] =
+                scores[f & (f - 1)] + view.signs[lowest] * job->up.input_bias[view.units[lowest]];
         }
         for (size_t k = 0; k < n_vectors; k += MAX_SOFTPLUS_TERMS)
             add_hidden_terms(&view, job->up.weights, row_of(plan->x, row), k * LANES,
                              smaller(MAX_SOFTPLUS_TERMS, n_vectors - k));
-        job->values[row] -= normalise_shares(shares, view.n_subsets);
-        shares += view.n_subsets;
+        job->values[row] -= normalise_scores(scores, view.n_subsets);
+        scores += view.n_subsets;
     }
 }
 
@@ -119,11 +119,11 @@ INLINE void add_subset(const block_run *job, const block_view *view, unsigned f,
     }
     for (size_t k = 0; k < n_vectors; k++) {
         terms[k] = sigmoid(terms[k]);
-        a[k] += view->shares[f] * (terms[k] - p[k]);
+        a[k] += view->scores[f] * (terms[k] - p[k]);
     }
     FOR_EACH_BIT (i, f) {
         float *target = row_of(job->gradient.weights, view->units[i]) + t.first_col;
-        float factor = job->gradient_scale * view->signs[i] * view->shares[f];
+        float factor = job->gradient_scale * view->signs[i] * view->scores[f];
         for (size_t k = 0; k < n_vectors; k++)
             store(target + k * LANES, load(target + k * LANES) + factor * terms[k]);
         if (t.panel == 0)
@@ -136,16 +136,16 @@ static void add_panel_gradient(const void *context, size_t panel) {
     tile t = tile_at(plan->tiles, panel);
     for (size_t row = 0; row < t.n_rows; row++) {
         const float *x = row_of(plan->x, row) + t.first_col;
-        float *shares = row_of(plan->shares, row);
+        float *scores = row_of(plan->scores, row);
         vec p[PANEL_VECTORS], a[PANEL_VECTORS] = {0};
         for (size_t col = 0; col < t.n_cols; col += LANES)
             p[col / LANES] = sigmoid(load(x + col));
         for (size_t block = 0; block < plan->job->n_blocks; block++) {
-            block_view view = view_block(plan->job, row, block, shares);
+            block_view view = view_block(plan->job, row, block, scores);
             for (unsigned f = 1; f < view.n_subsets; f++)
-                if (!(shares[f] < NEGLIGIBLE_SHARE))
+                if (!(scores[f] < NEGLIGIBLE_PROBABILITY))
                     add_subset(plan->job, &view, f, t, x, p, a);
-            shares += view.n_subsets;
+            scores += view.n_subsets;
         }
         copy_floats(row_of(plan->a, row) + t.first_col, (float *)a, t.n_cols);
     }
@@ -164,14 +164,14 @@ static bool block_pseudolikelihood(const block_run *job, int n_threads) {
     n_threads = threads_for(n_rows * n_subsets * (n_hidden + LANES), n_threads);
     block_plan plan = {job, allocate_matrix(n_rows, n_subsets), allocate_matrix(n_rows, n_hidden),
                        allocate_matrix(n_rows, n_hidden), make_tiling(n_rows, n_hidden, n_rows, 1)};
-    bool done = plan.shares.data && plan.x.data && plan.a.data;
+    bool done = plan.scores.data && plan.x.data && plan.a.data;
     if (done) {
         pool_run(sum_panel_fields, &plan, plan.tiles.n_panels, n_threads);
         pool_run(weigh_subsets, &plan, n_rows, n_threads);
         pool_run(add_panel_gradient, &plan, plan.tiles.n_panels, n_threads);
         done = add_hidden_shifts(job->gradient, job->rows, plan.a, job->gradient_scale, n_threads);
     }
-    release(plan.shares.data);
+    release(plan.scores.data);
     release(plan.x.data);
     release(plan.a.data);
     return done;

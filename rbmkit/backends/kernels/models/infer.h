@@ -1,8 +1,7 @@
-/* One layer given the other: means, draws and the free energy. */
+/* A Bernoulli layer given the other layer: its means, draws of it, and the free energy. */
 #pragma once
-#include "vectors/logistic.h"
 #include "products/product.h"
-#include "vectors/random.h"
+#include "units/bernoulli.h"
 
 typedef struct {
     const inference *job;

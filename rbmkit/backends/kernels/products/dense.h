@@ -6,7 +6,7 @@ enum {
     /* A tile of dot products has LANES sums, which one tree of shuffles turns into a vector. */
     DOT_COLS = 4,
     DOT_ROWS = LANES / DOT_COLS,
-    /* So many rows stay in the first-level cache while the other matrix passes by. */
+    /* This many rows stay in the first-level cache while the other matrix passes by. */
     DOT_BLOCK = 16,
     /* Twelve sums or more hide the latency of a multiply-add. */
     MIX_ROWS = LANES == 8 ? 6 : 4,
@@ -14,15 +14,15 @@ enum {
     MIX_BLOCK = 64,
 };
 
-INLINE matrix rows_of(matrix m, size_t first, size_t most) {
-    return (matrix){row_of(m, first), smaller(most, m.n_rows - first), m.n_cols, m.stride};
+INLINE matrix rows_of(matrix m, size_t first, size_t max_count) {
+    return (matrix){row_of(m, first), smaller(max_count, m.n_rows - first), m.n_cols, m.stride};
 }
 
-INLINE matrix cols_of(matrix m, size_t first, size_t most) {
-    return (matrix){m.data + first, m.n_rows, smaller(most, m.n_cols - first), m.stride};
+INLINE matrix cols_of(matrix m, size_t first, size_t max_count) {
+    return (matrix){m.data + first, m.n_rows, smaller(max_count, m.n_cols - first), m.stride};
 }
 
-INLINE matrix turned(matrix m) { return (matrix){m.data, m.n_cols, m.n_rows, m.stride, true}; }
+INLINE matrix transposed(matrix m) { return (matrix){m.data, m.n_cols, m.n_rows, m.stride, true}; }
 
 INLINE void clear(matrix m) { memset(m.data, 0, m.n_rows * m.stride * sizeof(float)); }
 
@@ -122,7 +122,7 @@ INLINE void mix_panel(matrix weights, size_t first, matrix rows, matrix out, siz
     }
 }
 
-/* out = weights · rows, where `weights` may be turned and `rows` has at least one row. */
+/* out = weights · rows, where `weights` may be transposed and `rows` has at least one row. */
 static void mix_rows(matrix weights, matrix rows, matrix out) {
     size_t n_cols = round_up(rows.n_cols, LANES);
     for (size_t first = 0; first < rows.n_rows; first += MIX_BLOCK) {

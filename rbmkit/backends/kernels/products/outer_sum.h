@@ -1,6 +1,6 @@
 /* Σ wᵣ vᵣ ⊗ pᵣ, which is minus the gradient of Σ wᵣ F(vᵣ) when p holds the hidden means.
  *
- * This is the same product as for the fields, with the roles turned: each visible unit selects
+ * This is the same product as for the fields, with the roles exchanged: each visible unit selects
  * the rows of the batch in which it is on.
  */
 #pragma once
@@ -32,7 +32,7 @@ static void scale_rows(matrix m, float factor) {
 /* Fill `terms` with scale · wᵣ · pᵣ for rows from `first` on, and add them to `total`. */
 static void weigh_means(const outer_sum *job, tile t, size_t first, matrix terms, vec *total) {
     for (size_t r = 0; r < terms.n_rows; r++) {
-        float weight = job->scale * job->weights[first + r];
+        float weight = job->weights ? job->scale * job->weights[first + r] : job->scale;
         for (size_t k = 0; k < t.n_cols; k += LANES) {
             vec p = load_within(row_of(job->means, first + r), t.first_col + k, job->means.n_cols);
             store(row_of(terms, r) + k, weight * p);
@@ -79,7 +79,8 @@ static void add_visible_sums(const void *context, size_t word) {
     }
 }
 
-/* Only the weights are scaled by `keep`. The visible bias may be left out. */
+/* Only the weights are scaled by `keep`. The visible bias may be left out, and then so may the
+ * rows' `weights`, which default to 1. */
 static bool add_outer_sum(const outer_sum *job, int n_threads) {
     matrix weights = job->target.weights;
     size_t n_blocks = ceil_div(job->rows.n_rows, WORD_BITS);
@@ -100,11 +101,6 @@ static bool add_outer_sum(const outer_sum *job, int n_threads) {
 
 /* Add scale · Σ vᵣ ⊗ Aᵣ to the weights, and scale · Σ Aᵣ to the hidden bias. */
 static bool add_hidden_shifts(layer target, bit_rows rows, matrix a, float scale, int n_threads) {
-    float *ones = allocate(rows.n_rows * sizeof(float));
-    for (size_t row = 0; row < rows.n_rows && ones; row++)
-        ones[row] = 1;
     target.input_bias = NULL;
-    bool done = ones && add_outer_sum(&(outer_sum){rows, a, ones, 1.0f, scale, target}, n_threads);
-    release(ones);
-    return done;
+    return add_outer_sum(&(outer_sum){rows, a, NULL, 1.0f, scale, target}, n_threads);
 }

@@ -1,7 +1,7 @@
 /* sums += inputs · weights, for one panel of columns. Most of a fit's time is spent here.
  *
  * Binary inputs select rows of weights to add. The 64 rows that one word of inputs can select fit
- * in the first-level cache, so every input row takes its turn on them before the next 64 are read.
+ * in the first-level cache, so every row of inputs uses them before the next 64 are read.
  */
 #pragma once
 #include "vectors/bits.h"
@@ -13,20 +13,20 @@ enum {
     /* Above this many of 64 inputs, it is quicker to subtract the others from the total. */
     MOSTLY_ON = 40,
     SUMS_AHEAD = 8,
-    /* So few rows do not repay transposing turned weights. */
+    /* For so few rows, dot products with column-major weights beat transposing them. */
     MAX_DOTTED_ROWS = 4,
     /* The sums of a block of real-valued rows fill most of the vector registers. */
     BLOCK_ROWS = 3,
     BLOCK_VECTORS = LANES == 16 ? 8 : 4,
-    /* The most rows whose sums a task keeps on its stack. */
+    /* The largest number of rows whose sums a task keeps on its stack. */
     MAX_CHUNK_ROWS = 256,
 };
 
-/* Call function(..., n) with n ≤ most as a constant, so that n vectors become registers. */
-#define CONSTANT_CASE(n, most, function, ...) \
-    case n:                                   \
-        if (n <= most)                        \
-            function(__VA_ARGS__, n);         \
+/* Call function(..., n) with n ≤ max_n as a constant, so that n vectors become registers. */
+#define CONSTANT_CASE(n, max_n, function, ...) \
+    case n:                                    \
+        if (n <= max_n)                        \
+            function(__VA_ARGS__, n);          \
         break;
 #define WITH_CONSTANT(n, ...)          \
     switch (n) {                       \
@@ -84,7 +84,7 @@ INLINE uint64_t changed_anywhere(bit_rows now, bit_rows before, size_t word) {
 /* Rows of weights that will be needed next, to be fetched a few at a time meanwhile. */
 typedef struct {
     const float *rows;
-    size_t stride, per_turn;
+    size_t stride, per_row;
     uint64_t wanted;
 } lookahead;
 
@@ -93,11 +93,12 @@ INLINE void add_word(matrix sums, bit_rows now, bit_rows before, size_t word, ma
     uint64_t all = low_bits(block.n_rows);
     vec total[PANEL_VECTORS] = {0};
     bool has_total = false;
-    /* They are on their first visit; when they are weights, another core may hold them. */
+    /* At the first word the sums are not yet cached. If they are weights, another core may hold
+     * them. */
     bool sums_are_cold = word == 0;
 
     for (size_t r = 0; r < now.n_rows; r++) {
-        next.wanted = prefetch_rows(next.rows, next.stride, next.wanted, next.per_turn, n_vectors);
+        next.wanted = prefetch_rows(next.rows, next.stride, next.wanted, next.per_row, n_vectors);
         uint64_t on = words_of(now, r)[word], was_on = word_or_zero(before, r, word);
         uint64_t plus = on & ~was_on, minus = was_on & ~on;
         if (sums_are_cold && r + SUMS_AHEAD < now.n_rows && words_of(now, r + SUMS_AHEAD)[word])
@@ -131,7 +132,7 @@ INLINE vec as_floats(bit_rows rows, size_t row, size_t first) {
     return choose(on, splat(1.0f), splat(0.0f));
 }
 
-/* The product with turned weights, as plain dot products. Padding repeats the last column. */
+/* The product with column-major weights, as plain dot products. Padding repeats the last column. */
 static void add_dot_products(matrix sums, bit_rows now, bit_rows before, matrix weights) {
     for (size_t col = 0; col < weights.n_cols; col += LANES)
         for (size_t r = 0; r < now.n_rows; r++) {
@@ -163,14 +164,14 @@ static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix w
         matrix block = {(float *)scratch, n_inputs, sums.n_cols, sums.n_cols};
         lookahead next = {0};
         if (weights.is_transposed) {
-            turn_block(block, weights, first);
+            transpose_block(block, weights, first);
         } else {
             block.data = row_of(weights, first);
             block.stride = next.stride = weights.stride;
             bool is_last = first + n_inputs == weights.n_rows;
             next.wanted = is_last ? 0 : changed_anywhere(now, before, word + 1);
             next.rows = next.wanted ? row_of(weights, first + WORD_BITS) : NULL;
-            next.per_turn = ceil_div(__builtin_popcountll(next.wanted), now.n_rows);
+            next.per_row = ceil_div(__builtin_popcountll(next.wanted), now.n_rows);
         }
         WITH_CONSTANT(sums.n_cols / LANES, PANEL_VECTORS, add_word, sums, now, before, word, block,
                       next);

@@ -26,7 +26,7 @@ INLINE void transpose_square(vec rows[LANES]) {
 }
 
 /* Transpose a square that has `n_rows` rows; the missing rows count as zeros. */
-INLINE void load_turned(vec square[LANES], const float *rows, size_t stride, size_t n_rows) {
+INLINE void load_transposed(vec square[LANES], const float *rows, size_t stride, size_t n_rows) {
     if (__builtin_expect(n_rows >= LANES, 1)) {
         UNROLLED
         for (size_t i = 0; i < LANES; i++)
@@ -39,18 +39,19 @@ INLINE void load_turned(vec square[LANES], const float *rows, size_t stride, siz
     transpose_square(square);
 }
 
-/* Copy rows of turned weights, from `first` on, into `block`, which has room for whole squares. */
-static void turn_block(matrix block, matrix weights, size_t first) {
+/* Copy rows of column-major weights, from `first` on, into `block`, which must hold whole squares.
+ */
+static void transpose_block(matrix block, matrix weights, size_t first) {
     bool fetches = weights.n_rows >= LONG_ROW && first + 2 * block.n_rows <= weights.n_rows;
     for (size_t col = 0; col < block.n_cols; col += LANES) {
         size_t n_cols = col < weights.n_cols ? weights.n_cols - col : 0;
         const float *from = n_cols ? weights.data + col * weights.stride + first : NULL;
         for (size_t row = 0; row < block.n_rows; row += LANES) {
             vec square[LANES];
-            /* The processor cannot follow so many streams, so ask for the next block's share. */
+            /* The processor cannot follow so many streams, so ask for the next block's part. */
             for (size_t i = 0; i < smaller(n_cols, LANES) && row % ROW_PADDING == 0 && fetches; i++)
                 __builtin_prefetch(from + i * weights.stride + block.n_rows + row, 0, 2);
-            load_turned(square, n_cols ? from + row : NULL, weights.stride, n_cols);
+            load_transposed(square, n_cols ? from + row : NULL, weights.stride, n_cols);
             UNROLLED
             for (size_t i = 0; i < LANES; i++)
                 store(row_of(block, row + i) + col, square[i]);
@@ -58,15 +59,15 @@ static void turn_block(matrix block, matrix weights, size_t first) {
     }
 }
 
-/* A task turns one cache line's width of columns into rows. */
+/* A task transposes one cache line's width of columns. */
 static void transpose_strip(const void *context, size_t strip) {
     const transposition job = *(const transposition *)context;
     size_t end_col = smaller((strip + 1) * ROW_PADDING, job.source.n_cols);
     for (size_t row = 0; row < job.source.n_rows; row += LANES)
         for (size_t col = strip * ROW_PADDING; col < end_col; col += LANES) {
             vec square[LANES];
-            load_turned(square, row_of(job.source, row) + col, job.source.stride,
-                        job.source.n_rows - row);
+            load_transposed(square, row_of(job.source, row) + col, job.source.stride,
+                            job.source.n_rows - row);
             UNROLLED
             for (size_t i = 0; i < LANES; i++)
                 if (col + i < end_col)

@@ -1,6 +1,6 @@
-/* Draws of Gaussian units of unit variance, by the Box-Muller transform. */
+/* Gaussian units, whose variance given the other layer is 1. */
 #pragma once
-#include "units/categorical.h"
+#include "vectors/random.h"
 
 #define PI 3.14159265359f
 
@@ -13,17 +13,25 @@ INLINE vec sine(vec x) {
     return x * sum;
 }
 
-/* Draw the values of the Gaussian units; or, given the `free` ones, of just those. */
-static void draw_reals(const unit_types *types, const float *fields, uint64_t key,
-                       const uint64_t *free, float *values) {
+/* The Box-Muller transform. */
+static void draw_gaussian(column_set own, float *fields, uint64_t key, uint64_t *states,
+                          float *values) {
     stream radii = open_stream(fold(key, 0), 0), angles = open_stream(fold(key, 1), 0);
-    for (size_t first = 0; first < types->n_reals; first += LANES) {
+    for (size_t first = 0; first < own.n_columns; first += LANES) {
         vec squares = 2.0f * next_exponential(&radii);
         vec sines = sine(PI * (next_uniform(&angles) - 0.5f));
-        for (size_t k = 0; k < smaller(LANES, types->n_reals - first); k++) {
-            size_t unit = types->reals[first + k];
-            if (!free || free[unit / WORD_BITS] >> unit % WORD_BITS & 1)
-                values[unit] = fields[unit] + sqrtf(squares[k]) * sines[k];
+        for (size_t k = 0; k < smaller(LANES, own.n_columns - first); k++) {
+            size_t unit = own.columns[first + k].first_unit;
+            values[unit] = fields[unit] + sqrtf(squares[k]) * sines[k];
         }
     }
 }
+
+static double gaussian_cumulant(column_set own, const float *fields) {
+    double sum = 0;
+    for (size_t k = 0; k < own.n_columns; k++)
+        sum += pow(fields[own.columns[k].first_unit], 2) / 2;
+    return sum;
+}
+
+static float gaussian_energy(float value) { return value * value / 2; }

@@ -54,7 +54,8 @@ INLINE void rows_by_unit(uint64_t square[WORD_BITS], bit_rows rows, size_t first
     transpose_bits(square);
 }
 
-/* `weights` may be left out. `counts` has room for whole words. */
+/* Add to `counts` the number, or the total of `weights`, of the rows in which each unit is on.
+ * `counts` has an entry for every bit of a row's words. */
 static void count_bits(bit_rows rows, const double *weights, double *counts) {
     for (size_t first = 0; first < rows.n_rows; first += WORD_BITS)
         for (size_t word = 0; word < rows.n_words; word++) {

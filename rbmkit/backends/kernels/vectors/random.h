@@ -1,11 +1,11 @@
 /* A counter-based generator: each number is a hash of (key, row, step, unit).
  *
- * There is no state to share, so threads and slices cannot change a result. `keys.py` holds the
- * same generator in NumPy. The 64-bit constants are SplitMix64's (Steele, Lea & Flood, 2014), and
- * the 32-bit ones are from Wellons's "lowbias32".
+ * There is no state to share, so threads and slices cannot change a result. `core/keys.py` holds
+ * the same generator in NumPy. The 64-bit constants are SplitMix64's (Steele, Lea & Flood, 2014),
+ * and the 32-bit ones are from Wellons's "lowbias32".
  */
 #pragma once
-#include "vectors/vector.h"
+#include "vectors/logistic.h"
 
 INLINE uint64_t fold(uint64_t key, uint64_t index) {
     uint64_t x = key + (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
@@ -36,9 +36,10 @@ INLINE vec next_uniform(stream *numbers) {
     return __builtin_convertvector((ivec)((x >> 1) | 1), vec) * 0x1p-31f;
 }
 
-/* Draw units with probability σ(x). Drawing the less likely state keeps both tails accurate, as
- * floats are dense near 0 and sparse near 1. */
-INLINE unsigned draw_units(stream *numbers, vec x, vec odds) {
-    vec u = next_uniform(numbers);
-    return sign_bits(~((ivec)x ^ (ivec)(u * odds + u - odds)));
+/* Uniform numbers near 1 are twice this far apart, and may be 1 itself, whose logarithm is 0. */
+#define MIN_EXPONENTIAL 3e-8f
+
+/* Standard exponential variates, which are never 0. */
+INLINE vec next_exponential(stream *numbers) {
+    return MIN_EXPONENTIAL - logarithm(next_uniform(numbers));
 }

@@ -8,9 +8,9 @@ enum {
     PANEL_COLS = PANEL_VECTORS * LANES,
     /* Panels end on whole bytes of packed bits. */
     PANEL_GRAIN = LANES < 8 ? 8 : LANES,
-    /* Fewer rows than this do not repay fetching a panel of weights again. */
+    /* With fewer rows than this, fetching a panel of weights again costs more than it gains. */
     MIN_CHUNK_ROWS = 24,
-    /* Vector operations that repay waking one more thread. */
+    /* The vector operations for which waking one more thread is worthwhile. */
     WORK_PER_THREAD = 16384,
 };
 

@@ -19,7 +19,7 @@ INLINE void prefetch_row(matrix m, size_t row) {
         __builtin_prefetch(row_of(m, row) + col, 0, 2);
 }
 
-/* Each factor is 0 with probability `dropout`, and has mean 1. */
+/* Draw a dropout mask. Each factor is 0 with probability `dropout`, and has mean 1. */
 static void draw_masks(matrix masks, float dropout, uint64_t key) {
     stream numbers = open_stream(key, 0);
     vec kept = splat(1 / (1 - dropout));
@@ -28,7 +28,7 @@ static void draw_masks(matrix masks, float dropout, uint64_t key) {
             store(row_of(masks, row) + col, (vec)((ivec)kept & (next_uniform(&numbers) > dropout)));
 }
 
-/* A context reaches back to the end of the sentence before, and includes that mark. */
+/* A context reaches back no further than the last end-of-sentence token, which it includes. */
 INLINE size_t depth_at(const int32_t *token, size_t context_size) {
     size_t depth = 1;
     while (depth < context_size && *(token - depth) != END_OF_SENTENCE)
@@ -53,11 +53,11 @@ static void make_contexts(const chunk *c, matrix input_vectors) {
                        load(row_of(c->inputs, t + size - 1 - i) + col);
             store(context + col, sum * load(row_of(c->masks, t) + col));
         }
-        context[n_cols - 1] = 1; /* It meets the words' biases. */
+        context[n_cols - 1] = 1; /* This entry multiplies the words' biases. */
     }
 }
 
-/* From the gradient by the contexts to those by the inputs and the positions. */
+/* Backpropagate from the contexts to the input vectors and the weights of the positions. */
 static void undo_contexts(const chunk *c, matrix by_context, matrix by_input, matrix by_position) {
     size_t size = c->positions.n_rows, n_cols = c->contexts.n_cols;
     clear(by_input);

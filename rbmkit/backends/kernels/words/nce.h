@@ -12,7 +12,7 @@ typedef struct {
     const float *offsets;
     const int32_t *words, *noise;
     matrix contexts;
-    /* Scratch: the noise words' vectors, and a slope for each token and noise word. */
+    /* Scratch: the noise words' vectors, and a derivative for each token and noise word. */
     matrix noise_vectors, slopes;
     matrix by_context, by_word, by_noise, by_normalizer;
 } contrast;
@@ -67,7 +67,7 @@ static void contrast_group(const contrast *c) {
         by_log_z[t] = -noise_slopes(row_of(c->slopes, t), n_noise, log_z[t]);
     }
     mix_rows(c->slopes, c->noise_vectors, c->by_context);
-    mix_rows(turned(c->slopes), c->contexts, c->by_noise);
+    mix_rows(transposed(c->slopes), c->contexts, c->by_noise);
     for (size_t t = 0; t < n_tokens; t++) {
         const float *context = row_of(c->contexts, t), *vector = row_of(c->outputs, c->words[t]);
         float logit = dot(context, vector, n_cols) - log_z[t] + c->offsets[c->words[t]];

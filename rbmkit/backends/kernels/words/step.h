@@ -14,7 +14,7 @@ typedef struct {
     int32_t *targets, *links, *heads;
 } sparse_gradient;
 
-/* It spoils `gradient`. */
+/* Step one row. This overwrites `gradient`. */
 INLINE void step_row(const word_training *job, size_t row, float *gradient) {
     size_t n_cols = job->table.n_cols;
     float *values = row_of(job->table, row), *squares = job->squares + 2 * row;
@@ -27,12 +27,13 @@ INLINE void step_row(const word_training *job, size_t row, float *gradient) {
     values[n_cols - 1] -= rate / sqrtf(squares[1]) * by_bias;
 }
 
-/* Rows go to parts in runs, so that threads share few cache lines of `heads` and `squares`. */
+/* Each task takes runs of consecutive rows, so that threads share few cache lines of `heads` and
+ * `squares`. */
 INLINE bool is_in_part(int32_t row, uint32_t part, uint32_t n_parts) {
     return row != NO_ROW && (uint32_t)row / ROW_PADDING % n_parts == part;
 }
 
-/* `firsts` is scratch with room for every slot. */
+/* `firsts` is scratch with an entry for every slot. */
 static void step_part(const word_training *job, const sparse_gradient *g, size_t part,
                       size_t n_parts, int32_t *firsts) {
     size_t n_rows = 0;

@@ -56,7 +56,7 @@ static void contrast_chunk(const word_batch *b, size_t index, const chunk *c, ma
     }
 }
 
-/* The slopes, p(w | h) − [w is the token], are kept for `step_outputs`. */
+/* The derivatives by the scores, p(w | h) − [w is the token], are kept for `step_outputs`. */
 static void softmax_chunk(const word_batch *b, const chunk *c, matrix slopes, matrix by_context) {
     dot_rows(c->contexts, output_vectors(b->job), slopes);
     for (size_t t = 0; t < slopes.n_rows; t++) {
@@ -106,7 +106,7 @@ static void step_outputs(const word_batch *b, size_t part) {
     for (size_t w = part * CHUNK_TOKENS; w < b->job->n_words; w += b->n_parts * CHUNK_TOKENS) {
         matrix slopes = cols_of(rows_of(b->slopes, 0, b->n_tokens), w, CHUNK_TOKENS);
         matrix gradient = rows_of(scratch, 0, slopes.n_cols);
-        mix_rows(turned(slopes), rows_of(b->contexts, 0, b->n_tokens), gradient);
+        mix_rows(transposed(slopes), rows_of(b->contexts, 0, b->n_tokens), gradient);
         for (size_t i = 0; i < gradient.n_rows; i++)
             step_row(b->job, b->job->n_words + w + i, row_of(gradient, i));
     }
