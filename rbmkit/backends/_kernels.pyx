@@ -163,7 +163,7 @@ cdef class Kernels:
             c.columns = self.as_columns(columns, n_units)
             c.bernoulli = as_bits(bernoulli, n_units).data
             c.continuous = as_bits(continuous, n_units).data
-        if values is not None:
+        if types is not None and values is not None:
             c.values = as_matrix(values, c.states.n_rows, n_units)
         if base is not None and base.ndim == 1:
             c.base.data = as_padded(base, n_units)

@@ -26,7 +26,8 @@ from rbmkit.units import Layer
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
 SLICE_WORK = 4_000_000_000
-# Chains go in slices of `REFRESH_STEPS` sweeps (see `kernels/kernels.h`), and of this many chains.
+# A slice of chains has at most `REFRESH_STEPS` sweeps (see `kernels/kernels.h`), and the work
+# decides its number of chains within these bounds.
 SLICE_STEPS, MIN_SLICE_CHAINS, MAX_SLICE_CHAINS = 32, 32, 1024
 # The same for conditional likelihoods, in softplus terms and in rows.
 SLICE_TERMS, MAX_SLICE_ROWS = 2**28, 256
@@ -245,7 +246,8 @@ class NativeModel(BaseModel):
         return rows_of(self.visible, visible[0], visible[1]), log_weights
 
     def _zero_gradient(self) -> PaddedParams:
-        return PaddedParams.zero_gradient(self._n_visible, self._n_hidden)
+        W = padded_matrix(self._n_visible, self._n_hidden)
+        return PaddedParams(W, Params(W, np.zeros(self._n_visible), np.zeros(self._n_hidden)), 0)
 
     def _flip_pseudolikelihood(self, visible: Bits, gradient: PaddedParams | None) -> Floats:
         values, target = np.empty(len(visible)), gradient.up if gradient else None
@@ -256,9 +258,7 @@ class NativeModel(BaseModel):
             )
         return values
 
-    def _block_pseudolikelihood(
-        self, visible: Bits, blocks: Blocks, gradient: PaddedParams
-    ) -> Floats:
+    def _block_pseudolikelihood(self, visible: Bits, blocks: Blocks, gradient: Any) -> Floats:
         values = np.empty(len(visible))
         row_terms = blocks.n_states * (self._n_hidden + UNIT_COST)
         for part in slices(len(visible), min(ENUMERATION_SLICE // row_terms + 1, MAX_SLICE_ROWS)):

@@ -66,11 +66,6 @@ class PaddedParams(Params):
             return params
         return cls(params.matrix, params, padding)
 
-    @classmethod
-    def zero_gradient(cls, n_visible: int, n_hidden: int) -> Self:
-        matrix = padded_matrix(n_visible, n_hidden)
-        return cls(matrix, Params(matrix, np.zeros(n_visible), np.zeros(n_hidden)), padding=0)
-
     def empty_down_direction(self) -> Direction:
         """The downward direction, with these biases and a matrix for the transposed weights."""
         matrix = padded_matrix(self.n_hidden, self.n_visible)

@@ -1,6 +1,6 @@
 """Randomness as explicit keys: the same key always gives the same numbers.
 
-`kernels/random.h` holds the same generator in C, and credits its constants.
+`backends/kernels/vectors/random.h` holds the same generator in C, and credits its constants.
 """
 
 from typing import Any, TypeVar

@@ -23,7 +23,7 @@
 /* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
 #define TABULATED_INPUTS 6
 
-/* The most units in a block of the generalized pseudolikelihood. */
+/* The largest number of units in a block of the generalized pseudolikelihood. */
 #define MAX_BLOCK_SIZE 16
 
 /* A batch of tokens is cut into chunks, and a chunk into groups that share their noise words. */

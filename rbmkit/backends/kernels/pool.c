@@ -157,7 +157,7 @@ static void start_workers(int n_workers) {
 #endif
 }
 
-static void share(pool_task task, const void *context, size_t n_tasks, int n_threads) {
+static void run_together(pool_task task, const void *context, size_t n_tasks, int n_threads) {
     if (pool.n_workers < n_threads - 1)
         start_workers(n_threads - 1);
     pool.task = task;
@@ -181,7 +181,7 @@ void pool_run(pool_task task, const void *context, size_t n_tasks, int n_threads
         n_threads = (int)n_tasks;
     unsigned mode = flush_subnormals();
     if (n_threads > 1 && !atomic_exchange(&pool.busy, true)) {
-        share(task, context, n_tasks, n_threads);
+        run_together(task, context, n_tasks, n_threads);
         atomic_store(&pool.busy, false);
     } else {
         for (size_t i = 0; i < n_tasks; i++)

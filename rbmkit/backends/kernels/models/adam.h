@@ -2,6 +2,7 @@
  * `ReferenceModel.adam_step` states the equations.
  */
 #pragma once
+#include "products/dense.h"
 #include "vectors/tiling.h"
 
 enum { ADAM_BLOCK_ROWS = 32 };
@@ -82,8 +83,7 @@ static void step_hidden_biases(const void *context, size_t unused) {
     const adam_plan *plan = context;
     matrix shifts = plan->hidden_shifts;
     for (size_t block = 1; block < shifts.n_rows; block++)
-        for (size_t j = 0; j < shifts.n_cols; j += LANES)
-            store(shifts.data + j, load(shifts.data + j) + load(row_of(shifts, block) + j));
+        add_scaled(shifts.data, 1, row_of(shifts, block), shifts.n_cols);
     step_biases(plan->job, false, 0, shifts.n_cols, shifts.data);
 }
 

@@ -110,22 +110,18 @@ static void weigh_subsets(const void *context, size_t row) {
 INLINE void add_subset(const block_run *job, const block_view *view, unsigned f, tile t,
                        const float *x, const vec *p, vec *a) {
     vec terms[PANEL_VECTORS];
-    size_t n_vectors = t.n_cols / LANES;
     copy_floats((float *)terms, x, t.n_cols);
-    FOR_EACH_BIT (i, f) {
-        const float *w = row_of(job->up.weights, view->units[i]) + t.first_col;
-        for (size_t k = 0; k < n_vectors; k++)
-            terms[k] += view->signs[i] * load(w + k * LANES);
-    }
-    for (size_t k = 0; k < n_vectors; k++) {
+    FOR_EACH_BIT (i, f)
+        add_scaled((float *)terms, view->signs[i],
+                   row_of(job->up.weights, view->units[i]) + t.first_col, t.n_cols);
+    for (size_t k = 0; k < t.n_cols / LANES; k++) {
         terms[k] = sigmoid(terms[k]);
         a[k] += view->scores[f] * (terms[k] - p[k]);
     }
     FOR_EACH_BIT (i, f) {
         float *target = row_of(job->gradient.weights, view->units[i]) + t.first_col;
         float factor = job->gradient_scale * view->signs[i] * view->scores[f];
-        for (size_t k = 0; k < n_vectors; k++)
-            store(target + k * LANES, load(target + k * LANES) + factor * terms[k]);
+        add_scaled(target, factor, (float *)terms, t.n_cols);
         if (t.panel == 0)
             job->gradient.input_bias[view->units[i]] += factor;
     }

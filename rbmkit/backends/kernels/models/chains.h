@@ -249,27 +249,24 @@ static void run_group(const void *context, size_t group) {
 /* False if memory runs out. Either way, `close_layer` must follow. */
 static bool open_layer(layer_plan *plan, chain_layer chains) {
     size_t n_chains = chains.states.n_rows, n_units = chains.units.weights.n_cols;
-    *plan = (layer_plan){
-        .chains = chains,
-        .summed_states = chains.states,
-        .summed_values = allocate_matrix(chains.values.data ? n_chains : 0, n_units),
-        .fields = allocate_matrix(n_chains, n_units),
-        .scratch = allocate_matrix(chains.bernoulli ? n_chains : 0, n_units),
-    };
+    /* The rows of `fields` are followed by those of `scratch` and `summed_values`, if needed. */
+    matrix rows = allocate_matrix((chains.bernoulli ? 3 : 1) * n_chains, n_units);
+    *plan = (layer_plan){.chains = chains, .summed_states = chains.states, .fields = rows};
     plan->summed_states.data = allocate(n_chains * chains.states.n_words * sizeof(uint64_t));
+    if (chains.bernoulli) {
+        plan->scratch = rows_of(rows, n_chains, n_chains);
+        plan->summed_values = rows_of(rows, 2 * n_chains, n_chains);
+    }
     for (size_t k = chains.columns.n_columns; k-- > 0;) {
         column_set *own = &plan->by_type[chains.columns.columns[k].type];
         *own = (column_set){chains.columns.columns + k, own->n_columns + 1};
     }
-    return plan->summed_states.data && plan->summed_values.data && plan->fields.data &&
-           plan->scratch.data;
+    return plan->summed_states.data && rows.data;
 }
 
 static void close_layer(const layer_plan *plan) {
     release(plan->summed_states.data);
-    release(plan->summed_values.data);
     release(plan->fields.data);
-    release(plan->scratch.data);
 }
 
 static bool run_chains(const chain_run *run, int n_threads) {

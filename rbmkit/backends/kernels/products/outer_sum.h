@@ -4,6 +4,7 @@
  * the rows of the batch in which it is on.
  */
 #pragma once
+#include "products/dense.h"
 #include "products/product.h"
 
 enum { MAX_CHUNK_UNITS = 1024 };
@@ -56,10 +57,8 @@ static void add_outer_tile(const void *context, size_t index) {
                              1};
         add_bit_product(target, selected, (bit_rows){0}, terms);
     }
-    for (size_t k = 0; k < t.n_cols && t.first_row == 0; k += LANES) {
-        float *bias = job->target.bias + t.first_col + k;
-        store(bias, load(bias) + total[k / LANES]);
-    }
+    if (t.first_row == 0)
+        add_scaled(job->target.bias + t.first_col, 1, (float *)total, t.n_cols);
 }
 
 /* The visible bias gets scale · Σ wᵣ vᵣ; a task takes the units of one word. */

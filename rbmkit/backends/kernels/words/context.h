@@ -58,18 +58,19 @@ static void make_contexts(const chunk *c, matrix input_vectors) {
 }
 
 /* Backpropagate from the contexts to the input vectors and the weights of the positions. */
-static void undo_contexts(const chunk *c, matrix by_context, matrix by_input, matrix by_position) {
+static void backward_contexts(const chunk *c, matrix by_context, matrix by_input,
+                              matrix by_position) {
     size_t size = c->positions.n_rows, n_cols = c->contexts.n_cols;
     clear(by_input);
     clear(by_position);
     for (size_t t = 0; t < c->contexts.n_rows; t++) {
         size_t depth = depth_at(c->tokens + t, size);
         for (size_t col = 0; col < n_cols; col += LANES) {
-            vec slope = load(row_of(by_context, t) + col) * load(row_of(c->masks, t) + col);
+            vec delta = load(row_of(by_context, t) + col) * load(row_of(c->masks, t) + col);
             for (size_t i = 0, j = t + size - 1; i < depth; i++, j--) {
                 float *input = row_of(by_input, j) + col, *position = row_of(by_position, i) + col;
-                store(input, load(input) + slope * load(row_of(c->positions, i) + col));
-                store(position, load(position) + slope * load(row_of(c->inputs, j) + col));
+                store(input, load(input) + delta * load(row_of(c->positions, i) + col));
+                store(position, load(position) + delta * load(row_of(c->inputs, j) + col));
             }
         }
     }

@@ -2,6 +2,7 @@
  * Δ(w) = h · q(w) − log Z(h) + offset(w), and log Z(h) = u · h + v · h² or else 0.
  *
  * The group shares its noise words, which turns the work on them into three small products.
+ * A name `by_x` holds the gradient with respect to x.
  */
 #pragma once
 #include "vectors/logistic.h"
@@ -12,8 +13,8 @@ typedef struct {
     const float *offsets;
     const int32_t *words, *noise;
     matrix contexts;
-    /* Scratch: the noise words' vectors, and a derivative for each token and noise word. */
-    matrix noise_vectors, slopes;
+    /* Scratch: the noise words' vectors, and the loss's derivative by each of their scores. */
+    matrix noise_vectors, deltas;
     matrix by_context, by_word, by_noise, by_normalizer;
 } contrast;
 
@@ -25,28 +26,28 @@ INLINE float learned_log_z(matrix normalizer, const float *context) {
     return sum_lanes(sum);
 }
 
-INLINE void undo_log_z(const contrast *c, size_t t, float slope) {
+INLINE void backward_log_z(const contrast *c, size_t t, float delta) {
     const float *u = row_of(c->normalizer, 0), *v = row_of(c->normalizer, 1);
     float *by_u = row_of(c->by_normalizer, 0), *by_v = row_of(c->by_normalizer, 1);
     float *by_context = row_of(c->by_context, t);
     for (size_t col = 0; col < c->contexts.n_cols; col += LANES) {
         vec h = load(row_of(c->contexts, t) + col);
-        store(by_u + col, load(by_u + col) + slope * h);
-        store(by_v + col, load(by_v + col) + slope * h * h);
+        store(by_u + col, load(by_u + col) + delta * h);
+        store(by_v + col, load(by_v + col) + delta * h * h);
         store(by_context + col,
-              load(by_context + col) + slope * (load(u + col) + 2 * load(v + col) * h));
+              load(by_context + col) + delta * (load(u + col) + 2 * load(v + col) * h));
     }
 }
 
 /* Turn a token's scores of the noise words into σ(Δ), and return their sum. */
-INLINE float noise_slopes(float *scores, size_t n_noise, float log_z) {
+INLINE float noise_deltas(float *scores, size_t n_noise, float log_z) {
     vec sum = {0};
     for (size_t k = n_noise; k % LANES; k++)
         scores[k] = PADDING_BIAS;
     for (size_t k = 0; k < n_noise; k += LANES) {
-        vec slope = sigmoid(load(scores + k) - log_z);
-        store(scores + k, slope);
-        sum += slope;
+        vec delta = sigmoid(load(scores + k) - log_z);
+        store(scores + k, delta);
+        sum += delta;
     }
     return sum_lanes(sum);
 }
@@ -60,21 +61,21 @@ static void contrast_group(const contrast *c) {
         set_scaled(row_of(c->noise_vectors, k), 1, row_of(c->outputs, c->noise[k]), n_cols);
         row_of(c->noise_vectors, k)[n_cols - 1] += c->offsets[c->noise[k]];
     }
-    dot_rows(c->contexts, c->noise_vectors, c->slopes);
+    dot_rows(c->contexts, c->noise_vectors, c->deltas);
     for (size_t t = 0; t < n_tokens; t++) {
         prefetch_row(c->outputs, c->words[t]);
         log_z[t] = c->normalizer.data ? learned_log_z(c->normalizer, row_of(c->contexts, t)) : 0;
-        by_log_z[t] = -noise_slopes(row_of(c->slopes, t), n_noise, log_z[t]);
+        by_log_z[t] = -noise_deltas(row_of(c->deltas, t), n_noise, log_z[t]);
     }
-    mix_rows(c->slopes, c->noise_vectors, c->by_context);
-    mix_rows(transposed(c->slopes), c->contexts, c->by_noise);
+    mix_rows(c->deltas, c->noise_vectors, c->by_context);
+    mix_rows(transposed(c->deltas), c->contexts, c->by_noise);
     for (size_t t = 0; t < n_tokens; t++) {
         const float *context = row_of(c->contexts, t), *vector = row_of(c->outputs, c->words[t]);
         float logit = dot(context, vector, n_cols) - log_z[t] + c->offsets[c->words[t]];
-        float slope = -sigmoid(splat(-logit))[0];
-        add_scaled(row_of(c->by_context, t), slope, vector, n_cols);
-        set_scaled(row_of(c->by_word, t), slope, context, n_cols);
+        float delta = -sigmoid(splat(-logit))[0];
+        add_scaled(row_of(c->by_context, t), delta, vector, n_cols);
+        set_scaled(row_of(c->by_word, t), delta, context, n_cols);
         if (c->normalizer.data)
-            undo_log_z(c, t, by_log_z[t] - slope);
+            backward_log_z(c, t, by_log_z[t] - delta);
     }
 }

@@ -13,7 +13,7 @@ typedef struct {
     size_t slots_per_chunk, scratch_per_part;
     sparse_gradient gradient;
     int32_t *firsts;
-    matrix contexts, slopes, scratch;
+    matrix contexts, deltas, scratch;
 } word_batch;
 
 /* Cut `n_rows` off the top of a matrix. */
@@ -34,7 +34,7 @@ INLINE matrix output_vectors(const word_training *job) {
     return rows_of(job->table, job->n_words, job->n_words);
 }
 
-static void contrast_chunk(const word_batch *b, size_t index, const chunk *c, matrix slopes,
+static void contrast_chunk(const word_batch *b, size_t index, const chunk *c, matrix deltas,
                            matrix by_context, matrix noise_vectors, sparse_gradient *g) {
     const word_training *job = b->job;
     size_t n_tokens = c->contexts.n_rows, normalizer_row = 2 * job->n_words + job->context_size;
@@ -49,21 +49,22 @@ static void contrast_chunk(const word_batch *b, size_t index, const chunk *c, ma
         group.noise = job->noise + (first_group + t / NOISE_GROUP) * job->n_noise;
         group.contexts = rows_of(c->contexts, t, NOISE_GROUP);
         group.by_context = rows_of(by_context, t, NOISE_GROUP);
-        group.slopes = rows_of(slopes, 0, group.contexts.n_rows);
+        group.deltas = rows_of(deltas, 0, group.contexts.n_rows);
         group.by_word = take_slots(g, job->n_words, group.words, group.contexts.n_rows);
         group.by_noise = take_slots(g, job->n_words, group.noise, job->n_noise);
         contrast_group(&group);
     }
 }
 
-/* The derivatives by the scores, p(w | h) − [w is the token], are kept for `step_outputs`. */
-static void softmax_chunk(const word_batch *b, const chunk *c, matrix slopes, matrix by_context) {
-    dot_rows(c->contexts, output_vectors(b->job), slopes);
-    for (size_t t = 0; t < slopes.n_rows; t++) {
-        softmax(row_of(slopes, t), slopes.n_cols);
-        row_of(slopes, t)[c->tokens[t]] -= 1;
+/* The deltas, or derivatives of the loss by the scores, p(w | h) − [w is the token], are kept for
+ * `step_outputs`. */
+static void softmax_chunk(const word_batch *b, const chunk *c, matrix deltas, matrix by_context) {
+    dot_rows(c->contexts, output_vectors(b->job), deltas);
+    for (size_t t = 0; t < deltas.n_rows; t++) {
+        softmax(row_of(deltas, t), deltas.n_cols);
+        row_of(deltas, t)[c->tokens[t]] -= 1;
     }
-    mix_rows(slopes, output_vectors(b->job), by_context);
+    mix_rows(deltas, output_vectors(b->job), by_context);
 }
 
 static void chunk_gradient(const word_batch *b, size_t part, size_t index) {
@@ -71,9 +72,9 @@ static void chunk_gradient(const word_batch *b, size_t part, size_t index) {
     size_t first = index * CHUNK_TOKENS, n_tokens = smaller(CHUNK_TOKENS, b->n_tokens - first);
     size_t size = job->context_size, n_inputs = n_tokens + size - 1;
     matrix scratch = rows_of(b->scratch, part * b->scratch_per_part, b->scratch_per_part);
-    /* Only the softmax keeps every chunk's contexts and slopes. NCE reuses what is in the cache. */
+    /* Only the softmax keeps every chunk's contexts and deltas. NCE reuses what is in the cache. */
     size_t first_row = job->n_noise ? part * CHUNK_TOKENS : first;
-    matrix slopes = rows_of(b->slopes, first_row, n_tokens);
+    matrix deltas = rows_of(b->deltas, first_row, n_tokens);
     sparse_gradient g = {rows_of(b->gradient.slots, index * b->slots_per_chunk, b->slots_per_chunk),
                          b->gradient.targets + index * b->slots_per_chunk};
     chunk c = {job->tokens + b->first_token + first, rows_of(job->table, 2 * job->n_words, size),
@@ -85,11 +86,11 @@ static void chunk_gradient(const word_batch *b, size_t part, size_t index) {
     draw_masks(c.masks, job->dropout, fold(job->key, b->first_chunk + index));
     make_contexts(&c, job->table);
     if (job->n_noise)
-        contrast_chunk(b, index, &c, slopes, by_context, take_rows(&scratch, job->n_noise), &g);
+        contrast_chunk(b, index, &c, deltas, by_context, take_rows(&scratch, job->n_noise), &g);
     else
-        softmax_chunk(b, &c, slopes, by_context);
+        softmax_chunk(b, &c, deltas, by_context);
     matrix by_input = take_slots(&g, 0, c.tokens - size, n_inputs);
-    undo_contexts(&c, by_context, by_input, take_slots(&g, 2 * job->n_words, NULL, size));
+    backward_contexts(&c, by_context, by_input, take_slots(&g, 2 * job->n_words, NULL, size));
     for (size_t slot = 0; slot < g.slots.n_rows; slot++)
         g.targets[slot] = NO_ROW;
 }
@@ -104,9 +105,9 @@ static void part_gradient(const void *context, size_t part) {
 static void step_outputs(const word_batch *b, size_t part) {
     matrix scratch = rows_of(b->scratch, part * b->scratch_per_part, CHUNK_TOKENS);
     for (size_t w = part * CHUNK_TOKENS; w < b->job->n_words; w += b->n_parts * CHUNK_TOKENS) {
-        matrix slopes = cols_of(rows_of(b->slopes, 0, b->n_tokens), w, CHUNK_TOKENS);
-        matrix gradient = rows_of(scratch, 0, slopes.n_cols);
-        mix_rows(transposed(slopes), rows_of(b->contexts, 0, b->n_tokens), gradient);
+        matrix deltas = cols_of(rows_of(b->deltas, 0, b->n_tokens), w, CHUNK_TOKENS);
+        matrix gradient = rows_of(scratch, 0, deltas.n_cols);
+        mix_rows(transposed(deltas), rows_of(b->contexts, 0, b->n_tokens), gradient);
         for (size_t i = 0; i < gradient.n_rows; i++)
             step_row(b->job, b->job->n_words + w + i, row_of(gradient, i));
     }
@@ -139,11 +140,11 @@ static bool train_words(const word_training *job, int n_threads) {
     b.slots_per_chunk = 2 * n_inputs + CHUNK_TOKENS / NOISE_GROUP * job->n_noise + NORMALIZER_ROWS;
     size_t n_slots = n_chunks * b.slots_per_chunk, n_rows = job->table.n_rows;
     b.contexts = allocate_matrix(job->batch_size, n_cols);
-    b.slopes = allocate_matrix(job->batch_size, job->n_noise ? job->n_noise : job->n_words);
+    b.deltas = allocate_matrix(job->batch_size, job->n_noise ? job->n_noise : job->n_words);
     b.scratch = allocate_matrix(b.n_parts * b.scratch_per_part, n_cols);
     matrix slots = allocate_matrix(n_slots, n_cols);
     int32_t *indices = allocate(((2 + b.n_parts) * n_slots + n_rows) * sizeof(int32_t));
-    bool has_memory = b.contexts.data && b.slopes.data && b.scratch.data && slots.data && indices;
+    bool has_memory = b.contexts.data && b.deltas.data && b.scratch.data && slots.data && indices;
     if (has_memory) {
         b.gradient =
             (sparse_gradient){slots, indices + n_rows, indices + n_rows + n_slots, indices};
@@ -153,7 +154,7 @@ static bool train_words(const word_training *job, int n_threads) {
         train_batches(&b);
     }
     release(b.contexts.data);
-    release(b.slopes.data);
+    release(b.deltas.data);
     release(b.scratch.data);
     release(slots.data);
     release(indices);
