@@ -12,7 +12,7 @@ from benchmarks.race import PEERS, lanes, race
 from benchmarks.roofline import roofline
 from rbmkit.backends._kernels import instruction_sets
 from rbmkit.datasets import load_binarized_mnist
-from rbmkit.training.loop import initial_params
+from rbmkit.training.run import initial_params
 from rbmkit.units import Layer
 
 NAMES = {"sklearn": "scikit-learn", "torch": "PyTorch", "jax": "JAX"}

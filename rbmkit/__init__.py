@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
 
+from rbmkit.persistence.legacy_pickles import install_import_hook as _install_import_hook
 from rbmkit.versions import __version__, show_versions
 
 if TYPE_CHECKING:
@@ -19,10 +20,10 @@ if TYPE_CHECKING:
     from rbmkit.estimators.comparison import Comparison, compare
     from rbmkit.estimators.imputer import RBMImputer
     from rbmkit.estimators.ising import Ising, Qubo
-    from rbmkit.estimators.loading import load
     from rbmkit.estimators.rbm import RBM
     from rbmkit.inference.log_z.estimate import LogZ
     from rbmkit.inference.mixing import Mixing
+    from rbmkit.persistence.loading import load
 
 __all__ = [
     "RBM",
@@ -59,7 +60,7 @@ _DEFINED_IN = {
     "RBMImputer": "estimators.imputer",
     "compare": "estimators.comparison",
     "image_windows": "core.blocks",
-    "load": "estimators.loading",
+    "load": "persistence.loading",
 }
 
 if PathFinder.find_spec("_kernels", [f"{__path__[0]}/backends"]) is None:
@@ -68,6 +69,8 @@ if PathFinder.find_spec("_kernels", [f"{__path__[0]}/backends"]) is None:
         "version of Python. Compile them with `pip install -e .` in the folder that holds "
         "pyproject.toml. To use a copy that is already installed, start Python in another folder."
     )
+
+_install_import_hook()
 
 
 def __dir__() -> list[str]:

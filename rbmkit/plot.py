@@ -6,12 +6,13 @@ from math import ceil, isqrt
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import integer
 from rbmkit.core.params import Floats
 from rbmkit.data import decoding
-from rbmkit.data.cells import Cells
+from rbmkit.data.table import Table
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import Score, measure
@@ -23,7 +24,7 @@ __all__ = ["annealing", "comparison", "filters", "learning_curve", "samples"]
 
 Shape = tuple[int, int]
 
-_LEAST_SIDE, _MAX_NAMED_UNITS, _MAX_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 12, 12, 28
+_MIN_SIDE, _MAX_NAMED_UNITS, _MAX_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 12, 12, 28
 _TABLE_SAMPLES = 1000
 _ANNEALING_STEPS, _ANNEALING_CHAINS = (16, 64, 256, 1024), 64
 
@@ -52,11 +53,11 @@ def _image_shape(model: RBM, shape: Shape | None) -> Shape | None:
     schema = model._schema()
     if shape is None:
         side = isqrt(schema.n_columns)
-        is_square = side >= _LEAST_SIDE and side**2 == schema.n_columns
+        is_square = side >= _MIN_SIDE and side**2 == schema.n_columns
         return (side, side) if is_square and not schema.columns else None
-    if len(shape) != 2 or shape[0] * shape[1] != schema.units.n_units:
+    if len(shape) != 2 or shape[0] * shape[1] != schema.layer.n_units:
         raise ValueError(
-            f"shape is {shape}. Give a height and a width whose product is {schema.units.n_units}."
+            f"shape is {shape}. Give a height and a width whose product is {schema.layer.n_units}."
         )
     return shape
 
@@ -109,16 +110,16 @@ def samples(
 ) -> "Figure":
     """Rows drawn from the model: as images if rows are, as in `filters`.
 
-    Else it shows how the first columns are distributed in them, and in X if that is given.
+    Otherwise it shows how the first columns are distributed in them, and in X if that is given.
     """
     if shape := _image_shape(model, shape):
         rows = np.asarray(model.sample(n_images, random_state=random_state), float)
         return _mosaic(rows, shape, "Samples", cmap="gray_r")
     tables = {"model": model.sample(_TABLE_SAMPLES, random_state=random_state)}
     if X is not None:
-        model._read(X, unknown_as_missing=True)
+        model._encode(X, unknown_as_missing=True)
         tables["data"] = X
-    cells = {name: Cells(table, model._kernels()) for name, table in tables.items()}
+    cells = {name: Table(table, model._kernels()) for name, table in tables.items()}
     names = _column_names(model)[:_MAX_COLUMNS]
     n_down = ceil(len(names) / 3)
     figure, grid = _figure(8, 0.5 + 2 * n_down, n_down, 3)
@@ -133,12 +134,12 @@ def samples(
     return figure
 
 
-def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Cells]) -> None:
+def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Table]) -> None:
     column, series = (
         model._schema().column(number),
         {k: t.column(number) for k, t in tables.items()},
     )
-    if column.kind == "gaussian":
+    if column.is_continuous:
         values = {name: own.numbers()[~np.isnan(own.numbers())] for name, own in series.items()}
         edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 20)
         for name, own in values.items():
@@ -147,10 +148,10 @@ def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Cells]
     labels, height = column.labels or ("off", "on"), 0.8 / len(series)
     for place, (name, one) in enumerate(series.items()):
         if column.labels:
-            levels = column.levels(one, unknown_as_missing=True)
+            levels = column.encode(one, unknown_as_missing=True)
             counts = np.bincount(levels[levels >= 0], minlength=len(labels)).astype(float)
         else:
-            counts = np.array([np.nansum(1 - column.numbers(one)), np.nansum(column.numbers(one))])
+            counts = np.array([np.nansum(1 - column.encode(one)), np.nansum(column.encode(one))])
         shares = counts[:_MAX_BARS] / max(counts.sum(), 1)
         axes.barh(np.arange(len(shares)) + (place + 0.5) * height - 0.4, shares, height, label=name)
     axes.set_yticks(range(len(shares)), [_text(label) for label in labels[:_MAX_BARS]])
@@ -162,7 +163,7 @@ def learning_curve(model: RBM) -> "Figure":
 
     If the fit did not follow them, it shows the pseudo-log-likelihood.
     """
-    model._require_fit()
+    check_is_fitted(model)
     history = getattr(model, "history_", None)
     if not history or not len(history["updates"]):
         raise ValueError("The model has no history, as it was never trained. Fit it first.")
@@ -215,7 +216,7 @@ def annealing(model: RBM) -> "Figure":
 def comparison(models: Mapping[str, RBM], X: Any) -> "Figure":
     """The score of each named model on X, with two standard errors of log Z and of the rows.
 
-    All models share the luck of the rows, so `rbmkit.compare` can part models whose bars overlap.
+    The rows' error is common to all, so `rbmkit.compare` can tell apart models whose bars overlap.
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict from names to fitted models, such as {'sml': rbm}.")

@@ -8,8 +8,8 @@ from rbmkit.backends.padded import PaddedParams
 from rbmkit.core import bits
 from rbmkit.core.params import Params
 from rbmkit.data.batches import Batches
-from rbmkit.data.dataset import MatrixReader
 from rbmkit.data.encoding import Encoding
+from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 
 
@@ -27,8 +27,8 @@ def params_of(rbm):
 
 
 def data_of(rows, weights=None):
-    reader = MatrixReader(Table(rows, choose_kernels()), Encoding())
-    return Batches(reader, weights, reader.counts(weights).base_rates)
+    dataset = Schema(rows.shape[1], Encoding()).encode(Table(rows, choose_kernels()))
+    return Batches.of(dataset, weights)
 
 
 def unpacked(rows, params):

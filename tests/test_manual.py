@@ -1,8 +1,11 @@
+import doctest
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
+import rbmkit
 from rbmkit.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +23,17 @@ def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     exec("\n".join(examples_of(page)), {"__name__": __name__})
     for line in "".join(examples_of(page, "console")).splitlines():
         assert main(line.split()[1:]) == 0
+
+
+# These classes name a public module as their own, so pytest's search for doctests passes them by.
+@pytest.mark.parametrize(
+    "name", ["RBM", "RBMClassifier", "RBMImputer", "BernoulliRBM", "words.LanguageModel"]
+)
+def test_the_examples_of_the_estimators_give_what_they_show(name):
+    text = attrgetter(name)(rbmkit).__doc__
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, name, "", 0))
+    assert result.attempted > 0
+    assert result.failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -131,7 +131,7 @@ class NativeModel(BaseModel):
         self._scratch_gradient: PaddedParams | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_model, (self.params, self.kernels.n_threads, *self._layers())
+        return _unpickle, (self.params, self.kernels.n_threads, *self._layers())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         model = self.with_params(self.params)
@@ -365,6 +365,6 @@ def native_model(
     return NativeModel(PaddedParams.of(params), kernels, visible, hidden)
 
 
-def _restore_model(params: PaddedParams, n_threads: int, *layers: Layer | None) -> NativeModel:
+def _unpickle(params: PaddedParams, n_threads: int, *layers: Layer | None) -> NativeModel:
     """A pickle may be opened on another processor, so the kernels are chosen again."""
     return NativeModel(params, choose_kernels(n_threads), *layers)

@@ -1,4 +1,4 @@
-"""Threads and seeds, from the arguments and the environment."""
+"""The number of threads and the random key, from an estimator's arguments and the environment."""
 
 import os
 from functools import lru_cache

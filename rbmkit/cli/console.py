@@ -13,8 +13,8 @@ from typing import Any
 import click
 
 from rbmkit.cli.tables.csv_file import ReadOptions
-from rbmkit.estimators.loading import load
 from rbmkit.io.files import check_writable
+from rbmkit.persistence.loading import load
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)

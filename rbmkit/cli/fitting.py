@@ -14,9 +14,9 @@ from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables.csv_file import ReadOptions
 from rbmkit.cli.tables.reading import TableReader
-from rbmkit.data.columns import LEAST_IDENTIFIERS
-from rbmkit.data.frames import Frame
-from rbmkit.data.schema import Schema, open_new
+from rbmkit.data.columns import MIN_IDENTIFIERS
+from rbmkit.data.schema import Schema
+from rbmkit.data.table import Table
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 
@@ -37,8 +37,8 @@ def _reason_to_drop(column: Any) -> str:
         return "lists or records"
     n_values = seen.nunique()
     if seen.dtype.kind not in "biuf":
-        is_identifier = LEAST_IDENTIFIERS <= n_values > len(seen) / 2
-    elif is_identifier := n_values == len(seen) >= LEAST_IDENTIFIERS and not (seen % 1).any():
+        is_identifier = MIN_IDENTIFIERS <= n_values > len(seen) / 2
+    elif is_identifier := n_values == len(seen) >= MIN_IDENTIFIERS and not (seen % 1).any():
         is_dense = int(seen.max()) - int(seen.min()) < 2 * n_values
         is_identifier = is_dense or seen.is_monotonic_increasing
     return "looks like an identifier" if is_identifier else ""
@@ -57,25 +57,21 @@ def _usable(X: Any, kept: dict[str, str]) -> Any:
     return X.drop(columns=list(reasons))
 
 
-def _settled(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
-    """Types and categories from all rows, so that those held out can have none that is new."""
+def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
+    """Learn types and categories from all rows, so that held-out rows have no unknown label."""
     if not isinstance(X, pd.DataFrame):
         head = X[:: len(X) // 100_000 + 1]
-        schema = Schema.learn(
-            [open_new(head, visible, binarize, kernels_for(None))], None, visible, binarize
-        )
+        schema = Schema.learn([Table(head, kernels_for(None))], visible, binarize)
         if not schema.columns or len(head) < len(X):
             return X, visible, schema
         X = pd.DataFrame(X)
-    schema = Schema.learn(
-        [open_new(X, visible, binarize, kernels_for(None))], Frame.of(X), visible, binarize
-    )
+    schema = Schema.learn([Table(X, kernels_for(None))], visible, binarize)
     labelled = {
         name: pd.CategoricalDtype(list(c.labels))
         for name, c in zip(X, schema.columns, strict=False)
         if c.labels
     }
-    return X.astype(labelled), list(schema.units.kinds) if schema.columns else "bernoulli", schema
+    return X.astype(labelled), list(schema.layer.kinds) if schema.columns else "bernoulli", schema
 
 
 def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
@@ -111,7 +107,9 @@ def _read(
         X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.positions])
     if unknown := [name for name in types if name not in X]:
         raise ValueError(f"--type names {unknown[0]!r}, but the columns are {list(X)!r:.300}.")
-    return _settled(X, dict.fromkeys(X, default) | types if types else default, binarize)
+    return _with_declared_types(
+        X, dict.fromkeys(X, default) | types if types else default, binarize
+    )
 
 
 def _log_columns(columns: list[dict[str, Any]]) -> None:
@@ -182,7 +180,7 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
     _log_columns(columns)
 
-    is_small = len(X) <= SMALL_ROWS or schema.units.n_units <= SMALL_UNITS
+    is_small = len(X) <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS
     tuned = ("n_iter", "max_time", "learning_rate", "weight_decay")
     model = RBM(
         given["hidden"] or (FEW_HIDDEN if is_small else MANY_HIDDEN),

@@ -1,4 +1,4 @@
-"""What each argument must be."""
+"""What each argument of the public interface must be, and the error if it is not."""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -33,10 +33,10 @@ def one_of(*choices: str) -> Rule:
     return Rule(lambda x: isinstance(x, str) and x in choices, " or ".join(map(repr, choices)))
 
 
-def integer(least: int) -> Rule:
+def integer(minimum: int) -> Rule:
     return Rule(
-        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= least,
-        f"an integer of at least {least}",
+        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= minimum,
+        f"an integer of at least {minimum}",
     )
 
 
@@ -85,6 +85,7 @@ RULES = {
     "blocks": NONE | INDEX_SETS,
     "noise": one_of("adaptive", "independent") | having("sample", "score_samples"),
     "noise_ratio": POSITIVE,
+    "generative_weight": Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1"),
     "visible": KIND | KIND_LIST,
     "binarize": AUTO | NUMBER,
     "score_tol": POSITIVE,
@@ -96,13 +97,13 @@ RULES = {
     "verbose": FLAG | integer(0),
 }
 
-LEAST_CHAINS = 16
+MIN_CHAINS = 16
 
 
 def check_effort(method: str, methods: tuple[str, ...], n_steps: Any, n_chains: Any) -> None:
     """Check the arguments of an estimate of log Z."""
     one_of(*methods).check("method", method)
     (integer(1) | NONE).check("n_steps", n_steps)
-    (integer(LEAST_CHAINS) | NONE).check("n_chains", n_chains)
+    (integer(MIN_CHAINS) | NONE).check("n_chains", n_chains)
     if n_steps is not None and method in ("exact", "importance", "bridge"):
         raise ValueError(f"method={method!r} takes no n_steps. Leave it out, or use method='ais'.")

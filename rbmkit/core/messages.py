@@ -1,4 +1,4 @@
-"""What a run says: warnings that point at the user's own line, and its progress."""
+"""Warnings that point at the user's own line of code, and the progress bar."""
 
 import sys
 import warnings
@@ -8,13 +8,15 @@ from itertools import count
 
 from tqdm.auto import tqdm
 
-_OUR_SIDE = ("rbmkit.", "sklearn.", "contextlib")
+_LIBRARY_MODULES = ("rbmkit.", "sklearn.", "contextlib")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frame = sys._getframe()
     for level in count(1):
-        if frame.f_back is None or not frame.f_globals.get("__name__", "").startswith(_OUR_SIDE):
+        if frame.f_back is None or not frame.f_globals.get("__name__", "").startswith(
+            _LIBRARY_MODULES
+        ):
             return warnings.warn(message, category, stacklevel=level)
         frame = frame.f_back
 

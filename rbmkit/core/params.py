@@ -73,3 +73,11 @@ def digest(params: Params) -> bytes:
     for array in params.leaves:
         summary.update(np.ascontiguousarray(array, np.float32).data)
     return summary.digest()
+
+
+def check_range(params: Params) -> None:
+    if not params.is_in_range():
+        raise ValueError(
+            f"The model's parameters hold NaN, infinity or a value beyond ±{MAX_MAGNITUDE:g}. "
+            "Replace those values, or fit the model again."
+        )

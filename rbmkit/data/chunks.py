@@ -1,7 +1,8 @@
-"""Arrays that need not fit in memory: memory maps, Zarr and Dask."""
+"""Arrays that need not fit in memory, and are read in chunks: memory maps, Zarr and Dask."""
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from itertools import accumulate, pairwise
 from math import ceil, isnan
 from typing import Any
@@ -10,12 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.core.params import Indices
-from rbmkit.data.cells import Series
+from rbmkit.data.columns import MAX_CATEGORIES, MAX_CODES
+from rbmkit.data.schema import Visible, column_kinds
+from rbmkit.data.series import Series, infinity_error
 
 # Up to this size, an array is simply read into memory.
 MAX_LOADED_BYTES = 2**28
-PIECE_BYTES = 2**24
-SAMPLE_CELLS, LEAST_SAMPLE_ROWS = 2**22, 2000
+CHUNK_BYTES = 2**24
+SAMPLE_CELLS, MIN_SAMPLE_ROWS = 2**22, 2000
+
+RowFunction = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 def is_dask(X: Any) -> bool:
@@ -26,38 +31,46 @@ def is_chunked(X: Any) -> bool:
     return type(X) is not np.ndarray and (is_dask(X) or type(X).__module__.startswith("zarr."))
 
 
-def with_whole_rows(X: Any) -> Any:
-    """A Dask array with one chunk across, and chunks of known lengths."""
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise ValueError(f"X has shape {X.shape} and type {X.dtype}. Pass a table of numbers.")
-    X = X[:].compute_chunk_sizes() if any(map(isnan, X.shape)) else X
-    if 0 in X.shape or not isinstance(X._meta, np.ndarray) or np.ma.isMaskedArray(X._meta):
-        raise ValueError("X is empty, sparse or masked. Pass dense chunks, with NaN for holes.")
-    return X.rechunk({1: -1})
-
-
-def is_outsized(X: Any) -> bool:
+def is_too_large(X: Any) -> bool:
+    """Whether X is an array on disk or on a cluster that is not to be read into memory."""
     is_table = (isinstance(X, np.memmap) or is_chunked(X)) and X.ndim == 2
     return bool(is_table and X.dtype.kind in "biuf" and not X.nbytes <= MAX_LOADED_BYTES)
 
 
-def pieces(X: Any) -> Iterator[NDArray[Any]]:
-    """Its rows in order, with each of its own chunks read once."""
-    size = PIECE_BYTES // (X.shape[1] * X.dtype.itemsize) + 1
+def with_whole_rows(X: Any) -> Any:
+    """Rechunk a Dask array, so that its chunks have whole rows and known lengths."""
+    if not is_dask(X):
+        return X
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"X has shape {X.shape} and type {X.dtype}. Pass a table of numbers.")
+    X = X[:].compute_chunk_sizes() if any(map(isnan, X.shape)) else X
+    if 0 in X.shape or not isinstance(X._meta, np.ndarray) or np.ma.isMaskedArray(X._meta):
+        raise ValueError("X is empty, sparse or masked. Pass dense chunks, with NaN if missing.")
+    return X.rechunk({1: -1})
+
+
+def read_chunks(X: Any) -> Iterator[NDArray[Any]]:
+    """The rows in order, with each of the array's own chunks read once. Infinity is an error."""
+    X, size = with_whole_rows(X), CHUNK_BYTES // (X.shape[1] * X.dtype.itemsize) + 1
     if is_dask(X):
-        X = with_whole_rows(X)
         edges = [0, *accumulate(X.chunks[0])]
     else:
         height = getattr(X, "chunks", [1])[0]
         edges = [*range(0, X.shape[0], max(size // height, 1) * height), X.shape[0]]
     for start, stop in pairwise(edges):
-        chunk = np.asarray(X[start:stop])
-        yield from (chunk[first : first + size] for first in range(0, len(chunk), size))
-        _forget_pages(X)
+        stored = np.asarray(X[start:stop])
+        for first in range(0, len(stored), size):
+            yield check_finite(stored[first : first + size], start + first)
+        _release_pages(X)
 
 
-def _forget_pages(X: Any) -> None:
-    """The pages of a file count as this process's memory until they are given back."""
+def in_chunks(X: Any) -> Iterator[Any]:
+    """The chunks of an array that is too large for memory, and any other table whole."""
+    return read_chunks(X) if is_too_large(X) else iter([X])
+
+
+def _release_pages(X: Any) -> None:
+    """The pages of a mapped file count as this process's memory until they are given back."""
     mapping = X
     while isinstance(mapping, np.ndarray):
         mapping = mapping.base
@@ -66,43 +79,76 @@ def _forget_pages(X: Any) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def sampled(n_rows: int, shape: tuple[int, int], seed: int) -> Indices:
-    """A piece's share of a random sample of a whole table. Even steps could keep time with rows."""
-    share = min(max(SAMPLE_CELLS // shape[1], LEAST_SAMPLE_ROWS) / shape[0], 1)
+def check_finite(chunk: NDArray[Any], first_row: int) -> NDArray[Any]:
+    if chunk.dtype.kind == "f" and np.isinf(chunk).any():
+        row, column = np.argwhere(np.isinf(chunk))[0]
+        raise infinity_error(f"Column {column} of X", first_row + row)
+    return chunk
+
+
+def sample_indices(n_rows: int, shape: tuple[int, int], seed: int) -> Indices:
+    """A chunk's part of a random sample of a table. Even steps could miss periodic rows."""
+    share = min(max(SAMPLE_CELLS // shape[1], MIN_SAMPLE_ROWS) / shape[0], 1)
     return np.sort(np.random.default_rng(seed).choice(n_rows, ceil(share * n_rows), replace=False))
 
 
-def with_witnesses(
-    known: NDArray[Any], piece: NDArray[Any], most_values: Sequence[int]
+def _telling_counts(visible: Visible, n_columns: int) -> Sequence[int]:
+    """For each column, how many distinct values are enough to settle its encoder."""
+    if isinstance(visible, str) and visible == "bernoulli":
+        return []
+    kinds = column_kinds(visible, (), n_columns)
+    return [1 + (MAX_CATEGORIES if kind == "categorical" else MAX_CODES) for kind in kinds]
+
+
+def add_representative_rows(
+    known: NDArray[Any], chunk: NDArray[Any], visible: Visible
 ) -> NDArray[Any]:
-    """``known``, and the few rows of ``piece`` that would change what a schema learns from it.
+    """Add to ``known`` the few rows of ``chunk`` that would change the schema learned from it.
 
-    ``most_values`` says for each column how many of its values matter, if it is to be typed.
+    Those hold a column's first value, a new category, or a new extreme of the whole table.
     """
-    lows, highs = np.fmin.reduce(piece, axis=0), np.fmax.reduce(piece, axis=0)
+    lows, highs = np.fmin.reduce(chunk, axis=0), np.fmax.reduce(chunk, axis=0)
     is_empty = np.isnan(known).all(axis=0)
-    needed = [np.isnan(piece[:, is_empty]).argmin(axis=0)[~np.isnan(lows[is_empty])]]
-    for number, most in enumerate(most_values):
-        if len(labels := Series("", known[:, number]).distinct[0]) < most:
-            column = piece[:, number]
+    needed = [np.isnan(chunk[:, is_empty]).argmin(axis=0)[~np.isnan(lows[is_empty])]]
+    for number, enough in enumerate(_telling_counts(visible, chunk.shape[1])):
+        if len(labels := Series("", known[:, number]).labels) < enough:
+            column = chunk[:, number]
             new = np.flatnonzero(~np.isin(column, labels) & (column == column))
-            needed.append(new[np.unique(column[new], return_index=True)[1][:most]])
+            needed.append(new[np.unique(column[new], return_index=True)[1][:enough]])
     low, high, seen = np.fmin.reduce(lows), np.fmax.reduce(highs), known[known == known]
-    # The range matters, and whether there are more than two values.
-    has_three = len(np.unique(seen[: 2**16])) > 2
     values = [end for end, is_old in [(low, seen <= low), (high, seen >= high)] if not is_old.any()]
-    if not has_three:
-        values += [
-            x for x in (low, high, *piece[(piece > low) & (piece < high)][:1]) if x not in seen
-        ]
-    needed += [[(piece == x).argmax() // piece.shape[1]] for x in values if x == x]
-    return np.concatenate([known, piece[np.unique(np.concatenate(needed)).astype(np.intp)]])
+    # An encoding also depends on whether there are more than two values.
+    if len(np.unique(seen[: 2**16])) <= 2:
+        between = chunk[(chunk > low) & (chunk < high)][:1]
+        values += [x for x in (low, high, *between) if x not in seen]
+    needed += [[(chunk == x).argmax() // chunk.shape[1]] for x in values if x == x]
+    return np.concatenate([known, chunk[np.unique(np.concatenate(needed)).astype(np.intp)]])
 
 
-def check_finite(piece: NDArray[Any], first_row: int) -> None:
-    if piece.dtype.kind == "f" and np.isinf(piece).any():
-        row, column = np.argwhere(np.isinf(piece))[0]
-        raise ValueError(
-            f"Column {column} of X contains infinity in row {first_row + row}. Replace it by a "
-            "number, or by NaN if it is missing."
-        )
+def needs_mapping(X: Any) -> bool:
+    """Whether results for X are to be computed by `map_rows`."""
+    return type(X) is not np.ndarray and (is_dask(X) or is_too_large(X))
+
+
+def _on_block(
+    block: NDArray[Any], function: RowFunction, empty: NDArray[Any], block_info: Any = None
+) -> NDArray[Any]:
+    check_finite(block, block_info[0]["array-location"][0][0])
+    return function(block) if len(block) else empty
+
+
+def map_rows(function: RowFunction, X: Any, empty: NDArray[Any]) -> Any:
+    """Apply it to each chunk; lazily, for a Dask array. ``empty`` is its result for no rows."""
+    if not is_dask(X):
+        result, start = np.empty((X.shape[0], *empty.shape[1:]), empty.dtype), 0
+        for chunk in read_chunks(X):
+            result[start : start + len(chunk)], start = function(chunk), start + len(chunk)
+        return result
+    return X.map_blocks(
+        _on_block,
+        import_module("dask").delayed(function, traverse=False),
+        empty=empty,
+        meta=empty,
+        chunks=(X.chunks[0], *((n,) for n in empty.shape[1:])),
+        drop_axis=[] if empty.ndim == 2 else [1],
+    )

@@ -1,162 +1,127 @@
-"""A table as the model sees it: rows of units, a part at a time."""
+"""An encoded data set: the rows of a table as values of the model's visible units."""
 
 import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import sparse
 
-from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import count_bits, draw_bits
+from rbmkit.backends.native import draw_bits
 from rbmkit.core import bits
-from rbmkit.core.bits import WORD_BITS, Bits, Rows
+from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, Keys, fold, keys_from_values, row_keys
 from rbmkit.core.params import Floats, Indices
-from rbmkit.data.batches import Batches, Counts
-from rbmkit.data.encoding import Encoding
-from rbmkit.data.table import Table
 from rbmkit.units import Layer
 
-# What is passed to a kernel at once. Too few rows would not repay fetching the weights.
-MAPPED_CELLS = 2**20
-LEAST_MAPPED_ROWS = 192
+# A chunk is what a kernel gets at once. Too few rows would not repay fetching the weights.
+CHUNK_CELLS, MIN_CHUNK_ROWS = 2**20, 192
 
 
-class Reader(ABC):
-    """A `Source` of rows. It ``has_probabilities`` if some cells may be probabilities."""
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows that can be read in any order, wherever they are kept.
 
-    has_missing: bool
-    has_probabilities: bool
+    Attributes
+    ----------
+    fetch : callable
+        Gives the rows of a slice or an array of indices: as packed bits if they are bits, and else
+        in float32, where a value may be a probability, or NaN if it is missing.
+    dtype : dtype
+        That of results for these rows. It is float64 only if the user's numbers were.
+    is_view : bool
+        Whether fetching a slice copies nothing, so that there is no need for chunks.
+    find_empty_cells : callable, optional
+        Tells the cells that the user left empty from those whose label is unknown.
+    block_rows : int
+        For rows on disk, how many neighbouring ones are best read together.
+    """
 
-    def __init__(self, n_rows: int, units: Layer, kernels: Kernels, dtype: DTypeLike) -> None:
-        self.shape, self.units = (n_rows, units.n_units), units
-        self.kernels, self.output_dtype = kernels, dtype
+    n_rows: int
+    layer: Layer
+    fetch: Callable[[slice | Indices], Rows]
+    has_missing: bool = False
+    has_probabilities: bool = False
+    dtype: DTypeLike = np.float32
+    is_view: bool = False
+    find_empty_cells: Callable[[slice], NDArray[np.bool_]] | None = None
+    block_rows: int = 0
 
-    @abstractmethod
     def values(self, index: slice | Indices) -> Floats:
-        """Each unit's value or probability in float32, or NaN."""
+        """The rows in float32, even if they are bits."""
+        return self.layer.unpack(self.fetch(index))
 
-    def gaps(self, index: slice) -> NDArray[np.bool_]:
-        """The cells that the user left empty."""
+    def empty_cells(self, index: slice) -> NDArray[np.bool_]:
+        """For each row and column of the table, whether the user left that cell empty."""
+        if self.find_empty_cells:
+            return self.find_empty_cells(index)
         return np.isnan(self.values(index))
 
-    def _drawn(self, index: slice | Indices, keys_for: Callable[[Floats], Keys]) -> Rows:
-        values, units = self.values(index), self.units
-        is_bits = not (self.has_missing or units.has_continuous)
-        if not self.has_probabilities:
-            return bits.pack(values) if is_bits else values
-        drawn = draw_bits(values, keys_for(values))
-        if is_bits:
+    def _draw(self, rows: Rows, keys_for: Callable[[Floats], Keys]) -> Rows:
+        if not self.has_probabilities or bits.are_packed(rows):
+            return rows
+        drawn = draw_bits(rows, keys_for(rows))
+        if not (self.has_missing or self.layer.has_continuous):
             return drawn
-        return np.where(units.is_continuous | np.isnan(values), values, units.unpack(drawn))
+        return np.where(self.layer.is_continuous | np.isnan(rows), rows, self.layer.unpack(drawn))
 
     def states(self, index: slice | Indices, key: Key) -> Rows:
-        return self._drawn(index, lambda values: row_keys(key, len(values)))
+        """The rows, with a random bit in the place of each probability."""
+        return self._draw(self.fetch(index), lambda rows: row_keys(key, len(rows)))
 
     def scoring_states(self, index: slice | Indices) -> Rows:
-        """States that depend on each row's values alone."""
-        return self._drawn(index, keys_from_values)
+        """The same, with each row's draws seeded by its own values, so that scores repeat."""
+        return self._draw(self.fetch(index), keys_from_values)
 
-    def inputs(self, index: slice) -> Rows:
-        """With probabilities as they are."""
-        return self.values(index) if self.has_probabilities else self.scoring_states(index)
+    def chunks(self) -> list[slice]:
+        size = max(CHUNK_CELLS // self.layer.n_units, MIN_CHUNK_ROWS)
+        return [slice(start, start + size) for start in range(0, self.n_rows, size)]
 
-    def parts(self) -> list[slice]:
-        size = max(MAPPED_CELLS // self.shape[1], LEAST_MAPPED_ROWS)
-        return [slice(start, start + size) for start in range(0, self.shape[0], size)]
+    def all_states(self, key: Key | None = None) -> Rows:
+        """The `states` of every row or, with no key, their `scoring_states`."""
+        return np.concatenate(
+            [
+                self.scoring_states(c) if key is None else self.states(c, fold(key, c.start))
+                for c in self.chunks()
+            ]
+        )
 
-    def map(self, function: Callable[[slice], Floats], dtype: DTypeLike = np.float64) -> Floats:
-        first, *others = self.parts()
+    def map_chunks(self, function: Callable[[slice], Floats], dtype: DTypeLike = float) -> Floats:
+        """The results of ``function`` for each chunk, in one array."""
+        first, *others = self.chunks()
         head = function(first)
         if not others:
             return head.astype(dtype, copy=False)
-        result = np.empty((self.shape[0], *head.shape[1:]), dtype)
+        result = np.empty((self.n_rows, *head.shape[1:]), dtype)
         result[first] = head
-        for part in others:
-            result[part] = function(part)
+        for chunk in others:
+            result[chunk] = function(chunk)
         return result
 
-    def map_inputs(self, function: Callable[[Rows], Floats], dtype: DTypeLike) -> Floats:
-        return self.map(lambda part: function(self.inputs(part)), dtype)
+    def map_rows(self, function: Callable[[Rows], Floats], dtype: DTypeLike) -> Floats:
+        """The results of a kernel for the rows as they are fetched."""
+        if self.is_view and dtype == np.float32:
+            return function(self.fetch(slice(None)))
+        return self.map_chunks(lambda chunk: function(self.fetch(chunk)), dtype)
 
-    def all_states(self, key: Key) -> Rows:
-        return np.concatenate([self.states(part, fold(key, part.start)) for part in self.parts()])
+    def with_labels(self, layer: Layer, labels: Indices | None) -> Self:
+        """With the last column of ``layer`` added: these class indices, or missing values."""
+        one_hot = np.eye(layer.sizes[-1], dtype=np.float32)
 
-    def all_scoring_states(self) -> Rows:
-        return np.concatenate([self.scoring_states(part) for part in self.parts()])
+        def fetch(index: slice | Indices) -> Rows:
+            rows = self.fetch(index)
+            if labels is None:
+                missing = np.full((len(rows), len(one_hot)), np.nan, np.float32)
+                return np.hstack([self.layer.unpack(rows), missing])
+            values = np.hstack([self.layer.unpack(rows), one_hot[labels[index]]])
+            return bits.pack(values) if bits.are_packed(rows) else values
 
-    def data(self, weights: Floats | None, base_rates: Floats) -> Batches:
-        return Batches.of(self, weights, base_rates)
+        has_missing = self.has_missing or labels is None
+        return replace(self, layer=layer, fetch=fetch, has_missing=has_missing, is_view=False)
 
     def digest(self) -> bytes:
         summary = hashlib.sha256()
-        for part in self.parts():
-            summary.update(self.inputs(part).tobytes())
+        for chunk in self.chunks():
+            summary.update(self.fetch(chunk).tobytes())
         return summary.digest()
-
-    def counts(self, weights: Floats | None) -> Counts:
-        sums, unseen = np.zeros((2, self.shape[1]))
-        for part in self.parts():
-            rows, shares = self.inputs(part), None if weights is None else weights[part]
-            if bits.are_packed(rows):
-                sums += count_bits(rows, len(sums), shares)
-                continue
-            if self.has_missing:
-                unseen += count_bits(bits.pack(np.isnan(rows)), len(sums), shares)
-                rows = np.nan_to_num(rows)
-            sums += (
-                rows.sum(0, np.float64) if shares is None else np.einsum("r,ri->i", shares, rows)
-            )
-        return Counts.of(sums, unseen, self.units, weights, self.shape[0])
-
-
-class MatrixReader(Reader):
-    """Numbers through one encoding. Dense rows that leave nothing to chance are packed once."""
-
-    def __init__(self, table: Table, encoding: Encoding) -> None:
-        dtype = np.float64 if table.dtype == np.float64 else np.float32
-        super().__init__(table.shape[0], Layer.binary(table.shape[1]), table.kernels, dtype)
-        self._table, self._encoding = table, encoding
-        self.has_missing, self.has_probabilities = (
-            table.has_missing,
-            not encoding.gives_bits(table.extent),
-        )
-        self._is_binary = not (self.has_missing or self.has_probabilities)
-        self._packed = table.packed if encoding.keeps_bits else None
-        if self._packed is None and self._is_binary and not table.is_sparse:
-            packed = bits.zeros(*self.shape)
-            for part in table.parts():
-                packed[part] = self._certain_bits(part)
-            self._packed = packed
-
-    def values(self, index: slice | Indices) -> Floats:
-        rows = self._table.rows(index)
-        rows = rows.toarray() if sparse.issparse(rows) else rows
-        if self._encoding.leaves_alone(self._table.extent):
-            return np.asarray(rows, np.float32)
-        return self._encoding.probabilities(rows)
-
-    def _certain_bits(self, index: slice | Indices) -> Bits:
-        if self._packed is not None:
-            return self._packed[index] if isinstance(index, slice) else self._packed.take(index, 0)
-        if not self._table.is_sparse or self._encoding.probabilities(np.zeros(1))[0]:
-            return bits.pack(self.values(index))
-        entries = self._table.rows(index).tocoo()
-        on = self._encoding.probabilities(entries.data) > 0
-        word, bit = np.divmod(entries.col[on].astype(np.uint64), np.uint64(WORD_BITS))
-        packed = bits.zeros(*entries.shape)
-        np.add.at(packed, (entries.row[on], word), np.uint64(1) << bit)
-        return packed
-
-    def _drawn(self, index: slice | Indices, keys_for: Callable[[Floats], Keys]) -> Rows:
-        return self._certain_bits(index) if self._is_binary else super()._drawn(index, keys_for)
-
-    def map_inputs(self, function: Callable[[Rows], Floats], dtype: DTypeLike) -> Floats:
-        table = self._table
-        is_ready = table.is_array and table.dtype == np.float32 and not self._is_binary
-        is_ready = is_ready and self._encoding.leaves_alone(table.extent)
-        if dtype == np.float32 and (self._packed is not None or is_ready):
-            return function(self.inputs(slice(None)))
-        return super().map_inputs(function, dtype)

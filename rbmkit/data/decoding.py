@@ -1,4 +1,4 @@
-"""From rows of units back to the user's own labels, scale and container."""
+"""The way out: from values of units back to the user's own labels, scale and container."""
 
 from typing import Any
 
@@ -8,33 +8,34 @@ from scipy import sparse
 
 from rbmkit.core.params import Floats
 from rbmkit.data import frames
-from rbmkit.data.cells import as_array
 from rbmkit.data.frames import Fills
 from rbmkit.data.schema import Schema
+from rbmkit.data.table import as_array
 from rbmkit.units import Layer
 
 
-def codes_of(units: Layer, means: Floats) -> Floats:
-    """For each column, its likeliest level; or a Gaussian one's mean."""
-    if units.is_binary:
+def likeliest_codes(layer: Layer, means: Floats) -> Floats:
+    """From the means of units to the likeliest level of each column, or a continuous one's mean."""
+    if layer.is_binary:
         return (means > 0.5).astype(np.float32)
-    is_best = means == np.repeat(np.maximum.reduceat(means, units.starts, -1), units.sizes, -1)
-    places = np.where(is_best, np.arange(units.n_units), units.n_units)
-    levels, own = (
-        np.minimum.reduceat(places, units.starts, -1) - units.starts,
-        means[..., units.starts],
-    )
-    numbers = np.where(units.columns_of("gaussian"), own, own > 0.5)
-    return np.where(units.columns_of("categorical"), levels, numbers)
+    is_best = means == np.repeat(np.maximum.reduceat(means, layer.starts, -1), layer.sizes, -1)
+    best_units = np.where(is_best, np.arange(layer.n_units), layer.n_units)
+    levels = np.minimum.reduceat(best_units, layer.starts, -1) - layer.starts
+    firsts = means[..., layer.starts]
+    numbers = np.where(layer.is_continuous[layer.starts], firsts, firsts > 0.5)
+    return np.where(layer.columns_of("categorical"), levels, numbers)
 
 
-def table_of(schema: Schema, states: Floats, exact: dict[int, Any] | None = None) -> Any:
-    """A table like the one that the model was fitted on. ``exact`` has values for whole columns."""
-    frame, codes = schema.frame, codes_of(schema.units, states)
+def to_table(schema: Schema, states: Floats, given: dict[int, Any] | None = None) -> Any:
+    """A table like the one that the model was fitted on.
+
+    ``given`` has the values of constant columns by their numbers, which float32 would round.
+    """
+    frame, codes = schema.frame, likeliest_codes(schema.layer, states)
     if not (schema.columns or frame):
         return schema.encoding.decode(codes)
-    columns = [schema.column(k).values(codes[:, k]) for k in range(schema.n_columns)]
-    for number, value in (exact or {}).items():
+    columns = [schema.column(k).decode(codes[:, k]) for k in range(schema.n_columns)]
+    for number, value in (given or {}).items():
         columns[number] = np.full(len(codes), float(value))
     if not frame:
         is_numeric = all(values.dtype != object for values in columns)
@@ -46,16 +47,16 @@ def table_of(schema: Schema, states: Floats, exact: dict[int, Any] | None = None
     return frame.build(columns, declared)
 
 
-def means_on_scale(schema: Schema, means: Floats) -> Floats:
-    """Gaussian units go to the user's scale. Probabilities stay what they are."""
-    for column, start in zip(schema.columns, schema.units.starts, strict=False):
-        if column.kind == "gaussian":
-            means[:, start] = column.values(means[:, start])
+def unstandardize(schema: Schema, means: Floats) -> Floats:
+    """Put the means of continuous units on the user's scale, in place. Probabilities stay."""
+    for column, start in zip(schema.columns, schema.layer.starts, strict=False):
+        if column.is_continuous:
+            means[:, start] = column.decode(means[:, start])
     return means
 
 
 def unit_names(schema: Schema, names: list[Any]) -> list[Any]:
-    """A categorical column gives one for each label."""
+    """From the names of columns to those of units. A categorical column has one for each label."""
     return [
         f"{name}={label}" if schema.column(k).kind == "categorical" else name
         for k, name in enumerate(names)
@@ -64,8 +65,8 @@ def unit_names(schema: Schema, names: list[Any]) -> list[Any]:
 
 
 def filled(X: Any, fills: Fills) -> Any:
-    """A copy of X, whose type widens only if it cannot hold the new values."""
-    if frames.library_of(X):
+    """A copy of X, whose dtype widens only if it cannot hold the new values."""
+    if frames.is_frame(X):
         return frames.filled(X, fills)
     if sparse.issparse(X):
         changed = X.tolil(copy=True)

@@ -31,12 +31,12 @@ def unit_entropies(rates: Floats) -> Floats:
 
 
 def bit_rates(units: Layer, means: Floats) -> Floats:
-    """Here a Gaussian unit counts as one bit: whether it is above its centre."""
+    """Here a continuous unit counts as one bit: whether it is above its centre."""
     return np.where(units.is_continuous, 0.5, means)
 
 
 def measure(rows: Rows, rates: Floats) -> Dependence:
-    """Of wide rows, it looks at the columns that vary most. A pair counts where both are seen."""
+    """Uses the units that vary most. A pair is counted in the rows where neither is missing."""
     chosen = np.argsort(-unit_entropies(rates), kind="stable")[:MAX_COLUMNS]
     if bits.are_packed(rows):
         words, places = np.divmod(chosen.astype(np.uint64), np.uint64(WORD_BITS))
@@ -59,7 +59,7 @@ def _tree_share(together: Floats, n_rows: int) -> float:
     # Prim's algorithm. `gain` is the most that a unit in the tree tells about each one outside.
     gain, is_outside, unit, saved = np.zeros(len(on)), np.ones(len(on), bool), 0, 0.0
     for _ in range(len(on) - 1):
-        # With holes, a pair's count may not fit those of its units.
+        # With missing values, a pair's count may not fit those of its units.
         both = np.clip(
             together[unit], np.maximum(on + on[unit] - n_rows, 0), np.minimum(on, on[unit])
         )
@@ -73,7 +73,7 @@ def _tree_share(together: Floats, n_rows: int) -> float:
 
 def _top_share(moments: Floats) -> float:
     covariance = moments - np.outer(moments.diagonal(), moments.diagonal())
-    # Power iteration with einsum, as LAPACK's rounding depends on its threads.
+    # Use power iteration with einsum, because LAPACK's rounding depends on its threads.
     direction, length = np.random.default_rng(0).normal(size=len(moments)), 1.0
     for _ in range(POWER_STEPS):
         direction = np.einsum("ij,j->i", covariance, direction / length)

@@ -1,24 +1,58 @@
-"""How numbers become bits or probabilities, and how states go back to the user's scale."""
+"""How numbers become the probabilities of Bernoulli units, and how those are mapped back."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
-from rbmkit.data.table import Extent
 
-# Zeros and ones are taken for a mistake when the model reads them as closer than this.
-LEAST_BIT_CONTRAST = 0.1
+# Zeros and ones are taken for a mistake if the model maps them to probabilities closer than this.
+MIN_BIT_CONTRAST = 0.1
+# A third value mostly turns up in this many cells, which saves looking at the others.
+FIRST_CELLS = 1024
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The range of some numbers, and whether they all lie at its two ends. NaN does not count."""
+
+    low: float
+    high: float
+    two_valued: bool
+
+    EMPTY: ClassVar["Extent"]
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Extent":
+        low, high = values.min(), values.max()
+        if np.isnan(low):
+            values = values[~np.isnan(values)]
+            return cls.of(values) if len(values) else cls.EMPTY
+        parts = values.flat[:FIRST_CELLS], values
+        return cls(float(low), float(high), all(((p == low) | (p == high)).all() for p in parts))
+
+    @property
+    def is_bits(self) -> bool:
+        return self.two_valued and {self.low, self.high} <= {0, 1}
+
+    def __or__(self, other: "Extent") -> "Extent":
+        if self.low > self.high or other.low > other.high:
+            return other if self.low > self.high else self
+        ends = {self.low, self.high, other.low, other.high}
+        return Extent(min(ends), max(ends), self.two_valued and other.two_valued and len(ends) <= 2)
+
+
+Extent.EMPTY = Extent(np.inf, -np.inf, True)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """``off`` maps to 0 and ``on`` to 1: linearly, or by a ``cut`` if there is one.
+    """Maps ``off`` to 0 and ``on`` to 1: linearly, or by the threshold ``cut`` if there is one.
 
-    The first fit freezes it. ``two_valued`` says that the fit saw no value between the two.
+    The first fit fixes it. ``two_valued`` says that the fit saw no value between the two.
     """
 
     off: float = 0.0
@@ -30,7 +64,12 @@ class Encoding:
     def learn(cls, extent: Extent, binarize: float | str, name: str = "X") -> Self:
         low, high = extent.low, extent.high
         if not isinstance(binarize, str):
-            return cls._with_cut(extent, float(binarize), name)
+            if not low <= binarize < high and low < high:
+                warn(
+                    f"{name} ranges from {low:g} to {high:g}, so binarize={binarize:g} turns every "
+                    f"cell {'on' if binarize < low else 'off'}. Choose a cut in that range."
+                )
+            return cls.for_setting(binarize, extent)
         if low >= 0 and high <= 1:
             return cls()
         if low == high:
@@ -44,60 +83,50 @@ class Encoding:
         return cls(low, high, two_valued=extent.two_valued)
 
     @classmethod
-    def _with_cut(cls, extent: Extent, cut: float, name: str) -> Self:
-        if not extent.low <= cut < extent.high and extent.low < extent.high:
-            warn(
-                f"{name} ranges from {extent.low:g} to {extent.high:g}, so binarize={cut:g} turns "
-                f"every cell {'on' if cut < extent.low else 'off'}. Choose a cut in that range."
-            )
-        return cls.of_cut(cut, extent.low, extent.high)
-
-    @classmethod
-    def of_cut(cls, cut: float, low: float = np.inf, high: float = -np.inf) -> Self:
-        if 0 <= cut < 1:
+    def for_setting(cls, binarize: float | str, extent: Extent = Extent.EMPTY) -> Self:
+        """With a cut, ``off`` and ``on`` are values on either side of it, for samples to take."""
+        if isinstance(binarize, str):
+            return cls()
+        if 0 <= (cut := float(binarize)) < 1:
             return cls(cut=cut)
-        return cls(min(low, cut), high if high > cut else cut + 1, cut)
-
-    @classmethod
-    def for_setting(cls, binarize: float | str) -> Self:
-        return cls() if isinstance(binarize, str) else cls.of_cut(float(binarize))
+        return cls(min(extent.low, cut), extent.high if extent.high > cut else cut + 1, cut)
 
     @property
     def keeps_bits(self) -> bool:
         return self.off == 0 and self.on == 1
 
-    def leaves_alone(self, extent: Extent) -> bool:
-        """Whether data of this extent is probabilities as it stands."""
+    def is_identity(self, extent: Extent) -> bool:
+        """Whether data of this extent already consists of the probabilities."""
         return self.keeps_bits and self.cut is None and 0 <= extent.low <= extent.high <= 1
 
     def gives_bits(self, extent: Extent) -> bool:
-        """Whether data of this extent leaves nothing to chance."""
+        """Whether data of this extent gets no other probabilities than 0 and 1."""
         at_the_ends = all(not self.off < end < self.on for end in (extent.low, extent.high))
         return self.cut is not None or (extent.two_valued and at_the_ends)
 
     def check_setting(self, binarize: float | str) -> None:
         if not isinstance(binarize, str) and binarize != self.cut:
             raise ValueError(
-                f"binarize is {binarize:g}, but the model to go on from was fitted with "
+                f"binarize is {binarize:g}, but the model to continue from was fitted with "
                 f"{'auto' if self.cut is None else self.cut}. Set it back, or start afresh with "
                 "fit and warm_start=False."
             )
 
     def check(self, extent: Extent, name: str = "X") -> None:
         """Warn about later data that seems to be on another scale."""
-        if self.leaves_alone(extent):
+        if self.is_identity(extent):
             return
         scale = f"The model reads {self.off:g} as off and {self.on:g} as on"
         cure = "Put X on the scale of the training data."
         found = f"{name} ranges from {extent.low:g} to {extent.high:g}"
         zero, one = self.probabilities(np.array([0.0, 1.0]))
-        # As float32, so that the same data in either precision passes.
+        # Compare in float32, so that the same data in either precision passes.
         low, high, off, on = np.array([extent.low, extent.high, self.off, self.on], np.float32)
         if self.cut is None and (low < off or high > on):
             warn(f"{scale}, but {found}. Values outside are clipped. {cure}")
         elif self.two_valued and not self.gives_bits(extent):
             warn(f"{scale}, but {found}. Values between are read as probabilities. {cure}")
-        elif low >= 0 and 0 < high <= 1 and one - zero < LEAST_BIT_CONTRAST:
+        elif low >= 0 and 0 < high <= 1 and one - zero < MIN_BIT_CONTRAST:
             warn(f"{scale}, but {found}, so all its cells look alike. {cure}")
 
     def probabilities(self, values: NDArray[Any]) -> Floats:
@@ -108,8 +137,8 @@ class Encoding:
         return np.asarray(np.clip(values, 0, 1), np.float32)
 
     def decode(self, probabilities: NDArray[Any]) -> NDArray[Any]:
-        """Back on the user's scale, so that what the model gives out can be passed in again."""
+        """Map back to the user's scale, so that the model's output can be passed in again."""
         if self.keeps_bits:
-            # Floats, as sums and differences of small integers overflow without a word.
+            # Give floats, because sums and differences of small integers overflow silently.
             return probabilities.astype(np.result_type(probabilities, np.float32), copy=False)
         return np.asarray((1.0 - probabilities) * self.off + probabilities * self.on)

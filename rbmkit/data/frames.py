@@ -1,4 +1,8 @@
-"""pandas and polars frames, in and out. Neither is imported unless the user has brought one."""
+"""pandas and polars data frames. Neither library is imported unless the user has brought a frame.
+
+Frames are recognised and read through narwhals. They are written by their own library, because a
+result must keep what narwhals cannot express, such as pandas' dtypes and names that are not text.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,48 +10,45 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import NDArray
+from sklearn.utils import _safe_indexing
 
 from rbmkit.core.params import Indices
 
-# For some columns' numbers: rows, and the values to put there.
+# For the numbers of some columns: the rows to fill, and the values to put there.
 Fills = Mapping[int, tuple[Indices, NDArray[Any]]]
 
 
-def library_of(X: Any) -> str | None:
-    names = {kind.__module__.partition(".")[0] for kind in type(X).__mro__}
-    is_frame = hasattr(type(X), "columns") and hasattr(type(X), "shape")
-    return next(iter(names & {"pandas", "polars"}), None) if is_frame else None
+def is_frame(X: Any) -> bool:
+    return is_pandas_dataframe(X) or is_polars_dataframe(X)
 
 
-def _kind(dtype: Any) -> str:
-    if hasattr(dtype, "kind"):
-        return str(dtype.kind)
-    if dtype == import_module("polars").Boolean:
+def _kind(dtype: nw.dtypes.DType) -> str:
+    if dtype == nw.Boolean:
         return "b"
     return "i" if dtype.is_integer() else "f" if dtype.is_numeric() else "O"
 
 
 def column_of(X: Any, number: int) -> tuple[NDArray[Any], tuple[Any, ...] | None]:
-    """Its values, and the categories that its type declares."""
-    if library_of(X) == "pandas":
-        series = X.iloc[:, number]
-        if series.dtype == "category":
-            return series.to_numpy(object), tuple(series.cat.categories.tolist())
-        # Floats would round large integers.
-        has_nulls = series.dtype.kind in "iu" and series.hasnans
-        return series.to_numpy(object) if has_nulls else np.asarray(series), None
-    series = X.to_series(number)
-    is_enum = isinstance(series.dtype, import_module("polars").Enum)
-    has_nulls = series.dtype.is_integer() and series.has_nulls()
-    values = np.array(series.to_list(), object) if has_nulls else series.to_numpy()
-    return values, tuple(series.dtype.categories) if is_enum else None
+    """The values of one column, and the categories that its dtype declares, if it does."""
+    series = nw.from_native(_safe_indexing(X, number, axis=1), series_only=True)
+    dtype = series.dtype
+    # A polars Categorical declares nothing: its categories are shared with other columns.
+    is_declared = dtype == nw.Enum or (dtype == nw.Categorical and is_pandas_dataframe(X))
+    # NumPy would turn integers beside a null into floats, which round the large ones.
+    if is_declared or (dtype.is_integer() and series.null_count()):
+        values = np.fromiter(series.to_list(), object)
+    else:
+        values = np.asarray(series.to_native())
+    return values, tuple(series.cat.get_categories().to_list()) if is_declared else None
 
 
 @dataclass(frozen=True)
 class Frame:
-    """What a frame looked like. ``kinds`` has NumPy's letter for each column's type."""
+    """The library and the column names of a frame. ``kinds`` has NumPy's letter for each dtype."""
 
     library: str
     names: tuple[Any, ...]
@@ -55,37 +56,34 @@ class Frame:
 
     @classmethod
     def of(cls, X: Any) -> Self | None:
-        if library := library_of(X):
-            return cls(library, tuple(X.columns), "".join(map(_kind, X.dtypes)))
+        if is_pandas_dataframe(X):
+            return cls("pandas", tuple(X.columns), "".join(dtype.kind for dtype in X.dtypes))
+        if is_polars_dataframe(X):
+            schema = nw.from_native(X).schema
+            return cls("polars", tuple(schema), "".join(map(_kind, schema.dtypes())))
         return None
 
-    @property
-    def is_numeric(self) -> bool:
-        return set(self.kinds) <= set("biuf")
-
     def build(self, columns: Sequence[NDArray[Any]], declared: Mapping[int, Sequence[Any]]) -> Any:
+        """A new frame of these columns. ``declared`` has the categories of some, by number."""
         module = import_module(self.library)
         if self.library == "polars":
-            return module.DataFrame(
-                module.Series(
-                    name, values.tolist(), module.Enum(declared[k]) if k in declared else None
-                )
-                for k, (name, values) in enumerate(zip(self.names, columns, strict=True))
-            )
+            enums = {self.names[k]: module.Enum(labels) for k, labels in declared.items()}
+            lists = [values.tolist() for values in columns]
+            return module.DataFrame(lists, self.names, schema_overrides=enums, orient="col")
         typed = {k: module.Categorical(columns[k], labels) for k, labels in declared.items()}
         return module.DataFrame(dict(enumerate(columns)) | typed).set_axis(list(self.names), axis=1)
 
 
 def like(X: Any, values: NDArray[Any], names: Sequence[Any]) -> Any:
-    """A frame with the library and the index of X."""
-    if library_of(X) == "pandas":
-        return import_module("pandas").DataFrame(values, X.index, list(names))
-    return import_module("polars").DataFrame(values, list(map(str, names)), orient="row")
+    """A frame of ``values`` with the library and the index of X."""
+    if is_pandas_dataframe(X):
+        return nw.get_native_namespace(X).DataFrame(values, X.index, list(names))
+    return nw.from_numpy(values, list(map(str, names)), backend="polars").to_native()
 
 
 def filled(X: Any, fills: Fills) -> Any:
-    """A copy, in which a column changes its type only if it cannot hold its new values."""
-    if library_of(X) == "polars":
+    """A copy of X, in which a column changes its dtype only if it cannot hold its new values."""
+    if is_polars_dataframe(X):
         return X.with_columns(_filled_polars(X.to_series(k), *fill) for k, fill in fills.items())
     result = X.copy()
     for number, fill in fills.items():
@@ -99,7 +97,7 @@ def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
         series.cat.categories if series.dtype == "category" else series.dropna().unique()
     ).tolist()
     if values.dtype == object:
-        # A saved model knows an unusual label by its text.
+        # A model file keeps a label that JSON has no type for as its text.
         own = {str(label): label for label in known} | {label: label for label in known}
         values = np.fromiter((own.get(value, value) for value in values), object)
     elif series.dtype.kind == "b" or set(map(type, known)) == {bool}:

@@ -1,61 +1,133 @@
-"""How a model reads tables. The first fit freezes it."""
+"""How a model reads tables. The first fit learns the schema, and later tables must follow it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from numbers import Integral
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from rbmkit.backends._kernels import Kernels
-from rbmkit.data import columns
-from rbmkit.data.cells import Cells, Series, as_array
-from rbmkit.data.columns import Column
-from rbmkit.data.dataset import MatrixReader, Reader
+from rbmkit.core import bits
+from rbmkit.core.bits import WORD_BITS, Bits, Rows
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data.columns import (
+    Column,
+    GaussianColumn,
+    ProbabilityColumn,
+    empty_column_error,
+    learn_column,
+)
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
-from rbmkit.data.table import Extent, Table
-from rbmkit.data.typed import TypedReader
+from rbmkit.data.series import MISSING, Series
+from rbmkit.data.table import Table
 from rbmkit.units import Layer
 
 Visible = str | Sequence[str] | Mapping[Any, str]
-Opened = Table | Cells
 
 # "auto" takes an array for images from this width on, if this share of its cells is black or white.
-LEAST_PIXELS, LEAST_BACKGROUND = 32, 0.3
+MIN_PIXELS, MIN_BACKGROUND = 32, 0.3
 # A frame of bits that is this wide is read as one matrix, which is quicker than by columns.
-LEAST_PLAIN_COLUMNS = 256
+MIN_MATRIX_COLUMNS = 256
 
 
-def open_new(X: Any, visible: Visible, binarize: float | str, kernels: Kernels) -> Opened:
-    """A `Table` if one encoding makes bits of all cells, and else `Cells`."""
-    word, frame = visible if isinstance(visible, str) else None, Frame.of(X)
-    if type(X).__name__ == "LazyFrame":
-        raise ValueError("X is a lazy frame. Pass X.collect().")
-    if word == "bernoulli":
-        return Table(X, kernels)
-    is_wide = frame and frame.is_numeric and len(frame.names) >= LEAST_PLAIN_COLUMNS
-    if word == "auto" and (is_wide if frame else as_array(X).dtype.kind in "biuf"):
-        table = Table(X, kernels)
-        is_cut = sparse.issparse(X) or not isinstance(binarize, str)
-        if table.extent.is_bits or (not frame and (is_cut or _is_image(table))):
-            return table
-    return Cells(X, kernels)
+@dataclass(frozen=True)
+class Schema:
+    """An encoder for each column; or, with no ``columns``, one ``encoding`` for a matrix of bits.
+
+    ``frame`` describes the training table if that was a data frame.
+    """
+
+    n_columns: int
+    encoding: Encoding
+    columns: tuple[Column, ...] = ()
+    frame: Frame | None = None
+
+    @classmethod
+    def learn(cls, tables: Sequence[Table], visible: Visible, binarize: float | str) -> Self:
+        """From the rows of one or more tables that have the same columns."""
+        first, n_columns, frame = tables[0], tables[0].shape[1], tables[0].frame
+        if _is_matrix(first, visible, binarize):
+            n_observed = sum(table.shape[0] - table.summary.n_missing for table in tables)
+            if not np.all(n_observed):
+                raise empty_column_error(first.title(int(np.argmin(n_observed))))
+            extent = reduce(or_, (table.summary.extent for table in tables))
+            return cls(n_columns, Encoding.learn(extent, binarize), (), frame)
+        columns = tuple(
+            learn_column(Series.concatenate([table.column(k) for table in tables]), kind, binarize)
+            for k, kind in enumerate(column_kinds(visible, frame.names if frame else (), n_columns))
+        )
+        return cls(n_columns, Encoding.for_setting(binarize), columns, frame)
+
+    @cached_property
+    def layer(self) -> Layer:
+        """The visible layer that these columns make."""
+        if not self.columns:
+            return Layer.binary(self.n_columns)
+        stds = [column.std for column in self.columns if isinstance(column, GaussianColumn)]
+        return Layer([c.kind for c in self.columns], [c.n_units for c in self.columns], stds)
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        return self.frame.names if self.frame else ()
+
+    def column(self, number: int) -> Column:
+        return self.columns[number] if self.columns else ProbabilityColumn(self.encoding)
+
+    def encode(
+        self, table: Table, *, unknown_as_missing: bool = False, check_scale: bool = True
+    ) -> Dataset:
+        """With ``unknown_as_missing``, a category not seen in fit is treated as missing.
+
+        ``check_scale`` warns about a matrix that seems to be on another scale than in fit.
+        """
+        if self.columns:
+            return _encode_columns(table, self.columns, self.layer, unknown_as_missing)
+        if check_scale:
+            self.encoding.check(table.summary.extent)
+        return _encode_matrix(table, self.encoding, self.layer)
+
+    def check_settings(self, visible: Visible, binarize: float | str) -> None:
+        """Refuse settings that ask a model which continues training to read its table otherwise."""
+        self.encoding.check_setting(binarize)
+        if not self.columns and isinstance(visible, str) and visible in ("auto", "bernoulli"):
+            return
+        for number, kind in enumerate(column_kinds(visible, self.names, self.n_columns)):
+            column = self.column(number)
+            if kind not in ("auto", column.kind) and len(column.labels) != 1:
+                raise ValueError(
+                    f"visible makes column {number} {kind!r}, but the model to continue from has "
+                    f"it as {column.kind!r}. Set it back, or start afresh with fit and "
+                    "warm_start=False."
+                )
+
+
+def _is_matrix(table: Table, visible: Visible, binarize: float | str) -> bool:
+    """Whether one encoding is to make Bernoulli units of all columns."""
+    if not isinstance(visible, str) or visible != "auto":
+        return isinstance(visible, str) and visible == "bernoulli"
+    if not table.is_numeric or (table.frame and table.shape[1] < MIN_MATRIX_COLUMNS):
+        return False
+    if table.summary.extent.is_bits or table.frame:
+        return table.summary.extent.is_bits
+    return table.is_sparse or not isinstance(binarize, str) or _is_image(table)
 
 
 def _is_image(table: Table) -> bool:
-    low, high = table.extent.low, table.extent.high
-    is_grey = (low >= 0 and high <= 1) or (table.dtype == np.uint8 and high > 127)
-    if not is_grey or table.shape[1] < LEAST_PIXELS:
+    low, high = table.summary.extent.low, table.summary.extent.high
+    is_grey = (low >= 0 and high <= 1) or (table.summary.dtype == np.uint8 and high > 127)
+    if not is_grey or table.shape[1] < MIN_PIXELS:
         return False
-    rows = table.rows(next(table.parts()))
-    return bool(np.sum((rows == low) | (rows == high)) > LEAST_BACKGROUND * np.sum(rows == rows))
+    rows = table.rows(next(table.chunks()))
+    return bool(np.sum((rows == low) | (rows == high)) > MIN_BACKGROUND * np.sum(rows == rows))
 
 
-def place_of(column: Any, names: Sequence[Any], n_columns: int, argument: str) -> int:
-    """By its name or, failing that, its number."""
+def column_number(column: Any, names: Sequence[Any], n_columns: int, argument: str) -> int:
+    """Find a column that the user has given in ``argument``, by its name or else by its number."""
     if column in names:
         return names.index(column)
     if isinstance(column, Integral) and 0 <= int(column) < n_columns:
@@ -67,11 +139,12 @@ def place_of(column: Any, names: Sequence[Any], n_columns: int, argument: str) -
     )
 
 
-def _kinds(visible: Visible, names: Sequence[Any], n_columns: int) -> list[str]:
+def column_kinds(visible: Visible, names: Sequence[Any], n_columns: int) -> list[str]:
+    """The type that ``visible`` asks for in each column, which may be "auto"."""
     if isinstance(visible, str):
         return [visible] * n_columns
     if isinstance(visible, Mapping):
-        named = {place_of(key, names, n_columns, "visible"): kind for key, kind in visible.items()}
+        named = {column_number(k, names, n_columns, "visible"): v for k, v in visible.items()}
         return [named.get(number, "auto") for number in range(n_columns)]
     if len(visible) != n_columns:
         raise ValueError(
@@ -81,80 +154,76 @@ def _kinds(visible: Visible, names: Sequence[Any], n_columns: int) -> list[str]:
     return list(visible)
 
 
-def most_values(visible: Visible, n_columns: int) -> list[int]:
-    """For each column, how many different values settle what `Schema.learn` makes of it."""
-    if isinstance(visible, str) and visible == "bernoulli":
-        return []
-    kinds = _kinds(visible, (), n_columns)
-    return [
-        1 + (columns.MAX_CATEGORIES if kind == "categorical" else columns.MAX_CODES)
-        for kind in kinds
-    ]
+def _encode_matrix(table: Table, encoding: Encoding, layer: Layer) -> Dataset:
+    """Dense bits are packed once. Other rows are encoded as they are fetched."""
+    summary, n_rows = table.summary, table.shape[0]
+    dtype = np.float64 if summary.dtype == np.float64 else np.float32
+    has_missing, is_identity = bool(summary.n_missing.any()), encoding.is_identity(summary.extent)
+    has_probabilities = not encoding.gives_bits(summary.extent)
+
+    def values(index: slice | Indices) -> Floats:
+        rows = table.rows(index)
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        return np.asarray(rows, np.float32) if is_identity else encoding.probabilities(rows)
+
+    if has_missing or has_probabilities:
+        is_view = table.is_plain and table.dtype == np.float32 and is_identity
+        return Dataset(n_rows, layer, values, has_missing, has_probabilities, dtype, is_view)
+    if table.is_sparse and not encoding.probabilities(np.zeros(1))[0]:
+        return Dataset(n_rows, layer, lambda i: _pack_sparse(table.rows(i), encoding), dtype=dtype)
+    packed = summary.packed
+    if packed is None or not encoding.keeps_bits:
+        packed = np.concatenate([bits.pack(values(chunk)) for chunk in table.chunks()])
+
+    def fetch(index: slice | Indices) -> Bits:
+        return packed[index] if isinstance(index, slice) else packed.take(index, 0)
+
+    return Dataset(n_rows, layer, fetch, dtype=dtype, is_view=True)
 
 
-@dataclass(frozen=True)
-class Schema:
-    """With no ``columns``, every column is Bernoulli through the one ``encoding``."""
+def _pack_sparse(rows: Any, encoding: Encoding) -> Bits:
+    entries = rows.tocoo()
+    on = encoding.probabilities(entries.data) > 0
+    word, bit = np.divmod(entries.col[on].astype(np.uint64), np.uint64(WORD_BITS))
+    packed = bits.zeros(*entries.shape)
+    np.add.at(packed, (entries.row[on], word), np.uint64(1) << bit)
+    return packed
 
-    n_columns: int
-    encoding: Encoding
-    columns: tuple[Column, ...] = ()
-    frame: Frame | None = None
 
-    @classmethod
-    def learn(
-        cls, tables: Sequence[Any], frame: Frame | None, visible: Visible, binarize: float | str
-    ) -> Self:
-        """From tables that are all of one class."""
-        n_columns = tables[0].shape[1]
-        if isinstance(tables[0], Table):
-            if len(empty := np.flatnonzero(reduce(np.minimum, (t.is_empty for t in tables)))):
-                raise columns.empty_column(tables[0].title(empty[0]))
-            extent = reduce(Extent.join, (table.extent for table in tables))
-            return cls(n_columns, Encoding.learn(extent, binarize), (), frame)
-        found = [
-            columns.learn(Series.joined([table.column(k) for table in tables]), kind, binarize)
-            for k, kind in enumerate(_kinds(visible, frame.names if frame else (), n_columns))
-        ]
-        return cls(n_columns, Encoding.for_setting(binarize), tuple(found), frame)
+def _encode_columns(
+    table: Table, columns: Sequence[Column], layer: Layer, unknown_as_missing: bool
+) -> Dataset:
+    """One small number is kept for each cell, and labels become one-hot as they are fetched."""
+    n_rows, has_labels = table.shape[0], np.array([bool(column.labels) for column in columns])
+    level_type = np.min_scalar_type(-1 - max(len(column.labels) for column in columns))
+    levels = np.empty((n_rows, np.count_nonzero(has_labels)), level_type)
+    numbers = np.empty((n_rows, np.count_nonzero(~has_labels)), np.float32)
+    for target, is_own in [(levels, has_labels), (numbers, ~has_labels)]:
+        for place, number in enumerate(np.flatnonzero(is_own).tolist()):
+            target[:, place] = columns[number].encode(table.column(number), unknown_as_missing)
+    has_missing = bool(levels.min(initial=0) < 0 or np.isnan(numbers).any())
+    has_probabilities = any(column.encoding for column in columns)
+    # For each unit: its column, and the level that turns it on.
+    owners = np.repeat(np.arange(len(columns)), layer.sizes)
+    places = np.arange(layer.n_units) - layer.starts[owners]
+    own_levels = np.where(layer.units_of("bernoulli"), 1, places).astype(np.float32)
 
-    @cached_property
-    def units(self) -> Layer:
-        if not self.columns:
-            return Layer.binary(self.n_columns)
-        spreads = [column.spread for column in self.columns if column.kind == "gaussian"]
-        return Layer([c.kind for c in self.columns], [c.n_units for c in self.columns], spreads)
+    def codes_of(index: slice | Indices) -> Floats:
+        codes = np.empty((len(own := levels[index]), len(columns)), np.float32)
+        codes[:, has_labels], codes[:, ~has_labels] = own, numbers[index]
+        return codes
 
-    @property
-    def names(self) -> tuple[Any, ...]:
-        return self.frame.names if self.frame else ()
+    def fetch(index: slice | Indices) -> Rows:
+        codes = codes_of(index).take(owners, 1)
+        values = np.where(has_labels[owners], codes == own_levels, codes)
+        if has_missing:
+            values[has_labels[owners] & (codes < 0)] = np.nan
+        return values if has_missing or has_probabilities else layer.pack(values)
 
-    def column(self, number: int) -> Column:
-        return self.columns[number] if self.columns else Column("bernoulli", encoding=self.encoding)
+    def find_empty_cells(index: slice) -> Any:
+        return np.where(has_labels, (codes := codes_of(index)) == MISSING, np.isnan(codes))
 
-    def open(self, X: Any, kernels: Kernels, name: str = "X") -> Opened:
-        return Cells(X, kernels, name) if self.columns else Table(X, kernels, name)
-
-    def read(
-        self, table: Opened, *, unknown_as_missing: bool = False, is_new: bool = True
-    ) -> Reader:
-        """If it ``unknown_as_missing``, an unseen category is a hole. What it learned from is not new."""
-        if isinstance(table, Cells):
-            return TypedReader(table, self.columns, self.units, unknown_as_missing)
-        if is_new:
-            self.encoding.check(table.extent)
-        return MatrixReader(table, self.encoding)
-
-    def check_settings(self, visible: Visible, binarize: float | str) -> None:
-        """That a model which goes on training is not asked to read its table otherwise."""
-        self.encoding.check_setting(binarize)
-        if not self.columns and isinstance(visible, str) and visible in ("auto", "bernoulli"):
-            return
-        for number, kind in enumerate(_kinds(visible, self.names, self.n_columns)):
-            column = self.column(number)
-            if kind not in ("auto", column.kind) and len(column.labels) != 1:
-                raise ValueError(
-                    f"visible makes column {number} {kind!r}, but the model to go on from has it "
-                    f"as {column.kind!r}. Set it back, or start afresh with fit and "
-                    "warm_start=False."
-                )
+    dtype = np.float32 if table.dtype == np.float32 else np.float64
+    return Dataset(
+        n_rows, layer, fetch, has_missing, has_probabilities, dtype, False, find_empty_cells
+    )

@@ -1,7 +1,12 @@
-"""The user's matrix, in whatever container, read a chunk at a time and never copied whole."""
+"""The user's input, whatever its container: an array, a sparse matrix, a data frame or lists.
+
+A table can be read by columns, of any values, or by chunks of rows, as numbers. A numeric one is
+never copied whole.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,178 +19,178 @@ from rbmkit.backends.native import pack_if_binary
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits
 from rbmkit.core.params import Indices
-from rbmkit.data.cells import title_of, with_nan
+from rbmkit.data.encoding import Extent
+from rbmkit.data.frames import Frame, column_of
+from rbmkit.data.series import Series, infinity_error, is_missing
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
-ARRAY_CHUNK_CELLS = 2**19
-OTHER_CHUNK_CELLS = 2**22
-GLANCE_CELLS = 1024
+ARRAY_CHUNK_CELLS, OTHER_CHUNK_CELLS = 2**19, 2**22
 
 
-@dataclass(frozen=True)
-class Extent:
-    """The least and the greatest value, and whether there is no other. Holes do not count."""
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """What one pass over a numeric table finds. ``packed`` is its rows, if they are dense bits."""
 
-    low: float
-    high: float
-    two_valued: bool
-
-    @classmethod
-    def of(cls, values: NDArray[Any]) -> "Extent":
-        low, high = values.min(), values.max()
-        if np.isnan(low):
-            values = values[~np.isnan(values)]
-            return cls.of(values) if len(values) else cls(np.inf, -np.inf, True)
-        # A quick_log_z at the start mostly settles it.
-        parts = values.flat[:GLANCE_CELLS], values
-        return cls(float(low), float(high), all(((p == low) | (p == high)).all() for p in parts))
-
-    @property
-    def is_bits(self) -> bool:
-        return self.two_valued and {self.low, self.high} <= {0, 1}
-
-    def join(self, other: "Extent") -> "Extent":
-        if self.low > self.high or other.low > other.high:
-            return other if self.low > self.high else self
-        ends = {self.low, self.high, other.low, other.high}
-        return Extent(min(ends), max(ends), self.two_valued and other.two_valued and len(ends) <= 2)
+    extent: Extent
+    n_missing: NDArray[np.int64]
+    packed: Bits | None
+    dtype: np.dtype[Any]
 
 
 class Table:
-    """A checked two-dimensional input.
-
-    Attributes
-    ----------
-    extent : Extent
-    packed : Bits or None
-        The rows, if they are dense and hold only zeros and ones.
-    """
+    """A checked two-dimensional input. ``name`` is that of its argument, for messages."""
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
-        self._name, self.kernels = name, kernels
-        self._is_frame = hasattr(X, "columns") and hasattr(X, "shape") and 0 not in X.shape
-        self._X = X if self._is_frame else self._checked(X)
-        self._is_masked = isinstance(X, np.ma.MaskedArray) and bool(X.mask.any())
-        if self._is_masked:
-            self._X = np.ma.MaskedArray(self._X, X.mask)
-        self.has_missing, self._n_holes = False, np.zeros(1, np.int64)
+        self.name, self.kernels, self.frame = name, kernels, Frame.of(X)
+        self._X = X if (self.frame and 0 not in X.shape) or _is_plain(X) else _checked(X, name)
         self.shape: tuple[int, int] = self._X.shape
-        self.is_array = isinstance(self._X, np.ndarray) and not self._is_masked
-        self.is_sparse = not self.is_array and sparse.issparse(self._X)
-        self.packed: Bits | None = None
-        self.extent = self._scan()
-
-    def _checked(self, X: Any) -> Any:
-        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-            return X
-        if sparse.issparse(X) and X.ndim == 2:
-            X = _canonical(X)
-        if _holds_objects(X):
-            X = with_nan(np.asarray(X, object))
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=self._name)
-        if X.dtype.kind not in "biufO":
-            raise ValueError(f"{self._name} holds {X.dtype} values. Convert them to numbers.")
-        return X.astype(np.float64) if X.dtype == object else X
-
-    def require_width(self, n_units: int, layer: str) -> None:
-        if self.shape[1] != n_units:
-            raise ValueError(
-                f"{self._name} has {self.shape[1]} columns, but the model has {n_units} {layer} "
-                "units. Give one column for each."
-            )
-
-    def rows(self, index: slice | Indices) -> Any:
-        """An array, or a CSR matrix."""
-        if self._is_masked:
-            chunk = self._X[index]
-            return chunk.astype(np.result_type(chunk.dtype, np.float32)).filled(np.nan)
-        if not self._is_frame:
-            return self._X[index]
-        chunk = _safe_indexing(self._X, index)
-        try:
-            return self._checked(chunk)
-        except (TypeError, ValueError):
-            self._refuse_other_than_numbers(chunk)
-            raise
-
-    def _refuse_other_than_numbers(self, frame: Any) -> None:
-        for number, label in enumerate(frame.columns):
-            try:
-                self._checked(_safe_indexing(frame, [number], axis=1))
-            except (TypeError, ValueError) as error:
-                raise ValueError(
-                    f"Column {label!r} of {self._name} does not hold numbers. Drop it, or "
-                    "model it as categories, with visible='auto'."
-                ) from error
-
-    def parts(self) -> Iterator[slice]:
-        n_rows, n_columns = self.shape
-        cells = ARRAY_CHUNK_CELLS if self.is_array else OTHER_CHUNK_CELLS
-        size = cells // n_columns + 1
-        return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
-
-    def _scan(self) -> Extent:
-        packed = None if self.is_sparse else bits.zeros(*self.shape)
-        extent = None
-        for part in self.parts():
-            chunk = self.rows(part)
-            self.dtype: np.dtype[Any] = chunk.dtype
-            is_candidate = packed is not None and not sparse.issparse(chunk)
-            rows = pack_if_binary(chunk, self.kernels) if is_candidate else None
-            if packed is None or rows is None:
-                packed, found = None, self._extent_of(chunk, part.start)
-            else:
-                packed[part] = rows
-                is_full = np.count_nonzero(chunk[0]) == self.shape[1] and chunk.all()
-                found = Extent(float(is_full), float(np.count_nonzero(rows) > 0), True)
-            extent = found if extent is None else extent.join(found)
-        assert extent is not None
-        self.packed = packed
-        return extent
-
-    def _extent_of(self, chunk: Any, first_row: int) -> Extent:
-        values: NDArray[Any] = chunk
-        if sparse.issparse(chunk):
-            is_full = chunk.nnz == chunk.shape[0] * chunk.shape[1]
-            values = chunk.data if is_full else np.append(chunk.data, 0)
-        extent = Extent.of(values)
-        if extent.low == -np.inf or extent.high == np.inf:
-            row, column = np.argwhere(
-                np.isinf(chunk.toarray() if sparse.issparse(chunk) else chunk)
-            )[0]
-            raise ValueError(
-                f"{self.title(column)} contains infinity in row {first_row + row}. Replace it by a "
-                "number, or by NaN if it is missing."
-            )
-        if np.isnan(values.min()):
-            self.has_missing = True
-            self._n_holes = self._n_holes + np.asarray((chunk != chunk).sum(axis=0)).ravel()
-        return extent
+        self.is_plain = _is_plain(self._X)
+        self.is_sparse = not self.is_plain and sparse.issparse(self._X)
+        self.dtype = None if self.frame else self._X.dtype
 
     @property
-    def is_empty(self) -> NDArray[np.bool_]:
-        """Whether each column has nothing but holes."""
-        return np.broadcast_to(self._n_holes == self.shape[0], self.shape[1])
+    def is_numeric(self) -> bool:
+        """Whether the dtypes are numeric. Objects are not, even if they all are numbers."""
+        return set(self.frame.kinds if self.frame else self._X.dtype.kind) <= set("biuf")
 
     def title(self, number: int) -> str:
-        return f"Column {title_of(self._X, number)} of {self._name}"
+        """How messages name a column."""
+        return f"Column {self.frame.names[number] if self.frame else int(number)!r} of {self.name}"
+
+    def require_width(self, n_columns: int, what: str) -> None:
+        if self.shape[1] != n_columns:
+            raise ValueError(
+                f"{self.name} has {self.shape[1]} columns, but the model has {n_columns} {what}. "
+                "Give one column for each."
+            )
 
     def take(self, index: Indices) -> "Table":
-        return Table(_safe_indexing(self._X, index), self.kernels, self._name)
+        return Table(_safe_indexing(self._X, index), self.kernels, self.name)
+
+    @cached_property
+    def _by_columns(self) -> Any:
+        return self._X.tocsc() if self.is_sparse else self._X
+
+    def column(self, number: int) -> Series:
+        declared = None
+        if self.frame:
+            values, declared = column_of(self._X, number)
+        elif self.is_sparse:
+            values = self._by_columns[:, [number]].toarray()[:, 0]
+        else:
+            values = _unmasked(self._X[:, number])
+        if values.dtype.kind in "Mmc" or values.ndim > 1:
+            raise ValueError(
+                f"{self.title(number)} does not hold numbers or labels, but "
+                f"{values.dtype if values.ndim == 1 else 'nested'} values. Drop it, or convert it."
+            )
+        return Series(self.title(number), values, declared)
+
+    @cached_property
+    def _by_rows(self) -> Any:
+        return self._X if self.is_numeric else self._as_numbers(_unmasked(self._X))
+
+    def rows(self, index: slice | Indices) -> Any:
+        """Some rows as numbers, with NaN for missing values: an array, or a CSR matrix."""
+        if self.is_plain:
+            return self._X[index]
+        if self.frame:
+            return self._as_numbers(_safe_indexing(self._X, index))
+        return _unmasked(self._by_rows[index])
+
+    def _as_numbers(self, chunk: Any) -> Any:
+        try:
+            return _as_numbers(chunk, self.name)
+        except (TypeError, ValueError):
+            # Find the column to blame.
+            for number in range(self.shape[1]):
+                if self.column(number).text_labels:
+                    raise ValueError(
+                        f"{self.title(number)} does not hold numbers. Drop it, make it numeric, or "
+                        "model it as categories, with visible='auto'."
+                    ) from None
+            raise
+
+    def chunks(self) -> Iterator[slice]:
+        size = (ARRAY_CHUNK_CELLS if self.is_plain else OTHER_CHUNK_CELLS) // self.shape[1] + 1
+        return (slice(start, start + size) for start in range(0, self.shape[0], size))
+
+    @cached_property
+    def summary(self) -> Summary:
+        packed = None if self.is_sparse else bits.zeros(*self.shape)
+        extent, n_missing = Extent.EMPTY, np.zeros(1, np.int64)
+        for index in self.chunks():
+            chunk = self.rows(index)
+            may_pack = packed is not None and not sparse.issparse(chunk)
+            rows = pack_if_binary(chunk, self.kernels) if may_pack else None
+            if packed is not None and rows is not None:
+                packed[index] = rows
+                is_all_on = np.count_nonzero(chunk[0]) == self.shape[1] and chunk.all()
+                extent |= Extent(float(is_all_on), float(np.count_nonzero(rows) > 0), True)
+                continue
+            packed, values = None, _stored_values(chunk)
+            extent |= Extent.of(values)
+            if extent.low == -np.inf or extent.high == np.inf:
+                row, number = min(zip(*(abs(chunk) == np.inf).nonzero(), strict=True))
+                raise infinity_error(self.title(number), index.start + row)
+            if np.isnan(values.min()):
+                n_missing = n_missing + np.asarray((chunk != chunk).sum(axis=0)).ravel()
+        return Summary(extent, n_missing, packed, chunk.dtype)
 
 
-def _holds_objects(X: Any) -> bool:
-    if isinstance(X, list):
-        return bool(np.asarray(X).dtype == object)
-    dtypes = X.dtypes if hasattr(X, "columns") else [getattr(X, "dtype", None)]
-    return any(isinstance(dtype, np.dtype) and dtype.kind == "O" for dtype in dtypes)
+def as_array(X: Any) -> Any:
+    """Lists may mix text and numbers, all of which NumPy would turn into text."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return X
+    array = np.asarray(X)
+    return np.asarray(X, object) if array.dtype.kind in "US" else array
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether it is a numeric array that needs no checks. They take longer than one row does."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def _checked(X: Any, name: str) -> Any:
+    if type(X).__name__ == "LazyFrame":
+        raise ValueError(f"{name} is a lazy frame. Pass {name}.collect().")
+    X = _canonical(X) if sparse.issparse(X) and X.ndim == 2 else as_array(X)
+    checked = check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
+    return X if np.ma.is_masked(X) else checked
 
 
 def _canonical(X: Any) -> Any:
-    """CSR with no duplicates, which are summed in a type wide enough to hold the sum."""
+    """CSR with no duplicate entries, which are summed in a type wide enough to hold the sum."""
     if X.format == "csr" and X.has_canonical_format:
         return X
     entries = X.tocoo()
     values = entries.data.astype(np.int64) if X.dtype.kind in "iu" else entries.data
     # In SciPy 1.13.0, the constructor of CSR does not sum them.
     return sparse.coo_array((values, (entries.row, entries.col)), X.shape).tocsr()
+
+
+def _unmasked(values: Any) -> Any:
+    """With NaN in the masked cells of a masked array."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    is_number = values.dtype.kind in "iuf" or (values.dtype == bool and values.ndim == 2)
+    dtype = np.result_type(values, np.float32) if is_number else object
+    return np.ma.filled(values.astype(dtype), np.nan)
+
+
+def _as_numbers(X: Any, name: str) -> Any:
+    dtypes = X.dtypes if hasattr(X, "columns") else [X.dtype]
+    if any(isinstance(dtype, np.dtype) and dtype.kind == "O" for dtype in dtypes):
+        cells = np.asarray(X, object)
+        X = np.where(np.frompyfunc(is_missing, 1, 1)(cells).astype(bool), np.nan, cells)
+    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
+    if X.dtype.kind not in "biufO":
+        raise ValueError(f"{name} holds {X.dtype} values. Convert them to numbers.")
+    return X.astype(np.float64) if X.dtype == object else X
+
+
+def _stored_values(chunk: Any) -> NDArray[Any]:
+    """All cells of an array; or the entries of a sparse matrix, with one zero for the others."""
+    if not sparse.issparse(chunk):
+        return np.asarray(chunk)
+    return np.append(chunk.data, [0] * (chunk.nnz < chunk.shape[0] * chunk.shape[1]))

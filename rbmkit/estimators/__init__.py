@@ -1,1 +1,1 @@
-"""Validation, defaults and fitted attributes. The mathematics lives in the layers below."""
+"""The estimators, one to a file, and what they share. The mathematics lives in the layers below."""

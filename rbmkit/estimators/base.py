@@ -1,6 +1,6 @@
-"""The state of a fitted machine, and the views of it that an estimator's methods work on."""
+"""The base of the estimators: the one fit pipeline, and the fitted model that it leaves."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,51 +18,116 @@ from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import RULES, SEED
 from rbmkit.core.keys import fold
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
-from rbmkit.data.dataset import Reader
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
-from rbmkit.estimators import fitting, intake
+from rbmkit.estimators.inputs import open_table
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.persistence import format1 as stored
-from rbmkit.persistence.saving import Saves, numbers_of, restore_numbers
-from rbmkit.persistence.state import PARAM_NAMES, FittedState, check_range, params_from
+from rbmkit.persistence import format1, legacy_pickles, pickles
+from rbmkit.persistence.checkpoints import Checkpoint
+from rbmkit.persistence.saving import Saves
 from rbmkit.training import devices
+from rbmkit.training.config import Task, TrainConfig
+from rbmkit.training.distributed.client import usable_device
+from rbmkit.training.run import Run, TrainingData
+from rbmkit.training.state import SCORING, FittedState
 from rbmkit.units import Layer
+
+PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
+
+# Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
+Prepare = Callable[[TrainConfig, Schema | None, Kernels], TrainingData]
+
+
+@contextmanager
+def unchanged_on_error(estimator: Any) -> Iterator[None]:
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def params_from(components: Any, intercept_visible: Any, intercept_hidden: Any) -> Params:
+    """From arrays that are shaped as the fitted attributes, which is checked."""
+    W, b, c = arrays = [np.asarray(a) for a in (components, intercept_visible, intercept_hidden)]
+    for name, array in zip(PARAM_NAMES, arrays, strict=True):
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} holds {array.dtype} values. Pass a dense array of numbers.")
+    if W.ndim != 2 or not W.size or (c.shape, b.shape) != (W.shape[:1], W.shape[1:]):
+        is_transposed = (b.shape, c.shape) == (W.shape[:1], W.shape[1:]) and W.size
+        raise ValueError(
+            f"components has shape {W.shape}, intercept_visible {b.shape} and intercept_hidden "
+            f"{c.shape}. They must be (n_hidden, n_visible), (n_visible,) and (n_hidden,)"
+            + (": transpose components." if is_transposed else ".")
+        )
+    return Params(W.T, b, c)
 
 
 class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
-    """It shows its parameters as attributes, and follows the user's edits of them."""
+    """Its public weights and biases are views of the kernels' arrays, and users may edit them."""
 
-    # The fitted attributes that are saved as they are.
-    _NUMBERS: tuple[str, ...]
     _padded: PaddedParams
     _state: FittedState
 
-    @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+    def _train(
+        self, prepare: Prepare, task: Task = "density", owner: Any = None, streaming: bool = False
+    ) -> Run:
+        """Check the arguments, encode the data, train, and keep the result.
 
-    def _checked(self, *names: str) -> dict[str, Any]:
-        for name in names:
-            RULES[name].check(name, getattr(self, name))
-        return {name: getattr(self, name) for name in names}
+        An error leaves the estimator as it was. Warnings and Ctrl-C are left to the caller's
+        `Run.report_problems`. ``owner`` is an estimator around this one, which a checkpoint holds.
+        """
+        arguments, owner = self._arguments(), owner or self
+        config, kernels = TrainConfig.of(arguments, task, streaming), self._kernels()
+        continues = (streaming or arguments.get("warm_start")) and self.__sklearn_is_fitted__()
+        start, old = (self._params(), self._state) if continues else (None, None)
+        checkpoint = None
+        with unchanged_on_error(self):
+            data = prepare(config, old.schema if old else None, kernels)
+            key = old.key if old else key_from(arguments["random_state"])
+            if config.checkpoint:
+                checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
+                key = key if checkpoint.key is None else checkpoint.key
+            run = Run(config, data, key, kernels, start, old)
 
-    def _keep(self, params: PaddedParams, memory: FittedState) -> None:
+            def model_so_far() -> dict[str, Any]:
+                self._adopt(run)
+                return dict(owner._tree())
+
+            if checkpoint:
+                run.train(checkpoint.resume, partial(checkpoint.save_if_due, tree=model_so_far))
+            else:
+                run.train()
+            self._adopt(run)
+        return run
+
+    def _argument(self, name: str, default: Any = None) -> Any:
+        """A parameter's checked value; or ``default``, if this class has no such parameter."""
+        RULES[name].check(name, value := getattr(self, name, default))
+        return usable_device(value) if name == "device" else value
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: self._argument(name) for name in RULES if hasattr(self, name)}
+
+    def _adopt(self, run: Run) -> None:
+        self._set_model(PaddedParams.copy_of(run.params), run.fitted_state)
+        self.__dict__.update(
+            {k: v for k, v in run.attributes.items() if k in self._SAVED_ATTRIBUTES}
+        )
+
+    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
         self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
-        self._padded, self._state = params, memory
-        self.n_features_in_ = memory.schema.n_columns
+        self._padded, self._state = params, state
+        self.n_features_in_ = state.schema.n_columns
 
     @property
     def visible_(self) -> list[str]:
-        return list(self._schema().units.kinds)
+        return list(self._schema().layer.kinds)
 
     @property
     def categories_(self) -> list[list[Any] | None]:
@@ -72,32 +137,32 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     @property
     def centers_(self) -> Floats:
         columns = map(self._schema().column, range(self.n_features_in_))
-        return np.array([c.center if c.kind == "gaussian" else np.nan for c in columns])
+        return np.array([getattr(column, "center", np.nan) for column in columns])
 
     @property
     def scales_(self) -> Floats:
-        units = self._model().visible
-        scales: Floats = np.where(units.is_continuous, np.exp(units.log_widths), np.nan)
-        return scales.take(self._schema().units.starts)
+        layer = self._model().visible
+        scales: Floats = np.where(layer.is_continuous, np.exp(layer.log_widths), np.nan)
+        return scales.take(self._schema().layer.starts)
 
-    def _units_for(self, schema: Schema) -> Layer:
-        return schema.units
+    def _layer_for(self, schema: Schema) -> Layer:
+        """The model's visible layer, which may have more columns than the user's table."""
+        return schema.layer
 
     def _schema(self) -> Schema:
-        self._require_fit()
+        # scikit-learn's check takes longer than transforming a row.
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return self._state.schema
 
-    def _attributes(self) -> tuple[Any, Any, Any]:
+    def _param_attributes(self) -> tuple[Any, Any, Any]:
         return self.components_, self.intercept_visible_, self.intercept_hidden_
 
-    def _shows_padded(self) -> bool:
-        return all(map(is_, self._attributes(), self._padded.attributes))
-
     def _params(self) -> Params:
-        """The public attributes as they are now, since users may edit or replace them."""
-        if self._shows_padded():
+        """The parameters as the public attributes now have them. Users may have replaced those."""
+        if all(map(is_, self._param_attributes(), self._padded.attributes)):
             return self._padded
-        params = params_from(*self._attributes())
+        params = params_from(*self._param_attributes())
         if params.n_visible != self._padded.n_visible:
             raise ValueError(
                 f"components_ now has {params.n_visible} columns, but the model was fitted on "
@@ -106,73 +171,56 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         return replace(params, visible_extras=self._padded.visible_extras)
 
     def _kernels(self) -> Kernels:
-        return kernels_for(**self._checked("n_threads"))
-
-    def _require_fit(self) -> None:
-        # scikit-learn's check takes longer than transforming a row.
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+        return kernels_for(self._argument("n_threads"))
 
     def _model(self, kernels: Kernels | None = None) -> NativeModel:
-        self._require_fit()
-        params = self._params()
-        check_range(params)
-        return native_model(
-            PaddedParams.of(params),
-            kernels or self._kernels(),
-            self._units_for(self._state.schema),
-        )
+        layer = self._layer_for(self._schema())
+        check_range(params := self._params())
+        return native_model(params, kernels or self._kernels(), layer)
 
-    def _read(self, X: Any, name: str = "X", *, unknown_as_missing: bool = False) -> Reader:
+    def _encode(self, X: Any, name: str = "X", *, unknown_as_missing: bool = False) -> Dataset:
         schema = self._schema()
-        return schema.read(
-            intake.open_beside(self, schema, X, self._kernels(), name),
-            unknown_as_missing=unknown_as_missing,
-        )
-
-    def _tolerance(self) -> float:
-        return LOOSE_TOLERANCE
-
-    def _device(self) -> str:
-        return "cpu"
+        table = open_table(self, X, name, self._kernels(), schema.n_columns, schema.frame)
+        return schema.encode(table, unknown_as_missing=unknown_as_missing)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:
+        """With ``data``, chains start from those rows, and nothing is cached."""
         SEED.check("random_state", random_state)
-        model, memory = self._model(), self._state
-        tolerance, own_seed = self._tolerance(), self._checked("random_state")["random_state"]
+        model, state, own_seed = self._model(), self._state, self._argument("random_state")
+        tolerance = float(self._argument("score_tol", LOOSE_TOLERANCE))
         if random_state is None and isinstance(own_seed, Integral):
             random_state = int(own_seed)
-        key = fold(memory.key if random_state is None else key_from(random_state), fitting.SCORING)
-        place = partial(devices.for_chains, self._device(), model)
+        key = fold(state.key if random_state is None else key_from(random_state), SCORING)
+        to_device = partial(devices.for_chains, self._argument("device", "cpu"), model)
         if data is None:
-            cache = memory.cache(model.params, tolerance, key)
-            return Inference(model, memory.seeds, tolerance, key, cache, place)
-        reader = self._read(data, "data")
-        rows = Batches(reader, None, reader.counts(None).base_rates)
-        return Inference(
-            model, find_chain_seeds(model, rows, np.inf, key), tolerance, fold(key, 0), place=place
-        )
+            cache = state.cache(model.params, tolerance, key)
+            return Inference(model, state.seeds, tolerance, key, cache, to_device)
+        seeds = find_chain_seeds(model, Batches.of(self._encode(data, "data")), np.inf, key)
+        return Inference(model, seeds, tolerance, fold(key, 0), place=to_device)
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())
-        numbers = numbers_of(self, self._NUMBERS)
-        return stored.machine_tree(params, self._state) | {"attributes": numbers}
+        return format1.machine_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        self._keep(*stored.machine_from(tree, self._units_for))
-        restore_numbers(self, tree["attributes"], self._NUMBERS)
+        self._set_model(*format1.machine_from(tree, self._layer_for))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if self.__sklearn_is_fitted__() and self._shows_padded():
-            for name in PARAM_NAMES:
+    def _to_plain(self, state: dict[str, Any]) -> None:
+        if not self.__sklearn_is_fitted__():
+            return
+        state["_machine"] = pickles.machine_state(state.pop("_padded"), state.pop("_state"))
+        for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
+            if state[f"{name}_"] is view:
                 del state[f"{name}_"]
-        return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__() and not hasattr(self, "components_"):
-            self._keep(self._padded, self._state)
+    def _from_plain(self, version: int) -> None:
+        if "_machine" in (own := self.__dict__):
+            self._padded, self._state = pickles.machine_from(own.pop("_machine"), self._layer_for)
+        elif version == 0 and "_memory" in own:
+            self._state = legacy_pickles.translate(own.pop("_memory"))
+        if self.__sklearn_is_fitted__():
+            for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
+                own.setdefault(f"{name}_", view)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")

@@ -10,8 +10,7 @@ from sklearn import neural_network
 from sklearn.utils import check_random_state, gen_even_slices
 from sklearn.utils.validation import validate_data
 
-from rbmkit.backends.native import NativeModel, pack_if_binary
-from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.native import native_model, pack_if_binary
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core import bits
@@ -20,13 +19,13 @@ from rbmkit.estimators.rbm import RBM
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import Saves
 
-INITIAL_SPREAD = 0.01
+INITIAL_STD = 0.01
 
 
 class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
     """A drop-in for `sklearn.neural_network.BernoulliRBM`, with its parameters and attributes.
 
-    It makes the same updates from the same random numbers, only sooner, and adds `score`. As in
+    It makes the same updates from the same random numbers, only faster, and adds `score`. As in
     scikit-learn, ``score_samples`` is a noisy pseudo-likelihood. `RBM` trains far better models.
 
     Examples
@@ -38,6 +37,7 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
     True
     """
 
+    __module__ = "rbmkit"
     _SAVED_AS = "BernoulliRBM"
     h_samples_: Floats
     components_: Floats
@@ -112,7 +112,7 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
 
     def _start(self, X: Any, rng: np.random.RandomState, dtype: Any) -> None:
         shape = self.n_components, X.shape[1]
-        self.components_ = np.asarray(rng.normal(0, INITIAL_SPREAD, shape), dtype, order="F")
+        self.components_ = np.asarray(rng.normal(0, INITIAL_STD, shape), dtype, order="F")
         self.intercept_hidden_, self.intercept_visible_ = (np.zeros(n, dtype) for n in shape)
         self.h_samples_ = np.zeros((self.batch_size, self.n_components), dtype)
         self._n_features_out = self.n_components
@@ -120,12 +120,12 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
     def _train(self, batches: Iterable[Any], rng: np.random.RandomState) -> None:
         """Persistent contrastive divergence, with one sweep for each update."""
         params = Params(self.components_.T, self.intercept_visible_, self.intercept_hidden_)
-        model = NativeModel(PaddedParams.copy_of(params), kernels_for(None))
+        model = native_model(params, kernels_for(None))
         hidden = self.h_samples_ > 0
         for batch in batches:
             batch = np.asarray(batch.toarray() if sparse.issparse(batch) else batch, np.float32)
-            chances = model.visible_means(bits.pack(hidden))
-            rows = np.concatenate([batch, rng.random_sample(chances.shape) < chances])
+            probabilities = model.visible_means(bits.pack(hidden))
+            rows = np.concatenate([batch, rng.random_sample(probabilities.shape) < probabilities])
             packed = pack_if_binary(rows, model.kernels)
             rows = rows if packed is None else packed
             means, signs = model.hidden_means(rows), np.repeat([1, -1], [len(batch), len(hidden)])

@@ -1,9 +1,8 @@
 """The classifier: an RBM over the features and the label."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from math import ceil
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,73 +12,26 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
+from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.sums import Query
-from rbmkit.backends.threads import Seed, key_from
-from rbmkit.core import bits
-from rbmkit.core.arguments import NOT_NEGATIVE, RULES, Auto, Rule
-from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Key, fold
-from rbmkit.core.messages import progress_bar
-from rbmkit.core.params import Floats, Indices
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import Auto
+from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
-from rbmkit.data.cells import has_missing
 from rbmkit.data.columns import MAX_CATEGORIES
-from rbmkit.data.dataset import Reader
-from rbmkit.data.frames import Frame
-from rbmkit.data.schema import Schema, Visible, open_new
-from rbmkit.estimators import fitting, holes, intake
+from rbmkit.data.schema import Schema, Visible
+from rbmkit.data.series import is_missing
+from rbmkit.data.table import Table
 from rbmkit.estimators.base import BaseMachine
-from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.io.archive import require
-from rbmkit.objectives.cd import ContrastiveDivergence
-from rbmkit.objectives.hybrid import Hybrid
+from rbmkit.estimators.imputation import warn_if_unreliable
+from rbmkit.estimators.inputs import open_table
+from rbmkit.io.archive import FilePath, require
 from rbmkit.persistence.saving import label_from, plain_label
-from rbmkit.persistence.state import FittedState
-from rbmkit.training.loop import Plan, train
-from rbmkit.training.optimizers import Adam
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.run import TrainingData
+from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
-
-SHARE = Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1")
-# The constants of "auto", which were chosen on validation splits.
-BATCH_SIZE, EPOCHS, UPDATES = 100, 50, (2000, 30_000)
-RATE_SCALE, MAX_RATE = 1.0, 0.03
-DECAY_SCALE, DECAY_POWER, MAX_DECAY = 20, 1.5, 0.01
-GIBBS_STEPS = 1
-
-
-def _with_label(units: Layer, n_classes: int) -> Layer:
-    return Layer([*units.kinds, "categorical"], [*units.sizes, n_classes], units.spreads)
-
-
-@dataclass(frozen=True, eq=False)
-class _Labelled:
-    """A `Source` of rows with their labels, or with holes for them."""
-
-    reader: Reader
-    units: Layer
-    labels: Indices | None = None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.reader.shape[0], self.units.n_units
-
-    @cached_property
-    def _one_hot(self) -> Floats:
-        return np.eye(self.units.sizes[-1], dtype=np.float32)
-
-    def beside(self, rows: Rows, labels: Indices | None) -> Floats:
-        holes = np.full((len(rows), len(self._one_hot)), np.nan, np.float32)
-        return np.hstack(
-            [self.reader.units.unpack(rows), holes if labels is None else self._one_hot[labels]]
-        )
-
-    def states(self, index: Indices, key: Key) -> Rows:
-        rows = self.reader.states(index, key)
-        if self.labels is None:
-            return self.beside(rows, None)
-        values = self.beside(rows, self.labels[index])
-        return bits.pack(values) if bits.are_packed(rows) else values
 
 
 class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
@@ -91,12 +43,18 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         The number of hidden units.
     generative_weight : float, default=0.01
         Training maximises (1 − w) · log p(y | x) + w · log p(x, y), the latter by contrastive
-        divergence. 0 is discriminative, and 1 generative. More suits few labels and many holes.
+        divergence. 0 is discriminative, and 1 generative. Raise it for few labels or many
+        missing values.
     visible : str, list or dict, default="auto"
         The types of the features, as in `RBM`.
     n_iter : int or "auto", default="auto"
         Passes over the labelled rows. ``"auto"`` fills ``max_time`` if that is set.
-    max_time, batch_size, learning_rate, weight_decay, binarize, n_threads, random_state, verbose
+    early_stopping : bool, default=False
+        Whether `fit` holds out a tenth of the labelled rows, and at most 1,000, stops when their
+        log p(y | x) keeps falling, and keeps the best model.
+    max_time, batch_size, learning_rate, weight_decay, binarize, checkpoint
+        As in `RBM`.
+    n_threads, random_state, verbose
         As in `RBM`.
 
     Attributes
@@ -119,8 +77,9 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
     True
     """
 
+    __module__ = "rbmkit"
     _SAVED_AS = "RBMClassifier"
-    _NUMBERS = ("n_iter_", "batch_size_", "learning_rate_", "weight_decay_")
+    _SAVED_ATTRIBUTES = ("n_iter_", "batch_size_", "learning_rate_", "weight_decay_")
 
     def __init__(
         self,
@@ -137,6 +96,8 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         n_threads: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
+        early_stopping: bool = False,
+        checkpoint: FilePath | None = None,
     ) -> None:
         self.n_components = n_components
         self.generative_weight = generative_weight
@@ -150,42 +111,34 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
+        self.early_stopping = early_stopping
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: ArrayLike, *, X_unlabeled: Any = None) -> Self:
         """Train on X, whose cells may be missing. Ctrl-C keeps the model trained so far.
 
         ``X_unlabeled`` is more rows, which join the generative part of the objective.
         """
-        for name, value in self.get_params().items():
-            RULES.get(name, SHARE).check(name, value)
-        if X_unlabeled is not None and not self.generative_weight:
-            raise ValueError("Unlabelled rows teach nothing at generative_weight=0. Raise it.")
-        with self._unchanged_on_error():
-            interruption = self._train(*self._sources(X, y, X_unlabeled))
-        if interruption:
-            raise interruption
+        self._train(partial(self._prepare, X, y, X_unlabeled), "classification").report_problems()
         return self
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`."""
-        reader, model = self._read(X, unknown_as_missing=True), self._model()
-        source, inference = _Labelled(reader, model.visible), self._inference()
-
-        def log_chances(part: slice) -> Floats:
-            rows = reader.inputs(part)
-            values = source.beside(rows, np.zeros(len(rows), np.intp))
-            result = model.label_log_probabilities(np.nan_to_num(values))
-            if len(own := np.flatnonzero(np.isnan(values).any(axis=1))):
-                rows = source.beside(reader.scoring_states(part)[own], None)
+        features, inference = self._encode(X, unknown_as_missing=True), self._inference()
+        model, n_classes = inference.model, len(self.classes_)
+        # The kernel needs some label in each row, and its result does not depend on which.
+        labelled = features.with_labels(model.visible, np.zeros(features.n_rows, np.intp))
+        result = labelled.map_chunks(
+            lambda chunk: model.label_log_probabilities(np.nan_to_num(labelled.values(chunk)))
+        )
+        for chunk in features.chunks() if features.has_missing else []:
+            if len(own := np.flatnonzero(np.isnan(rows := features.scoring_states(chunk)).any(1))):
+                rows = np.pad(rows[own], [(0, 0), (0, n_classes)], constant_values=np.nan)
                 answer = inference.posterior().ask(rows, Query("visible"))
-                holes.check_doubts(int(answer.is_unreliable.sum()))
-                logs = np.log(
-                    answer.means[:, -len(self.classes_) :].clip(np.finfo(np.float32).tiny)
-                )
-                result[own] = logs - logsumexp(logs, axis=1, keepdims=True)
-            return result
-
-        return reader.map(log_chances)
+                warn_if_unreliable(int(answer.is_unreliable.sum()))
+                logs = np.log(answer.means[:, -n_classes:].clip(np.finfo(np.float32).tiny))
+                result[chunk][own] = logs - logsumexp(logs, axis=1, keepdims=True)
+        return result
 
     def predict_proba(self, X: Any) -> Floats:
         """p(y | x) for each of ``classes_``. It is exact, and missing cells are summed out."""
@@ -196,8 +149,13 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def _units_for(self, schema: Schema) -> Layer:
-        return _with_label(schema.units, len(self.classes_))
+    def _layer_for(self, schema: Schema) -> Layer:
+        own = schema.layer
+        return Layer([*own.kinds, "categorical"], [*own.sizes, len(self.classes_)], own.spreads)
+
+    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
+        # A classifier cannot continue training, and its objective holds the unlabelled rows.
+        super()._set_model(params, replace(state, training=None))
 
     def _contents(self) -> dict[str, Any]:
         labels = [plain_label(label) for label in self.classes_]
@@ -212,79 +170,40 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         self.classes_ = np.array(labels, dtype).reshape(len(labels))
         super()._restore(tree)
 
-    def _sources(
-        self, X: Any, y: ArrayLike, X_unlabeled: Any
-    ) -> tuple[Schema, Batches, Batches | None]:
-        kernels, frame = self._kernels(), Frame.of(X)
-        tables = [open_new(X, self.visible, self.binarize, kernels)]
+    def _prepare(
+        self, X: Any, y: Any, X_unlabeled: Any, config: TrainConfig, old: object, kernels: Kernels
+    ) -> TrainingData:
+        if X_unlabeled is not None and not config.generative_weight:
+            raise ValueError("Unlabelled rows teach nothing at generative_weight=0. Raise it.")
+        tables = [first := Table(X, kernels)]
+        labels = self._encode_labels(y, first.shape[0])
+        validate_data(self, X, skip_check_array=True)
+        if X_unlabeled is not None:
+            width, frame = first.shape[1], first.frame
+            tables.append(open_table(self, X_unlabeled, "X_unlabeled", kernels, width, frame))
+        layer = self._layer_for(schema := Schema.learn(tables, config.visible, config.binarize))
+        labelled, *unlabeled = (
+            Batches.of(schema.encode(table, check_scale=False).with_labels(layer, own))
+            for table, own in zip(tables, [labels, None], strict=False)
+        )
+        rates = sum((batches.counts for batches in unlabeled), labelled.counts).base_rates
+        rates[-len(self.classes_) :] = np.bincount(labels) / len(labels)
+        labelled, *unlabeled = (replace(own, base_rates=rates) for own in [labelled, *unlabeled])
+        return TrainingData(schema, labelled, None, *unlabeled)
+
+    def _encode_labels(self, y: Any, n_rows: int) -> NDArray[np.intp]:
         if y is None:
             raise ValueError("RBMClassifier requires y to be passed, but the target y is None.")
-        if has_missing(y := np.asarray(y)):
+        if (y := np.asarray(y)).dtype.kind in "fO" and any(map(is_missing, y.ravel().tolist())):
             raise ValueError(
                 "Input y contains NaN or a missing label. Pass such rows as X_unlabeled."
             )
         y = validate_data(self, y=y)
-        validate_data(self, X, skip_check_array=True)
-        check_consistent_length(range(tables[0].shape[0]), y)
+        check_consistent_length(range(n_rows), y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) > MAX_CATEGORIES:
             raise ValueError(
                 f"y has {len(self.classes_):,} classes. Pool them into at most {MAX_CATEGORIES:,}."
             )
-        if X_unlabeled is not None:
-            tables.append(type(tables[0])(X_unlabeled, kernels, "X_unlabeled"))
-            intake.check_columns(self, tables[0].shape[1], frame, X_unlabeled, tables[1])
-        schema = Schema.learn(tables, frame, self.visible, self.binarize)
-        readers = [schema.read(table, is_new=False) for table in tables]
-        first, *others = (reader.counts(None) for reader in readers)
-        rates = np.append(sum(others, first).base_rates, np.bincount(labels) / len(labels))
-        units = _with_label(schema.units, len(self.classes_))
-        unlabelled = Batches(_Labelled(readers[1], units), None, rates) if others else None
-        return schema, Batches(_Labelled(readers[0], units, labels), None, rates), unlabelled
-
-    def _plan(self, data: Batches, unlabelled: Batches | None) -> Plan:
-        def setting(name: str, auto: Any) -> Any:
-            return auto if isinstance(value := getattr(self, name), str) else value
-
-        rates, n_rows = data.base_rates, data.n_rows
-        variance = np.where(data.source.units.is_continuous, 1, rates * (1 - rates)).sum()
-        self.batch_size_ = min(int(setting("batch_size", BATCH_SIZE)), n_rows)
-        self.learning_rate_ = float(
-            setting("learning_rate", RATE_SCALE / max(variance, RATE_SCALE / MAX_RATE))
-        )
-        self.weight_decay_ = float(
-            setting("weight_decay", min(DECAY_SCALE / n_rows**DECAY_POWER, MAX_DECAY))
-        )
-        n_seen = n_rows + (unlabelled.n_rows if unlabelled else 0)
-        n_updates = np.clip(EPOCHS * n_seen / self.batch_size_, *UPDATES)
-        n_epochs = None if self.max_time else ceil(n_updates / data.n_batches(self.batch_size_))
-        objective = Hybrid(self.generative_weight, ContrastiveDivergence(GIBBS_STEPS), unlabelled)
-        optimizer = Adam(self.learning_rate_, self.weight_decay_)
-        return Plan(
-            objective, optimizer, self.batch_size_, setting("n_iter", n_epochs), self.max_time
-        )
-
-    def _train(
-        self, schema: Schema, data: Batches, unlabelled: Batches | None
-    ) -> KeyboardInterrupt | None:
-        key, plan, interruption = key_from(self.random_state), self._plan(data, unlabelled), None
-        progress = fitting.progress_from(None, data, self.n_components, self._kernels(), key)
-        try:
-            with progress_bar(self.verbose) as report:
-                train(
-                    progress,
-                    plan,
-                    data,
-                    None,
-                    lambda done: report(done, f"epoch {progress.n_epochs}"),
-                )
-        except KeyboardInterrupt as error:
-            interruption = error
-        model = progress.model.with_params(progress.result())
-        assert isinstance(model.params, PaddedParams)
-        self._keep(
-            model.params, FittedState(schema, key, find_chain_seeds(model, data, 0, fold(key, 0)))
-        )
-        self.n_iter_ = progress.n_epochs
-        return interruption
+        return labels

@@ -11,10 +11,10 @@ from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import check_effort
 from rbmkit.core.keys import fold
 from rbmkit.core.messages import warn
-from rbmkit.data.dataset import Reader
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
-from rbmkit.estimators import holes
 from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.scores import log_masses
 from rbmkit.inference.log_z import ratio
 
 
@@ -37,6 +37,8 @@ class Comparison:
     message : str
         If not, what went wrong and what to do.
     """
+
+    __module__ = "rbmkit"
 
     difference: float
     stderr: float
@@ -96,8 +98,8 @@ def compare(
             )
     check_effort(method, ratio.METHODS, n_steps, n_chains)
     inference_a, inference_b = a._inference(random_state), b._inference(random_state)
-    rows_a, rows_b = _read_alike({"a": a, "b": b}, X)
-    if a._schema().columns != b._schema().columns or rows_a.units.has_continuous:
+    rows_a, rows_b = _encode_alike({"a": a, "b": b}, X)
+    if a._schema().columns != b._schema().columns or rows_a.layer.has_continuous:
         if method in ("importance", "bridge", "ais"):
             raise ValueError(
                 f"method={method!r} needs models with the same categories and no Gaussian column. "
@@ -109,10 +111,10 @@ def compare(
     if not log_ratio.reliable:
         warn(log_ratio.message)
     masses_a, masses_b = (
-        holes.log_masses(inference_a, rows_a),
-        holes.log_masses(inference_b, rows_b),
+        log_masses(inference_a, rows_a),
+        log_masses(inference_b, rows_b),
     )
-    # A row of nothing but holes scores 0 in both.
+    # A row whose values are all missing scores 0 in both.
     gains = np.nan_to_num(masses_a[0] - masses_b[0] + log_ratio.value)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
@@ -127,13 +129,13 @@ def compare(
 
 
 def check_comparable(models: Mapping[str, RBM], X: Any) -> None:
-    """That the scores of the named models are probabilities of the same things."""
+    """Raise unless the scores of the named models are probabilities of the same outcomes."""
     first, *others = models.items()
     for other in others:
-        _read_alike(dict([first, other]), X)
+        _encode_alike(dict([first, other]), X)
 
 
-def _read_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Reader, Reader]:
+def _encode_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Dataset, Dataset]:
     (name_a, model_a), (name_b, model_b) = pair.items()
     a, b, both = model_a._schema(), model_b._schema(), f"{name_a} and {name_b}"
     if a.n_columns != b.n_columns:
@@ -141,15 +143,15 @@ def _read_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Reader, Reader]:
             f"{name_a} has {a.n_columns} visible units and {name_b} has {b.n_columns}. Compare "
             "models that were trained on the same columns."
         )
-    rows_a, rows_b = model_a._read(X), model_b._read(X)
+    rows_a, rows_b = model_a._encode(X), model_b._encode(X)
     if a.columns or b.columns:
         for number in range(a.n_columns):
-            if _measure(a, rows_a, number) != _measure(b, rows_b, number):
+            if _outcome(a, rows_a, number) != _outcome(b, rows_b, number):
                 raise ValueError(
                     f"{both} read column {a.names[number] if a.names else number!r} differently, "
                     "so their scores cannot be compared. Give both the same types and binarize."
                 )
-    elif not np.array_equal(rows_a.all_scoring_states(), rows_b.all_scoring_states(), True):
+    elif not np.array_equal(rows_a.all_states(), rows_b.all_states(), True):
         raise ValueError(
             f"{both} turn X into different bits, so their likelihoods cannot be compared. Train "
             "both with the same binarize, on data of the same scale."
@@ -157,8 +159,8 @@ def _read_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Reader, Reader]:
     return rows_a, rows_b
 
 
-def _measure(schema: Schema, rows: Reader, number: int) -> object:
+def _outcome(schema: Schema, rows: Dataset, number: int) -> object:
     """What a column's score is the probability of: its values, a density, or bits made of them."""
     column = schema.column(number)
     is_lossy = column.encoding and (column.encoding.cut is not None or rows.has_probabilities)
-    return column.encoding if is_lossy else column.kind == "gaussian"
+    return column.encoding if is_lossy else column.is_continuous

@@ -10,24 +10,24 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.backends.padded import PaddedParams
-from rbmkit.core.arguments import RULES, Auto
-from rbmkit.core.params import Params
+from rbmkit.core.arguments import Auto
+from rbmkit.core.params import Params, check_range
 from rbmkit.data.batches import Batches
-from rbmkit.data.dataset import Reader
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
-from rbmkit.estimators import (
-    ising,
-)
-from rbmkit.estimators.base import BaseMachine
+from rbmkit.estimators import ising
+from rbmkit.estimators.base import BaseMachine, params_from
 from rbmkit.estimators.ising import Ising, Qubo
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.persistence.state import FittedState, check_range, params_from
+from rbmkit.training.state import FittedState
 
 
 class Convertible(BaseMachine):
+    """The part of `RBM` that converts it from and to other forms."""
+
     @classmethod
     def from_params(
         cls,
@@ -46,21 +46,19 @@ class Convertible(BaseMachine):
         params = params_from(components, intercept_visible, intercept_hidden)
         check_range(params)
         rbm = cls(params.n_hidden, binarize=binarize)
-        RULES["binarize"].check("binarize", binarize)
-        schema = Schema(params.n_visible, Encoding.for_setting(binarize))
-        rbm._keep(PaddedParams.copy_of(params), FittedState(schema, key=0))
+        schema = Schema(params.n_visible, Encoding.for_setting(rbm._argument("binarize")))
+        rbm._set_model(PaddedParams.copy_of(params), FittedState(schema, key=0))
         if data is not None:
             table = Table(data, rbm._kernels(), "data")
-            table.require_width(params.n_visible, "visible")
+            table.require_width(params.n_visible, "visible units")
             validate_data(rbm, data, skip_check_array=True)
-            schema = Schema.learn([table], Frame.of(data), "bernoulli", binarize)
-            rbm._learn_surroundings(schema, schema.read(table, is_new=False))
+            schema = Schema.learn([table], "bernoulli", binarize)
+            rbm._seed_chains(schema, schema.encode(table, check_scale=False))
         return rbm
 
-    def _learn_surroundings(self, schema: Schema, reader: Reader) -> None:
-        counts = reader.counts(None)
-        seeds = find_chain_seeds(self._model(), Batches(reader, None, counts.base_rates), np.inf, 0)
-        self._state = FittedState(schema, 0, seeds, counts)
+    def _seed_chains(self, schema: Schema, dataset: Dataset) -> None:
+        seeds = find_chain_seeds(self._model(), batches := Batches.of(dataset), np.inf, 0)
+        self._state = FittedState(schema, 0, seeds, batches.counts)
 
     @classmethod
     def from_sklearn(cls, model: Any, *, data: Any = None) -> Self:
@@ -76,7 +74,7 @@ class Convertible(BaseMachine):
             rbm.feature_names_in_ = model.feature_names_in_
         if data is not None:
             schema = replace(rbm._schema(), frame=Frame.of(data))
-            rbm._learn_surroundings(schema, rbm._read(data, "data"))
+            rbm._seed_chains(schema, rbm._encode(data, "data"))
         return rbm
 
     @classmethod

@@ -1,39 +1,98 @@
-"""Filling in a table's holes, and drawing rows around values that are given."""
+"""Conditional means and draws for tables with missing values, and the tables filled with them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.sums import Query
-from rbmkit.core.keys import Key
+from rbmkit.backends.sums import Query, Side
+from rbmkit.core import bits
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import warn
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data import decoding
-from rbmkit.data.dataset import Reader
-from rbmkit.data.schema import Schema, place_of
-from rbmkit.estimators import holes
+from rbmkit.data.dataset import Dataset
+from rbmkit.data.schema import Schema, column_number
+from rbmkit.data.table import Table
 from rbmkit.inference.cache import Inference
+from rbmkit.inference.conditionals import Answer, Posterior
+
+
+def require_complete(dataset: Dataset, method: str) -> Dataset:
+    if dataset.has_missing:
+        raise ValueError(
+            f"X has missing cells, and {method} needs whole rows. Fill them in with impute first; "
+            "score_samples and transform take them as they are."
+        )
+    return dataset
+
+
+def zero_filled(rows: Rows) -> Rows:
+    """Rows that a kernel can take. The results of incomplete ones are to be replaced."""
+    return rows if bits.are_packed(rows) else np.nan_to_num(rows)
+
+
+def warn_if_unreliable(n_rows: int) -> None:
+    if n_rows:
+        warn(
+            f"Annealing could not settle the missing cells of {n_rows} row{'s' * (n_rows > 1)}, so "
+            "their results are rough, and their scores likely too low. Train a smoother model, "
+            "with method='sml' or more weight_decay."
+        )
+
+
+def incomplete_rows(
+    posterior: Posterior, dataset: Dataset, query: Query, skip_empty: bool = False
+) -> Iterator[tuple[slice, Indices, Answer]]:
+    """For each chunk with missing values: the indices of such rows in it, and their answers."""
+    n_unreliable = 0
+    for chunk in dataset.chunks() if dataset.has_missing else []:
+        is_missing = np.isnan(rows := dataset.scoring_states(chunk))
+        own = np.flatnonzero(is_missing.any(axis=1) & ~(is_missing.all(axis=1) & skip_empty))
+        if len(own):
+            answer = posterior.ask(rows[own], replace(query, key=fold(query.key, chunk.start)))
+            n_unreliable += int(answer.is_unreliable.sum())
+            yield chunk, own, answer
+    warn_if_unreliable(n_unreliable)
+
+
+def conditional_means(inference: Inference, dataset: Dataset, side: Side) -> Floats:
+    """The means of a layer's units given each row. An observed value is its own mean."""
+
+    def if_complete(chunk: slice) -> Floats:
+        if side == "visible":
+            return dataset.values(chunk).copy()
+        return inference.model.hidden_means(zero_filled(dataset.fetch(chunk)))
+
+    result = dataset.map_chunks(if_complete, dataset.dtype)
+    for chunk, own, answer in incomplete_rows(inference.posterior(), dataset, Query(side)):
+        is_new = np.isnan(result[chunk][own]) if side == "visible" else True
+        result[chunk][own] = np.where(is_new, answer.means.astype(np.float32), result[chunk][own])
+    return result
 
 
 def impute(
-    inference: Inference, schema: Schema, reader: Reader, X: Any, n_draws: int, key: Key
+    inference: Inference, schema: Schema, dataset: Dataset, X: Any, n_draws: int, key: Key
 ) -> list[Any]:
-    """Copies of X: one for each draw or, with none, one with the likeliest values."""
+    """Filled copies of X: one for each draw or, with no draws, one with the likeliest values."""
     query = Query(n_draws=n_draws, key=key) if n_draws else Query("visible")
-    found: list[Any] = [
-        (np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros((0, max(n_draws, 1))))
-    ]
-    for part, own, _, answer in holes.answers(inference.posterior(), reader, query):
-        codes = decoding.codes_of(schema.units, answer.draws if n_draws else answer.means[:, None])
-        rows, columns = np.nonzero(reader.gaps(part)[own])
-        found.append((part.start + own[rows], columns, codes[rows, :, columns]))
+    # For each empty cell: its row, its column, and a code for each copy.
+    found: list[Any] = [(*np.zeros((2, 0), np.intp), np.zeros((0, max(n_draws, 1))))]
+    for chunk, own, answer in incomplete_rows(inference.posterior(), dataset, query):
+        values = answer.draws if n_draws else answer.means[:, None]
+        codes = decoding.likeliest_codes(schema.layer, values)
+        rows, columns = np.nonzero(dataset.empty_cells(chunk)[own])
+        found.append((chunk.start + own[rows], columns, codes[rows, :, columns]))
     rows, columns, codes = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(columns, kind="stable")
     numbers, starts = np.unique(columns[order], return_index=True)
     cells = dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
     return [
         decoding.filled(
-            X, {k: (rows[at], schema.column(k).values(own[at])) for k, at in cells.items()}
+            X, {k: (rows[at], schema.column(k).decode(own[at])) for k, at in cells.items()}
         )
         for own in codes.T
     ]
@@ -47,19 +106,19 @@ def sample_given(
     kernels: Kernels,
     key: Key,
 ) -> Any:
-    places = {place_of(k, schema.names, schema.n_columns, "given"): v for k, v in given.items()}
+    """Draws for one row in which all but the ``given`` columns are missing."""
+    known = {column_number(k, schema.names, schema.n_columns, "given"): v for k, v in given.items()}
     cells = np.full((1, schema.n_columns), None)
-    for number, value in places.items():
+    for number, value in known.items():
         if np.ndim(value):
             raise ValueError(f"given holds {value!r:.40}. Give one value for each column it names.")
         cells[0, number] = value
-    # A frame, so that messages name the columns.
+    # Make it a frame, so that messages name the columns.
     row = schema.frame.build(list(cells.T), {}) if schema.frame else cells
-    reader = schema.read(schema.open(row, kernels, "given"))
-    answer = inference.posterior().ask(
-        schema.units.unpack(reader.scoring_states(slice(None))), Query(n_draws=n_samples, key=key)
-    )
-    holes.check_doubts(int(answer.is_unreliable[0]))
-    is_seen = ~reader.gaps(slice(None))[0]
-    exact = {k: v for k, v in places.items() if schema.column(k).kind == "gaussian" and is_seen[k]}
-    return decoding.table_of(schema, answer.draws[0], exact)
+    dataset = schema.encode(Table(row, kernels, "given"))
+    query = Query(n_draws=n_samples, key=key)
+    answer = inference.posterior().ask(schema.layer.unpack(dataset.all_states()), query)
+    warn_if_unreliable(int(answer.is_unreliable[0]))
+    is_empty = dataset.empty_cells(slice(None))[0]
+    exact = {k: v for k, v in known.items() if schema.column(k).is_continuous and not is_empty[k]}
+    return decoding.to_table(schema, answer.draws[0], exact)

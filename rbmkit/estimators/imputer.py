@@ -1,23 +1,18 @@
 """An imputer for pipelines."""
 
-import warnings
 from collections.abc import Mapping
-from math import ceil
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
 from rbmkit.data.schema import Visible
+from rbmkit.estimators.base import unchanged_on_error
 from rbmkit.estimators.rbm import RBM
+from rbmkit.io.archive import FilePath
 from rbmkit.persistence.saving import Saves
-from rbmkit.training.auto import BATCH_SIZE, MAX_EPOCHS
-
-# Chosen on validation splits.
-UPDATES, MAX_RATE, LEAST_DECAY = 10_000, 0.04, 8e-4
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -36,7 +31,10 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         As in `RBM`.
     visible : str, list or dict, default="auto"
         The columns' types, as in `RBM`.
-    n_threads, random_state, verbose
+    early_stopping : bool or "auto", default="auto"
+        As in `RBM`. But where ``method="auto"`` chooses the pseudolikelihood, True follows that on
+        held-out rows, and ``"auto"`` means False.
+    checkpoint, n_threads, random_state, verbose
         As in `RBM`.
 
     Attributes
@@ -54,6 +52,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
     [['dog', 'barks']]
     """
 
+    __module__ = "rbmkit"
     _SAVED_AS = "RBMImputer"
 
     def __init__(
@@ -70,6 +69,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         n_threads: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
+        early_stopping: bool | Auto = "auto",
+        checkpoint: FilePath | None = None,
     ) -> None:
         self.n_components = n_components
         self.visible = visible
@@ -82,40 +83,30 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
+        self.early_stopping = early_stopping
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Train on X, holes and all."""
-        settings = self.get_params()
-        if isinstance(self.method, str) and self.method == "auto":
-            settings |= self._tuned(X)
-        self.rbm_ = RBM(**settings).fit(X)
-        self.n_iter_ = self.rbm_.n_iter_
-        validate_data(self, X, skip_check_array=True)
+        """Train on X, which may have missing values. Ctrl-C keeps the model trained so far."""
+        is_auto = isinstance(self.method, str) and self.method == "auto"
+        rbm = RBM(**self.get_params(deep=False) | ({"method": "sml"} if is_auto else {}))
+        with unchanged_on_error(self):
+            self.rbm_ = rbm
+            validate_data(self, X, skip_check_array=True)
+            run = rbm._train(rbm._prepare(X, None), "imputation" if is_auto else "density", self)
+            if run.config.task == "imputation":
+                # So that a clone of the model trains as it did.
+                names = "method", "learning_rate", "weight_decay", "early_stopping"
+                rbm.set_params(**{name: getattr(run.config, name) for name in names})
+                rbm.n_iter = run.config.n_iter or self.n_iter
+            rbm.checkpoint, self.n_iter_ = None, rbm.n_iter_
+        run.report_problems()
         return self
 
     def transform(self, X: Any) -> Any:
-        """A copy of X with its holes filled in."""
+        """A copy of X with its missing values filled in."""
         check_is_fitted(self)
         return self.rbm_.impute(X)
-
-    def _tuned(self, X: Any) -> dict[str, Any]:
-        """What "auto" means here. Mass far from the data does no harm, so there is less decay."""
-        untrained = self.get_params() | {"method": "sml", "n_iter": 0, "random_state": 0}
-        with warnings.catch_warnings(action="ignore"):
-            usual = RBM(**untrained | {"verbose": 0}).fit(X)
-        if "gaussian" in usual.visible_:
-            return {"method": "sml"}
-        n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X, object))
-        tuned = {
-            "n_iter": "auto"
-            if self.max_time
-            else min(ceil(UPDATES / ceil(n_rows / BATCH_SIZE)), MAX_EPOCHS),
-            "learning_rate": min(2 * usual.learning_rate_, MAX_RATE),
-            "weight_decay": usual.weight_decay_ / 2 + LEAST_DECAY,
-        }
-        # Early stopping goes by the likelihood, which may fall while the conditionals improve.
-        fixed = {"method": "pseudolikelihood", "early_stopping": False}
-        return fixed | {k: v for k, v in tuned.items() if isinstance(getattr(self, k), str)}
 
     def _contents(self) -> dict[str, Any]:
         return {"rbm": self.rbm_._tree()}

@@ -21,6 +21,8 @@ class Ising:
     arguments of ``dimod.BQM.from_ising`` and of `RBM.from_ising`.
     """
 
+    __module__ = "rbmkit"
+
     h: dict[int, float]
     J: Couplings
     offset: float
@@ -35,6 +37,8 @@ class Qubo:
 
     It unpacks into the arguments of ``dimod.BQM.from_qubo``.
     """
+
+    __module__ = "rbmkit"
 
     Q: Couplings
     offset: float

@@ -9,31 +9,33 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.backends.native import native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import NONE, RULES, SEED, Auto, Rule, check_effort, integer
+from rbmkit.core.arguments import NONE, SEED, Auto, Rule, check_effort, integer
 from rbmkit.core.keys import fold
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks, decoding, frames
-from rbmkit.data.dataset import MatrixReader
+from rbmkit.data.counts import check_weights
 from rbmkit.data.encoding import Encoding
-from rbmkit.data.schema import Visible
+from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
-from rbmkit.data.weights import check_weights
-from rbmkit.estimators import fitting, holes, imputation, intake, mapping, scoring
+from rbmkit.estimators import imputation, scores
+from rbmkit.estimators.base import Prepare
 from rbmkit.estimators.conversions import Convertible
+from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.inference.cache import METHODS
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.mixing import Mixing
 from rbmkit.io.archive import FilePath
 from rbmkit.objectives import Objective
 from rbmkit.objectives.noise import RbmNoise
-from rbmkit.training.distributed.client import usable
+from rbmkit.persistence import format1
+from rbmkit.training.monitor import history_of
+from rbmkit.training.state import FittedState
 
 
 class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # type: ignore[misc]
@@ -84,18 +86,18 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         maps the names or numbers of some columns to their types, and leaves the rest to ``"auto"``.
     binarize : float or "auto", default="auto"
         A number is a cut: values above it are on. With ``"auto"``, values in [0, 1] are
-        probabilities, and any other range is mapped linearly onto [0, 1]. The first fit freezes
+        probabilities, and any other range is mapped linearly onto [0, 1]. The first fit fixes
         the mapping. Scores under different cuts cannot be compared.
     score_tol : float, default=0.08
         The standard error of log Z that `score` aims for, in nats.
     checkpoint : path, optional
-        A file that `fit` saves its progress to. If it is there, the same call goes on from it, and
+        A file that `fit` saves its progress to. If it is there, the same call resumes from it, and
         ends with the same bits as a run that was never stopped.
     device : {"cpu", "cuda", "dask"}, default="cpu"
         Where training, annealing and sampling run: here, on a GPU, or on the workers of the current
         Dask client. A `partial_fit` is too short for a cluster, and runs here.
     warm_start : bool, default=False
-        Whether `fit` goes on from the fitted model.
+        Whether `fit` continues from the fitted model.
     n_threads : int, optional
         By default all usable cores. Results do not depend on it.
     random_state : int, RandomState or Generator, optional
@@ -148,8 +150,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     (299, 16)
     """
 
+    __module__ = "rbmkit"
     _SAVED_AS = "RBM"
-    _NUMBERS = fitting.NUMBERS
+    _SAVED_ATTRIBUTES = (
+        *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
+        *("n_iter_", "n_updates_", "inverse_temperatures_", "swap_rates_"),
+    )
 
     def __init__(
         self,
@@ -207,67 +213,67 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     def fit(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None, *, X_val: Any = None
     ) -> Self:
-        """Train on the rows of X: an array, a sparse matrix or a data frame, with or without holes.
+        """Train on the rows of X: an array, sparse matrix or data frame, which may hold NaN.
 
         ``sample_weight`` sets how often each row is drawn; whole numbers count as repeats of it.
         ``X_val`` is rows for ``history_`` and early stopping. An error leaves the estimator as it
         was. Ctrl-C keeps the model trained so far.
         """
-        return self._fit(X, sample_weight, X_val, streaming=False)
+        self._train(self._prepare(X, sample_weight, X_val)).report_problems()
+        return self
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Make one pass over X, which is one piece, of any size, of a stream."""
-        return self._fit(X, sample_weight, None, streaming=True)
+        """Make one pass over X, which is one chunk, of any size, of a stream."""
+        self._train(self._prepare(X, sample_weight), streaming=True).report_problems()
+        return self
 
     def transform(self, X: Any) -> Any:
-        """p(h = 1 | the cells that are there) for each row, in float32 unless X has float64."""
-        if mapping.applies(X):
-            twin, X = self._for_chunks(X)
-            dtype = "f8" if X.dtype == np.float64 else "f4"
-            blank = np.zeros((0, self._n_features_out), dtype)
-            return mapping.map_rows(partial(_transform_as, twin, dtype), X, blank)
-        reader = self._read(X, unknown_as_missing=True)
-        if reader.has_missing:
-            return holes.means(self._inference(), reader, "hidden")
-        # No check of the parameters, which would take longer than a few rows: NaN shows as NaN.
-        model = native_model(PaddedParams.of(self._params()), reader.kernels, reader.units)
-        return reader.map_inputs(model.hidden_means, reader.output_dtype)
+        """p(h = 1 | the observed values) for each row, in float32 unless X has float64."""
+        if chunks.needs_mapping(X):
+            worker, X = self._for_chunks(X)
+            empty = np.zeros((0, self._n_features_out), "f8" if X.dtype == np.float64 else "f4")
+            return chunks.map_rows(partial(_transform_as, worker, empty.dtype), X, empty)
+        dataset = self._encode(X, unknown_as_missing=True)
+        if dataset.has_missing:
+            return imputation.conditional_means(self._inference(), dataset, "hidden")
+        # Checking the parameters would take longer than a few rows do, and NaN shows as NaN.
+        model = native_model(self._params(), self._kernels(), dataset.layer)
+        return dataset.map_rows(model.hidden_means, dataset.dtype)
 
     def inverse_transform(self, H: Any) -> Floats:
         """The visible units' means given hidden states or means, on the training data's scale."""
-        model, table = self._model(), Table(H, self._kernels(), "H")
-        table.require_width(model.params.n_hidden, "hidden")
-        Encoding().check(table.extent)
-        if table.has_missing:
+        model, schema, table = self._model(), self._schema(), Table(H, self._kernels(), "H")
+        table.require_width(model.params.n_hidden, "hidden units")
+        if (hidden := Schema(table.shape[1], Encoding()).encode(table)).has_missing:
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
-        reader, schema = MatrixReader(table, Encoding()), self._schema()
-        means = reader.map_inputs(model.visible_means, reader.output_dtype)
+        means = hidden.map_rows(model.visible_means, hidden.dtype)
         if schema.columns:
-            return decoding.means_on_scale(schema, means.astype(np.float64))
+            return decoding.unstandardize(schema, means.astype(np.float64))
         return schema.encoding.decode(means)
 
     def free_energy(self, X: Any) -> Floats:
         """F(v) for each row, so that log p(v) = −F(v) − log Z. Exact and deterministic."""
-        reader = holes.refuse(self._read(X), "free_energy")
-        return reader.map_inputs(self._model().free_energy, np.float64)
+        dataset = imputation.require_complete(self._encode(X), "free_energy")
+        return dataset.map_rows(self._model().free_energy, np.float64)
 
     def pseudo_log_likelihood(self, X: Any) -> Floats:
         """Σ log p(a column | the others) for each row. Exact and deterministic."""
-        reader, model = holes.refuse(self._read(X), "pseudo_log_likelihood"), self._model()
-        return reader.map(lambda part: model.pseudo_log_likelihood(reader.scoring_states(part)))
+        dataset = imputation.require_complete(self._encode(X), "pseudo_log_likelihood")
+        model = self._model()
+        return dataset.map_chunks(lambda c: model.pseudo_log_likelihood(dataset.scoring_states(c)))
 
     def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
-        """log p(v) for each row, in nats. It warns if there is reason to doubt log Z.
+        """log p(v) for each row, in nats. It warns if log Z is not reliable.
 
-        Missing cells are summed out, so a row's score is that of the cells that it has. ``log_z``
+        Missing values are summed out, so a row's score is that of its observed values. ``log_z``
         takes the place of ``log_partition()``: a costlier estimate, or a known value.
         """
-        if mapping.applies(X):
-            twin, X = self._for_chunks(X)
-            log_z = scoring.checked(self._inference(), log_z)
-            return mapping.map_rows(partial(twin.score_samples, log_z=log_z), X, np.zeros(0))
-        reader = self._read(X)
-        return scoring.log_likelihoods(self._inference(), reader, log_z)[0]
+        if chunks.needs_mapping(X):
+            worker, X = self._for_chunks(X)
+            log_z = scores.resolve_log_z(self._inference(), log_z)
+            return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
+        dataset = self._encode(X)
+        return scores.log_likelihoods(self._inference(), dataset, log_z)[0]
 
     def score(
         self,
@@ -278,44 +284,44 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         log_z: LogZ | float | None = None,
     ) -> float:
         """The mean of `score_samples`. Higher is better."""
-        scores = np.asarray(self.score_samples(X, log_z=log_z))
-        mean = float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
-        scoring.check_against_coin_flips(self._inference(), mean)
+        each = np.asarray(self.score_samples(X, log_z=log_z))
+        mean = float(np.average(each, weights=check_weights(sample_weight, len(each))))
+        scores.check_against_coin_flips(self._inference(), mean)
         return mean
 
     def score_stderr(
         self, X: Any, sample_weight: ArrayLike | None = None, *, log_z: LogZ | float | None = None
     ) -> float:
-        """The standard error of `score` on these very rows: from log Z, and from their holes."""
-        reader = self._read(X)
-        weights = check_weights(sample_weight, reader.shape[0])
-        return scoring.log_likelihoods(self._inference(), reader, log_z, weights)[1]
+        """The standard error of `score` on these rows, from log Z and from missing values."""
+        weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
+        return scores.log_likelihoods(self._inference(), dataset, log_z, weights)[1]
 
     def impute(self, X: Any, *, n_draws: int | None = None, random_state: Seed = None) -> Any:
         """A copy of X with its missing cells filled in, given the rest of each row.
 
         A cell gets its likeliest value or, in a Gaussian column, its mean. With ``n_draws``, a
-        row's holes are drawn together, and the result has that many copies along its first axis:
-        a list, unless X is dense. ``random_state`` is by default the model's own seed.
+        row's missing values are drawn together, and the result has that many copies along its
+        first axis: a list, unless X is dense. ``random_state`` defaults to the model's own seed.
         """
         (integer(1) | NONE).check("n_draws", n_draws)
         SEED.check("random_state", random_state)
-        reader, inference = self._read(X, unknown_as_missing=True), self._inference()
+        dataset, inference = self._encode(X, unknown_as_missing=True), self._inference()
         key = inference.key if random_state is None else key_from(random_state)
-        copies = imputation.impute(inference, self._schema(), reader, X, int(n_draws or 0), key)
+        copies = imputation.impute(inference, self._schema(), dataset, X, int(n_draws or 0), key)
         if n_draws is None:
             return copies[0]
         return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
 
     def impute_proba(self, X: Any) -> Any:
-        """For each row and visible unit, the chance that it is on, given the row's other cells.
+        """For each row and visible unit, the probability that it is on, given the row's values.
 
         A categorical column has one for each of its ``categories_``, and a Gaussian column gives
         its mean. A cell that is not missing is certain. A frame gives a frame of named units.
         """
-        reader, schema = self._read(X, unknown_as_missing=True), self._schema()
-        means = decoding.means_on_scale(schema, holes.means(self._inference(), reader, "visible"))
-        if frames.library_of(X):
+        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        means = imputation.conditional_means(self._inference(), dataset, "visible")
+        means = decoding.unstandardize(schema, means)
+        if frames.is_frame(X):
             return frames.like(X, means, decoding.unit_names(schema, list(X.columns)))
         return means
 
@@ -366,7 +372,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         given those, as by `impute`.
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. If chains do
-        not mix, they start from annealed ones instead, which give each mode its due. With
+        not mix, they start from annealed ones instead, which weigh each mode correctly. With
         ``n_temperatures`` above 1, rows come from parallel tempering, unless that is seen to fail.
         """
         integer(1).check("n_samples", n_samples)
@@ -377,8 +383,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             return imputation.sample_given(
                 inference, self._schema(), given, int(n_samples), self._kernels(), key
             )
-        if (n_rungs := self._checked("n_temperatures")["n_temperatures"]) > 1:
-            drawn = inference.tempered_sample(n_rungs, int(n_samples), key)
+        if (n_temperatures := self._argument("n_temperatures")) > 1:
+            drawn = inference.tempered_sample(n_temperatures, int(n_samples), key)
         else:
             drawn = inference.sample(int(n_samples), key)
         if drawn.warning:
@@ -386,100 +392,72 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
                 f"The samples may not follow the model: {drawn.warning}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
-        return decoding.table_of(self._schema(), inference.model.visible.unpack(drawn.rows))
+        return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows))
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
         integer(0).check("n_steps", n_steps)
         SEED.check("random_state", random_state)
-        reader, key = holes.refuse(self._read(X), "gibbs"), key_from(random_state)
-        rows = self._model().gibbs(reader.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
-        return decoding.table_of(self._schema(), reader.units.unpack(rows))
+        dataset, key = imputation.require_complete(self._encode(X), "gibbs"), key_from(random_state)
+        rows = self._model().gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
+        return decoding.to_table(self._schema(), dataset.layer.unpack(rows))
 
     def diagnose_mixing(self) -> Mixing:
         """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.
 
         With ``n_temperatures`` above 1, it also gives the ``swap_rates`` that `sample` would have.
         """
-        inference, n_rungs = self._inference(), self._checked("n_temperatures")["n_temperatures"]
-        swap_rates = inference.ladder(n_rungs).swap_rates.tolist() if n_rungs > 1 else []
+        inference, n_temperatures = self._inference(), self._argument("n_temperatures")
+        swap_rates = (
+            inference.ladder(n_temperatures).swap_rates.tolist() if n_temperatures > 1 else []
+        )
         return replace(inference.mixing(), swap_rates=tuple(swap_rates))
 
-    def _fit(self, X: Any, sample_weight: ArrayLike | None, X_val: Any, streaming: bool) -> Self:
-        given = self._checked(*RULES) | {"device": self._device()}
+    def _prepare(self, X: Any, sample_weight: ArrayLike | None, X_val: Any = None) -> Prepare:
+        return partial(prepare_training_data, self, X, sample_weight, X_val)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
         if self.method == "nce" and isinstance(self.noise, RBM):
             check_is_fitted(self.noise, msg="The RBM given as noise is not fitted. Fit it first.")
-            given["noise"] = RbmNoise.of(self.noise._inference())
-        goes_on = (streaming or self.warm_start) and self.__sklearn_is_fitted__()
-        start = fitting.Start(self._params(), self._state) if goes_on else None
-        with self._unchanged_on_error():
-            old = start.memory.schema if start else None
-            entrance = intake.Entrance(self, given, old, self._kernels(), streaming)
-            rows = entrance.take_in(X, sample_weight, X_val)
-            outcome = fitting.run(
-                given,
-                rows,
-                start,
-                streaming,
-                lambda so_far: copy.copy(self)._adopt(so_far)._tree(),
-            )
-            self._adopt(outcome)
-        if outcome.interruption:
-            raise outcome.interruption
-        for trouble in outcome.troubles:
-            warn(trouble, ConvergenceWarning)
-        return self
+            arguments["noise"] = RbmNoise.of(self.noise._inference())
+        return arguments
 
-    def _adopt(self, outcome: fitting.Outcome) -> Self:
-        self._keep(outcome.params, outcome.memory)
-        self.__dict__.update(outcome.attributes)
-        return self
+    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
+        super()._set_model(params, state)
+        if state.training:
+            self.history_ = history_of(state.training.records)
 
     def _contents(self) -> dict[str, Any]:
-        progress = self._state.progress
-        run = progress and {
-            "n_updates": progress.n_updates,
-            "columns": fitting.history_of(progress),
+        training = self._state.training
+        history = training and {
+            "n_updates": training.n_updates,
+            "columns": history_of(training.records),
         }
-        return super()._contents() | {"history": run}
+        return super()._contents() | {"history": history}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         super()._restore(tree)
-        if (run := tree["history"]) is not None:
-            model = self._model(kernels_for(1))
-            progress = fitting.progress_after(
-                model.with_params(model.params),
-                self._state.key,
-                self.n_iter_,
-                run["n_updates"],
-                run["columns"],
-            )
-            self._state, self.history_ = (
-                self._state.with_progress(progress),
-                fitting.history_of(progress),
-            )
+        if tree["history"] is not None:
+            model, key = self._model(kernels_for(1)), self._state.key
+            training = format1.training_from(tree["history"], model, key, self.n_iter_)
+            self._set_model(self._padded, replace(self._state, training=training))
 
     def __sklearn_clone__(self) -> Self:
         # The noise is a fixed distribution, which a clone of it would forget.
-        twin: Self = super().__sklearn_clone__()
-        twin.noise = self.noise
-        return twin
-
-    def _device(self) -> str:
-        return usable(self._checked("device")["device"])
+        clone: Self = super().__sklearn_clone__()
+        clone.noise = self.noise
+        return clone
 
     def _for_chunks(self, X: Any) -> tuple[Self, Any]:
         """A copy with no training state or device, to send to each chunk; and X in whole rows."""
-        self._require_fit()
-        X = chunks.with_whole_rows(X) if chunks.is_dask(X) else X
+        check_is_fitted(self)
+        X = chunks.with_whole_rows(X)
         validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
-        twin = copy.copy(self)
-        twin.device, twin.method, twin.noise, twin._sklearn_output_config = "cpu", "sml", None, {}
-        twin._keep(PaddedParams.copy_of(self._params()), self._state.with_progress(None))
-        return twin, X
-
-    def _tolerance(self) -> float:
-        return float(self._checked("score_tol")["score_tol"])
+        worker = copy.copy(self)
+        worker.device, worker.method, worker.noise = "cpu", "sml", None
+        worker._state, worker._sklearn_output_config = replace(self._state, training=None), {}
+        return worker, X
 
     @property
     def _n_features_out(self) -> int:
@@ -491,5 +469,5 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         return tags
 
 
-def _transform_as(rbm: RBM, dtype: str, rows: Any) -> Floats:
+def _transform_as(rbm: RBM, dtype: Any, rows: Any) -> Floats:
     return np.asarray(rbm.transform(rows), dtype)

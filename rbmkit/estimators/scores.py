@@ -1,19 +1,108 @@
-"""A model's score on some rows, with all that is needed to judge it."""
+"""Log-likelihoods from a log Z, with a warning wherever the number should not be trusted."""
 
-from dataclasses import dataclass
-from math import hypot, inf, sqrt
+from dataclasses import dataclass, replace
+from math import hypot, inf, log, sqrt
 from typing import Any
 
 import numpy as np
 
+from rbmkit.backends.sums import Query
+from rbmkit.core.arguments import NUMBER, Rule
+from rbmkit.core.messages import warn
+from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks
-from rbmkit.estimators import scoring
-from rbmkit.estimators.rbm import RBM
+from rbmkit.data.dataset import Dataset
+from rbmkit.estimators.base import BaseMachine
+from rbmkit.estimators.imputation import incomplete_rows, zero_filled
+from rbmkit.inference.cache import Inference
+from rbmkit.inference.log_z.estimate import LogZ
+
+LOG_Z = Rule(lambda x: isinstance(x, LogZ), "the result of log_partition") | NUMBER
+# An incomplete row's own error may be this many times score_tol, as the errors of rows average out.
+ROW_TOLERANCES = 2
+# No row has a probability above 1, give or take these nats, standard errors and share of log Z.
+SLACK_NATS, SLACK_ERRORS, SLACK_SHARE = 0.01, 4.0, 1e-5
+
+
+def resolve_log_z(inference: Inference, log_z: LogZ | float | None) -> LogZ | float:
+    """The log Z to score with. Its message is given as a warning, and so taken off."""
+    log_z = inference.log_z() if log_z is None else log_z
+    LOG_Z.check("log_z", log_z)
+    if not isinstance(log_z, LogZ):
+        return log_z
+    if log_z._owner and log_z._owner != digest(inference.model.params):
+        raise ValueError(
+            "log_z belongs to another model, or to this one before it changed. Call log_partition "
+            "again."
+        )
+    if log_z.message:
+        warn(log_z.message)
+    return replace(log_z, message="")
+
+
+def log_masses(
+    inference: Inference, dataset: Dataset, weights: Floats | None = None
+) -> tuple[Floats, float]:
+    """Each row's −F with its missing values summed out, and the variance of their mean.
+
+    A row whose values are all missing gets NaN.
+    """
+
+    def if_complete(chunk: slice) -> Floats:
+        masses = -inference.model.free_energy(zero_filled(rows := dataset.scoring_states(chunk)))
+        return np.where(np.isnan(rows).any(1), np.nan, masses) if dataset.has_missing else masses
+
+    masses, errors = dataset.map_chunks(if_complete), np.zeros(dataset.n_rows)
+    if not dataset.has_missing:
+        return masses, 0.0
+    posterior = inference.posterior(ROW_TOLERANCES * inference.tolerance)
+    for chunk, own, answer in incomplete_rows(posterior, dataset, Query(), skip_empty=True):
+        masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
+    shares = np.full(len(masses), 1 / len(masses)) if weights is None else weights / weights.sum()
+    # Equal rows have the same chains, so their errors add up and do not average out.
+    _, groups = np.unique(masses, return_inverse=True)
+    return masses, float(np.sum(np.bincount(groups, shares * errors) ** 2))
+
+
+def log_likelihoods(
+    inference: Inference,
+    dataset: Dataset,
+    log_z: LogZ | float | None,
+    weights: Floats | None = None,
+) -> tuple[Floats, float]:
+    """The score of each row, and the standard error of their mean."""
+    log_z = resolve_log_z(inference, log_z)
+    log_z_stderr = getattr(log_z, "stderr", 0)
+    masses, variance = log_masses(inference, dataset, weights)
+    is_empty = np.isnan(masses)
+    scores = np.where(is_empty, 0, masses - float(log_z))
+    errors = log_z_stderr + ROW_TOLERANCES * inference.tolerance * dataset.has_missing
+    slack = SLACK_NATS + SLACK_SHARE * abs(float(log_z)) + SLACK_ERRORS * errors
+    # A density may well be above 1.
+    if scores.max() > slack and not dataset.layer.has_continuous:
+        warn(
+            f"Row {scores.argmax()} gets a probability above 1, so log Z is at least "
+            f"{scores.max():.3g} nats too low and every score too high. Pass "
+            "log_z=model.log_partition(data=X), which starts chains from these rows."
+        )
+    return scores, hypot(np.average(~is_empty, weights=weights) * log_z_stderr, variance**0.5)
+
+
+def check_against_coin_flips(inference: Inference, mean_score: float) -> None:
+    """A model that came without data cannot know where that lies, but the scored rows tell."""
+    layer = inference.model.visible
+    coin_flips = -layer.n_units * log(2)
+    if inference.seeds is None and layer.is_binary and mean_score < 10 * coin_flips:
+        warn(
+            f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "
+            f"where coin flips score {coin_flips:,.0f}. The score counts this. Train with "
+            "method='sml', or with more weight_decay."
+        )
 
 
 @dataclass(frozen=True)
 class Score:
-    """``stderr`` counts the luck of the rows too, beside log Z and the holes."""
+    """A score with what is needed to judge it. ``stderr`` includes the rows' sampling error."""
 
     log_likelihood: float
     stderr: float
@@ -38,25 +127,24 @@ class Score:
         return "\n".join(lines)
 
 
-def measure(model: RBM, X: Any) -> Score:
-    log_z, counts = model.log_partition(), model._state.counts
-    scores, plain, variance = [], 0.0, 0.0
-    for piece in chunks.pieces(X) if chunks.is_outsized(X) else [X]:
-        reader = model._read(piece)
-        own, stderr = scoring.log_likelihoods(model._inference(), reader, log_z)
+def measure(model: BaseMachine, X: Any) -> Score:
+    """The score of a model on X, beside that of independent columns."""
+    inference, counts = model._inference(), model._state.counts
+    log_z, scores, independent, variance = inference.log_z(), [], 0.0, 0.0
+    for dataset in map(model._encode, chunks.in_chunks(X)):
+        own, stderr = log_likelihoods(inference, dataset, log_z)
         scores.append(own)
         variance += max(stderr**2 - log_z.stderr**2, 0) * len(own) ** 2
-        units = reader.units
-        for part in reader.parts() if counts else []:
-            assert counts
-            values = units.unpack(reader.scoring_states(part))
-            plain += units.log_independent(values, units.fields(counts.base_rates)).sum()
+        if counts:
+            layer, fields = dataset.layer, dataset.layer.fields(counts.base_rates)
+            for rows in map(dataset.scoring_states, dataset.chunks()):
+                independent += layer.log_independent(layer.unpack(rows), fields).sum()
     each = np.concatenate(scores)
-    luck = each.std(ddof=1) / sqrt(len(each)) if len(each) > 1 else inf
+    sampling_error = each.std(ddof=1) / sqrt(len(each)) if len(each) > 1 else inf
     return Score(
         log_likelihood=float(each.mean()),
-        stderr=hypot(luck, log_z.stderr, sqrt(variance) / len(each)),
-        independent_log_likelihood=float(plain / len(each)) if counts else None,
+        stderr=hypot(sampling_error, log_z.stderr, sqrt(variance) / len(each)),
+        independent_log_likelihood=float(independent / len(each)) if counts else None,
         rows=len(each),
         log_z=log_z.value,
         log_z_stderr=log_z.stderr,

@@ -44,6 +44,8 @@ class Mixing:
         first. The other figures are always those of plain Gibbs chains.
     """
 
+    __module__ = "rbmkit"
+
     autocorrelation_time: float
     r_hat: float
     mixed: bool

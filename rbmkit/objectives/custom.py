@@ -29,7 +29,10 @@ class TrainingSet:
         self.base_rates, self._model, self._data = data.base_rates.copy(), model, data
 
     def sample(self, n_rows: int, key: Key) -> Floats:
-        """Random training rows. Some repeat if there are too few. Holes are filled by draws."""
+        """Random training rows. Some repeat if there are too few.
+
+        Missing values are drawn from the model, given the rest of their rows.
+        """
         rows = fill_missing(self._model, self._data.pick(n_rows, key), self.base_rates, key)
         return unpacked(bits.repeat_to(rows, n_rows), len(self.base_rates))
 
@@ -87,15 +90,17 @@ def packed(rows: ArrayLike, n_units: int, name: str) -> Bits:
 
 
 def unpacked(rows: Bits, n_units: int) -> Floats:
-    # Floats, as sums and differences of small integers overflow without a word.
+    # Give floats, because sums and differences of small integers overflow silently.
     return bits.unpack(rows, n_units).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Adapted:
-    """An `Objective`, as the training loop takes it."""
+    """Wraps an `Objective` for the training loop, whose batches are packed."""
 
     objective: Objective
+
+    needs_binary_visible = True
 
     def __deepcopy__(self, memo: object) -> Self:
         # A copy might not equal the original, and its state would then be thrown away.

@@ -17,12 +17,12 @@ from rbmkit.objectives.protocol import PackedObjective
 class Hybrid:
     """Maximise (1 − weight) · log p(y | x) + weight · log p(x, y). The first part is exact.
 
-    In the second, each labelled row has beside it one of the ``unlabelled``, whose label is a hole.
+    For the second, a batch is joined by as many ``unlabeled`` rows, whose labels are drawn.
     """
 
     weight: float
     generative: PackedObjective
-    unlabelled: Batches | None = None
+    unlabeled: Batches | None = None
 
     def init(self, model: Model, data: Batches, key: Key) -> Any:
         return self.generative.init(model, data, key)
@@ -30,9 +30,9 @@ class Hybrid:
     def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
         total = model.label_gradient(batch, 1 - self.weight)
         if self.weight > 0:
-            if self.unlabelled:
-                others = self.unlabelled.pick(len(batch), fold(key, 0))
-                others = fill_missing(model, others, self.unlabelled.base_rates, fold(key, 1))
+            if self.unlabeled:
+                others = self.unlabeled.pick(len(batch), fold(key, 0))
+                others = fill_missing(model, others, self.unlabeled.base_rates, fold(key, 1))
                 batch = np.concatenate([batch, others])
             contrast, state = self.generative.step(model, batch, state, fold(key, 2))
             assert isinstance(contrast, WeightedRows)

@@ -1,4 +1,4 @@
-"""A user's noise distribution, in the form that NCE takes."""
+"""The noise distributions that a user may give to NCE: a fitted RBM, or any object of theirs."""
 
 import inspect
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ LOOSE_TOLERANCE = 0.2
 
 @dataclass(frozen=True)
 class RbmNoise:
-    """A fitted RBM. It is sampled by persistent chains, and needs no log Z."""
+    """A fitted RBM, sampled by persistent chains. NCE does not need its log Z."""
 
     params: Params = field(compare=False)
     seeds: ChainSeeds | None = field(compare=False)
@@ -47,7 +47,7 @@ class RbmNoise:
 
 
 @dataclass(frozen=True)
-class ForeignNoise:
+class UserNoise:
     """Anything with ``sample(n_samples)`` and ``score_samples(X)``, over rows of 0 and 1."""
 
     distribution: Any

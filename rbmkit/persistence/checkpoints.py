@@ -1,10 +1,10 @@
-"""Saving a run as it goes, and taking it up again. A checkpoint is a model file with more in it."""
+"""Saves a run as it goes, and resumes it. A checkpoint is a model file that also holds the run."""
 
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable, Mapping
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -12,106 +12,112 @@ import numpy as np
 from rbmkit.core.keys import Key
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Params, digest
-from rbmkit.estimators.intake import Intake
 from rbmkit.io import archive
-from rbmkit.io.archive import FilePath
 from rbmkit.persistence.format1 import schema_tree
 from rbmkit.persistence.saving import plain_setting
-from rbmkit.training.loop import Cursor, TrainState
-from rbmkit.training.monitor import Monitor
-from rbmkit.training.snapshots import fixed_noise, restore, snapshot
+from rbmkit.persistence.snapshots import restore, snapshot
+from rbmkit.training.run import Run, TrainingData
 
 # Raise this with any change to what a run's state holds or means. Its model still loads.
 RUN_VERSION = 1
 # A run is saved again after this share of its age, within these seconds; but only so often that
 # saving takes this share of the time.
 AGE_SHARE, PAUSES, TIME_SHARE = 0.1, (0.5, 60.0), 0.03
+# These arguments cannot change the result, so they may differ when a run is resumed.
 _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
+# The stored names of the parts of a run, and of the attributes that are saved of each.
+_STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
+_MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
+_PARTS = {"progress": dict(zip(_STATE, _STATE, strict=True)), "tracker": _MONITOR}
 
 
 class Checkpoint:
-    """``key`` is the seed of the run in the file, if there is one."""
+    """The file that ``arguments["checkpoint"]`` names. One of another run is refused.
 
-    def __init__(self, given: Mapping[str, Any], rows: Intake, start: Params | None) -> None:
-        self._path: FilePath = given["checkpoint"]
-        self._settings = {k: _stamp(v) for k, v in given.items() if k not in _NO_EFFECT}
-        self._data = _digest_of(rows)
-        self._start = digest(start).hex() if start else None
-        self._due, self._saved = 0.0, None
+    ``key`` is the random key of the run in the file, if there is one.
+    """
+
+    def __init__(
+        self, saved_as: str, arguments: Mapping[str, Any], data: TrainingData, start: Params | None
+    ) -> None:
+        self._path, self._due, self._saved = arguments["checkpoint"], 0.0, None
+        self._identity: dict[str, Any] = {
+            "version": RUN_VERSION,
+            "settings": {k: _stamp(v) for k, v in arguments.items() if k not in _NO_EFFECT},
+            "data": _digest_of(data),
+            "start": digest(start).hex() if start else None,
+        }
         self.key: Key | None = None
         if os.path.exists(self._path):
             tree = archive.read(self._path)
             with archive.checking(self._path):
-                self._check(tree.get("run"))
-                self._saved, self.key = tree["run"], tree["key"]
+                self._check(tree, saved_as)
+                self._saved, self.key = tree["run"]["state"], tree.get("rbm", tree)["key"]
 
-    def _check(self, run: Any) -> None:
+    def _check(self, tree: Mapping[str, Any], saved_as: str) -> None:
+        run, own = tree.get("run"), self._identity
         if run is None:
             fault = "holds a model and no run"
+        elif tree["estimator"] != saved_as:
+            fault = f"is from a run of {tree['estimator']}"
         elif run["version"] != RUN_VERSION:
-            fault = "is from another version of rbmkit, though rbmkit.load opens its model"
-        elif changed := [k for k, v in self._settings.items() if run["settings"].get(k, v) != v]:
+            fault = "is from another version of rbmkit, whose runs this one cannot resume"
+        elif changed := [k for k, v in own["settings"].items() if run["settings"].get(k, v) != v]:
             fault = f"is from a run with another {changed[0]}"
-        elif run["data"] != self._data:
+        elif run["data"] != own["data"]:
             fault = "is from a run on other data"
-        elif run["start"] != self._start:
+        elif run["start"] != own["start"]:
             fault = "is from a run that began at another model"
         else:
             return
         raise archive.RefusedFile(
-            f"The checkpoint {self._path} {fault}. Delete it to start afresh, or name another file."
+            f"The checkpoint {self._path} {fault}. Delete it to start afresh, or name another "
+            "file. rbmkit.load opens its model, and an RBM can train on from there with "
+            "warm_start=True."
         )
 
-    def resume(self, progress: TrainState, monitor: Monitor, cursor: Cursor) -> Cursor:
+    def resume(self, run: Run) -> None:
         if self._saved is None:
-            return cursor
-        with archive.checking(self._path):
-            state = restore(self._saved["state"], progress.model, fixed_noise(progress))
-            for owner, parts in [(progress, state["progress"]), (monitor, state["tracker"])]:
-                vars(owner).update(parts)
-            return Cursor(**vars(state["cursor"]))
-
-    def save_if_due(
-        self,
-        progress: TrainState,
-        monitor: Monitor,
-        cursor: Cursor,
-        model: Callable[[], dict[str, Any]],
-    ) -> None:
-        """Only the first failure is an error. Later, the run is worth more than its copy."""
-        start, is_first = perf_counter(), not self._due
-        if (start < self._due and not cursor.is_over) or not progress.result().is_in_range():
             return
-        state = {
-            "progress": {k: v for k, v in vars(progress).items() if k not in ("plan", "key")},
-            "tracker": {k: getattr(monitor, k) for k in ("marks", "best", "n_trained", "n_rows")},
-            "cursor": cursor,
+        with archive.checking(self._path):
+            model = run.state.model
+            saved = restore(self._saved, model, model.visible, _fixed_noise(run))
+            vars(run.cursor).update(vars(saved["cursor"]))
+            for owner, (part, names) in zip([run.state, run.monitor], _PARTS.items(), strict=True):
+                vars(owner).update({name: saved[part][key] for key, name in names.items()})
+
+    def save_if_due(self, run: Run, tree: Callable[[], dict[str, Any]]) -> None:
+        """Only the first save must succeed. After that, the run is worth more than its copy."""
+        start, is_first = time.perf_counter(), not self._due
+        is_due = start >= self._due or run.cursor.is_finished
+        if not is_due or not run.state.result().is_in_range():
+            return
+        parts = {
+            part: {key: getattr(owner, name) for key, name in names.items()}
+            for owner, (part, names) in zip([run.state, run.monitor], _PARTS.items(), strict=True)
         }
-        run = {
-            "version": RUN_VERSION,
-            "settings": self._settings,
-            "data": self._data,
-            "start": self._start,
-            "state": snapshot(state, fixed_noise(progress)),
-        }
+        state = snapshot(parts | {"cursor": run.cursor}, _fixed_noise(run))
         try:
-            archive.write(self._path, model() | {"run": run})
+            archive.write(self._path, tree() | {"run": self._identity | {"state": state}})
         except OSError as error:
             if is_first:
                 raise
             warn(f"The checkpoint could not be renewed, and training goes on: {error}.")
-        now = perf_counter()
-        pause = float(np.clip(AGE_SHARE * cursor.seconds, *PAUSES))
+        now = time.perf_counter()
+        pause = float(np.clip(AGE_SHARE * run.cursor.seconds, *PAUSES))
         self._due = now + max(pause, (now - start) / TIME_SHARE)
+
+
+def _fixed_noise(run: Run) -> Any:
+    return getattr(run.state.objective, "fixed", None)
 
 
 def _stamp(setting: Any) -> str:
     return str(getattr(setting, "digest", b"").hex() or json.dumps(plain_setting(setting)))
 
 
-def _digest_of(rows: Intake) -> str:
-    summary = hashlib.sha256(json.dumps(schema_tree(rows.schema)).encode())
-    summary.update(b"" if rows.weights is None else rows.weights.tobytes())
-    for reader in filter(None, [rows.reader, rows.validation]):
-        summary.update(reader.digest())
+def _digest_of(data: TrainingData) -> str:
+    summary = hashlib.sha256(json.dumps(schema_tree(data.schema)).encode())
+    for rows in filter(None, [data.batches, data.validation, data.unlabeled]):
+        summary.update(rows.digest())
     return summary.hexdigest()

@@ -1,4 +1,4 @@
-"""A fitted machine's part of its file. Every field is named here, so that the format stays put."""
+"""A fitted machine's part of a model file of format 1. Whatever is read from one is checked."""
 
 from collections.abc import Callable, Mapping
 from math import isfinite
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import Model
 from rbmkit.core import bits
+from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Params
-from rbmkit.data.batches import Counts
-from rbmkit.data.columns import Column
+from rbmkit.data.columns import Column, GaussianColumn, LabelColumn, ProbabilityColumn
+from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
@@ -18,27 +20,31 @@ from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import label_from, plain_label
-from rbmkit.persistence.state import FittedState
+from rbmkit.persistence.snapshots import (
+    RECORDS,
+    from_stored_arrays,
+    stored_arrays,
+    stored_fields,
+)
+from rbmkit.training.monitor import Record
+from rbmkit.training.state import TRAINING, FittedState, TrainState
 from rbmkit.units import KINDS, Layer
 
 Tree = Mapping[str, Any]
 
-_ENCODING = ("off", "on", "cut", "two_valued")
-_COUNTS = ("total", "squares", "heaviest", "are_whole")
-_LOG_Z = ("value", "stderr", "forward", "reverse", "ess", "method", "reliable", "message")
+
+def _fields(record: Any) -> dict[str, Any] | None:
+    """The visible layer is left out, since it follows from the schema."""
+    return record and {key: x for key, x in stored_fields(record).items() if key != "units"}
 
 
-def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any] | None:
-    return None if record is None else {name: getattr(record, name) for name in names}
-
-
-def _number(value: Any, least: float = -np.inf) -> float:
-    require(isinstance(value, int | float) and isfinite(value) and value > least, "number")
+def _number(value: Any, above: float = -np.inf) -> float:
+    require(isinstance(value, int | float) and isfinite(value) and value > above, "number")
     return float(value)
 
 
-def _key(value: Any) -> int:
-    require(type(value) is int and 0 <= value < 2**64, "seed")
+def _count(value: Any, limit: int = 2**64) -> int:
+    require(type(value) is int and 0 <= value < limit, "seed or count")
     return int(value)
 
 
@@ -48,37 +54,31 @@ def _encoding_from(saved: Tree) -> Encoding:
 
 
 def _column_tree(column: Column) -> Tree:
-    if column.kind == "gaussian":
-        return {"kind": column.kind, "center": column.center, "spread": column.spread}
+    tree = {"kind": column.kind, **stored_fields(column)}
     if column.encoding:
-        return {"kind": column.kind, "encoding": _fields(column.encoding, _ENCODING)}
-    labels = [plain_label(label) for label in column.labels]
-    return {"kind": column.kind, "labels": labels, "is_declared": column.is_declared}
+        return tree | {"encoding": _fields(column.encoding)}
+    return tree | {"labels": list(map(plain_label, column.labels))} if column.labels else tree
 
 
 def _column_from(saved: Tree) -> Column:
     require((kind := saved["kind"]) in KINDS, "column type")
     if kind == "gaussian":
-        return Column(kind, center=_number(saved["center"]), spread=_number(saved["spread"], 0))
+        return GaussianColumn(_number(saved["center"]), _number(saved["spread"], 0))
     if kind == "bernoulli" and "encoding" in saved:
-        return Column(kind, encoding=_encoding_from(saved["encoding"]))
+        return ProbabilityColumn(_encoding_from(saved["encoding"]))
     labels = tuple(map(label_from, saved["labels"]))
     require(0 < len(labels) == len(set(labels)), "labels")
     require(kind == "categorical" or len(labels) == 2, "labels")
-    return Column(kind, labels, bool(saved["is_declared"]))
+    return LabelColumn(kind, labels, bool(saved["is_declared"]))
 
 
 def schema_tree(schema: Schema) -> Tree:
-    frame = schema.frame and {
-        "library": schema.frame.library,
-        "names": [plain_label(name) for name in schema.frame.names],
-        "kinds": schema.frame.kinds,
-    }
+    frame = _fields(schema.frame)
     return {
         "n_columns": schema.n_columns,
-        "encoding": _fields(schema.encoding, _ENCODING),
-        "columns": [_column_tree(column) for column in schema.columns],
-        "frame": frame,
+        "encoding": _fields(schema.encoding),
+        "columns": list(map(_column_tree, schema.columns)),
+        "frame": frame and frame | {"names": list(map(plain_label, schema.names))},
     }
 
 
@@ -93,68 +93,78 @@ def _schema_from(saved: Tree, n_units: int) -> Schema:
     return Schema(n_columns, _encoding_from(saved["encoding"]), columns, frame)
 
 
-def machine_tree(params: Params, memory: FittedState) -> dict[str, Any]:
-    seeds, counts = memory.seeds, memory.counts
+def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
+    W, b, c, log_scales = stored_arrays(params)
     return {
-        "weights": params.weights.astype(np.float32),
-        "visible_bias": params.visible_bias.astype(np.float32),
-        "hidden_bias": params.hidden_bias.astype(np.float32),
-        "log_scales": params.visible_extras.get("gaussian", np.zeros(0)),
-        "schema": schema_tree(memory.schema),
-        "key": memory.key,
-        "is_stream": memory.is_stream,
-        "landmarks": _fields(seeds, ("base_rates", "chains")),
-        "counts": _fields(counts, ("on", "seen", *_COUNTS)),
+        "weights": W.astype(np.float32),
+        "visible_bias": b.astype(np.float32),
+        "hidden_bias": c.astype(np.float32),
+        "log_scales": log_scales,
+        "schema": schema_tree(state.schema),
+        "key": state.key,
+        "is_stream": state.is_stream,
+        "landmarks": _fields(state.seeds),
+        "counts": _fields(state.counts),
         "log_z": [
-            {"tolerance": tolerance, "key": key, "request": request, "result": _fields(z, _LOG_Z)}
-            for tolerance, key, request, z in memory.estimates(params)
+            {"tolerance": tolerance, "key": key, "request": request, "result": stored_fields(log_z)}
+            for tolerance, key, request, log_z in state.estimates(params)
         ],
     }
 
 
 def machine_from(
-    tree: Tree, units_for: Callable[[Schema], Layer]
+    tree: Tree, layer_for: Callable[[Schema], Layer]
 ) -> tuple[PaddedParams, FittedState]:
     weights = array_of(tree["weights"], np.float32, None, None)
     n_units, n_hidden = weights.shape
-    schema = _schema_from(tree["schema"], n_units)
-    units = units_for(schema)
-    log_scales = array_of(tree["log_scales"], np.float64, int(units.is_continuous.sum()))
-    params = Params(
+    layer = layer_for(schema := _schema_from(tree["schema"], n_units))
+    params = from_stored_arrays(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),
         array_of(tree["hidden_bias"], np.float32, n_hidden),
-        {"gaussian": log_scales} if len(log_scales) else {},
+        array_of(tree["log_scales"], np.float64, len(layer.spreads)),
     )
-    require(units.n_units == n_units and params.is_in_range(), "parameters")
-    require(units.accepts_extras(params.visible_extras), "scales")
-    seeds = None if tree["landmarks"] is None else _landmarks_from(tree["landmarks"], units)
-    counts = None if tree["counts"] is None else _counts_from(tree["counts"], units)
-    memory = FittedState(schema, _key(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))
+    require(layer.n_units == n_units and params.is_in_range(), "parameters")
+    require(layer.accepts_extras(params.visible_extras), "scales")
+    seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], layer)
+    counts = None if tree["counts"] is None else _counts_from(tree["counts"], layer)
+    state = FittedState(schema, _count(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))
     for saved in tree["log_z"]:
-        cache = memory.cache(params, _number(saved["tolerance"], 0), _key(saved["key"]))
+        cache = state.cache(params, _number(saved["tolerance"], 0), _count(saved["key"]))
         method, n_steps, n_chains = saved["request"]
         cache.estimates[method, n_steps, n_chains] = _log_z_from(saved["result"])
-    return PaddedParams.copy_of(params), memory
+    return PaddedParams.copy_of(params), state
 
 
-def _landmarks_from(saved: Tree, units: Layer) -> ChainSeeds:
-    rates = array_of(saved["base_rates"], np.float64, units.n_units)
+def training_from(saved: Tree, model: Model, key: Key, n_epochs: int) -> TrainState:
+    """The state of training after a file's history. Moments and chains start afresh."""
+    columns = [saved["columns"][name] for name in RECORDS["Record"][1].split()]
+    require(all(column.ndim == 1 for column in columns), "history")
+    return TrainState(
+        model.with_params(model.params),
+        fold(key, TRAINING),
+        n_epochs=_count(n_epochs, 2**62),
+        n_updates=_count(saved["n_updates"], 2**62),
+        records=[Record(*row) for row in zip(*(c.tolist() for c in columns), strict=True)],
+    )
+
+
+def _seeds_from(saved: Tree, layer: Layer) -> ChainSeeds:
+    rates = array_of(saved["base_rates"], np.float64, layer.n_units)
     with np.errstate(all="ignore"):
-        require(np.isfinite(units.fields(rates)).all(), "base rates")
-    blank = units.pack(np.zeros((1, units.n_units)))
+        require(np.isfinite(layer.fields(rates)).all(), "base rates")
+    blank = layer.pack(np.zeros((1, layer.n_units)))
     chains = array_of(saved["chains"], blank.dtype, N_KEPT_CHAINS, blank.shape[1])
     # The kernels count on the unused bits being zero.
-    require(
-        not bits.are_packed(chains) or (units.pack(units.unpack(chains)) == chains).all(), "chains"
-    )
+    is_clean = not bits.are_packed(chains) or (layer.pack(layer.unpack(chains)) == chains).all()
+    require(is_clean, "chains")
     return ChainSeeds(rates, chains)
 
 
-def _counts_from(saved: Tree, units: Layer) -> Counts:
-    on, seen = (array_of(saved[name], np.float64, units.n_units) for name in ("on", "seen"))
-    total, squares, heaviest = (_number(saved[name], 0) for name in _COUNTS[:3])
-    return Counts(on, seen, units, total, squares, heaviest, bool(saved["are_whole"]))
+def _counts_from(saved: Tree, layer: Layer) -> Counts:
+    sums, observed = (array_of(saved[key], np.float64, layer.n_units) for key in ("on", "seen"))
+    total, squares, max_mean = (_number(saved[key], 0) for key in ("total", "squares", "heaviest"))
+    return Counts(sums, observed, layer, total, squares, max_mean, bool(saved["are_whole"]))
 
 
 def _log_z_from(saved: Tree) -> LogZ:

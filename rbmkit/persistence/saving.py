@@ -1,7 +1,8 @@
-"""What every estimator's file holds: its class, its settings and its column names."""
+"""What the model files and the pickles of all estimators have in common."""
 
 import os
 from collections.abc import Collection, Mapping
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.io import archive
 from rbmkit.io.archive import FilePath, require
+
+PICKLE_VERSION = 1
 
 
 def plain_label(label: Any) -> Any:
@@ -25,7 +28,7 @@ def label_from(saved: Any) -> Any:
 
 
 def plain_setting(value: Any) -> Any:
-    """A generator is left out. Any other object becomes a remark, which `fit` then refuses."""
+    """A generator is left out. Any other object becomes a note, which `fit` then refuses."""
     if value is None or isinstance(value, str | int | float | np.generic):
         return plain_label(value)
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -46,9 +49,15 @@ def _setting_from(saved: Any) -> Any:
 
 
 class Saves:
-    """An estimator gives its own part of the file by `_contents`, and takes it by `_restore`."""
+    """Gives an estimator ``save``, and pickles that later versions can open.
+
+    A subclass adds its own part to a file by `_contents` and `_restore`, and replaces internal
+    objects in a pickle by `_to_plain` and `_from_plain`.
+    """
 
     _SAVED_AS: str
+    # The fitted attributes that a file holds as they are.
+    _SAVED_ATTRIBUTES: tuple[str, ...] = ()
 
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one file, for `rbmkit.load`. A failure leaves any old file."""
@@ -57,16 +66,22 @@ class Saves:
     def _tree(self: Any) -> dict[str, Any]:
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
+        attributes = {k: getattr(self, k) for k in self._SAVED_ATTRIBUTES if hasattr(self, k)}
         return {
             "estimator": self._SAVED_AS,
             "settings": {k: plain_setting(v) for k, v in self.get_params(deep=False).items()},
             "feature_names": None if names is None else names.tolist(),
+            **({"attributes": attributes} if self._SAVED_ATTRIBUTES else {}),
             **self._contents(),
         }
 
     @classmethod
     def _of_tree(cls, tree: Mapping[str, Any]) -> Self:
         estimator: Any = cls(**{k: _setting_from(v) for k, v in tree["settings"].items()})
+        for name, value in tree["attributes"].items() if cls._SAVED_ATTRIBUTES else ():
+            require(name in cls._SAVED_ATTRIBUTES, "attribute")
+            require(isinstance(value, int | float | np.ndarray), "attribute")
+            setattr(estimator, name, value)
         estimator._restore(tree)
         if (names := tree["feature_names"]) is not None:
             require(len(names) == estimator.n_features_in_, "number of names")
@@ -75,13 +90,24 @@ class Saves:
         restored: Self = estimator
         return restored
 
+    def _to_plain(self, state: dict[str, Any]) -> None:
+        """Replace the internal objects in a copy of ``__dict__`` by plain values."""
 
-def numbers_of(estimator: Any, names: Collection[str]) -> dict[str, Any]:
-    """Those of these fitted attributes that it has."""
-    return {name: getattr(estimator, name) for name in names if hasattr(estimator, name)}
+    def _from_plain(self, version: int) -> None:
+        """Undo `_to_plain` on the attributes. Version 0 is a pickle of internal objects."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**super().__getstate__(), "_pickle_version": PICKLE_VERSION}  # type: ignore[dict-item]
+        self._to_plain(state)
+        return state
 
-def restore_numbers(estimator: Any, saved: Mapping[str, Any], names: Collection[str]) -> None:
-    for name, value in saved.items():
-        require(name in names and isinstance(value, int | float | np.ndarray), "attribute")
-        setattr(estimator, name, value)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("_pickle_version", 0)) > PICKLE_VERSION:
+            raise ValueError("This pickle is from a later version of rbmkit. Upgrade rbmkit.")
+        # A parameter that was added after the pickle was made takes its default.
+        base = next(kind for kind in type(self).__mro__ if "_SAVED_AS" in vars(kind))
+        parameters = signature(base).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        super().__setstate__(defaults | state)  # type: ignore[misc]
+        vars(self).pop("_pickle_version", None)
+        self._from_plain(version)

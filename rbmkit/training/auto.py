@@ -1,9 +1,10 @@
 """The rules behind "auto". They see the data's size, base rates and `Dependence`, and no more.
 
-Their constants were chosen on validation splits; `docs/training.md` has the rules as a table.
+Each rule is a method that is named after the field of `TrainConfig` that it chooses. The constants
+were chosen on validation splits, and `docs/training.md` has the rules as a table.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, sqrt
 
@@ -11,133 +12,255 @@ import numpy as np
 
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Floats
-from rbmkit.data.batches import Batches, Counts
+from rbmkit.data.batches import Batches
 from rbmkit.data.dependence import Dependence, bit_rates, measure, unit_entropies
+from rbmkit.training.config import AUTOMATIC, TrainConfig
 
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
+
+VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 1000
+# No rows are held out of fewer than these, and a run of fewer updates is not stopped early.
+MIN_ROWS_TO_SPLIT, MIN_UPDATES_TO_STOP = 250, 500
+
 SGD_RATE = 0.05
-LEAST_VARIANCE = 1e-9
+MIN_VARIANCE = 1e-9
 RATE_SCALE = 0.05
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
-# Few rows overfit soon, and early stopping must have time to see it.
-RATE_PER_ROW, LEAST_RATED_ROWS = 2e-5, 200
+# Few rows overfit soon, so they get a low rate, which gives early stopping time to see it.
+RATE_PER_ROW, MIN_RATED_ROWS = 2e-5, 200
+
 DECAY_SCALE, DECAY_POWER = 0.2, 1.1
-# Decay also keeps chains mixing. With less than so many rows get, modes grow that no chain visits.
+# Decay also keeps chains mixing, so it stops falling at this many rows. With less decay, modes grow
+# that no chain visits.
 MAX_DECAY_ROWS = 300_000
-# A tree of pairs overfits few rows, hence a floor on its entropy.
-LEAST_TREE_SHARE = 0.4
-# These methods see only the data's surroundings. Decay is all that keeps mass from far states.
+# A Chow-Liu tree overfits few rows, hence a floor on its entropy.
+MIN_TREE_SHARE = 0.4
+# These methods see only the data's neighbours. Decay is all that keeps mass from distant states.
 LOCAL_METHODS = ("pseudolikelihood", "ratio_matching", "mpf")
 LOCAL_DECAY = 0.004
+
 # Up to this many weights, a sweep costs little beside the rest of an update.
 SMALL_MODEL = 100_000
 # Work is counted in passes of a row through a weight. A run gets this much, within the bounds.
-WORK = 4e12
-UPDATES = (2000, 30_000)
+WORK, UPDATES = 4e12, (2000, 30_000)
 SMALL_MODEL_UPDATES = 10_000
 MAX_EPOCHS = 1000
 # A nominal speed, so that the settings for a given max_time are the same on every machine.
 WORK_PER_SECOND = 3e11
-# An update takes at least as long as with this many weights.
-LEAST_WEIGHTS = 30_000
+# An update takes at least as long as it does with this many weights.
+MIN_WEIGHTS = 30_000
 # Time for more updates than these goes to longer chains and larger batches, up to these factors.
 ENOUGH_UPDATES, MAX_STEP_FACTOR, MAX_BATCH_FACTOR = 35_000, 8, 5
-LEAST_BATCHES = 40
-# About how many values of a Gaussian unit the pseudolikelihood sums over.
+MIN_BATCHES = 40
+# About how many values of a continuous unit the pseudolikelihood sums over.
 GRID_LEVELS = 100
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A stream has no ``data``, as one piece says too little about the whole."""
+def choose_method(config: TrainConfig, batches: Batches) -> TrainConfig:
+    """The imputer's method: the pseudolikelihood, unless continuous columns would make it slow."""
+    if config.task != "imputation":
+        return config
+    if batches.layer.has_continuous:
+        return replace(config, task="density", method="sml")
+    automatic = config.automatic - {"early_stopping"}
+    return replace(config, method="pseudolikelihood", automatic=automatic)
 
-    method: str
-    optimizer: str
-    n_hidden: int
-    seen: Counts
-    data: Batches | None
-    blocks: Blocks | None
-    n_temperatures: int
-    max_time: float | None
+
+def n_validation_rows(config: TrainConfig, batches: Batches) -> int:
+    """How many rows to hold out for early stopping, if the user has passed none."""
+    n_rows = min(int(VALIDATION_SHARE * batches.n_rows), MAX_VALIDATION_ROWS)
+    if "early_stopping" in config.automatic:
+        may_stop = "n_iter" in config.automatic and config.optimizer == "adam"
+        # Weighted rows are often distinct patterns with their counts, and none can be spared.
+        can_spare = batches.n_rows >= MIN_ROWS_TO_SPLIT and not batches.is_weighted
+        return n_rows * (may_stop and can_spare and batches.can_split)
+    if config.early_stopping and not batches.can_split:
+        raise ValueError("On a cluster, early_stopping=True cannot hold rows out. Pass X_val.")
+    if config.early_stopping and not n_rows:
+        raise ValueError(
+            "early_stopping=True holds out a tenth of the rows, and X has too few with any weight. "
+            "Set early_stopping=False, or pass X_val to an RBM."
+        )
+    return n_rows * config.early_stopping
+
+
+def resolve(
+    config: TrainConfig, batches: Batches, has_validation: bool, n_unlabeled: int
+) -> TrainConfig:
+    """Give a value to every field that is "auto"."""
+    uses_blocks = config.method == "pseudolikelihood" and config.blocks is not None
+    blocks = Blocks.of(config.blocks, len(batches.base_rates)) if uses_blocks else None
+    config = replace(config, blocks=blocks)
+    rules = _RULES[config.task](config, batches, has_validation, n_unlabeled)
+    for name in filter(config.automatic.__contains__, AUTOMATIC):
+        rules.config = replace(rules.config, **{name: getattr(rules, name)()})
+    return replace(rules.config, batch_size=rules.rows_per_batch)
+
+
+@dataclass
+class DensityRules:
+    """The rules of `rbmkit.RBM`. ``config`` has the values that earlier rules have chosen."""
+
+    config: TrainConfig
+    batches: Batches
+    has_validation: bool
+    n_unlabeled: int
+
+    def batch_size(self) -> int:
+        n_rows = self.batches.counts.n_rows
+        max_factor = np.clip(n_rows / (MIN_BATCHES * BATCH_SIZE), 1, MAX_BATCH_FACTOR)
+        return BATCH_SIZE * round(float(min(self._time_surplus ** (1 / 3), max_factor)))
+
+    def n_chains(self) -> int:
+        return self.config.batch_size
+
+    def learning_rate(self) -> float:
+        """Adam moves all weights about equally far, so fields move most where units correlate."""
+        if self.config.optimizer == "sgd":
+            return SGD_RATE
+        variance = max(self._total_variance, MIN_VARIANCE)
+        ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
+        # Most of a stream's rows are yet to come.
+        n_rows = np.inf if self.config.streaming else self.batches.counts.n_rows
+        top_variance = self._dependence.top_share * variance
+        return min(RATE_SCALE / top_variance, RATE_PER_ROW * max(n_rows, MIN_RATED_ROWS), ceiling)
+
+    def weight_decay(self) -> float:
+        if self.config.method not in LOCAL_METHODS:
+            return self._prior_decay
+        # The loss counts a unit once for each block that it is in.
+        blocks = self.config.blocks
+        coverage = len(blocks.units) / len(self._bit_rates) if blocks else 1
+        local_decay = LOCAL_DECAY * sqrt(min(self._n_weights / SMALL_MODEL, 1))
+        return coverage * (self._prior_decay + local_decay)
+
+    def gibbs_steps(self) -> int:
+        return round(self._usual_steps * min(sqrt(self._time_surplus), MAX_STEP_FACTOR))
+
+    def n_iter(self) -> int | None:
+        return None if self.config.max_time else self._n_epochs()
+
+    def early_stopping(self) -> bool:
+        n_iter = self.config.n_iter
+        is_long = n_iter is None or n_iter * self._n_batches >= MIN_UPDATES_TO_STOP
+        return self.has_validation or (is_long and self.config.optimizer == "adam")
+
+    def _n_epochs(self) -> int:
+        row_work = self._n_weights * self._passes_per_row(self.config.gibbs_steps)
+        needed = SMALL_MODEL_UPDATES + self._n_weights / 2
+        n_updates = np.clip(min(WORK / (self.rows_per_batch * row_work), needed), *UPDATES)
+        repeats = max(self.batches.counts.n_rows / max(self.batches.n_rows, BATCH_SIZE), 1)
+        return ceil(min(n_updates / self._n_batches, MAX_EPOCHS * repeats))
+
+    @property
+    def rows_per_batch(self) -> int:
+        # A stream's first chunk may be short, and must not set the size of later batches.
+        size = self.config.batch_size
+        return size if self.config.streaming else min(size, self.batches.n_rows)
+
+    @property
+    def _n_batches(self) -> int:
+        return self.batches.n_batches(self.rows_per_batch)
 
     @property
     def _n_weights(self) -> int:
-        return len(self.seen.on) * self.n_hidden
+        return len(self.batches.base_rates) * self.config.n_components
 
     @property
-    def _rates(self) -> Floats:
-        return bit_rates(self.seen.units, self.seen.base_rates)
+    def _bit_rates(self) -> Floats:
+        return bit_rates(self.batches.layer, self.batches.base_rates)
+
+    @property
+    def _total_variance(self) -> float:
+        return float(self.batches.layer.variances(self.batches.base_rates).sum())
 
     @cached_property
     def _dependence(self) -> Dependence:
-        if self.data is None:
+        # One chunk of a stream says too little about the whole.
+        if self.config.streaming:
             return Dependence()
-        return measure(self.data.pick(MEASURED_ROWS, 0), self._rates)
-
-    def learning_rate(self) -> float:
-        """Adam moves all weights about equally far, so fields move most where units vary as one."""
-        if self.optimizer == "sgd":
-            return SGD_RATE
-        variances = np.where(self.seen.units.is_continuous, 1, self._rates * (1 - self._rates))
-        variance = max(float(variances.sum()), LEAST_VARIANCE)
-        ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
-        # A stream's rows are yet to come.
-        n_rows = max(self.seen.n_rows, LEAST_RATED_ROWS) if self.data else np.inf
-        top_variance = self._dependence.top_share * variance
-        return float(min(RATE_SCALE / top_variance, RATE_PER_ROW * n_rows, ceiling))
-
-    def weight_decay(self) -> float:
-        """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
-        rates, share = self._rates, max(self._dependence.tree_share, LEAST_TREE_SHARE)
-        n_rows = min(self.seen.n_rows, MAX_DECAY_ROWS)
-        decay = float(DECAY_SCALE * share * unit_entropies(rates).sum() / n_rows**DECAY_POWER)
-        if self.method not in LOCAL_METHODS:
-            return decay
-        # The loss counts a unit once for each block that it is in.
-        coverage = len(self.blocks.units) / len(rates) if self.blocks else 1
-        return coverage * (decay + LOCAL_DECAY * sqrt(min(self._n_weights / SMALL_MODEL, 1)))
-
-    def _usual_steps(self) -> int:
-        if self.n_temperatures > 1:
-            return 1
-        if self.method == "cd":
-            return 20
-        if self.method in ("sml", "nce"):
-            return 15 if self._n_weights <= SMALL_MODEL else 3
-        return 0
+        return measure(self.batches.pick(MEASURED_ROWS, 0), self._bit_rates)
 
     @property
-    def _surplus(self) -> float:
-        """How many times over ``max_time`` would allow enough updates."""
-        if not self.max_time or self.data is None or self.optimizer == "sgd":
+    def _prior_decay(self) -> float:
+        """A prior's share of the mean loss falls with the rows, and noisy rows need more of it."""
+        share = max(self._dependence.tree_share, MIN_TREE_SHARE)
+        n_rows = min(self.batches.counts.n_rows, MAX_DECAY_ROWS)
+        entropy = unit_entropies(self._bit_rates).sum()
+        return float(DECAY_SCALE * share * entropy / n_rows**DECAY_POWER)
+
+    @property
+    def _usual_steps(self) -> int:
+        if self.config.n_temperatures > 1:
             return 1
-        n_passes = BATCH_SIZE * self._passes_per_row(self._usual_steps())
-        n_updates = self.max_time * WORK_PER_SECOND / n_passes / max(self._n_weights, LEAST_WEIGHTS)
-        return max(n_updates / ENOUGH_UPDATES, 1)
+        persistent_steps = 15 if self._n_weights <= SMALL_MODEL else 3
+        return {"cd": 20, "sml": persistent_steps, "nce": persistent_steps}.get(
+            self.config.method, 0
+        )
 
-    def gibbs_steps(self) -> int:
-        return round(self._usual_steps() * min(sqrt(self._surplus), MAX_STEP_FACTOR))
-
-    def batch_size(self) -> int:
-        most = np.clip(self.seen.n_rows / (LEAST_BATCHES * BATCH_SIZE), 1, MAX_BATCH_FACTOR)
-        return BATCH_SIZE * round(float(min(self._surplus ** (1 / 3), most)))
+    @property
+    def _time_surplus(self) -> float:
+        """How many times over ``max_time`` would allow enough updates."""
+        config = self.config
+        if not config.max_time or "n_iter" not in config.automatic or config.optimizer == "sgd":
+            return 1
+        work = self._passes_per_row(self._usual_steps) * max(self._n_weights, MIN_WEIGHTS)
+        return max(config.max_time * WORK_PER_SECOND / (BATCH_SIZE * work) / ENOUGH_UPDATES, 1)
 
     def _passes_per_row(self, gibbs_steps: int) -> float:
-        if self.blocks:
-            return 15 * self.blocks.n_states / len(self.seen.on)
-        if self.method == "pseudolikelihood" and not self.seen.units.is_binary:
-            return 60 * (1 + GRID_LEVELS * float(self.seen.units.is_continuous.mean()))
+        """What an update costs for each row, in passes through the weights."""
+        config, layer = self.config, self.batches.layer
+        if config.blocks:
+            return float(15 * config.blocks.n_states / layer.n_units)
+        if config.method == "pseudolikelihood" and not layer.is_binary:
+            return 60 * (1 + GRID_LEVELS * float(layer.is_continuous.mean()))
         passes = {"pseudolikelihood": 30, "ratio_matching": 150, "mpf": 150, "nce": 6}
-        return passes.get(self.method, 3) + 2 * gibbs_steps * self.n_temperatures
+        return passes.get(config.method, 3) + 2 * gibbs_steps * config.n_temperatures
 
-    def n_epochs(self, n_rows: int, batch_size: int, gibbs_steps: int) -> int | None:
-        """None fills ``max_time``."""
-        if self.max_time:
-            return None
-        affordable = WORK / (batch_size * self._n_weights * self._passes_per_row(gibbs_steps))
-        needed = SMALL_MODEL_UPDATES + self._n_weights / 2
-        n_updates = float(np.clip(min(affordable, needed), *UPDATES))
-        most = MAX_EPOCHS * max(self.seen.n_rows / max(n_rows, BATCH_SIZE), 1)
-        return ceil(min(n_updates / ceil(n_rows / batch_size), most))
+
+class ImputationRules(DensityRules):
+    """Mass far from the data does no harm to conditionals, so there is less decay."""
+
+    N_UPDATES, MAX_RATE, MIN_DECAY = 10_000, 0.04, 8e-4
+
+    def learning_rate(self) -> float:
+        return min(2 * super().learning_rate(), self.MAX_RATE)
+
+    def weight_decay(self) -> float:
+        return self._prior_decay / 2 + self.MIN_DECAY
+
+    def _n_epochs(self) -> int:
+        return min(ceil(self.N_UPDATES / self._n_batches), MAX_EPOCHS)
+
+
+class ClassificationRules(DensityRules):
+    N_EPOCHS, MAX_RATE = 50, 0.03
+    DECAY_SCALE, DECAY_POWER, MAX_DECAY = 20, 1.5, 0.01
+
+    def batch_size(self) -> int:
+        return BATCH_SIZE
+
+    def learning_rate(self) -> float:
+        return 1 / max(self._total_variance, 1 / self.MAX_RATE)
+
+    def weight_decay(self) -> float:
+        return float(min(self.DECAY_SCALE / self.batches.n_rows**self.DECAY_POWER, self.MAX_DECAY))
+
+    def gibbs_steps(self) -> int:
+        return 1
+
+    def early_stopping(self) -> bool:
+        return self.has_validation
+
+    def _n_epochs(self) -> int:
+        n_rows = self.N_EPOCHS * (self.batches.n_rows + self.n_unlabeled)
+        return ceil(float(np.clip(n_rows / self.rows_per_batch, *UPDATES)) / self._n_batches)
+
+
+_RULES = {
+    "density": DensityRules,
+    "imputation": ImputationRules,
+    "classification": ClassificationRules,
+}

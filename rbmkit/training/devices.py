@@ -2,38 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rbmkit.backends import cuda
-from rbmkit.backends.device import Device
+from rbmkit.backends.device import Device, DeviceArray
 from rbmkit.backends.native import NativeModel
 from rbmkit.backends.protocols import Model
 from rbmkit.backends.reference import ReferenceModel
 from rbmkit.core import bits
-from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Key
-from rbmkit.core.params import Indices
+from rbmkit.core.params import Params
 from rbmkit.data.batches import Batches
-from rbmkit.data.dataset import MatrixReader, Reader
 from rbmkit.objectives.custom import Adapted
-from rbmkit.training.distributed.chains import Spread
-from rbmkit.training.distributed.rounds import rounds
-from rbmkit.training.distributed.shards import ShardedData
-from rbmkit.training.loop import TrainState, Updates, local_updates
-from rbmkit.training.snapshots import fixed_noise, restore, snapshot
+from rbmkit.objectives.noise import UserNoise
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.distributed.chains import ChainDealer
+from rbmkit.training.distributed.rounds import distributed_updates
+from rbmkit.training.distributed.shards import ShardedBatches
+from rbmkit.training.loop import Updates, local_updates
+from rbmkit.training.state import Cursor, TrainState
 
-MAX_RESIDENT_BYTES = 2**30
+MAX_DEVICE_BYTES = 2**30
 
 
 def for_chains(device: str, model: NativeModel) -> Model:
+    """The same model, whose long chains run on ``device``."""
     if device == "cuda":
         return _on_gpu(model)
     if device == "dask":
         model = model.viewing(model.params)
-        model.distribute = Spread(model)
+        model.distribute = ChainDealer(model)
     return model
 
 
@@ -43,57 +43,56 @@ def _on_gpu(model: Model) -> ReferenceModel:
     return ReferenceModel(model.params, cuda.find_gpu())
 
 
-class _ResidentRows:
-    """A `Source` whose packed bits were sent to the device once."""
+def _sent(batches: Batches, device: Device) -> Batches:
+    """Bits are sent to the device once. Probabilities and rows on disk go a batch at a time."""
+    dataset, xp = batches.dataset, device.xp
+    if dataset.has_missing:
+        raise ValueError("device='cuda' cannot train on missing values. Set device='cpu'.")
+    n_bytes = dataset.n_rows * bits.zeros(1, dataset.layer.n_units).nbytes
+    if dataset.has_probabilities or dataset.block_rows or n_bytes >= MAX_DEVICE_BYTES:
+        return batches
+    octets = device.send(dataset.all_states().view(np.uint8), xp.uint8)
 
-    def __init__(self, reader: Reader, place: Device) -> None:
-        self.shape, self.units, self._place = reader.shape, reader.units, place
-        self._octets = place.send(reader.all_scoring_states().view(np.uint8), place.xp.uint8)
+    def fetch(index: Any) -> Any:
+        rows = xp.take(octets, device.send(index, xp.int64), axis=0)
+        return device.states(device.unpack(rows, dataset.layer.n_units))
 
-    def states(self, index: Indices, key: Key) -> Rows:
-        place = self._place
-        octets = place.xp.take(self._octets, place.send(index, place.xp.int64), axis=0)
-        states: Rows = place.states(place.unpack(octets, self.shape[1]))
-        return states
-
-
-def _placed(data: Batches, place: Device) -> Batches:
-    """Probabilities are drawn on the host, and rows on disk read there, a part at a time."""
-    reader: Any = data.source
-    if reader.has_missing:
-        raise ValueError("device='cuda' cannot train on missing cells. Set device='cpu'.")
-    n_bytes = reader.shape[0] * bits.zeros(1, reader.shape[1]).nbytes
-    if (
-        isinstance(reader, MatrixReader)
-        and not reader.has_probabilities
-        and n_bytes < MAX_RESIDENT_BYTES
-    ):
-        return replace(data, source=_ResidentRows(reader, place))
-    return data
+    return replace(batches, dataset=replace(dataset, fetch=fetch))
 
 
-def _move(progress: TrainState, model: Model) -> None:
-    assert progress.plan
-    noise, is_ours = fixed_noise(progress), not isinstance(progress.plan.objective, Adapted)
-    for name in ["model", "optimizer_state"] + ["objective_state"] * is_ours:
-        setattr(progress, name, restore(snapshot(getattr(progress, name), noise), model, noise))
+def _moved(value: Any, model: Model) -> Any:
+    """The state of an optimiser or a built-in objective, on the back end of ``model``."""
+    if isinstance(value, Params):
+        return model.adopt(value)
+    if hasattr(value, "with_params"):
+        return model.with_params(value.params)
+    if is_dataclass(value) and not isinstance(value, type | UserNoise):
+        return replace(value, **{name: _moved(x, model) for name, x in vars(value).items()})
+    return np.asarray(value) if isinstance(value, DeviceArray) else value
+
+
+def _move(state: TrainState, model: Model) -> None:
+    state.model = _moved(state.model, model)
+    state.optimizer_state = _moved(state.optimizer_state, model)
+    if not isinstance(state.objective, Adapted):
+        state.objective_state = _moved(state.objective_state, model)
 
 
 @contextmanager
-def training_on(
-    device: str, progress: TrainState, data: Batches
-) -> Iterator[tuple[Batches, Updates]]:
-    """The data and the updates for `train`. Afterwards, ``progress`` is on the host again."""
-    if isinstance(data, ShardedData):
-        with rounds(data) as updates:
-            yield data, updates
-    elif device == "cuda":
-        host, guest = progress.model, _on_gpu(progress.model)
-        placed = _placed(data, guest.device)
-        _move(progress, guest)
+def updates_on_device(
+    state: TrainState, config: TrainConfig, batches: Batches, cursor: Cursor
+) -> Iterator[Updates]:
+    """The updates of one run, wherever they are made. Afterwards, ``state`` is on the host."""
+    if isinstance(batches, ShardedBatches):
+        with distributed_updates(state, config, batches, cursor) as updates:
+            yield updates
+    elif config.device == "cuda":
+        host, on_gpu = state.model, _on_gpu(state.model)
+        batches = _sent(batches, on_gpu.device)
+        _move(state, on_gpu)
         try:
-            yield placed, local_updates
+            yield local_updates(state, config, batches, cursor)
         finally:
-            _move(progress, host)
+            _move(state, host)
     else:
-        yield data, local_updates
+        yield local_updates(state, config, batches, cursor)

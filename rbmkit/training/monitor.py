@@ -1,8 +1,9 @@
-"""Score the model now and then during training, and keep the best."""
+"""Scores the model now and then during training, and keeps the best for early stopping."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import nan, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -15,142 +16,177 @@ from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing, rough_log_masses
 from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
+from rbmkit.training.config import TrainConfig
 from rbmkit.units import Layer
 
-# Within these bounds, one row's pseudolikelihood is taken for so many rows that are trained on.
-PSEUDO_ROWS = (8, 128)
-TRAINED_ROWS_PER_PSEUDO_ROW = 32
+# The pseudolikelihood is taken of one row for so many that are trained on, within these bounds.
+PSEUDO_ROWS, TRAINED_ROWS_PER_PSEUDO_ROW = (8, 128), 32
 LIKELIHOOD_ROWS = 1000
-# An update costs five sweeps a row or more, so this adds under a tenth.
+# An update costs five sweeps a row or more, so annealing for this long adds under a tenth.
 SWEEPS_PER_TRAINED_ROW = 0.4
-# One score is clearly above another by this many errors, of log Z and of the rows, and nats.
-ERRORS, NATS = 1.5, 0.01
+# One score is clearly above another by this many standard errors, plus this many nats.
+MARGIN_ERRORS, MARGIN_NATS = 1.5, 0.01
 # Training stops after this many scores in a row that are clearly below the best.
 PATIENCE = 6
 
 
 @dataclass(frozen=True)
 class Record:
-    """The state of training, and mean scores of some rows. What was not measured is NaN."""
+    """One entry of ``history_``. What was not measured is NaN."""
 
     epoch: int
     updates: int
     seconds: float
-    pseudo_log_likelihood: float
-    independent_log_likelihood: float
+    pseudo_log_likelihood: float = nan
+    independent_log_likelihood: float = nan
     log_likelihood: float = nan
     validation_log_likelihood: float = nan
     log_z_stderr: float = nan
 
+    def __str__(self) -> str:
+        """The most telling score that was measured."""
+        scores = {
+            "validation log-likelihood": self.validation_log_likelihood,
+            "log-likelihood": self.log_likelihood,
+            "pseudo-log-likelihood": self.pseudo_log_likelihood,
+        }
+        return next((f"{name} {x:.2f}" for name, x in scores.items() if not np.isnan(x)), "")
+
+
+def history_of(records: list[Record]) -> dict[str, Any]:
+    return {f.name: np.array([getattr(r, f.name) for r in records]) for f in fields(Record)}
+
 
 @dataclass(frozen=True, eq=False)
-class Mark:
-    """A record, with the scores of the rows that decide, and how far log Z may move them."""
+class Evaluation:
+    """The scores of the rows that decide early stopping, and how far log Z may have moved them."""
 
     record: Record
     scores: Floats
-    down: float
-    up: float
+    error_below: float = 0.0
+    error_above: float = 0.0
 
     @property
-    def low(self) -> float:
-        return float(self.scores.mean()) - self.down
+    def lower_bound(self) -> float:
+        return float(self.scores.mean()) - self.error_below
 
-    def is_clearly_above(self, other: "Mark") -> bool:
+    def is_clearly_above(self, other: "Evaluation") -> bool:
         gaps = self.scores - other.scores
-        luck = ERRORS * gaps.std() / sqrt(len(gaps))
-        return bool(gaps.mean() > self.down + other.up + luck + NATS)
+        row_error = MARGIN_ERRORS * gaps.std() / sqrt(len(gaps))
+        return bool(gaps.mean() > self.error_below + other.error_above + row_error + MARGIN_NATS)
 
 
-def _independent_score(units: Layer, rows: Rows, rates: Floats) -> float:
+def _independent_score(layer: Layer, rows: Rows, rates: Floats) -> float:
     if bits.are_packed(rows):
         # The score is linear in bits, so their mean serves for all rows.
-        rows = count_bits(rows, units.n_units, None)[None] / len(rows)
-    return float(units.log_independent(rows, units.fields(rates)).mean())
+        rows = count_bits(rows, layer.n_units, None)[None] / len(rows)
+    return float(layer.log_independent(rows, layer.fields(rates)).mean())
 
 
 @dataclass
 class Monitor:
-    """Scores one run. The validation rows decide which model is best or, with none, training rows.
+    """Follows one run by the score that suits its task.
 
-    Training rows cannot show overfitting, but they do show a collapse.
+    The ``validation`` rows decide which model is best. With none, some training rows do: those
+    cannot show overfitting, but they do show a collapse.
     """
 
-    data: Batches
+    config: TrainConfig
+    batches: Batches
+    validation: Rows | None
     key: Key
-    validation: Rows | None = None
-    follows_likelihood: bool = False
-    stops_early: bool = False
-    marks: list[Mark] = field(default_factory=list)
-    best: tuple[Mark, Params] | None = None
+    recent: list[Evaluation] = field(default_factory=list)
+    best: tuple[Evaluation, Params] | None = None
     n_trained: int = 0
-    n_rows: int = 0
+    n_scored_rows: int = 0
+
+    @property
+    def follows_score(self) -> bool:
+        return self.config.early_stopping or self.validation is not None
 
     @cached_property
     def _rows(self) -> Rows:
-        return self.data.pick(self.n_rows, fold(self.key, 0))
+        return self.batches.pick(self.n_scored_rows, fold(self.key, 0))
 
     def measure(
         self, model: Model, n_trained: int, epoch: int, updates: int, seconds: float
     ) -> Record:
         """``n_trained`` counts the rows of the updates since the last record."""
-        if not self.n_rows:
+        if not self.n_scored_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
-            self.n_rows = LIKELIHOOD_ROWS if self.follows_likelihood else int(n_rows)
-        units, rates = self.data.source.units, self.data.base_rates
-        few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
-        independent = _independent_score(units, few, rates)
-        facts = epoch, updates, seconds, float(model.pseudo_log_likelihood(few).mean()), independent
-        if not self.follows_likelihood:
-            return Record(*facts)
-        log_z = quick_log_z(
-            model, self.data, SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
-        )
+            self.n_scored_rows = LIKELIHOOD_ROWS if self.follows_score else int(n_rows)
+        record, rates = Record(epoch, updates, seconds), self.batches.base_rates
+        if self.config.task != "classification":
+            few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+            independent = _independent_score(self.batches.layer, few, rates)
+            pseudo = float(model.pseudo_log_likelihood(few).mean())
+            record = Record(epoch, updates, seconds, pseudo, independent)
+        if not self.follows_score:
+            return record
+        if self.config.task == "density":
+            n_sweeps, key = SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
+            latest = self._evaluate(model, record, quick_log_z(model, self.batches, n_sweeps, key))
+        else:
+            latest = Evaluation(record, self._conditional_scores(model))
         self.n_trained += n_trained
-        mark = self._mark(model, Record(*facts), log_z)
-        self.marks = [*self.marks, mark][-PATIENCE:]
-        if self.stops_early and (self.best is None or mark.low > self.best[0].low):
-            self.best = mark, model.adopt(model.params)
-        return mark.record
+        self.recent = [*self.recent, latest][-PATIENCE:]
+        is_best = self.best is None or latest.lower_bound > self.best[0].lower_bound
+        if self.config.early_stopping and is_best:
+            self.best = latest, model.adopt(model.params)
+        return latest.record
 
-    def _mark(self, model: Model, record: Record, log_z: QuickLogZ) -> Mark:
+    def _conditional_scores(self, model: Model) -> Floats:
+        """log p(y | x), or the pseudolikelihood. They may rise while the likelihood falls."""
+        assert self.validation is not None
+        rates = self.batches.base_rates
+        if self.config.task == "imputation":
+            return model.pseudo_log_likelihood(
+                fill_missing(model, self.validation, rates, self.key)
+            )
+        # Missing features take their means, because draws given the label would give it away.
+        rows = model.visible.unpack(self.validation)
+        logs = model.label_log_probabilities(np.where(np.isnan(rows), rates.astype("f4"), rows))
+        return np.asarray(np.sum(logs * rows[:, -logs.shape[1] :], axis=1))
+
+    def _evaluate(self, model: Model, record: Record, log_z: QuickLogZ) -> Evaluation:
         def scores_of(rows: Rows | None) -> Floats:
             if rows is None:
                 return np.full(1, nan)
-            return rough_log_masses(model, rows, self.data.base_rates, self.key) - log_z.value
+            return rough_log_masses(model, rows, self.batches.base_rates, self.key) - log_z.value
 
-        trained, held_out = scores_of(self._rows), scores_of(self.validation)
+        training, validation = scores_of(self._rows), scores_of(self.validation)
         record = replace(
             record,
-            log_likelihood=float(trained.mean()),
-            validation_log_likelihood=float(held_out.mean()),
+            log_likelihood=float(training.mean()),
+            validation_log_likelihood=float(validation.mean()),
             log_z_stderr=log_z.stderr,
         )
-        scores, margin = trained if self.validation is None else held_out, ERRORS * log_z.stderr
-        return Mark(record, scores, margin, min(margin, log_z.value - log_z.lower_bound))
+        scores = training if self.validation is None else validation
+        margin = MARGIN_ERRORS * log_z.stderr
+        return Evaluation(record, scores, margin, min(margin, log_z.value - log_z.lower_bound))
 
     def confirm(self, last: Model) -> None:
-        """Score the best model and the last again, as the best quick_log_z is often a lucky one."""
-        if not (best := self.better_than_last) or not best[0].record.log_z_stderr:
+        """Score the best model and the last again, since the best quick estimate is often lucky."""
+        if not (best := self.better_than_last) or not best[0].record.log_z_stderr > 0:
             return
 
-        def again(model: Model, mark: Mark) -> Mark:
+        def evaluate(model: Model, old: Evaluation) -> Evaluation:
             n_sweeps = SWEEPS_PER_TRAINED_ROW * self.n_trained
-            log_z = thorough_log_z(model, self.data, n_sweeps, fold(self.key, 1))
-            return self._mark(model, mark.record, log_z)
+            log_z = thorough_log_z(model, self.batches, n_sweeps, fold(self.key, 1))
+            return self._evaluate(model, old.record, log_z)
 
-        self.best = again(last.viewing(best[1]), best[0]), best[1]
-        self.marks[-1] = again(last, self.marks[-1])
+        self.best = evaluate(last.viewing(best[1]), best[0]), best[1]
+        self.recent[-1] = evaluate(last, self.recent[-1])
 
-    def _is_past_its_best(self, n_marks: int) -> bool:
-        recent = self.marks[-n_marks:]
-        return self.best is not None and all(map(self.best[0].is_clearly_above, recent))
+    def _is_past_best(self, n_scores: int) -> bool:
+        latest = self.recent[-n_scores:]
+        return self.best is not None and all(map(self.best[0].is_clearly_above, latest))
 
     @property
     def should_stop(self) -> bool:
-        return self._is_past_its_best(PATIENCE)
+        return self._is_past_best(PATIENCE)
 
     @property
-    def better_than_last(self) -> tuple[Mark, Params] | None:
-        """An earlier model, if it is clearly better."""
-        return self.best if self._is_past_its_best(1) else None
+    def better_than_last(self) -> tuple[Evaluation, Params] | None:
+        """An earlier model, if it is clearly better than the last."""
+        return self.best if self._is_past_best(1) else None

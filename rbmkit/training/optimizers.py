@@ -1,5 +1,6 @@
-"""Update rules, each an ``init`` and a ``step`` over an explicit state."""
+"""Optimisers, each an ``init`` and a ``step`` over an explicit state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any, Protocol
@@ -13,16 +14,16 @@ from rbmkit.core.params import Floats, Params
 
 @dataclass(slots=True)
 class Update:
-    """What a rule may know about one update, beside the gradient.
+    """What an optimiser may know about one update, beside the gradient.
 
-    ``share`` is the batch's size over the nominal one: a few rows must not move the model as far
-    as a full batch. ``progress`` runs from 0 to 1, and is None when there is no known end.
+    ``share`` is the batch's size over the nominal one, since a few rows must not move the model as
+    far as a full batch. ``fraction_done`` runs from 0 to 1, and is None when there is no known end.
     """
 
     batch: Rows
     base_rates: Floats
     share: float
-    progress: float | None
+    fraction_done: float | None
 
 
 class Optimizer(Protocol):
@@ -64,12 +65,12 @@ class AdamState:
 
 @dataclass(frozen=True)
 class Adam:
-    """Adam (Kingma & Ba, 2015) on the centred gradient, with a falling rate and averaging."""
+    """Adam (Kingma & Ba, 2015) with centring, a falling rate and Polyak averaging."""
 
     learning_rate: float
     weight_decay: float
 
-    # Little momentum: persistent chains lag behind a model that keeps moving one way.
+    # Momentum is low, because persistent chains lag behind a model that keeps moving one way.
     BETA1 = 0.5
     BETA2 = 0.999
     EPSILON = 1e-5
@@ -78,7 +79,8 @@ class Adam:
     # The hidden offsets only precondition the step, so they need not be fresh.
     OFFSET_PERIOD = 16
     # With no known end, the rate falls as 1 / √t from about this many updates on.
-    OPEN_ENDED_UPDATES = 1000
+    STREAM_UPDATES = 1000
+    # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
 
     def init(self, model: Model) -> AdamState:
@@ -91,10 +93,10 @@ class Adam:
             change = model.hidden_means(update.batch).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
         t = state.n_steps = state.n_steps + 1
-        if update.progress is None:
-            schedule = 1 / sqrt(1 + t / self.OPEN_ENDED_UPDATES)
+        if update.fraction_done is None:
+            schedule = 1 / sqrt(1 + t / self.STREAM_UPDATES)
         else:
-            schedule = 1 - update.progress
+            schedule = 1 - update.fraction_done
         correction = sqrt(1 - self.BETA2**t)
         # Each batch pulls in proportion to its rows. Splitting the usual share evenly between the
         # gradient and the rate keeps the gradient's variance, and so the second moment, steady.
@@ -119,3 +121,6 @@ class Adam:
 
     def result(self, model: Model, state: AdamState) -> Params:
         return state.moments.average
+
+
+OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {"adam": Adam, "sgd": Sgd}

@@ -17,7 +17,7 @@ from rbmkit.core.keys import Key, split
 from rbmkit.core.messages import progress_bar, warn
 from rbmkit.core.params import MAX_MAGNITUDE, Floats
 from rbmkit.io.archive import array_of, require
-from rbmkit.persistence.saving import Saves, numbers_of, restore_numbers
+from rbmkit.persistence.saving import Saves
 from rbmkit.words import vectors
 from rbmkit.words.corpus import (
     END,
@@ -106,8 +106,9 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     True
     """
 
+    __module__ = "rbmkit.words"
     _SAVED_AS = "LanguageModel"
-    _NUMBERS = ("log_z_mean_", "log_z_std_", "n_iter_", "batch_size_")
+    _SAVED_ATTRIBUTES = ("log_z_mean_", "log_z_std_", "n_iter_", "batch_size_")
     _model: WordModel
 
     def __init__(
@@ -265,8 +266,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         self._model, self.log_z_mean_, self.log_z_std_ = model, excess.mean(), excess.std()
 
     def _contents(self) -> dict[str, Any]:
-        numbers = numbers_of(self, self._NUMBERS)
-        return {"words": list(self.vocabulary_), "table": self._model.rows, "attributes": numbers}
+        return {"words": list(self.vocabulary_), "table": self._model.rows}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         words, rows = tree["words"], array_of(tree["table"], np.float32, None, None)
@@ -276,7 +276,14 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         require(len(rows) > 2 * len(words) + NORMALIZER_ROWS and rows.shape[1] > 1, "table")
         require(abs(rows).max() < MAX_MAGNITUDE**0.5, "parameters")
         self._model = WordModel.of_rows(rows, len(words))
-        restore_numbers(self, tree["attributes"], self._NUMBERS)
+
+    def _to_plain(self, state: dict[str, Any]) -> None:
+        if "_model" in state:
+            state["_table"] = state.pop("_model").rows
+
+    def _from_plain(self, version: int) -> None:
+        if "_table" in (own := self.__dict__):
+            self._model = WordModel.of_rows(own.pop("_table"), len(self.vocabulary_))
 
     def _contexts(self, starts: Iterable[list[str]]) -> Words:
         """The last ``context_size`` word indices of each start, padded with ends of sentence."""

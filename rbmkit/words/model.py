@@ -7,7 +7,7 @@ A context reaches back to the end of the sentence before, and includes that mark
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -154,9 +154,6 @@ class WordModel:
     @property
     def rows(self) -> Floats:
         return self.table[:, : self.n_components + 1]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.of_rows, (self.rows, self.n_words)
 
 
 @dataclass(frozen=True, eq=False)

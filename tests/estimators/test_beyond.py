@@ -18,8 +18,8 @@ from sklearn.model_selection import GridSearchCV
 from rbmkit import RBM, image_windows
 from rbmkit.backends import cuda, native
 from rbmkit.backends.device import Device, DeviceArray
-from rbmkit.data import chunks
-from rbmkit.data import disk as spilled
+from rbmkit.data import batches, chunks, disk
+from rbmkit.objectives import weighted_gradient
 from rbmkit.training.distributed import rounds
 
 
@@ -32,13 +32,13 @@ def by_class(digits):
 def on_disk(request, tmp_path, monkeypatch):
     for name, value in [
         ("MAX_LOADED_BYTES", 0),
-        ("PIECE_BYTES", 2**14),
-        ("LEAST_SAMPLE_ROWS", 9),
+        ("CHUNK_BYTES", 2**14),
+        ("MIN_SAMPLE_ROWS", 9),
         ("SAMPLE_CELLS", 1),
     ]:
         monkeypatch.setattr(chunks, name, value)
-    monkeypatch.setattr(spilled, "WINDOW_BYTES", 2**13)
-    monkeypatch.setattr(spilled, "WINDOW_BLOCKS", 128)
+    monkeypatch.setattr(disk, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(batches, "WINDOW_BLOCKS", 128)
 
     def store(X):
         np.save(tmp_path / "X.npy", X)
@@ -58,19 +58,29 @@ def test_sorted_rows_on_disk_train_as_well_as_in_memory(on_disk, by_class, digit
     assert streamed.score(X) == streamed.score(by_class)
 
 
-def test_an_epoch_on_disk_has_every_row_once_and_mixed(on_disk, rng):
+class BatchRecorder:
+    """An objective that learns nothing, and keeps the number that each row spells in binary."""
+
+    def __init__(self):
+        self.batches = []
+
+    def init(self, model, data, key):
+        return None
+
+    def step(self, model, batch, state, key):
+        self.batches.append(batch @ 2 ** np.arange(batch.shape[1]))
+        return weighted_gradient(model, batch, np.zeros(len(batch))), state
+
+
+def test_an_epoch_on_disk_has_every_row_once_and_mixed(on_disk):
     X = (np.arange(5000)[:, None] >> np.arange(13) & 1).astype(np.uint8)
-    rbm = RBM(2, n_iter=0).fit(X)
-    reader = spilled.SpilledReader(
-        spilled.Spill(on_disk(X), rbm._kernels(), True, ()), rbm._schema(), rbm._kernels()
-    )
-    batches = [batch[:, 0] for batch in reader.data(None, None).epoch(100, 0)]
-    assert_array_equal(np.sort(np.concatenate(batches)), np.arange(5000))
-    assert np.std([batch.mean() for batch in batches]) < 300
+    RBM(2, method=(recorder := BatchRecorder()), n_iter=1, random_state=0).fit(on_disk(X))
+    assert_array_equal(np.sort(np.concatenate(recorder.batches)), np.arange(5000))
+    assert np.std([batch.mean() for batch in recorder.batches]) < 300
 
 
 def test_periodic_rows_and_many_categories_on_disk_are_seen(on_disk, rng, monkeypatch):
-    monkeypatch.setattr(chunks, "LEAST_SAMPLE_ROWS", 600)
+    monkeypatch.setattr(chunks, "MIN_SAMPLE_ROWS", 600)
     X = np.column_stack([100 * (np.arange(3000) % 2) + rng.random(3000), np.arange(3000) // 10])
     rbm = RBM(2, visible=["gaussian", "categorical"], n_iter=0)
     rbm.fit(on_disk(X))
@@ -136,19 +146,19 @@ def test_rows_are_answered_lazily_on_the_workers(client, digits):
 def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     client, by_class, digits, kills, monkeypatch
 ):
-    take, n_rounds = rounds._take, count()
+    scatter, n_rounds = client.scatter, count()
 
-    def killing_once(*arguments):
+    def killing_once(*arguments, **options):
         if kills and next(n_rounds) == 12:
             kill_a_worker(client)
-        take(*arguments)
+        return scatter(*arguments, **options)
 
-    monkeypatch.setattr(rounds, "_take", killing_once)
+    monkeypatch.setattr(client, "scatter", killing_once)
     rbm = RBM(12, n_iter=25, device="dask", random_state=0).fit(da.from_array(by_class, (500, 64)))
     local = RBM(12, n_iter=25, random_state=0).fit(by_class)
     assert (rbm.n_iter_, rbm.n_updates_) == (local.n_iter_, local.n_updates_)
     assert rbm.score(digits.test) > local.score(digits.test) - 0.25
-    assert not any(client.run(lambda: len(rounds._KEPT)).values())
+    assert not any(client.run(lambda: len(rounds._WORKER_STATES)).values())
 
 
 def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):

@@ -52,9 +52,7 @@ def test_long_calls_can_be_interrupted(digits, call):
 def test_an_interruption_just_after_the_last_update_keeps_the_model(digits, monkeypatch):
     rbm = RBM(8, n_iter=5, random_state=0)
     expected = rbm.fit(digits.train).score(digits.test)
-    monkeypatch.setattr(
-        "rbmkit.estimators.fitting.find_chain_seeds", Mock(side_effect=KeyboardInterrupt)
-    )
+    monkeypatch.setattr("rbmkit.training.run.find_chain_seeds", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         (stopped := RBM(**rbm.get_params())).fit(digits.train)
     assert stopped.score(digits.test) == expected

@@ -185,7 +185,7 @@ def test_training_goes_on_from_edited_weights(digits):
 
 def test_max_time_sets_the_length_of_the_run(digits, monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr("rbmkit.training.loop.perf_counter", lambda: next(ticks) / 100)
+    monkeypatch.setattr("time.perf_counter", lambda: next(ticks) / 100)
     rbm = RBM(4, max_time=3, random_state=0).fit(digits.train)
     assert 250 < rbm.history_["updates"][-1] <= 300
     assert RBM(4, max_time=3, n_iter=2).fit(digits.train).n_iter_ == 2

@@ -40,10 +40,10 @@ def test_the_model_is_recovered_whatever_the_noise(noise, noise_ratio):
 
 def test_with_fixed_noise_the_normaliser_tends_to_log_z():
     rbm = RBM(4, method="nce", noise=Coins(7), batch_size=2000, noise_ratio=2, random_state=0)
-    progress = rbm.set_params(n_iter=40, learning_rate=0.05).fit(ROWS)._state.progress
-    log_z = truth.log_z(progress.model.params)
+    state = rbm.set_params(n_iter=40, learning_rate=0.05).fit(ROWS)._state.training
+    log_z = truth.log_z(state.model.params)
     assert abs(log_z) > 1
-    assert progress.objective_state.log_normalizer == pytest.approx(log_z, abs=0.08)
+    assert state.objective_state.log_normalizer == pytest.approx(log_z, abs=0.08)
 
 
 def test_a_pickled_model_goes_on_with_its_noise():

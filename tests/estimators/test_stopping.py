@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 
-from rbmkit import RBM
+from rbmkit import RBM, RBMClassifier, RBMImputer
 from tests import truth
 
 
@@ -73,3 +74,30 @@ def test_tempering_reports_its_ladder(digits):
     assert (betas[0], betas[-1], len(rates)) == (0, pytest.approx(1), 4)
     assert abs(betas - np.linspace(0, 1, 5)).max() > 0.05
     assert 0.5 * rates.max() < rates.min() < 1
+
+
+@pytest.mark.parametrize("missing_share", [0, 0.2])
+def test_the_classifier_stops_before_it_learns_random_labels(rng, missing_share):
+    X, X_test = (rng.random((2, 400, 30)) < 0.5).astype(float)
+    y, y_test = (
+        np.where(rng.random(400) < 0.3, 1 - rows[:, 0], rows[:, 0]) for rows in (X, X_test)
+    )
+    X[rng.random(X.shape) < missing_share] = np.nan
+    stopped, whole = (
+        RBMClassifier(32, n_iter=300, weight_decay=0, early_stopping=on, random_state=0).fit(X, y)
+        for on in (True, False)
+    )
+    assert stopped.n_iter_ < whole.n_iter_ == 300
+    losses = [log_loss(y_test, model.predict_proba(X_test)) for model in (stopped, whole)]
+    assert losses[0] < losses[1] - 0.3
+
+
+def test_the_imputer_stops_before_it_learns_random_bits(rng):
+    X, X_test = (rng.random((2, 300, 30)) < 0.5).astype(float)
+    stopped, whole = (
+        RBMImputer(64, n_iter=300, weight_decay=0, early_stopping=stops, random_state=0).fit(X)
+        for stops in (True, "auto")
+    )
+    assert stopped.n_iter_ < whole.n_iter_ == 300
+    scores = [model.rbm_.pseudo_log_likelihood(X_test).mean() for model in (stopped, whole)]
+    assert scores[0] > scores[1] + 1

@@ -9,7 +9,6 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import RBM, BernoulliRBM, RBMClassifier, RBMImputer, load
-from rbmkit.io import archive
 from rbmkit.io.archive import RefusedFile
 from rbmkit.words import LanguageModel
 
@@ -70,13 +68,16 @@ def test_files_of_format_1_give_the_answers_that_they_gave(case):
     assert_allclose(CASES[case][1](load(FILES / f"format1_{case}.rbm"))[:5], expected, atol=1e-4)
 
 
-def test_log_z_is_kept_and_training_goes_on(digits, tmp_path, monkeypatch):
+def test_log_z_is_kept_and_training_continues(digits, tmp_path):
     rbm = RBM(30, n_iter=3).fit(digits.train)
     log_z = rbm.log_partition()
     rbm.save(tmp_path / "m")
-    monkeypatch.setattr("rbmkit.inference.cache.run_ais", Mock(side_effect=AssertionError))
-    twin = load(tmp_path / "m")
-    assert twin.log_partition() == log_z
+    assert load(tmp_path / "m").log_partition() == log_z
+    # A value that annealing would never find shows that it is read, and not computed again.
+    members = members_of(tmp_path / "m")
+    tree = members["rbmkit.json"].replace(repr(log_z.value).encode(), b"1234.5")
+    twin = load(written(tmp_path / "m", members | {"rbmkit.json": tree}))
+    assert twin.log_partition().value == 1234.5
     assert twin.partial_fit(digits.train).n_iter_ == 4
 
 
@@ -98,7 +99,7 @@ def test_threads_can_share_a_model(digits):
 
 
 def members_of(case):
-    with zipfile.ZipFile(FILES / f"format1_{case}.rbm") as file:
+    with zipfile.ZipFile(FILES / f"format1_{case}.rbm" if case in CASES else case) as file:
         return {name: file.read(name) for name in file.namelist()}
 
 
@@ -109,7 +110,7 @@ def written(path, members, **options):
     return path
 
 
-def test_foreign_newer_and_compressed_files_are_refused(tmp_path, monkeypatch):
+def test_foreign_newer_and_compressed_files_are_refused(tmp_path):
     path, members = tmp_path / "m", members_of("rbm")
     for content in (b"", pickle.dumps(RBM()), written(path, {"x.npy": b"1"}).read_bytes()):
         path.write_bytes(content)
@@ -119,9 +120,8 @@ def test_foreign_newer_and_compressed_files_are_refused(tmp_path, monkeypatch):
         load(written(path, members | {"rbmkit.json": '{"format": 2}'}))
     with pytest.raises(ValueError, match="damaged"):
         load(written(path, members, compression=zipfile.ZIP_DEFLATED))
-    monkeypatch.setattr(archive, "MAX_TREE_BYTES", 100)
     with pytest.raises(ValueError, match=r"too large.*at most"):
-        load(written(path, members))
+        load(written(path, members | {"rbmkit.json": members["rbmkit.json"] + b" " * 2**26}))
 
 
 def test_a_cut_or_a_flipped_byte_is_refused_or_changes_nothing(tmp_path, rng):

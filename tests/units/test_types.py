@@ -79,7 +79,7 @@ def test_samples_follow_the_model(mix, n_temperatures, each_kernel):
 @pytest.mark.parametrize("mix", ["ccc", "gbcgb"])
 def test_gradients_match_finite_differences(mix, each_kernel):
     rbm, X = random_model(mix, 3), table(mix, 3, seed=1)
-    model, rows = rbm._model(), rbm._read(X).all_scoring_states()
+    model, rows = rbm._model(), rbm._encode(X).all_states()
     weights, start = np.array([0.5, -1, 2]), Params(*map(np.float64, model.params.arrays))
 
     def truth_at(params):

@@ -22,6 +22,7 @@ from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.parsing import Parser, text_of
 from rbmkit.cli.tables.reading import Loaded, kind_of
 from rbmkit.data import frames
+from rbmkit.data.columns import GaussianColumn
 from rbmkit.data.frames import Fills
 from rbmkit.data.schema import Schema
 from rbmkit.io.files import replacing, replacing_by_name
@@ -60,8 +61,8 @@ def rounded(table: Any, schema: Schema) -> Any:
     """The table as a frame, with Gaussian columns rounded to the digits that matter."""
     frame = as_frame(table).copy()
     for number, column in enumerate(schema.columns):
-        if column.kind == "gaussian":
-            n_places = STD_DIGITS - floor(log10(column.spread))
+        if isinstance(column, GaussianColumn):
+            n_places = STD_DIGITS - floor(log10(column.std))
             values = [round(float(value), n_places) for value in frame.iloc[:, number]]
             frame.isetitem(number, values)
     return frame

@@ -39,6 +39,8 @@ class LogZ:
         What went wrong and what to do, or what is unusual about the model. Usually empty.
     """
 
+    __module__ = "rbmkit"
+
     value: float
     stderr: float
     forward: float

@@ -12,7 +12,7 @@ from rbmkit.core.params import Floats
 from rbmkit.training.distributed.client import current_client, gather
 
 # Fewer chains than these do not repay fetching the weights.
-LEAST_CHAINS = 16
+MIN_CHAINS = 16
 
 
 def _advance(
@@ -23,14 +23,14 @@ def _advance(
     return job(own, start)
 
 
-def _seats(n_threads: dict[str, int]) -> list[str]:
+def _task_workers(n_threads: dict[str, int]) -> list[str]:
     """A worker for each task. Left to itself, Dask queues two on one worker while another idles."""
     turns = range(max(n_threads.values(), default=0))
     return [worker for turn in turns for worker, n in n_threads.items() if turn < n]
 
 
-class Spread:
-    """One task for each thread of the cluster."""
+class ChainDealer:
+    """Runs a job on chains as one task for each thread of the cluster."""
 
     def __init__(self, model: NativeModel) -> None:
         self._model, self._client = model.viewing(model.params), current_client()
@@ -42,13 +42,13 @@ class Spread:
         def submit(is_retry: bool) -> list[Any]:
             if is_retry or self._shared is None:
                 self._shared = client.scatter(self._model, broadcast=True, hash=False)
-                self._seats = _seats(client.nthreads())
-            n_tasks = max(min(len(self._seats), len(start) // LEAST_CHAINS), 1)
+                self._workers = _task_workers(client.nthreads())
+            n_tasks = max(min(len(self._workers), len(start) // MIN_CHAINS), 1)
             edges = [len(start) * task // n_tasks for task in range(n_tasks + 1)]
             return [
                 client.submit(
                     _advance, self._shared, job, start[first:end], first,
-                    pure=False, workers=self._seats[task : task + 1], allow_other_workers=True,
+                    pure=False, workers=self._workers[task : task + 1], allow_other_workers=True,
                 )
                 for task, (first, end) in enumerate(pairwise(edges))
             ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The user's Dask client, and waiting for it through the loss of a worker."""
+"""The user's Dask client, and gathering results in spite of the loss of a worker."""
 
 import sys
 import time
@@ -20,7 +20,7 @@ def current_client() -> Any:
         ) from error
 
 
-def usable(device: str) -> str:
+def usable_device(device: str) -> str:
     """A task that waited for tasks of its own could block the cluster, so it works alone."""
     if device != "dask" or "distributed" not in sys.modules:
         return device

@@ -1,7 +1,7 @@
-"""Data-parallel training by local updates (Stich, 2019).
+"""Data-parallel training by local SGD (Stich, 2019).
 
-In a round, each worker goes on with the ordinary updates on its own rows, chains and optimiser
-state. Then the parameters are averaged, with momentum. Only they travel.
+In a round, each worker makes the ordinary updates on its own rows, chains and optimiser state.
+Then the parameters are averaged, with momentum. Nothing else travels.
 """
 
 import uuid
@@ -22,10 +22,12 @@ from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives.nce import NceState
+from rbmkit.training.config import TrainConfig
 from rbmkit.training.distributed.client import gather
-from rbmkit.training.distributed.shards import ShardedData
-from rbmkit.training.loop import Cursor, Plan, TrainState, Updates, local_updates
-from rbmkit.training.optimizers import Adam, AdamState
+from rbmkit.training.distributed.shards import ShardedBatches
+from rbmkit.training.loop import Updates, local_updates
+from rbmkit.training.optimizers import AdamState
+from rbmkit.training.state import Cursor, TrainState
 
 # Rounds are short while hidden units have yet to find their roles, as workers would choose
 # different ones. They grow by this share of a worker's updates so far.
@@ -39,150 +41,118 @@ RATE_SCALE, MAX_RATE_FACTOR = 0.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
-    """One round's work, over which the fraction done goes from ``done[0]`` to ``done[1]``."""
+class _Round:
+    """What each worker is to do. ``fractions_done`` has an entry for each of its updates."""
 
-    run: str
-    plan: Plan
+    run_id: str
+    config: TrainConfig
+    objective: Any
+    optimizer: Any
     base_rates: Floats
     key: Key
-    n_updates: int
-    done: tuple[float, float]
+    fractions_done: list[float]
 
 
-@dataclass(frozen=True, eq=False)
-class _Return:
-    """``result`` is the optimiser's average, and ``news`` is of the chains."""
-
-    params: Params
-    result: Params
-    news: Any
+# What a worker's process keeps between rounds, by run and shard. If it is lost with the worker,
+# chains and moments start afresh on another.
+_WORKER_STATES: dict[tuple[str, int], tuple[TrainState, Cursor, Updates]] = {}
 
 
-# In a worker's process: what it keeps between rounds, by run and shard. If it is lost with the
-# worker, chains and moments start afresh on another.
-_KEPT: dict[tuple[str, int], tuple[TrainState, Cursor, Iterator[Any]]] = {}
-
-
-def _play(shard: Batches, number: int, model: NativeModel, order: _Order) -> _Return:
+def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tuple[Any, ...]:
+    """Return the new parameters, the optimiser's average of them, and news of the chains."""
     model = model.with_params(model.params)
     model.kernels = choose_kernels(import_module("distributed").get_worker().state.nthreads)
-    if (order.run, number) not in _KEPT:
-        progress, data = (
-            TrainState(model, fold(order.key, number)),
-            replace(shard, base_rates=order.base_rates),
-        )
-        progress.follow(order.plan, data)
-        cursor = Cursor.at_start(progress)
-        _KEPT[order.run, number] = (
-            progress,
-            cursor,
-            local_updates(progress, order.plan, data, cursor),
-        )
-    progress, cursor, updates = _KEPT[order.run, number]
-    progress.model = model
-    for done in np.linspace(*order.done, order.n_updates, endpoint=False).tolist():
-        cursor.done = done
+    if (name := (task.run_id, number)) not in _WORKER_STATES:
+        state = TrainState(model, fold(task.key, number))
+        batches, cursor = replace(shard, base_rates=task.base_rates), Cursor.at_start(state)
+        state.use(task.objective, task.optimizer, batches)
+        _WORKER_STATES[name] = state, cursor, local_updates(state, task.config, batches, cursor)
+    state, cursor, updates = _WORKER_STATES[name]
+    state.model = model
+    for cursor.fraction_done in task.fractions_done:
         next(updates)
-    state = progress.objective_state
-    news = state if isinstance(state, Ladder) else getattr(state, "overlap", None)
-    return _Return(_copy(model.params), _copy(progress.result()), news)
+    chains = state.objective_state
+    news = chains if isinstance(chains, Ladder) else getattr(chains, "overlap", None)
+    return model.params.map(np.copy), state.result().map(np.copy), news
 
 
-def _copy(params: Params) -> Params:
-    return params.map(np.copy)
-
-
-def _forget(run: str) -> None:
-    for key in [key for key in _KEPT if key[0] == run]:
-        del _KEPT[key]
+def _forget(run_id: str) -> None:
+    for name in [name for name in _WORKER_STATES if name[0] == run_id]:
+        del _WORKER_STATES[name]
 
 
 def _mean(parts: list[Params], shares: list[float]) -> Params:
     return parts[0].map(lambda *leaves: reduce(add, map(mul, shares, leaves)), *parts[1:])
 
 
-class _Momentum:
-    """Nesterov's, on the mean change of a round (Chen & Huo, 2016).
-
-    The mean of n workers' changes is less noisy than one worker's, but goes no farther.
-    """
-
-    def __init__(self, most: float) -> None:
-        self._most, self._velocity = most, [np.zeros((), np.float32)] * 3
-
-    def carry(self, old: Params, mean: Params, n_updates: float) -> Params:
-        """``n_updates`` counts those of one worker in this run."""
-        memory = self._most * min(n_updates / RAMP_UPDATES, 1)
-        changes = map(sub, mean.arrays, old.arrays)
-        self._velocity = [memory * v + d for v, d in zip(self._velocity, changes, strict=True)]
-        W, b, c = (x + memory * v for x, v in zip(mean.arrays, self._velocity, strict=True))
-        return Params(W, b, c, mean.visible_extras, mean.hidden_extras)
-
-
-def _take(
-    progress: TrainState, params: Params, returns: list[_Return], shares: list[float]
-) -> None:
-    progress.model, news = progress.model.with_params(params), returns[0].news
-    if isinstance(state := progress.optimizer_state, AdamState):
-        average = progress.model.adopt(_mean([own.result for own in returns], shares))
-        state.moments = replace(state.moments, average=average)
-    # What the warnings and the fitted attributes need to know of the chains.
-    if isinstance(news, Ladder):
-        progress.objective_state = news
-    elif isinstance(progress.objective_state, NceState):
-        progress.objective_state = replace(progress.objective_state, overlap=news)
-
-
-def _submit(data: ShardedData, model: Any, order: _Order, is_retry: bool) -> list[Any]:
-    model = data.client.scatter(model, hash=False)
-    homes = data.client.who_has(data.shards)
+def _submit(batches: ShardedBatches, model: Any, task: _Round, is_retry: bool) -> list[Any]:
+    model, homes = batches.client.scatter(model, hash=False), batches.client.who_has(batches.shards)
     return [
-        data.client.submit(
-            _play, shard, number, model, order,
+        batches.client.submit(
+            _work, shard, number, model, task,
             pure=False, workers=list(homes.get(shard.key, ())) or None, allow_other_workers=True,
         )
-        for number, shard in enumerate(data.shards)
+        for number, shard in enumerate(batches.shards)
     ]  # fmt: skip
 
 
-def _updates(
-    run: str, data: ShardedData, progress: TrainState, plan: Plan, _: Batches, cursor: Cursor
-) -> Iterator[tuple[int, bool]]:
-    n_shards, n_batches = len(data.shards), data.n_batches(plan.batch_size)
-    momentum = _Momentum(0)
-    if n_shards > 1 and isinstance(plan.optimizer, Adam):
-        rate = plan.optimizer.learning_rate * min(RATE_SCALE * sqrt(n_shards), MAX_RATE_FACTOR)
-        plan = replace(plan, optimizer=replace(plan.optimizer, learning_rate=rate))
-        momentum = _Momentum(MOMENTUM)
-    n_planned = np.inf if plan.n_epochs is None else plan.n_epochs * n_batches
+def _rounds(
+    run_id: str, state: TrainState, config: TrainConfig, batches: ShardedBatches, cursor: Cursor
+) -> Updates:
+    n_shards, n_batches = len(batches.shards), batches.n_batches(config.batch_size)
+    optimizer, max_momentum, velocity = state.optimizer, 0.0, [np.zeros((), np.float32)] * 3
+    if n_shards > 1 and config.optimizer == "adam":
+        rate = config.learning_rate * min(RATE_SCALE * sqrt(n_shards), MAX_RATE_FACTOR)
+        optimizer, max_momentum = replace(optimizer, learning_rate=rate), MOMENTUM
+    n_planned = np.inf if config.n_iter is None else config.n_iter * n_batches
     while True:
-        n_made = progress.n_updates - cursor.first_update
-        # The fraction of the run that one update is, by the plan or by the clock.
-        pace = max(1 / n_planned, cursor.done / max(n_made, 1))
-        wanted = min(ROUND_GROWTH * progress.n_updates, MAX_ROUND_SHARE / pace if pace else 0)
-        size = ceil(
-            min(np.clip(wanted / n_shards, *ROUND_UPDATES), (n_planned - n_made) / n_shards)
+        n_made, done = state.n_updates - cursor.first_update, cursor.fraction_done
+        # The fraction of the run that one update is, by the count or by the clock.
+        pace = max(1 / n_planned, done / max(n_made, 1))
+        wanted = min(ROUND_GROWTH * state.n_updates, MAX_ROUND_SHARE / pace if pace else 0)
+        n_left = n_planned - n_made
+        size = ceil(min(np.clip(wanted / n_shards, *ROUND_UPDATES), n_left / n_shards))
+        fractions = np.linspace(done, min(done + n_shards * size * pace, 1), size, endpoint=False)
+        key, rates = fold(state.key, state.n_updates), batches.base_rates
+        task = _Round(run_id, config, state.objective, optimizer, rates, key, fractions.tolist())
+        results = gather(batches.client, partial(_submit, batches, state.model, task))
+        params, averages, news = map(list, zip(*results, strict=True))
+
+        # The mean of the workers' changes is less noisy than one of them, but goes no farther.
+        # Nesterov's momentum on it makes up for that (Chen & Huo, 2016).
+        mean = _mean(params, batches.shares)
+        momentum = max_momentum * min(n_made / n_shards / RAMP_UPDATES, 1)
+        changes = map(sub, mean.arrays, state.model.params.arrays)
+        velocity = [momentum * v + change for v, change in zip(velocity, changes, strict=True)]
+        W, b, c = (x + momentum * v for x, v in zip(mean.arrays, velocity, strict=True))
+        state.model = state.model.with_params(
+            replace(mean, weights=W, visible_bias=b, hidden_bias=c)
         )
-        done = cursor.done, min(cursor.done + n_shards * size * pace, 1)
-        key = fold(progress.key, progress.n_updates)
-        order = _Order(run, plan, data.base_rates, key, size, done)
-        returns = gather(data.client, partial(_submit, data, progress.model, order))
-        mean = _mean([own.params for own in returns], data.shares)
-        params = momentum.carry(progress.model.params, mean, n_made / n_shards)
-        _take(progress, params, returns, data.shares)
-        n_new = int(min(n_shards * size, n_planned - n_made))
-        progress.n_updates += n_new
+        _take_states(state, _mean(averages, batches.shares), news[0])
+
+        n_new = int(min(n_shards * size, n_left))
         n_epochs = ceil((n_made + n_new) / n_batches) - ceil(n_made / n_batches)
-        progress.n_epochs += n_epochs
-        yield n_new * plan.batch_size, n_epochs > 0
+        state.n_updates, state.n_epochs = state.n_updates + n_new, state.n_epochs + n_epochs
+        yield n_new * config.batch_size, n_epochs > 0
+
+
+def _take_states(state: TrainState, average: Params, news: Any) -> None:
+    """Keep on the driver what the result, the warnings and the fitted attributes need."""
+    if isinstance(adam := state.optimizer_state, AdamState):
+        adam.moments = replace(adam.moments, average=state.model.adopt(average))
+    if isinstance(news, Ladder):
+        state.objective_state = news
+    elif isinstance(state.objective_state, NceState):
+        state.objective_state = replace(state.objective_state, overlap=news)
 
 
 @contextmanager
-def rounds(data: ShardedData) -> Iterator[Updates]:
+def distributed_updates(
+    state: TrainState, config: TrainConfig, batches: ShardedBatches, cursor: Cursor
+) -> Iterator[Updates]:
     """The updates of one run. At its end, the workers drop what they kept for it."""
-    run = uuid.uuid4().hex
+    run_id = uuid.uuid4().hex
     try:
-        yield partial(_updates, run, data)
+        yield _rounds(run_id, state, config, batches, cursor)
     finally:
-        data.client.run(_forget, run, on_error="ignore")
+        batches.client.run(_forget, run_id, on_error="ignore")

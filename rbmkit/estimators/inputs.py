@@ -1,0 +1,124 @@
+"""From the arguments of ``fit`` to batches: table, schema, encoded data set, batches."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import validate_data
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.data import chunks
+from rbmkit.data.batches import Batches
+from rbmkit.data.columns import GaussianColumn
+from rbmkit.data.counts import check_weights, without_empty_rows
+from rbmkit.data.disk import RowFile
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Schema
+from rbmkit.data.table import Table
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.distributed.shards import Shards
+from rbmkit.training.run import TrainingData
+
+# Up to this many rows, integer weights are written out as repeats and the rows are sorted. A table
+# of counts then gives exactly the model of its rows in any order.
+MAX_SORTED_ROWS = 256
+
+
+def open_table(
+    estimator: Any, X: Any, name: str, kernels: Kernels, n_columns: int, fitted: Frame | None
+) -> Table:
+    """A table that is checked to have the columns of the first fit."""
+    table, names = Table(X, kernels, name), fitted.names if fitted else ()
+    if name != "X":
+        table.require_width(n_columns, "from its first fit")
+    # scikit-learn's check takes longer than transforming a row.
+    has_names = hasattr(estimator, "feature_names_in_")
+    if type(X) is np.ndarray and not has_names and table.shape[1] == n_columns:
+        return table
+    # scikit-learn checks only names that are strings.
+    found, advice = table.frame.names if table.frame else names, ""
+    if found != names and set(found) == set(names) and len(found) == len(names):
+        here, wanted = next((a, b) for a, b in zip(found, names, strict=True) if a != b)
+        advice = f"Column {here!r} stands where {wanted!r} stood. Put the columns back in order."
+    try:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    except ValueError as error:
+        raise ValueError(f"{error}{advice}") from None
+    if advice:
+        raise ValueError(advice)
+    return table
+
+
+def prepare_training_data(
+    estimator: Any,
+    X: Any,
+    sample_weight: ArrayLike | None,
+    X_val: Any,
+    config: TrainConfig,
+    old: Schema | None,
+    kernels: Kernels,
+) -> TrainingData:
+    """``old`` is the schema of a model that continues training. Without it, one is learned."""
+
+    def open_first(X: Any) -> Table:
+        if old:
+            table = open_table(estimator, X, "X", kernels, old.n_columns, old.frame)
+            old.check_settings(config.visible, config.binarize)
+        else:
+            table = Table(X, kernels)
+            validate_data(estimator, X, skip_check_array=True)
+        return table
+
+    def schema_of(source: RowFile | Shards) -> Schema:
+        table = open_first(np.concatenate([source.sample, source.representative]))
+        if old:
+            old.encode(table)  # This checks the labels and the scale.
+            return old
+        schema = Schema.learn([table], config.visible, config.binarize)
+        return _standardized_on(schema, Table(source.sample, kernels))
+
+    if config.device == "dask" and not config.streaming:
+        schema = schema_of(shards := Shards(X, config.visible))
+        batches = shards.batches(schema, check_weights(sample_weight, shards.shape[0]))
+    elif chunks.is_too_large(X):
+        X = chunks.with_whole_rows(X)
+        weights = check_weights(sample_weight, X.shape[0])
+        encoding = old.encoding if old else Encoding.for_setting(config.binarize)
+        is_matrix = not old.columns if old else str(config.visible) in ("auto", "bernoulli")
+        file = RowFile(X, kernels, config.visible, may_pack=is_matrix and encoding.keeps_bits)
+        dataset = file.dataset(schema := schema_of(file))
+        batches = Batches.of(dataset, without_empty_rows(dataset, weights))
+    else:
+        table = open_first(np.asarray(X) if chunks.is_chunked(X) else X)
+        schema, batches = _in_memory(table, config, old, sample_weight)
+    if X_val is None:
+        return TrainingData(schema, batches)
+    table = open_table(estimator, X_val, "X_val", kernels, schema.n_columns, schema.frame)
+    validation = schema.encode(table, unknown_as_missing=True)
+    if validation.has_missing and config.device == "cuda":
+        raise ValueError("device='cuda' cannot take missing values in X_val. Set device='cpu'.")
+    return TrainingData(schema, batches, validation)
+
+
+def _in_memory(
+    table: Table, config: TrainConfig, old: Schema | None, sample_weight: ArrayLike | None
+) -> tuple[Schema, Batches]:
+    weights = check_weights(sample_weight, table.shape[0])
+    max_sorted = 0 if config.streaming else MAX_SORTED_ROWS
+    if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
+        table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
+    schema = old or Schema.learn([table], config.visible, config.binarize)
+    dataset = schema.encode(table, check_scale=old is not None)
+    batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
+    return schema, batches.sorted() if dataset.n_rows <= max_sorted and weights is None else batches
+
+
+def _standardized_on(schema: Schema, sample: Table) -> Schema:
+    """Representative rows hold extremes, which would bias a mean and a standard deviation."""
+    columns = list(schema.columns)
+    for number, column in enumerate(columns):
+        if column.is_continuous and len((series := sample.column(number)).labels) > 1:
+            columns[number] = GaussianColumn.learn(series)
+    return replace(schema, columns=tuple(columns))

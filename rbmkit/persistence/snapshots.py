@@ -1,0 +1,152 @@
+"""Internal state as a tree of plain values and arrays, for checkpoints and pickles.
+
+The names in such a tree are part of what users have stored, so `RECORDS` spells them out. They are
+matched to the fields of a class by position: a field can be renamed freely, and a new one goes
+last, with a default.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from rbmkit.backends.protocols import Base, Moments
+from rbmkit.core.blocks import Blocks
+from rbmkit.core.params import Floats, Params
+from rbmkit.data.columns import GaussianColumn, LabelColumn, ProbabilityColumn
+from rbmkit.data.counts import Counts
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.frames import Frame
+from rbmkit.data.schema import Schema
+from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.sampling import ChainSeeds
+from rbmkit.inference.tempering import Ladder
+from rbmkit.objectives import cd, custom, mpf, nce, noise, pseudolikelihood, ratio_matching, sml
+from rbmkit.objectives.tempered import TemperedMaximumLikelihood
+from rbmkit.training.monitor import Evaluation, Record
+from rbmkit.training.optimizers import Adam, AdamState, Sgd
+from rbmkit.training.state import Cursor, TrainState
+from rbmkit.units import Layer
+
+# For each stored name of a record: its class, and the stored names of its fields.
+RECORDS: dict[str, tuple[Any, str]] = {
+    "Schema": (Schema, "n_columns encoding columns frame"),
+    "Encoding": (Encoding, "off on cut two_valued"),
+    "LabelColumn": (LabelColumn, "kind labels is_declared"),
+    "ProbabilityColumn": (ProbabilityColumn, "encoding"),
+    "GaussianColumn": (GaussianColumn, "center spread"),
+    "Frame": (Frame, "library names kinds"),
+    "Counts": (Counts, "on seen units total squares heaviest are_whole"),
+    "Landmarks": (ChainSeeds, "base_rates chains"),
+    "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),
+    "TrainState": (
+        TrainState,
+        "model key objective optimizer objective_state optimizer_state n_epochs n_updates records",
+    ),
+    "Cursor": (Cursor, "first_update clock_zero seconds done n_records n_unrecorded is_over"),
+    "Record": (
+        Record,
+        "epoch updates seconds pseudo_log_likelihood independent_log_likelihood log_likelihood "
+        "validation_log_likelihood log_z_stderr",
+    ),
+    "Mark": (Evaluation, "record scores down up"),
+    "Sgd": (Sgd, "learning_rate weight_decay"),
+    "Adam": (Adam, "learning_rate weight_decay"),
+    "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
+    "Moments": (Moments, "first second average"),
+    "StochasticMaximumLikelihood": (sml.StochasticMaximumLikelihood, "n_steps n_chains has_holes"),
+    "TemperedMaximumLikelihood": (TemperedMaximumLikelihood, "n_steps n_chains n_temperatures"),
+    "Ladder": (Ladder, "base betas chains swap_rates n_rounds"),
+    "Base": (Base, "visible_bias hidden_bias units"),
+    "ContrastiveDivergence": (cd.ContrastiveDivergence, "n_steps"),
+    "Pseudolikelihood": (pseudolikelihood.Pseudolikelihood, "blocks"),
+    "Blocks": (Blocks, "sets"),
+    "NoiseContrastiveEstimation": (
+        nce.NoiseContrastiveEstimation,
+        "fixed n_steps n_noise has_holes",
+    ),
+    "NceState": (nce.NceState, "noise chains age log_normalizer overlap"),
+    "IndependentNoise": (nce.IndependentNoise, ""),
+    "RbmNoise": (noise.RbmNoise, "params landmarks digest"),
+    "ForeignNoise": (noise.UserNoise, "distribution n_units"),
+    "Adapted": (custom.Adapted, "objective"),
+    "RatioMatching": (ratio_matching.RatioMatching, ""),
+    "MinimumProbabilityFlow": (mpf.MinimumProbabilityFlow, ""),
+}
+_STORED_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
+_CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "dict": dict}
+
+
+def stored_fields(record: Any) -> dict[str, Any]:
+    """The fields of a record, under their stored names."""
+    names = RECORDS[_STORED_NAMES[type(record)]][1].split()
+    return {name: getattr(record, f.name) for name, f in zip(names, fields(record), strict=False)}
+
+
+def from_stored_fields(name: str, stored: Mapping[str, Any]) -> Any:
+    kind, names = RECORDS[name]
+    pairs = zip(names.split(), fields(kind), strict=False)
+    return kind(**{field.name: stored[key] for key, field in pairs if key in stored})
+
+
+def stored_arrays(params: Params) -> list[Floats]:
+    """W, b, c and the log scales of any Gaussian visible units."""
+    return [*map(np.asarray, params.arrays), params.visible_extras.get("gaussian", np.zeros(0))]
+
+
+def from_stored_arrays(W: Floats, b: Floats, c: Floats, log_scales: Floats) -> Params:
+    return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {})
+
+
+def snapshot(value: Any, fixed_noise: Any = None, *, for_pickle: bool = False) -> Any:
+    """``fixed_noise`` is left out, to be given to `restore`. Only a pickle holds users' objects."""
+
+    def plain(part: Any) -> Any:
+        return snapshot(part, fixed_noise, for_pickle=for_pickle)
+
+    if value is None or type(value) in (str, int, float, bool, np.ndarray):
+        return value
+    if value is fixed_noise or isinstance(value, Layer):
+        return {"is": "fixed" if value is fixed_noise else "units"}
+    if isinstance(value, Params):
+        return {"is": "params", "of": stored_arrays(value)}
+    if type(value) in _STORED_NAMES:
+        parts = {name: plain(part) for name, part in stored_fields(value).items()}
+        return {"is": _STORED_NAMES[type(value)], "of": parts}
+    if hasattr(value, "with_params"):
+        return {"is": "model", "of": plain(value.params)}
+    if type(value) in _CONTAINERS.values():
+        items = value.items() if isinstance(value, dict) else value
+        return {"is": type(value).__name__, "of": list(map(plain, items))}
+    if for_pickle or isinstance(value, str | int | float):
+        return {"is": "object", "of": value}
+    if hasattr(value, "__array__"):
+        array = np.array(value)
+        return {"is": "scalar", "of": array} if isinstance(value, np.generic) else array
+    raise ValueError(
+        f"The objective's state holds a {type(value).__name__}, which a checkpoint cannot. Build "
+        "it of arrays, numbers, lists, tuples and dicts."
+    )
+
+
+def restore(saved: Any, model: Any = None, layer: Any = None, fixed_noise: Any = None) -> Any:
+    """Undo `snapshot`, with parameters on the back end of ``model``, and ``layer`` as visible."""
+
+    def live(part: Any) -> Any:
+        return restore(part, model, layer, fixed_noise)
+
+    match saved:
+        case {"is": "fixed" | "units" as name}:
+            return fixed_noise if name == "fixed" else layer
+        case {"is": "object" | "scalar" as name, "of": value}:
+            return value if name == "object" else value[()]
+        case {"is": "params", "of": arrays}:
+            return model.adopt(from_stored_arrays(*arrays))
+        case {"is": "model", "of": {"of": arrays}}:
+            return model.with_params(from_stored_arrays(*arrays))
+        case {"is": name, "of": items} if name in _CONTAINERS:
+            return _CONTAINERS[name](map(live, items))
+        case {"is": name, "of": parts}:
+            return from_stored_fields(name, {key: live(part) for key, part in parts.items()})
+    return saved

@@ -1,0 +1,69 @@
+"""Builds the objective that a configuration names. A new training method is listed here."""
+
+import numpy as np
+
+from rbmkit.core.messages import warn
+from rbmkit.data.batches import Batches
+from rbmkit.objectives.cd import ContrastiveDivergence
+from rbmkit.objectives.custom import Adapted
+from rbmkit.objectives.hybrid import Hybrid
+from rbmkit.objectives.mpf import MinimumProbabilityFlow
+from rbmkit.objectives.nce import IndependentNoise, NoiseContrastiveEstimation
+from rbmkit.objectives.noise import RbmNoise, UserNoise
+from rbmkit.objectives.protocol import PackedObjective
+from rbmkit.objectives.pseudolikelihood import Pseudolikelihood
+from rbmkit.objectives.ratio_matching import RatioMatching
+from rbmkit.objectives.sml import StochasticMaximumLikelihood
+from rbmkit.objectives.tempered import TemperedMaximumLikelihood
+from rbmkit.training.config import TrainConfig
+
+
+def make_objective(
+    config: TrainConfig, batches: Batches, unlabeled: Batches | None
+) -> PackedObjective:
+    """The objective of a resolved configuration, if it supports the columns' types."""
+    objective, layer = _objective(config, batches), batches.layer
+    if getattr(objective, "needs_binary_visible", False) and not layer.is_binary:
+        culprits = {"custom": "An objective of your own", "nce": "Noise of your own"}
+        culprit = culprits.get(config.method, f"method={config.method!r}")
+        number = int(layer.columns_of("bernoulli").argmin())
+        raise ValueError(
+            f"{'blocks' if config.blocks else culprit} takes only Bernoulli columns, and column "
+            f"{number} is {layer.kinds[number]}. Use method='sml' or 'cd'; 'nce' with "
+            "noise='adaptive' or 'independent'; or 'pseudolikelihood' with no blocks."
+        )
+    if config.blocks and len(left := np.setdiff1d(np.arange(layer.n_units), config.blocks.units)):
+        warn(
+            f"{len(left)} of the {layer.n_units} columns, such as column {left[0]}, are in no "
+            "block, so the model will not learn to predict them. Add blocks for them."
+        )
+    if config.task == "classification":
+        return Hybrid(config.generative_weight, objective, unlabeled)
+    return objective
+
+
+def _objective(config: TrainConfig, batches: Batches) -> PackedObjective:
+    n_steps, noise, has_missing = config.gibbs_steps, config.noise, batches.counts.has_missing
+    n_noise = max(round(config.noise_ratio * config.batch_size), 1)
+    match config.method:
+        case "sml" if config.n_temperatures > 1:
+            return TemperedMaximumLikelihood(n_steps, config.n_chains, config.n_temperatures)
+        case "sml":
+            return StochasticMaximumLikelihood(n_steps, config.n_chains, has_missing)
+        case "cd":
+            return ContrastiveDivergence(n_steps)
+        case "pseudolikelihood":
+            return Pseudolikelihood(config.blocks)
+        case "nce" if not isinstance(noise, str):
+            n_units = len(batches.base_rates)
+            fixed = noise if isinstance(noise, RbmNoise) else UserNoise(noise, n_units)
+            return NoiseContrastiveEstimation(fixed, n_steps, n_noise)
+        case "nce" if noise == "independent":
+            return NoiseContrastiveEstimation(IndependentNoise(), 1, n_noise)
+        case "nce":
+            return NoiseContrastiveEstimation(None, n_steps, n_noise, has_missing)
+        case "ratio_matching":
+            return Adapted(RatioMatching())
+        case "mpf":
+            return Adapted(MinimumProbabilityFlow())
+    return Adapted(config.objective)

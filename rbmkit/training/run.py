@@ -1,0 +1,210 @@
+"""One run of training: from encoded rows, and perhaps an earlier model, to a new fitted state."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import NativeModel, native_model
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import progress_bar, warn
+from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Dataset
+from rbmkit.data.schema import Schema
+from rbmkit.inference.sampling import ChainSeeds, find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.tempering import Ladder
+from rbmkit.training import auto, devices
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.diagnostics import diagnose
+from rbmkit.training.loop import train
+from rbmkit.training.methods import make_objective
+from rbmkit.training.monitor import Evaluation, Monitor, history_of
+from rbmkit.training.optimizers import OPTIMIZERS
+from rbmkit.training.state import (
+    CHAIN_SEEDS,
+    INITIAL,
+    THINNING,
+    TRAINING,
+    VALIDATION,
+    Cursor,
+    FittedState,
+    TrainState,
+)
+from rbmkit.units import Layer
+
+MAX_INITIAL_WEIGHT = 0.02
+# Until a stream has had this many rows, its visible biases follow its base rates.
+SETTLING_ROWS = 200
+
+Hook = Callable[["Run"], None]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The encoded arguments of ``fit``."""
+
+    schema: Schema
+    batches: Batches
+    validation: Dataset | None = None
+    unlabeled: Batches | None = None
+
+
+def initial_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
+    """Small random weights, with biases that keep the visible units at their base rates."""
+    weights = np.random.default_rng(key).random((len(rates), n_hidden), np.float32)
+    weights -= 0.5
+    weights *= 2 * MAX_INITIAL_WEIGHT
+    # Use einsum, because a matrix product would go to BLAS, whose rounding depends on its threads.
+    hidden_bias = -np.einsum("i,ij->j", rates.astype(np.float32), weights)
+    visible_bias = layer.fields(rates) - weights.sum(axis=1) / 2
+    return Params(weights, visible_bias, hidden_bias, layer.initial_extras())
+
+
+class Run:
+    """It continues from the parameters ``start`` and the state ``old``, if given, and changes
+    neither. After `train`, the results are `params`, `fitted_state` and `attributes`.
+    """
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        data: TrainingData,
+        key: Key,
+        kernels: Kernels,
+        start: Params | None,
+        old: FittedState | None,
+    ) -> None:
+        self._data, self._key, self._kernels, self._old = data, key, kernels, old
+        batches = data.batches
+        if config.streaming and start and old and old.counts:
+            counts = batches.counts + old.counts
+            batches = replace(batches, counts=counts, base_rates=counts.base_rates)
+            if old.is_stream and old.counts.n_rows < SETTLING_ROWS:
+                old_fields = batches.layer.fields(old.counts.base_rates)
+                change = batches.layer.fields(batches.base_rates) - old_fields
+                start = replace(start.map(np.asarray), visible_bias=start.visible_bias + change)
+        config, validation_key = auto.choose_method(config, batches), fold(key, VALIDATION)
+        validation = data.validation.all_states() if data.validation else None
+        if validation is None and (n_rows := auto.n_validation_rows(config, batches)):
+            batches, held_out = batches.split(n_rows, validation_key)
+            validation = held_out.pick(n_rows, validation_key)
+        n_unlabeled = data.unlabeled.n_rows if data.unlabeled else 0
+        self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
+        self._batches = batches
+        self._seeds: ChainSeeds | None = None
+        self._objective = make_objective(self.config, batches, data.unlabeled)
+        self.state = self._first_state(start)
+        self.monitor = Monitor(self.config, batches, validation, validation_key)
+        self.cursor = Cursor.at_start(self.state)
+        self._best: tuple[Evaluation, Params] | None = None
+        self._warnings: list[str] = []
+        self._interruption: KeyboardInterrupt | None = None
+
+    def _first_state(self, start: Params | None) -> TrainState:
+        n_hidden, old = self.config.n_components, self._old and self._old.training
+        if start is None:
+            layer, rates = self._batches.layer, self._batches.base_rates
+            start = initial_params(layer, rates, n_hidden, fold(self._key, INITIAL))
+        elif start.n_hidden != n_hidden:
+            raise ValueError(
+                f"n_components is {n_hidden}, but the model to continue from has {start.n_hidden} "
+                "hidden units. Set it back, or start afresh with fit and warm_start=False."
+            )
+        if old and all(map(np.array_equal, old.result().arrays, start.arrays)):
+            return copy.deepcopy(old, {NativeModel.KERNELS_IN_MEMO: self._kernels})
+        # If the user has edited the parameters, the old moments and chains no longer fit them.
+        check_range(start)
+        model = native_model(PaddedParams.copy_of(start), self._kernels, self._batches.layer)
+        state = TrainState(model, fold(self._key, TRAINING))
+        if old:
+            state.n_epochs, state.n_updates = old.n_epochs, old.n_updates
+            state.records = list(old.records)
+        return state
+
+    def train(self, resume: Hook = lambda run: None, save: Hook = lambda run: None) -> None:
+        """``resume`` is called before the first update, and ``save`` now and then.
+
+        After Ctrl-C, the results are those of the model trained so far.
+        """
+        config, state, all_rows = self.config, self.state, self._batches
+        # A light chunk of a stream gives as few rows as its weight is worth beside the heaviest.
+        share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
+        batches = all_rows.thinned(share, fold(fold(self._key, THINNING), state.n_epochs))
+        optimizer = OPTIMIZERS[config.optimizer](config.learning_rate, config.weight_decay)
+        try:
+            state.use(self._objective, optimizer, all_rows)
+            with (
+                devices.updates_on_device(state, config, batches, self.cursor) as updates,
+                progress_bar(config.verbose) as show,
+            ):
+
+                def report() -> None:
+                    facts = [f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
+                    done = 1 if self.cursor.is_finished else self.cursor.fraction_done
+                    show(done, ", ".join(filter(None, facts)))
+                    save(self)
+
+                resume(self)
+                report()
+                n_batches = batches.n_batches(config.batch_size)
+                train(state, config, n_batches, updates, self.monitor, self.cursor, report)
+                self.monitor.confirm(state.model.viewing(state.result()))
+            self._best = self.monitor.better_than_last
+            self._warnings = list(diagnose(state, config, self.monitor))
+        except KeyboardInterrupt as error:
+            self._interruption = error
+        try:
+            self._seeds = self._chain_seeds()
+        except KeyboardInterrupt as error:
+            self._interruption = error
+
+    def report_problems(self) -> None:
+        """Raise Ctrl-C again, or give the run's warnings, once its results have been kept."""
+        if self._interruption:
+            raise self._interruption
+        for message in self._warnings:
+            warn(message, ConvergenceWarning)
+
+    def _chain_seeds(self) -> ChainSeeds:
+        model, batches, old = self.state.model.viewing(self.params), self._batches, self._old
+        key = fold(fold(self._key, CHAIN_SEEDS), self.state.n_updates)
+        if self.config.streaming and old and old.seeds:
+            share = self._data.batches.counts.total_weight / batches.counts.total_weight
+            return renew_chain_seeds(old.seeds, model, batches, share, key)
+        return find_chain_seeds(model, batches, self.state.n_updates * self.config.batch_size, key)
+
+    @property
+    def params(self) -> Params:
+        """The last parameters, or those that early stopping has chosen."""
+        check_range(params := self._best[1] if self._best else self.state.result())
+        return params
+
+    @property
+    def fitted_state(self) -> FittedState:
+        is_stream = self.config.streaming and (not self._old or self._old.is_stream)
+        counts = self._batches.counts
+        return FittedState(self._data.schema, self._key, self._seeds, counts, self.state, is_stream)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The fitted attributes that describe the run, by name."""
+        config, state = self.config, self.state
+        ladder = state.objective_state if isinstance(state.objective_state, Ladder) else None
+        return {
+            "batch_size_": config.batch_size,
+            "learning_rate_": float(config.learning_rate),
+            "weight_decay_": float(config.weight_decay),
+            "gibbs_steps_": config.gibbs_steps,
+            "n_chains_": config.n_chains,
+            "history_": history_of(state.records),
+            "n_iter_": state.n_epochs,
+            "n_updates_": self._best[0].record.updates if self._best else state.n_updates,
+            "inverse_temperatures_": ladder.betas.copy() if ladder else np.ones(1),
+            "swap_rates_": ladder.swap_rates.copy() if ladder else np.empty(0),
+        }

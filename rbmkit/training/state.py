@@ -1,0 +1,108 @@
+"""The state of a model in training, and what a fitted estimator keeps of it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rbmkit.backends.protocols import Model
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Params, digest
+from rbmkit.data.batches import Batches
+from rbmkit.data.counts import Counts
+from rbmkit.data.schema import Schema
+from rbmkit.inference.cache import InferenceCache
+from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.sampling import ChainSeeds
+from rbmkit.training.monitor import Record
+
+# The indices at which a model's key is folded for each of its uses.
+INITIAL, TRAINING, CHAIN_SEEDS, SCORING, VALIDATION, THINNING = range(6)
+MAX_CACHES = 4
+
+
+@dataclass
+class TrainState:
+    """All that is needed to continue training. `train` changes it in place.
+
+    ``objective`` and ``optimizer`` are None until `use` is called.
+    """
+
+    model: Model
+    key: Key
+    objective: Any = None
+    optimizer: Any = None
+    objective_state: Any = None
+    optimizer_state: Any = None
+    n_epochs: int = 0
+    n_updates: int = 0
+    records: list[Record] = field(default_factory=list)
+
+    def use(self, objective: Any, optimizer: Any, batches: Batches) -> None:
+        """Train with these from now on. Chains and moments are kept if they still apply."""
+        if self.objective != objective:
+            self.objective_state = objective.init(self.model, batches, fold(self.key, 0))
+        if type(self.optimizer) is not type(optimizer):
+            self.optimizer_state = optimizer.init(self.model)
+        self.objective, self.optimizer = objective, optimizer
+
+    def result(self) -> Params:
+        """The parameters to report, which for Adam are an average over recent updates."""
+        if self.optimizer is None:
+            return self.model.params
+        params: Params = self.optimizer.result(self.model, self.optimizer_state)
+        return params
+
+
+@dataclass
+class Cursor:
+    """How far one run has come. With the `TrainState`, it is enough to resume the run.
+
+    ``first_update`` and ``earlier_seconds`` count the work of earlier runs on the same model, and
+    ``n_unrecorded`` the rows that were trained on since the last record.
+    """
+
+    first_update: int
+    earlier_seconds: float
+    seconds: float = 0.0
+    fraction_done: float = 0.0
+    n_records: int = 0
+    n_unrecorded: int = 0
+    is_finished: bool = False
+
+    @classmethod
+    def at_start(cls, state: TrainState) -> "Cursor":
+        return cls(state.n_updates, state.records[-1].seconds if state.records else 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedState:
+    """What a fitted estimator keeps beside its parameters. `RBM.from_params` leaves parts None.
+
+    ``is_stream`` says that only ``partial_fit`` has trained it. ``caches`` is keyed by the digest
+    of the parameters, so that an edit of them cannot leave a stale result, and by the tolerance
+    and the key of scoring.
+    """
+
+    schema: Schema
+    key: Key
+    seeds: ChainSeeds | None = None
+    counts: Counts | None = None
+    training: TrainState | None = None
+    is_stream: bool = False
+    caches: dict[tuple[bytes, float, Key], InferenceCache] = field(default_factory=dict)
+
+    def cache(self, params: Params, tolerance: float, key: Key) -> InferenceCache:
+        cache = self.caches.setdefault((digest(params), tolerance, key), InferenceCache())
+        for old in list(self.caches)[:-MAX_CACHES]:
+            self.caches.pop(old, None)
+        return cache
+
+    def estimates(self, params: Params) -> list[tuple[float, Key, Any, LogZ]]:
+        """Each cached log Z of these parameters, after its tolerance, key and request."""
+        own = digest(params)
+        # Iterate over copies, because another thread may be scoring.
+        return [
+            (tolerance, key, request, log_z)
+            for (owner, tolerance, key), cache in self.caches.copy().items()
+            for request, log_z in cache.estimates.copy().items()
+            if owner == own
+        ]
