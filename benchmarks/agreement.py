@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 ERRORS = 5
-LEAST_CHAINS = 10
+MIN_CHAINS = 10
 FIT_TOLERANCE = 0.15
 
 
@@ -14,7 +14,7 @@ def _same_arrays(arguments, ours, theirs, label):
 
 def _same_means(arguments, ours, theirs, label):
     error = np.sqrt((np.var(ours) + np.var(theirs)) / len(ours))
-    if len(ours) >= LEAST_CHAINS and abs(np.mean(ours) - np.mean(theirs)) > ERRORS * error:
+    if len(ours) >= MIN_CHAINS and abs(np.mean(ours) - np.mean(theirs)) > ERRORS * error:
         raise AssertionError(f"{label} gives {np.mean(theirs)}, not {np.mean(ours)} ± {error}.")
 
 

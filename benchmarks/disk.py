@@ -22,7 +22,7 @@ from rbmkit.core.bits import unpack
 from rbmkit.core.keys import row_keys
 from rbmkit.datasets import load_binarized_mnist, load_mnist
 
-CAP_BYTES, PIECE_ROWS = 2**30, 50_000
+CAP_BYTES, CHUNK_ROWS = 2**30, 50_000
 
 
 def write_rows(path, n_rows):
@@ -33,9 +33,11 @@ def write_rows(path, n_rows):
         np.float32(mnist.train / 255),
     )
     with open(path, "wb") as file:
-        for start in range(0, n_rows, PIECE_ROWS):
-            chances = grey[picks[start : start + PIECE_ROWS]]
-            file.write(unpack(draw_bits(chances, row_keys(start, len(chances))), 784).data)
+        for start in range(0, n_rows, CHUNK_ROWS):
+            probabilities = grey[picks[start : start + CHUNK_ROWS]]
+            file.write(
+                unpack(draw_bits(probabilities, row_keys(start, len(probabilities))), 784).data
+            )
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

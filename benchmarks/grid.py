@@ -11,11 +11,11 @@ from benchmarks.speed import NAMES, RATE, Task, first_params
 SHAPES = [(64, 16), (200, 100), (784, 500), (10_000, 2000)]
 DENSITIES = [0.01, 0.5, 0.9]
 # For each batch size, the fewest updates that count as an epoch.
-LEAST_BATCHES = {1: 40, 10: 30, 100: 10, 2000: 1}
+MIN_BATCHES = {1: 40, 10: 30, 100: 10, 2000: 1}
 # Sizes are set so that a call is about this many multiplications for a dense peer. A batch counts
 # as at least this many rows, as a small one is limited by memory.
 WORK = 2e9
-LEAST_ROWS = 20
+MIN_ROWS = 20
 
 
 def tasks(n_visible, n_hidden, density):
@@ -25,14 +25,14 @@ def tasks(n_visible, n_hidden, density):
         return np.float32(rng.random((n_rows, n_visible), np.float32) < density)
 
     def repeats(batch_size, most):
-        return int(np.clip(WORK / (max(batch_size, LEAST_ROWS) * n_visible * n_hidden), 1, most))
+        return int(np.clip(WORK / (max(batch_size, MIN_ROWS) * n_visible * n_hidden), 1, most))
 
     # Weights that leave half of the hidden units on and flipping: the hardest case for rbmkit.
     params = first_params(rows(500), n_hidden)
-    for size in LEAST_BATCHES:
+    for size in MIN_BATCHES:
         if size in (1, 100):
             yield Task(f"sweep {size}", "gibbs", (params, rows(size), repeats(size, 1000)))
-        n_batches = max(repeats(size, min(2000, 100_000 // size)), LEAST_BATCHES[size])
+        n_batches = max(repeats(size, min(2000, 100_000 // size)), MIN_BATCHES[size])
         yield Task(f"epoch {size}", "epoch", (params, rows(size * n_batches), size, RATE / 10))
     for size in (1, 2000):
         yield Task(f"transform {size}", "transform", (params, rows(size)))

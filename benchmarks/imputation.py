@@ -23,7 +23,7 @@ N_BINS = 10
 
 
 def hidden(name, share):
-    """For each split, the rows with holes and the whole rows."""
+    """For each split, the rows with missing values and the whole rows."""
     rng, rows = np.random.default_rng(0), report.density_set(name)
     whole = {split: rng.permutation(rows[split])[:n].astype(float) for split, n in N_ROWS.items()}
     return {k: (np.where(rng.random(X.shape) < share, np.nan, X), X) for k, X in whole.items()}
@@ -33,19 +33,19 @@ def cells(predict, holed, whole):
     return predict(holed)[np.isnan(holed)], whole[np.isnan(holed)]
 
 
-def brier(chances, truth):
-    return np.mean((chances - truth) ** 2)
+def brier(probabilities, truth):
+    return np.mean((probabilities - truth) ** 2)
 
 
-def accuracy(chances, truth):
-    return np.mean((chances > 0.5) == truth)
+def accuracy(probabilities, truth):
+    return np.mean((probabilities > 0.5) == truth)
 
 
-def calibration(chances, truth):
-    """For each bin: its share of the cells, its mean chance, and how often its cells are on."""
-    bins = np.minimum(chances * N_BINS, N_BINS - 1).astype(int)
+def calibration(probabilities, truth):
+    """For each bin: its share of the cells, its mean probability, and how often its cells are on."""
+    bins = np.minimum(probabilities * N_BINS, N_BINS - 1).astype(int)
     counts = np.bincount(bins, minlength=N_BINS)
-    means = (np.bincount(bins, x, N_BINS) / np.maximum(counts, 1) for x in (chances, truth))
+    means = (np.bincount(bins, x, N_BINS) / np.maximum(counts, 1) for x in (probabilities, truth))
     return counts / len(bins), *means
 
 

@@ -16,7 +16,7 @@ from benchmarks.memory import with_peak_memory
 PEERS = ("sklearn", "torch", "jax")
 # Thread pools spin for a while after their work, and would slow the next side.
 SETTLING_SECONDS = 0.12
-LEAST_TIMED_SECONDS = 0.05
+MIN_TIMED_SECONDS = 0.05
 STRAGGLING = 1.3
 
 _prepared = None
@@ -49,7 +49,7 @@ def _prepare(side, work, arguments):
 
 def _time():
     start, n_calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < LEAST_TIMED_SECONDS:
+    while (elapsed := time.perf_counter() - start) < MIN_TIMED_SECONDS:
         _prepared()
         n_calls += 1
     return elapsed / n_calls

@@ -32,7 +32,7 @@ def table(mix, n_rows=300, seed=0):
 
 
 def random_model(mix, n_hidden=4, scale=1.0, seed=0):
-    """With scales that have moved away from the columns' spreads."""
+    """With scales that have moved away from the columns' standard deviations."""
     rbm = RBM(n_hidden, visible="auto", n_iter=0, random_state=seed).fit(table(mix))
     rng = np.random.default_rng(seed)
     W = rbm.components_[:] = rng.uniform(-scale, scale, rbm.components_.shape)
@@ -43,7 +43,7 @@ def random_model(mix, n_hidden=4, scale=1.0, seed=0):
     return rbm
 
 
-def with_holes(X, share, seed=0):
+def with_missing(X, share, seed=0):
     return X.mask(np.random.default_rng(seed).random(X.shape) < share)
 
 
@@ -74,8 +74,8 @@ class Truth:
         means, kind = self.means(k), self.rbm.visible_[k]
         if kind == "gaussian":
             return norm.logpdf(value, means[:, 0], self.rbm.scales_[k])
-        chances = np.hstack([1 - means, means]) if kind == "bernoulli" else means
-        return np.log(chances[:, self.rbm.categories_[k].index(value)])
+        probabilities = np.hstack([1 - means, means]) if kind == "bernoulli" else means
+        return np.log(probabilities[:, self.rbm.categories_[k].index(value)])
 
     def log_joint(self, X):
         """rows × h."""
@@ -93,7 +93,7 @@ class Truth:
     def hidden_means(self, X):
         return softmax(self.log_joint(X), axis=1) @ self.hidden
 
-    def hole_means(self, X):
+    def conditional_means(self, X):
         """Of each unit, and NaN for those of cells that are there."""
         posterior = softmax(self.log_joint(X), axis=1)
         return np.hstack(

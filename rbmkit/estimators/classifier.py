@@ -151,7 +151,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
 
     def _layer_for(self, schema: Schema) -> Layer:
         own = schema.layer
-        return Layer([*own.kinds, "categorical"], [*own.sizes, len(self.classes_)], own.spreads)
+        return Layer([*own.kinds, "categorical"], [*own.sizes, len(self.classes_)], own.stds)
 
     def _set_model(self, params: PaddedParams, state: FittedState) -> None:
         # A classifier cannot continue training, and its objective holds the unlabelled rows.

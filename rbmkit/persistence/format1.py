@@ -122,7 +122,7 @@ def machine_from(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),
         array_of(tree["hidden_bias"], np.float32, n_hidden),
-        array_of(tree["log_scales"], np.float64, len(layer.spreads)),
+        array_of(tree["log_scales"], np.float64, len(layer.stds)),
     )
     require(layer.n_units == n_units and params.is_in_range(), "parameters")
     require(layer.accepts_extras(params.visible_extras), "scales")

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rbmkit.backends.protocols import AdamStep, Gradient, Model, Moments
+from rbmkit.backends.protocols import AdamStep, Gradient, Moments, Trainable
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 
@@ -27,13 +27,13 @@ class Update:
 
 
 class Optimizer(Protocol):
-    def init(self, model: Model) -> Any:
+    def init(self, model: Trainable) -> Any:
         """The first state."""
 
-    def step(self, model: Model, gradient: Gradient, state: Any, update: Update) -> None:
+    def step(self, model: Trainable, gradient: Gradient, state: Any, update: Update) -> None:
         """Change the model and the state in place."""
 
-    def result(self, model: Model, state: Any) -> Params:
+    def result(self, model: Trainable, state: Any) -> Params:
         """The parameters to report."""
 
 
@@ -44,14 +44,14 @@ class Sgd:
     learning_rate: float
     weight_decay: float
 
-    def init(self, model: Model) -> None:
+    def init(self, model: Trainable) -> None:
         return None
 
-    def step(self, model: Model, gradient: Gradient, state: None, update: Update) -> None:
+    def step(self, model: Trainable, gradient: Gradient, state: None, update: Update) -> None:
         model.sgd_step(gradient, self.learning_rate * update.share, self.weight_decay)
         model.scale_step(update.batch, self.learning_rate * update.share)
 
-    def result(self, model: Model, state: None) -> Params:
+    def result(self, model: Trainable, state: None) -> Params:
         return model.params
 
 
@@ -83,12 +83,12 @@ class Adam:
     # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
 
-    def init(self, model: Model) -> AdamState:
+    def init(self, model: Trainable) -> AdamState:
         zeros = Params(*model.params.arrays).map(lambda array: np.broadcast_to(0.0, array.shape))
         moments = Moments(model.adopt(zeros), model.adopt(zeros), model.adopt(model.params))
-        return AdamState(moments, hidden_offset=np.full(zeros.n_hidden, 0.5))
+        return AdamState(moments, hidden_offset=model.hidden.means(np.zeros(zeros.n_hidden)))
 
-    def step(self, model: Model, gradient: Gradient, state: AdamState, update: Update) -> None:
+    def step(self, model: Trainable, gradient: Gradient, state: AdamState, update: Update) -> None:
         if state.n_steps % self.OFFSET_PERIOD == 0:
             change = model.hidden_means(update.batch).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
@@ -119,7 +119,7 @@ class Adam:
             for kind, average in state.moments.average.visible_extras.items():
                 average += step.averaging * (model.params.visible_extras[kind] - average)
 
-    def result(self, model: Model, state: AdamState) -> Params:
+    def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average
 
 

@@ -33,13 +33,13 @@ class Layer:
     A continuous unit has a value, which rows and means hold, and an input, which the weights
     multiply. The value is the input times a scale that its type may learn.
 
-    ``spreads`` has, for each continuous unit, the standard deviation by which the user's column
+    ``stds`` has, for each continuous unit, the standard deviation by which the user's column
     was divided. ``log_widths`` is each unit's log of scale times that standard deviation. Energies
     include it, so that densities are on the user's scale.
     """
 
-    def __init__(self, kinds: Sequence[str], sizes: Sequence[int], spreads: Sequence[float] = ()):
-        self.kinds, self.spreads = tuple(kinds), tuple(spreads)
+    def __init__(self, kinds: Sequence[str], sizes: Sequence[int], stds: Sequence[float] = ()):
+        self.kinds, self.stds = tuple(kinds), tuple(stds)
         self.sizes = np.array(sizes, np.intp)
         self.starts, self.n_units = np.cumsum(self.sizes) - self.sizes, int(self.sizes.sum())
         self.type_numbers = np.array([KINDS.index(kind) for kind in kinds])
@@ -64,7 +64,7 @@ class Layer:
         for own in types.values():
             self.log_widths[own.units] = own.log_scales()
         self._scales = np.exp(self.log_widths).astype(np.float32)
-        self.log_widths[self.is_continuous] += np.log(self.spreads or 1)
+        self.log_widths[self.is_continuous] += np.log(self.stds or 1)
 
     def initial_extras(self) -> Extras:
         return {kind: self.types[kind].initial_extras() for kind in self._kinds_with_extras}

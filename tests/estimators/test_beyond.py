@@ -118,7 +118,7 @@ def kill_a_worker(client):
 def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monkeypatch):
     monkeypatch.setattr(native, "MIN_DISTRIBUTED_WORK", 5e7)
     local = RBM(30, n_iter=10, random_state=0).fit(digits.train)
-    spread = pickle.loads(pickle.dumps(local)).set_params(device="dask")
+    distributed = pickle.loads(pickle.dumps(local)).set_params(device="dask")
     gather, n_calls = client.gather, []
 
     def killing_once(*arguments):
@@ -128,8 +128,8 @@ def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monk
         return gather(*arguments)
 
     monkeypatch.setattr(client, "gather", killing_once)
-    assert spread.log_partition(n_steps=200) == local.log_partition(n_steps=200)
-    assert_array_equal(spread.sample(500, random_state=0), local.sample(500, random_state=0))
+    assert distributed.log_partition(n_steps=200) == local.log_partition(n_steps=200)
+    assert_array_equal(distributed.sample(500, random_state=0), local.sample(500, random_state=0))
     assert len(n_calls) > 2
 
 

@@ -9,7 +9,7 @@ from rbmkit.core.params import Params
 from tests import truth
 
 
-def test_probabilities_match_enumeration_with_and_without_holes():
+def test_probabilities_match_enumeration_with_and_without_missing_values():
     X, y = truth.all_states(4), np.resize(["a", "b", "c"], 16)
     model, params = RBMClassifier(5, n_iter=0).fit(X, y), truth.random_params(7, 5, 2.0)
     model.components_[:], model.intercept_visible_[:], model.intercept_hidden_[:] = (
@@ -47,7 +47,7 @@ def test_unlabelled_rows_help_where_labels_are_few(rng):
         model.set_params(generative_weight=0).fit(X, y, X_unlabeled=unlabelled)
 
 
-def test_a_table_with_holes_is_classified(rng):
+def test_a_table_with_missing_is_classified(rng):
     y = rng.choice(["ill", "well"], 400)
     X = pd.DataFrame(
         {"heat": rng.normal(37 + 2 * (y == "ill"), 0.5), "cough": np.where(y == "ill", "yes", "no")}

@@ -15,7 +15,7 @@ from rbmkit import RBM
 
 BITS = (np.random.default_rng(0).random((60, 70)) < 0.3).astype(np.uint8)
 GREY = np.random.default_rng(1).random(BITS.shape).astype(np.float32) * BITS
-HOLED = np.where(np.random.default_rng(2).random(BITS.shape) < 0.1, np.float32(np.nan), BITS)
+INCOMPLETE = np.where(np.random.default_rng(2).random(BITS.shape) < 0.1, np.float32(np.nan), BITS)
 
 
 def fitted(X, **settings):
@@ -60,7 +60,7 @@ def assert_same_model(X, plain):
     assert_array_equal(ours.score_samples(X), expected.score_samples(plain))
 
 
-@pytest.mark.parametrize("plain", [BITS, GREY, HOLED], ids=["bits", "grey", "holes"])
+@pytest.mark.parametrize("plain", [BITS, GREY, INCOMPLETE], ids=["bits", "grey", "missing"])
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_containers_agree(container, plain):
     assert_same_model(CONTAINERS[container](plain), plain)

@@ -99,11 +99,11 @@ def test_rows_sorted_by_class_do_no_harm(digits, usual):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_stream_may_come_in_pieces_of_any_size(digits, usual, method):
+def test_a_stream_may_come_in_chunks_of_any_size(digits, usual, method):
     rbm = RBM(13, method=method, random_state=0)
     for _ in range(60):
-        for piece in np.split(digits.train, [1, 8, 400, 401, 650, 1198]):
-            rbm.partial_fit(piece)
+        for chunk in np.split(digits.train, [1, 8, 400, 401, 650, 1198]):
+            rbm.partial_fit(chunk)
     assert rbm.score(digits.test) > usual - 1.2
 
 
@@ -141,15 +141,15 @@ def test_rows_of_no_weight_change_nothing(digits):
 
 
 @pytest.mark.parametrize("light_first", [False, True])
-def test_weights_hold_across_the_pieces_of_a_stream(light_first):
-    pieces = [(np.zeros((50, 2)), 9), (np.ones((50, 2)), 1)]
+def test_weights_hold_across_the_chunks_of_a_stream(light_first):
+    chunks = [(np.zeros((50, 2)), 9), (np.ones((50, 2)), 1)]
     rbm = RBM(3, random_state=0)
-    for rows, weight in (pieces[::-1] if light_first else pieces) * 300:
+    for rows, weight in (chunks[::-1] if light_first else chunks) * 300:
         rbm.partial_fit(rows, sample_weight=weight)
     assert rbm.sample(4000, random_state=0).mean() == pytest.approx(0.1, abs=0.03)
 
 
-def test_a_piece_too_light_to_give_a_row_does_no_harm(digits):
+def test_a_chunk_too_light_to_give_a_row_does_no_harm(digits):
     rbm = RBM(4, random_state=0).partial_fit(digits.train)
     before = weights_of(rbm)
     assert_array_equal(weights_of(rbm.partial_fit(digits.test[:1], sample_weight=1e-9)), before)

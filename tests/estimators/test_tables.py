@@ -70,21 +70,23 @@ def test_pandas_and_polars_agree_and_get_their_own_kind_back():
     assert ours.impute(X).to_dict("list")["sex"] == theirs.impute(as_polars(X))["sex"].to_list()
 
 
-def test_impute_changes_the_holes_alone():
+def test_impute_changes_the_missing_values_alone():
     X = inference()
     rbm = fitted(X)
-    filled, chances = rbm.impute(X), rbm.impute_proba(X)
+    filled, probabilities = rbm.impute(X), rbm.impute_proba(X)
     assert filled.notna().all(axis=None)
     assert X.equals(inference())
     assert filled.astype(object).where(X.notna(), 0).equals(X.astype(object).where(X.notna(), 0))
     assert filled.dtypes.drop("age").equals(X.dtypes.drop("age"))
-    assert filled.index.equals(chances.index)
-    assert (filled.rating == 1 + chances.filter(like="rating=").to_numpy().argmax(axis=1)).all()
-    assert_allclose(filled.age.astype(float), chances.age, rtol=1e-6)
+    assert filled.index.equals(probabilities.index)
+    assert (
+        filled.rating == 1 + probabilities.filter(like="rating=").to_numpy().argmax(axis=1)
+    ).all()
+    assert_allclose(filled.age.astype(float), probabilities.age, rtol=1e-6)
     assert rbm.impute(as_polars(X)).null_count().sum_horizontal().item() == 0
 
 
-def test_a_single_row_whose_holes_have_no_type_is_filled():
+def test_a_single_row_whose_missing_values_have_no_type_is_filled():
     rbm, row = fitted(inference()), dict.fromkeys(inference(), np.nan) | {"age": 30}
     filled = rbm.impute(pd.DataFrame([row]))
     assert filled.sex[0] in ("f", "m")
@@ -119,7 +121,7 @@ def test_given_values_come_back_as_they_were_given():
         rbm.sample(given={"sex": "x"})
 
 
-def test_an_unseen_category_has_no_score_and_is_otherwise_a_hole():
+def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
     X = inference()
     rbm, odd = fitted(X), X.assign(sex="x")
     with pytest.raises(ValueError, match="Column 'sex' of X has the value 'x'"):

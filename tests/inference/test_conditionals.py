@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from rbmkit import RBM
 from tests import truth as binary
-from tests.typed_truth import MIXES, Truth, random_model, table, with_holes
+from tests.typed_truth import MIXES, Truth, random_model, table, with_missing
 
 # A model takes each way by its size. Unconnected columns that are always missing make a row's
 # completions too many to enumerate, and unconnected hidden units do that to the hidden states.
@@ -43,11 +43,11 @@ def widened(X, rbm):
 def test_scores_and_means_match_enumeration(mix, way, instruction_set, monkeypatch):
     monkeypatch.setenv("RBMKIT_ISA", instruction_set)
     rbm, truth = model_and_truth(way, mix)
-    X, is_exact = widened(with_holes(table(mix, 40, seed=1), 0.4), rbm), way != "annealing"
+    X, is_exact = widened(with_missing(table(mix, 40, seed=1), 0.4), rbm), way != "annealing"
     slack = 1e-4 if is_exact else 0.12
     assert_allclose(rbm.score_samples(X), truth.scores(X), atol=3 * slack)
     assert_allclose(rbm.transform(X)[:, :4], truth.hidden_means(X), atol=slack)
-    expected, found = truth.hole_means(X), rbm.impute_proba(X).to_numpy()
+    expected, found = truth.conditional_means(X), rbm.impute_proba(X).to_numpy()
     errors = (found - expected) / np.maximum(np.nanstd(found, axis=0), 1)
     assert np.nanmax(abs(errors)) < 2 * slack
     assert abs(rbm.score(X) - truth.scores(X).mean()) < 4 * rbm.score_stderr(X) + 1e-5
@@ -56,7 +56,7 @@ def test_scores_and_means_match_enumeration(mix, way, instruction_set, monkeypat
 
 def test_the_error_bars_of_rows_are_honest():
     rbm, truth = model_and_truth("annealing", "bc" * 8, 8)
-    X = widened(with_holes(table("bc" * 8, 100, seed=1), 0.6), rbm)
+    X = widened(with_missing(table("bc" * 8, 100, seed=1), 0.6), rbm)
     # With the true log Z, the errors are those of the rows alone.
     log_z = truth.log_z + np.logaddexp(0, rbm.intercept_hidden_[8:], dtype=float).sum()
     errors = rbm.score_samples(X, log_z=log_z) - truth.scores(X)
@@ -67,7 +67,7 @@ def test_the_error_bars_of_rows_are_honest():
 @each_way
 def test_a_row_gets_the_same_result_wherever_it_stands(way):
     rbm, _ = model_and_truth(way, "gbcgb")
-    X = widened(with_holes(table("gbcgb", 20, seed=1), 0.3), rbm)
+    X = widened(with_missing(table("gbcgb", 20, seed=1), 0.3), rbm)
     for method in (rbm.score_samples, rbm.transform):
         assert_array_equal(method(X[::-1])[::-1], method(X))
         assert_allclose(method(X[3:4]), method(X)[3:4], atol=1e-6)
@@ -85,7 +85,7 @@ def test_draws_follow_the_conditional_distribution(way):
     ]
     assert (rows.b1 == "yes").all()
     assert chisquare(found, expected / expected.sum() * len(rows)).pvalue > 1e-3
-    mean = truth.hole_means(states[:1].assign(c2=np.nan, b3=np.nan))[0, 0]
+    mean = truth.conditional_means(states[:1].assign(c2=np.nan, b3=np.nan))[0, 0]
     assert abs(rows.g0.mean() - mean) < 4 * rows.g0.sem()
     assert rows.g0.nunique() > 1400
 

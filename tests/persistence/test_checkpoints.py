@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from rbmkit import RBM, RBMClassifier, RBMImputer, load
-from tests.typed_truth import table, with_holes
+from tests.typed_truth import table, with_missing
 
 
 class Killed(BaseException):
@@ -60,7 +60,7 @@ def disk(monkeypatch):
     ids=str,
 )
 def test_a_stopped_run_resumes_to_the_same_bits(settings, digits, tmp_path, disk):
-    X = with_holes(table("gbc"), 0.1) if "visible" in settings else digits.train[:300]
+    X = with_missing(table("gbc"), 0.1) if "visible" in settings else digits.train[:300]
     whole, n_updates = RBM(7, n_iter=8, random_state=0, **settings).fit(X), 0
     rbm = clone(whole).set_params(checkpoint=tmp_path / "c")
     for n_more in (0, 5, 1, 7):

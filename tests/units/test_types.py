@@ -103,11 +103,13 @@ def clusters(n_rows, seed):
     """Two clusters, and their true mean log-likelihood."""
     rng = np.random.default_rng(seed)
     side = rng.integers(2, size=n_rows)
-    chances = np.array([[0.8, 0.1, 0.1], [0.1, 0.2, 0.7]])
-    colour = (rng.random((n_rows, 1)) > chances.cumsum(axis=1)[side]).sum(axis=1)
+    probabilities = np.array([[0.8, 0.1, 0.1], [0.1, 0.2, 0.7]])
+    colour = (rng.random((n_rows, 1)) > probabilities.cumsum(axis=1)[side]).sum(axis=1)
     is_on, size = rng.random(n_rows) < expit(4 * side - 2), rng.normal(100 + 30 * side, 10)
     densities = sum(
-        chances[s, colour] * expit((4 * s - 2) * (2 * is_on - 1)) * norm.pdf(size, 100 + 30 * s, 10)
+        probabilities[s, colour]
+        * expit((4 * s - 2) * (2 * is_on - 1))
+        * norm.pdf(size, 100 + 30 * s, 10)
         for s in (0, 1)
     )
     X = pd.DataFrame(
@@ -126,7 +128,7 @@ def test_training_finds_a_known_distribution_and_its_variance(settings):
     (X, _), (test, best) = clusters(3000, 0), clusters(3000, 1)
     rbm = RBM(3, visible="auto", n_iter=60, random_state=0, **settings).fit(X)
     assert best - 0.04 < rbm.score(test) < best + 0.01
-    # Spare hidden units may take over a part of the variance. The column's own spread is 18.
+    # Spare hidden units may take over a part of the variance. The column's own std is 18.
     assert 8 < rbm.scales_[2] < 11
 
 
