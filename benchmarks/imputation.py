@@ -42,7 +42,7 @@ def accuracy(probabilities, truth):
 
 
 def calibration(probabilities, truth):
-    """For each bin: its share of the cells, its mean probability, and how often its cells are on."""
+    """For each bin: its share of the cells, their mean probability, and how often they are on."""
     bins = np.minimum(probabilities * N_BINS, N_BINS - 1).astype(int)
     counts = np.bincount(bins, minlength=N_BINS)
     means = (np.bincount(bins, x, N_BINS) / np.maximum(counts, 1) for x in (probabilities, truth))
