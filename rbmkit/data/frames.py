@@ -1,7 +1,7 @@
 """pandas and polars data frames. Neither library is imported unless the user has brought a frame.
 
-Frames are recognised and read through narwhals. They are written by their own library, because a
-result must keep what narwhals cannot express, such as pandas' dtypes and names that are not text.
+narwhals recognises frames and describes polars' dtypes. pandas columns are read and written by
+pandas, to keep what narwhals does not: their exact dtypes and labels, and names that are not text.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import NDArray
-from sklearn.utils import _safe_indexing
 
 from rbmkit.core.params import Indices
 
@@ -34,16 +33,18 @@ def _kind(dtype: nw.dtypes.DType) -> str:
 
 def column_of(X: Any, number: int) -> tuple[NDArray[Any], tuple[Any, ...] | None]:
     """The values of one column, and the categories that its dtype declares, if it does."""
-    series = nw.from_native(_safe_indexing(X, number, axis=1), series_only=True)
-    dtype = series.dtype
+    # Integers beside a null are read as objects, since floats would round the large ones.
+    if is_pandas_dataframe(X):
+        if (series := X.iloc[:, number]).dtype == "category":
+            labels = series.cat.categories.tolist()
+            return np.fromiter([*labels, None], object)[series.cat.codes], tuple(labels)
+        has_nulls = series.dtype.kind in "iu" and series.hasnans
+        return series.to_numpy(object) if has_nulls else np.asarray(series), None
+    series = nw.from_native(X.to_series(number), series_only=True)
+    has_nulls = (dtype := series.dtype).is_integer() and series.null_count()
+    values = np.array(series.to_list(), object) if has_nulls else series.to_native().to_numpy()
     # A polars Categorical declares nothing: its categories are shared with other columns.
-    is_declared = dtype == nw.Enum or (dtype == nw.Categorical and is_pandas_dataframe(X))
-    # NumPy would turn integers beside a null into floats, which round the large ones.
-    if is_declared or (dtype.is_integer() and series.null_count()):
-        values = np.fromiter(series.to_list(), object)
-    else:
-        values = np.asarray(series.to_native())
-    return values, tuple(series.cat.get_categories().to_list()) if is_declared else None
+    return values, tuple(dtype.categories) if isinstance(dtype, nw.Enum) else None
 
 
 @dataclass(frozen=True)

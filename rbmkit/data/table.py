@@ -102,14 +102,15 @@ class Table:
         try:
             return _as_numbers(chunk, self.name)
         except (TypeError, ValueError):
-            # Find the column to blame.
-            for number in range(self.shape[1]):
-                if self.column(number).text_labels:
-                    raise ValueError(
-                        f"{self.title(number)} does not hold numbers. Drop it, make it numeric, or "
-                        "model it as categories, with visible='auto'."
-                    ) from None
-            raise
+            # Either a column holds text, or scikit-learn does not know its dtype.
+            part = Table(chunk, self.kernels, self.name)
+        columns = [part.column(number) for number in range(self.shape[1])]
+        if text := next((series for series in columns if series.text_labels), None):
+            raise ValueError(
+                f"{text.title} does not hold numbers. Drop it, make it numeric, or model it as "
+                "categories, with visible='auto'."
+            )
+        return _as_numbers(np.stack([c.values for c in columns], 1, dtype=object), self.name)
 
     def chunks(self) -> Iterator[slice]:
         size = (ARRAY_CHUNK_CELLS if self.is_plain else OTHER_CHUNK_CELLS) // self.shape[1] + 1

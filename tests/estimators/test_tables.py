@@ -16,7 +16,7 @@ from rbmkit import RBM, RBMImputer, load
 N_ROWS = 120
 
 
-def inference():
+def survey():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         {
@@ -44,7 +44,7 @@ def fitted(X, **settings):
 
 
 def test_auto_goes_by_dtypes_and_values():
-    rbm = fitted(inference())
+    rbm = fitted(survey())
     assert rbm.visible_ == ["bernoulli"] * 2 + ["categorical"] * 2 + ["gaussian"] * 2
     assert rbm.categories_ == [
         [False, True],
@@ -54,11 +54,11 @@ def test_auto_goes_by_dtypes_and_values():
         None,
         None,
     ]
-    assert fitted(inference(), visible={"rating": "gaussian"}).visible_[3] == "gaussian"
+    assert fitted(survey(), visible={"rating": "gaussian"}).visible_[3] == "gaussian"
 
 
 def test_pandas_and_polars_agree_and_get_their_own_kind_back():
-    X = inference()
+    X = survey()
     ours, theirs = fitted(X), fitted(as_polars(X))
     assert_array_equal(ours.score_samples(X), theirs.score_samples(as_polars(X)))
     rows, twins = ours.sample(50, random_state=0), theirs.sample(50, random_state=0)
@@ -71,11 +71,11 @@ def test_pandas_and_polars_agree_and_get_their_own_kind_back():
 
 
 def test_impute_changes_the_missing_values_alone():
-    X = inference()
+    X = survey()
     rbm = fitted(X)
     filled, probabilities = rbm.impute(X), rbm.impute_proba(X)
     assert filled.notna().all(axis=None)
-    assert X.equals(inference())
+    assert X.equals(survey())
     assert filled.astype(object).where(X.notna(), 0).equals(X.astype(object).where(X.notna(), 0))
     assert filled.dtypes.drop("age").equals(X.dtypes.drop("age"))
     assert filled.index.equals(probabilities.index)
@@ -87,7 +87,7 @@ def test_impute_changes_the_missing_values_alone():
 
 
 def test_a_single_row_whose_missing_values_have_no_type_is_filled():
-    rbm, row = fitted(inference()), dict.fromkeys(inference(), np.nan) | {"age": 30}
+    rbm, row = fitted(survey()), dict.fromkeys(survey(), np.nan) | {"age": 30}
     filled = rbm.impute(pd.DataFrame([row]))
     assert filled.sex[0] in ("f", "m")
     assert rbm.impute(pl.DataFrame([dict.fromkeys(row) | {"age": 30}])).row(0) == tuple(
@@ -112,7 +112,7 @@ def test_arrays_are_filled_on_their_own_scale(container, rng):
 
 
 def test_given_values_come_back_as_they_were_given():
-    rbm = fitted(inference())
+    rbm = fitted(survey())
     rows = rbm.sample(5, given={"height": 1.8123456789, 2: "Łódź"})
     assert set(zip(rows.height, rows.town, strict=True)) == {(1.8123456789, "Łódź")}
     with pytest.raises(ValueError, match="names the column 'weight'"):
@@ -122,7 +122,7 @@ def test_given_values_come_back_as_they_were_given():
 
 
 def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
-    X = inference()
+    X = survey()
     rbm, odd = fitted(X), X.assign(sex="x")
     with pytest.raises(ValueError, match="Column 'sex' of X has the value 'x'"):
         rbm.score(odd)
@@ -147,18 +147,18 @@ def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
 )
 def test_a_column_that_cannot_be_modelled_is_named(values, kind, message):
     with pytest.raises(ValueError, match=f"Column 'odd' of X {message}"):
-        fitted(inference().assign(odd=values), visible={"odd": kind})
+        fitted(survey().assign(odd=values), visible={"odd": kind})
 
 
 def test_a_numbering_and_an_empty_column_of_bits_are_named():
     with pytest.warns(UserWarning, match="Column 'id' of X looks like an identifier"):
-        fitted(inference().assign(id=range(N_ROWS)))
+        fitted(survey().assign(id=range(N_ROWS)))
     with pytest.raises(ValueError, match="Column 1 of X is empty"):
         RBM(2).fit([[0, np.nan], [1, np.nan]])
 
 
 def test_a_constant_column_is_certain():
-    X = inference()
+    X = survey()
     rbm = fitted(X.assign(country="DE"))
     assert_allclose(
         rbm.score_samples(X.assign(country="DE")),
@@ -167,15 +167,15 @@ def test_a_constant_column_is_certain():
     )
 
 
-@pytest.mark.parametrize("names", [list(inference()), range(6)], ids=["text", "numbers"])
+@pytest.mark.parametrize("names", [list(survey()), range(6)], ids=["text", "numbers"])
 def test_reordered_columns_are_named(names):
-    X = inference().set_axis(names, axis=1)
+    X = survey().set_axis(names, axis=1)
     with pytest.raises(ValueError, match=f"Column {names[-1]!r} stands where {names[0]!r} stood"):
         fitted(X).score(X.iloc[:, ::-1])
 
 
 def test_a_typed_stream_goes_on_after_a_pickle_and_keeps_its_types():
-    X = inference()
+    X = survey()
     rbm = RBM(5, visible="auto", random_state=0).partial_fit(X)
     twin = pickle.loads(pickle.dumps(rbm)).partial_fit(X[:9])
     assert twin.score(X) == rbm.partial_fit(X[:9]).score(X)
@@ -222,3 +222,25 @@ def test_unusual_labels_come_back_as_they_were(tmp_path):
 def test_a_stray_code_among_bits_is_named():
     with pytest.raises(ValueError, match="Column 'a' of X has the value 9"):
         fitted(pd.DataFrame({"a": [0, 1] * 9})).score(pd.DataFrame({"a": [9]}))
+
+
+def test_a_categorical_of_large_integers_keeps_them_beside_a_missing_value():
+    labels, codes = [2**60, 2**60 + 1, 3], np.tile([0, 1, 2, -1], 10)
+    X = pd.DataFrame({"id": pd.Categorical.from_codes(codes, labels)})
+    means = RBM(2, visible="auto", n_iter=1).fit(X).impute_proba(X)
+    assert_array_equal(means[codes >= 0], np.eye(3)[codes[codes >= 0]])
+
+
+def test_an_arrow_dictionary_is_a_column_of_labels():
+    arrow = pytest.importorskip("pyarrow")
+    dtype = pd.ArrowDtype(arrow.dictionary(arrow.int8(), arrow.string()))
+    X = pd.DataFrame({"pet": pd.Series(["dog", "cat", None, "eel"] * 9, dtype=dtype)})
+    assert RBM(2, visible="auto", n_iter=1).fit(X).categories_ == [["cat", "dog", "eel"]]
+
+
+@pytest.mark.parametrize("fill", [0, 1, np.nan])
+def test_a_sparse_frame_is_read_as_its_values_whatever_it_leaves_out(fill, rng):
+    X = rng.choice([0, 1, np.nan], (40, 4))
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(float, fill))
+    found, expected = (RBM(2, n_iter=2, random_state=0).fit(rows) for rows in (frame, X))
+    assert_array_equal(found.transform(frame), expected.transform(X))
