@@ -124,8 +124,8 @@ class DensityRules:
         ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
         # Most of a stream's rows are yet to come.
         n_rows = np.inf if self.config.streaming else self.batches.counts.n_rows
-        top_variance = self._dependence.top_share * variance
-        return min(RATE_SCALE / top_variance, RATE_PER_ROW * max(n_rows, MIN_RATED_ROWS), ceiling)
+        rate = RATE_SCALE / (self._dependence.top_share * variance)
+        return float(min(rate, RATE_PER_ROW * max(n_rows, MIN_RATED_ROWS), ceiling))
 
     def weight_decay(self) -> float:
         if self.config.method not in LOCAL_METHODS:
