@@ -3,9 +3,12 @@
 import os
 import pickle
 import signal
+import threading
+from concurrent.futures import CancelledError
 from itertools import count
 
 import array_api_strict
+import dask
 import dask.array as da
 import joblib
 import numpy as np
@@ -21,6 +24,15 @@ from rbmkit.backends.device import Device, DeviceArray
 from rbmkit.data import batches, chunks, disk
 from rbmkit.objectives import weighted_gradient
 from rbmkit.training.distributed import rounds
+
+# Even with no dashboard, a scheduler serves HTTP, by default on a port that another may hold.
+LOCAL = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": 100,
+}
 
 
 @pytest.fixture(scope="module")
@@ -99,8 +111,12 @@ def test_a_rare_category_or_extreme_on_disk_is_known(on_disk, rng):
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"dashboard_address": None, "host": "127.0.0.1", "silence_logs": 100}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    # By default the cluster closes a killed worker for good if it takes 15 s to start again. On a
+    # busy machine it does, and the worker then joins and dies in the middle of a test.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster,
+    ):
         yield cluster
 
 
@@ -159,6 +175,33 @@ def test_a_data_parallel_fit_is_as_good_and_outlives_a_worker(
     assert (rbm.n_iter_, rbm.n_updates_) == (local.n_iter_, local.n_updates_)
     assert rbm.score(digits.test) > local.score(digits.test) - 0.25
     assert not any(client.run(lambda: len(rounds._WORKER_STATES)).values())
+
+
+class Stalling(BatchRecorder):
+    """Its first step outlasts the pause before a round is tried again."""
+
+    has_begun = threading.Event()
+
+    def step(self, model, batch, state, key):
+        if not self.has_begun.is_set():
+            self.has_begun.set()
+            threading.Event().wait(2)
+        return super().step(model, batch, state, key)
+
+
+def test_a_round_that_is_tried_again_waits_for_its_first_try(digits, monkeypatch):
+    with Client(n_workers=1, threads_per_worker=2, processes=False, **LOCAL) as client:
+        gather, n_rounds = client.gather, count()
+
+        def cancelling_once(futures, **options):
+            if "work" in str(futures[0].key) and next(n_rounds) == 0:
+                assert Stalling.has_begun.wait(60)
+                raise CancelledError
+            return gather(futures, **options)
+
+        monkeypatch.setattr(client, "gather", cancelling_once)
+        rbm = RBM(2, method=Stalling(), n_iter=1, device="dask").fit(digits.train[:300, :9])
+    assert (rbm.n_updates_, next(n_rounds)) == (3, 2)
 
 
 def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):

@@ -12,6 +12,7 @@ from functools import partial, reduce
 from importlib import import_module
 from math import ceil, sqrt
 from operator import add, mul, sub
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class _Round:
 
 # What a worker's process keeps between rounds, by run and shard. If it is lost with the worker,
 # chains and moments start afresh on another.
-_WORKER_STATES: dict[tuple[str, int], tuple[TrainState, Cursor, Updates]] = {}
+_WORKER_STATES: dict[tuple[str, int], tuple[TrainState, Cursor, Updates, Lock]] = {}
 
 
 def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tuple[Any, ...]:
@@ -66,14 +67,17 @@ def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tupl
         state = TrainState(model, fold(task.key, number))
         batches, cursor = replace(shard, base_rates=task.base_rates), Cursor.at_start(state)
         state.use(task.objective, task.optimizer, batches)
-        _WORKER_STATES[name] = state, cursor, local_updates(state, task.config, batches, cursor)
-    state, cursor, updates = _WORKER_STATES[name]
-    state.model = model
-    for cursor.fraction_done in task.fractions_done:
-        next(updates)
-    chains = state.objective_state
-    news = chains if isinstance(chains, Ladder) else getattr(chains, "overlap", None)
-    return model.params.map(np.copy), state.result().map(np.copy), news
+        updates = local_updates(state, task.config, batches, cursor)
+        _WORKER_STATES[name] = state, cursor, updates, Lock()
+    state, cursor, updates, lock = _WORKER_STATES[name]
+    # After another worker's death, a round is tried again while its first try may still run here.
+    with lock:
+        state.model = model
+        for cursor.fraction_done in task.fractions_done:
+            next(updates)
+        chains = state.objective_state
+        news = chains if isinstance(chains, Ladder) else getattr(chains, "overlap", None)
+        return model.params.map(np.copy), state.result().map(np.copy), news
 
 
 def _forget(run_id: str) -> None:
