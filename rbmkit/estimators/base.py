@@ -36,6 +36,8 @@ from rbmkit.training.run import Run, TrainingData
 from rbmkit.training.state import SCORING, FittedState
 from rbmkit.units import Layer
 
+legacy_pickles.restore_lost_names()
+
 PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
@@ -80,7 +82,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         """Check the arguments, encode the data, train, and keep the result.
 
         An error leaves the estimator as it was. Warnings and Ctrl-C are left to the caller's
-        `Run.report_problems`. ``owner`` is an estimator around this one, which a checkpoint holds.
+        `Run.report_problems`. ``owner`` is the imputer around this model, if there is one.
         """
         arguments, owner = self._arguments(), owner or self
         config, kernels = TrainConfig.of(arguments, task, streaming), self._kernels()
@@ -96,20 +98,20 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             run = Run(config, data, key, kernels, start, old)
 
             def model_so_far() -> dict[str, Any]:
-                self._adopt(run)
+                owner._adopt(run)
                 return dict(owner._tree())
 
             if checkpoint:
                 run.train(checkpoint.resume, partial(checkpoint.save_if_due, tree=model_so_far))
             else:
                 run.train()
-            self._adopt(run)
+            owner._adopt(run)
         return run
 
     def _argument(self, name: str, default: Any = None) -> Any:
         """A parameter's checked value; or ``default``, if this class has no such parameter."""
         RULES[name].check(name, value := getattr(self, name, default))
-        return usable_device(value) if name == "device" else value
+        return usable_device(value) if name == "device" and value == "dask" else value
 
     def _arguments(self) -> dict[str, Any]:
         return {name: self._argument(name) for name in RULES if hasattr(self, name)}

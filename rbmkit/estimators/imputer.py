@@ -13,6 +13,7 @@ from rbmkit.estimators.base import unchanged_on_error
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.archive import FilePath
 from rbmkit.persistence.saving import Saves
+from rbmkit.training.run import Run
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -94,12 +95,6 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
             self.rbm_ = rbm
             validate_data(self, X, skip_check_array=True)
             run = rbm._train(rbm._prepare(X, None), "imputation" if is_auto else "density", self)
-            if run.config.task == "imputation":
-                # So that a clone of the model trains as it did.
-                names = "method", "learning_rate", "weight_decay", "early_stopping"
-                rbm.set_params(**{name: getattr(run.config, name) for name in names})
-                rbm.n_iter = run.config.n_iter or self.n_iter
-            rbm.checkpoint, self.n_iter_ = None, rbm.n_iter_
         run.report_problems()
         return self
 
@@ -107,6 +102,15 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         """A copy of X with its missing values filled in."""
         check_is_fitted(self)
         return self.rbm_.impute(X)
+
+    def _adopt(self, run: Run) -> None:
+        self.rbm_._adopt(run)
+        self.rbm_.checkpoint, self.n_iter_ = None, self.rbm_.n_iter_
+        if run.config.task == "imputation":
+            # The model takes the imputer's choices, so that a clone of it trains as it did.
+            names = "method", "learning_rate", "weight_decay", "early_stopping"
+            self.rbm_.set_params(**{name: getattr(run.config, name) for name in names})
+            self.rbm_.n_iter = run.config.n_iter or self.n_iter
 
     def _contents(self) -> dict[str, Any]:
         return {"rbm": self.rbm_._tree()}

@@ -21,7 +21,7 @@ _REMOVED_MODULES = """
     params partition partition.ais partition.record partition.routes partition.survey sampling
     tempering tracking units.layout
 """
-# These exist, and have lost names. A pickle always names a removed module before any of them.
+# These still exist, and have lost names.
 _CHANGED_MODULES = ("data", "training", "backends.native")
 _PUBLIC = ("LogZ", "Mixing", "image_windows", "load")
 _RECORDS = """
@@ -40,18 +40,25 @@ class _ImportHook:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        for old in (module, *(import_module(f"rbmkit.{name}") for name in _CHANGED_MODULES)):
-            vars(old)["__getattr__"] = _stand_in
+        vars(module)["__getattr__"] = _stand_in
 
 
 def install_import_hook() -> None:
     sys.meta_path.append(_ImportHook())
 
 
+def restore_lost_names() -> None:
+    """Called with the import of the estimators, which an old pickle names before these modules."""
+    for name in _CHANGED_MODULES:
+        vars(import_module(f"rbmkit.{name}"))["__getattr__"] = _stand_in
+
+
 @cache
 def _stand_in(name: str) -> Any:
     if name in _PUBLIC:
         return getattr(import_module("rbmkit"), name)
+    if name == "WeightedRows":
+        return import_module("rbmkit.backends.protocols").WeightedRows
     if name in _RECORDS.split():
         return type(name, (), {"__module__": __name__})
     if name in ("PaddedParams", "_restore_model"):
@@ -74,30 +81,32 @@ def _model(params: Any, n_threads: int, units: Any = None) -> Any:
 def translate(old: Any) -> Any:
     """Today's form of an object from an old pickle. The user's own objects stay as they are."""
     from rbmkit.inference.cache import InferenceCache
-    from rbmkit.persistence.snapshots import RECORDS, from_stored_arrays, from_stored_fields
+    from rbmkit.persistence import snapshots
     from rbmkit.training.state import FittedState
     from rbmkit.units import Layer
 
+    name = type(old).__name__
+    if not snapshots.holds_internals(old, set()):
+        return old
     if type(old) in (list, tuple):
         return type(old)(map(translate, old))
-    name = type(old).__name__
-    if not type(old).__module__.startswith("rbmkit.") or name not in {*RECORDS, *_RECORDS.split()}:
+    if name not in {*snapshots.RECORDS, *_RECORDS.split()} - {"WeightedRows"}:
         return old
     if name == "Units":
         return Layer(old.kinds, old.sizes, old.spreads)
     parts = {key: translate(part) for key, part in vars(old).items()}
     match name:
         case "Params":
-            return from_stored_arrays(*parts.values())
+            return snapshots.from_stored_arrays(*parts.values())
         case "Plan":
             return parts
         case "Progress":
-            return from_stored_fields("TrainState", (parts["plan"] or {}) | parts)
+            return snapshots.from_stored_fields("TrainState", (parts["plan"] or {}) | parts)
         case "Column":
             kind = "Label" if old.labels else "Probability" if old.encoding else "Gaussian"
-            return from_stored_fields(f"{kind}Column", parts)
+            return snapshots.from_stored_fields(f"{kind}Column", parts)
         case "Memory":
             caches = {k: InferenceCache(estimates=x.estimates) for k, x in old._findings.items()}
             keys = "schema", "key", "landmarks", "counts", "progress", "is_stream"
             return FittedState(*map(parts.get, keys), caches)  # type: ignore[arg-type,call-arg]
-    return from_stored_fields(name, parts)
+    return snapshots.from_stored_fields(name, parts)

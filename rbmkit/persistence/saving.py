@@ -96,6 +96,12 @@ class Saves:
     def _from_plain(self, version: int) -> None:
         """Undo `_to_plain` on the attributes. Version 0 is a pickle of internal objects."""
 
+    def __copy__(self) -> Self:
+        # By default it would go through the plain state, and so copy every array.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_pickle_version": PICKLE_VERSION}  # type: ignore[dict-item]
         self._to_plain(state)

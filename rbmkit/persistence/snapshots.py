@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.protocols import Base, Moments
+from rbmkit.backends.protocols import Base, Moments, WeightedRows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.columns import GaussianColumn, LabelColumn, ProbabilityColumn
@@ -70,6 +70,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "IndependentNoise": (nce.IndependentNoise, ""),
     "RbmNoise": (noise.RbmNoise, "params landmarks digest"),
     "ForeignNoise": (noise.UserNoise, "distribution n_units"),
+    "WeightedRows": (WeightedRows, "rows hidden_means weights"),
     "Adapted": (custom.Adapted, "objective"),
     "RatioMatching": (ratio_matching.RatioMatching, ""),
     "MinimumProbabilityFlow": (mpf.MinimumProbabilityFlow, ""),
@@ -99,6 +100,14 @@ def from_stored_arrays(W: Floats, b: Floats, c: Floats, log_scales: Floats) -> P
     return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {})
 
 
+def holds_internals(value: Any, seen: set[int]) -> bool:
+    """Whether an object of this package is there, alone or in lists, tuples and dicts."""
+    if type(value) not in _CONTAINERS.values() or id(value) in seen:
+        return type(value).__module__.startswith("rbmkit.")
+    seen.add(id(value))
+    return any(holds_internals(x, seen) for x in (value.values() if type(value) is dict else value))
+
+
 def snapshot(value: Any, fixed_noise: Any = None, *, for_pickle: bool = False) -> Any:
     """``fixed_noise`` is left out, to be given to `restore`. Only a pickle holds users' objects."""
 
@@ -107,6 +116,9 @@ def snapshot(value: Any, fixed_noise: Any = None, *, for_pickle: bool = False) -
 
     if value is None or type(value) in (str, int, float, bool, np.ndarray):
         return value
+    if for_pickle and not holds_internals(value, set()):
+        # Left whole, the parts of a user's state can still refer to each other.
+        return {"is": "object", "of": value}
     if value is fixed_noise or isinstance(value, Layer):
         return {"is": "fixed" if value is fixed_noise else "units"}
     if isinstance(value, Params):

@@ -24,7 +24,7 @@ from rbmkit.training.config import TrainConfig
 from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.loop import train
 from rbmkit.training.methods import make_objective
-from rbmkit.training.monitor import Evaluation, Monitor, history_of
+from rbmkit.training.monitor import Evaluation, Monitor
 from rbmkit.training.optimizers import OPTIMIZERS
 from rbmkit.training.state import (
     CHAIN_SEEDS,
@@ -67,7 +67,9 @@ def initial_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Para
 
 
 class Run:
-    """It continues from the parameters ``start`` and the state ``old``, if given, and changes
+    """One call of ``fit``: it resolves the configuration, builds the objective, and trains.
+
+    It continues from the parameters ``start`` and the state ``old``, if given, and changes
     neither. After `train`, the results are `params`, `fitted_state` and `attributes`.
     """
 
@@ -117,7 +119,9 @@ class Run:
                 "hidden units. Set it back, or start afresh with fit and warm_start=False."
             )
         if old and all(map(np.array_equal, old.result().arrays, start.arrays)):
-            return copy.deepcopy(old, {NativeModel.KERNELS_IN_MEMO: self._kernels})
+            # The records are frozen, and copying each would slow a stream more with every chunk.
+            memo = {NativeModel.KERNELS_IN_MEMO: self._kernels, id(old.records): list(old.records)}
+            return copy.deepcopy(old, memo)
         # If the user has edited the parameters, the old moments and chains no longer fit them.
         check_range(start)
         model = native_model(PaddedParams.copy_of(start), self._kernels, self._batches.layer)
@@ -133,7 +137,7 @@ class Run:
         After Ctrl-C, the results are those of the model trained so far.
         """
         config, state, all_rows = self.config, self.state, self._batches
-        # A light chunk of a stream gives as few rows as its weight is worth beside the heaviest.
+        # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
         share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
         batches = all_rows.thinned(share, fold(fold(self._key, THINNING), state.n_epochs))
         optimizer = OPTIMIZERS[config.optimizer](config.learning_rate, config.weight_decay)
@@ -202,7 +206,6 @@ class Run:
             "weight_decay_": float(config.weight_decay),
             "gibbs_steps_": config.gibbs_steps,
             "n_chains_": config.n_chains,
-            "history_": history_of(state.records),
             "n_iter_": state.n_epochs,
             "n_updates_": self._best[0].record.updates if self._best else state.n_updates,
             "inverse_temperatures_": ladder.betas.copy() if ladder else np.ones(1),

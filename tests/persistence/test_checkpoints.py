@@ -169,3 +169,9 @@ def test_a_full_disk_or_a_read_only_folder_loses_nothing(code, digits, tmp_path,
         rbm.save(tmp_path / "c")
     assert load(tmp_path / "c").n_updates_ == 0
     assert os.listdir(tmp_path) == ["c"]
+
+
+def test_the_model_in_an_imputers_checkpoint_has_the_settings_that_it_trained_by(digits, tmp_path):
+    imputer = RBMImputer(3, n_iter=2, checkpoint=tmp_path / "c").fit(digits.train[:100])
+    assert imputer.rbm_.method == "pseudolikelihood"
+    assert load(tmp_path / "c").rbm_.get_params() == imputer.rbm_.get_params()

@@ -22,7 +22,7 @@ def current_client() -> Any:
 
 def usable_device(device: str) -> str:
     """A task that waited for tasks of its own could block the cluster, so it works alone."""
-    if device != "dask" or "distributed" not in sys.modules:
+    if "distributed" not in sys.modules:
         return device
     try:
         import_module("distributed").get_worker()
