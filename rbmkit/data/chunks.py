@@ -92,7 +92,7 @@ def sample_indices(n_rows: int, shape: tuple[int, int], seed: int) -> Indices:
     return np.sort(np.random.default_rng(seed).choice(n_rows, ceil(share * n_rows), replace=False))
 
 
-def _telling_counts(visible: Visible, n_columns: int) -> Sequence[int]:
+def _enough_labels(visible: Visible, n_columns: int) -> Sequence[int]:
     """For each column, how many distinct values are enough to settle its encoder."""
     if isinstance(visible, str) and visible == "bernoulli":
         return []
@@ -110,7 +110,7 @@ def add_representative_rows(
     lows, highs = np.fmin.reduce(chunk, axis=0), np.fmax.reduce(chunk, axis=0)
     is_empty = np.isnan(known).all(axis=0)
     needed = [np.isnan(chunk[:, is_empty]).argmin(axis=0)[~np.isnan(lows[is_empty])]]
-    for number, enough in enumerate(_telling_counts(visible, chunk.shape[1])):
+    for number, enough in enumerate(_enough_labels(visible, chunk.shape[1])):
         if len(labels := Series("", known[:, number]).labels) < enough:
             column = chunk[:, number]
             new = np.flatnonzero(~np.isin(column, labels) & (column == column))

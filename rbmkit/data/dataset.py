@@ -33,7 +33,7 @@ class Dataset:
     is_view : bool
         Whether fetching a slice copies nothing, so that there is no need for chunks.
     find_empty_cells : callable, optional
-        Tells the cells that the user left empty from those whose label is unknown.
+        Finds the cells that the user left empty. An unknown label is NaN too, but is not filled in.
     block_rows : int
         For rows on disk, how many neighbouring ones are best read together.
     """

@@ -157,14 +157,12 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
         return self._state.schema
 
-    def _param_attributes(self) -> tuple[Any, Any, Any]:
-        return self.components_, self.intercept_visible_, self.intercept_hidden_
-
     def _params(self) -> Params:
         """The parameters as the public attributes now have them. Users may have replaced those."""
-        if all(map(is_, self._param_attributes(), self._padded.attributes)):
+        arrays = self.components_, self.intercept_visible_, self.intercept_hidden_
+        if all(map(is_, arrays, self._padded.attributes)):
             return self._padded
-        params = params_from(*self._param_attributes())
+        params = params_from(*arrays)
         if params.n_visible != self._padded.n_visible:
             raise ValueError(
                 f"components_ now has {params.n_visible} columns, but the model was fitted on "

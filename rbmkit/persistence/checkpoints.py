@@ -87,7 +87,7 @@ class Checkpoint:
                 vars(owner).update({name: saved[part][key] for key, name in names.items()})
 
     def save_if_due(self, run: Run, tree: Callable[[], dict[str, Any]]) -> None:
-        """Only the first save must succeed. After that, the run is worth more than its copy."""
+        """A failure of the first save is an error. A later one warns, and training goes on."""
         start, is_first = time.perf_counter(), not self._due
         is_due = start >= self._due or run.cursor.is_finished
         if not is_due or not run.state.result().is_in_range():

@@ -44,7 +44,7 @@ class Record:
     log_z_stderr: float = nan
 
     def __str__(self) -> str:
-        """The most telling score that was measured."""
+        """For the progress bar: the first of these scores that was measured."""
         scores = {
             "validation log-likelihood": self.validation_log_likelihood,
             "log-likelihood": self.log_likelihood,

@@ -139,7 +139,7 @@ def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
         (2.5, "gaussian", "is constant"),
         ([f"id{n}" for n in range(N_ROWS)], "auto", "looks like an identifier"),
         (["?", *map(str, range(N_ROWS - 1))], "auto", r"holds numbers as text, beside '\?'"),
-        (pd.Timestamp("2020-01-01"), "auto", "holds datetime"),
+        (pd.Timestamp("2020-01-01"), "auto", "does not hold numbers or labels, but datetime"),
         (np.resize([1.5, 2, np.inf], N_ROWS), "auto", "contains infinity in row 2"),
         (np.resize(list("abc"), N_ROWS), "bernoulli", "has 3 values"),
         (np.resize(list("abc"), N_ROWS), "gaussian", "must hold numbers"),
