@@ -27,8 +27,9 @@ static double categorical_cumulant(column_set own, const float *fields) {
     for (size_t k = 0; k < own.n_columns; k++) {
         const float *x = fields + own.columns[k].first_unit;
         double largest = x[0], sum = 0;
+        /* GCC 12 for Arm crashes when it vectorises this with fmax. */
         for (size_t unit = 1; unit < own.columns[k].n_units; unit++)
-            largest = fmax(largest, x[unit]);
+            largest = x[unit] > largest ? x[unit] : largest;
         for (size_t unit = 0; unit < own.columns[k].n_units; unit++)
             sum += exp(x[unit] - largest);
         total += largest + log(sum);
