@@ -6,7 +6,7 @@ cdef extern from "kernels.h" nogil:
     const float c_padding_bias "PADDING_BIAS"
 
     cpdef enum:
-        ROW_PADDING, REFRESH_STEPS, TABULATED_INPUTS, MAX_BLOCK_SIZE
+        ROW_PADDING, REFRESH_STEPS, FIXED_SLICE_STEPS, TABULATED_INPUTS, MAX_BLOCK_SIZE
         CHUNK_TOKENS, NOISE_GROUP, NORMALIZER_ROWS, END_OF_SENTENCE
 
     ctypedef struct matrix:
@@ -55,6 +55,8 @@ cdef extern from "kernels.h" nogil:
         const double *betas
         double *log_weights
         bit_rows free
+
+    ctypedef struct fixed_model
 
     ctypedef struct column_run:
         layer up, gradient
@@ -125,6 +127,10 @@ cdef extern from "kernels.h" nogil:
         size_t n_unit_types
         bint (*infer)(const inference *, int) noexcept nogil
         bint (*run_chains)(const chain_run *, int) noexcept nogil
+        fixed_model *(*open_fixed_model)(layer, column_set) noexcept nogil
+        void (*close_fixed_model)(fixed_model *) noexcept nogil
+        float (*round_fixed_model)(fixed_model *, int) noexcept nogil
+        bint (*run_fixed_chains)(const fixed_model *, const chain_run *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil

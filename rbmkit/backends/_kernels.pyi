@@ -26,6 +26,11 @@ def count_noise_groups(n_tokens: int, batch_size: int) -> int: ...
 class Direction:
     def __init__(self, weights: Floats, bias: Floats, input_bias: Floats, n_units: int) -> None: ...
 
+class FixedModel:
+    scale: float
+    def __init__(self, kernels: Kernels, up: Direction, groups: NDArray[Any] | None) -> None: ...
+    def round(self, n_threads: int) -> None: ...
+
 class Kernels:
     instruction_set: str
     n_threads: int
@@ -37,6 +42,7 @@ class Kernels:
         self,
         up: Direction,
         down: Direction | None,
+        fixed: FixedModel | None,
         run: ChainRun,
         visible: tuple[Any, ...],
         hidden: tuple[Any, ...],

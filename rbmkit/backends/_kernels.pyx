@@ -115,21 +115,64 @@ cdef void keep_chains(chain_layer *side, size_t first, size_t n_chains) noexcept
     side.states.n_rows = n_chains
 
 
-cdef chain_run slice_of(chain_run run, size_t first, size_t n_chains, size_t step) noexcept:
-    """The part of ``run`` for some of its chains, from ``step`` to the next refresh of fields."""
+cdef chain_run slice_of(
+    chain_run run, size_t first, size_t n_chains, size_t step, size_t max_steps
+) noexcept:
+    """The part of ``run`` for some of its chains, and for ``max_steps`` from ``step`` on."""
     keep_chains(&run.visible, first, n_chains)
     keep_chains(&run.hidden, first, n_chains)
     run.from_hidden &= step == 0
-    run.to_hidden &= run.n_steps - step <= REFRESH_STEPS
-    run.first_step, run.n_steps = step, min(run.n_steps - step, <size_t>REFRESH_STEPS)
+    run.to_hidden &= run.n_steps - step <= max_steps
+    run.first_step, run.n_steps = step, min(run.n_steps - step, max_steps)
     run.first_chain += first
     if run.free.data:
         run.free.data += first * run.free.n_words
         run.chain_keys += first
     if run.betas:
         run.betas += step * run.n_paths + (first if run.n_paths > 1 else 0)
+    if run.log_weights:
         run.log_weights += first
     return run
+
+
+cdef class FixedModel:
+    """The weights of ``up`` in 16 bits. ``groups`` are its softmax columns, or None.
+
+    ``scale`` is 0 until `round` has found that the weights fit.
+    """
+
+    cdef const kernel_table *table
+    cdef fixed_model *c
+    cdef Direction up
+    cdef object groups
+    cdef readonly float scale
+
+    def __cinit__(self, Kernels kernels not None, Direction up not None, groups):
+        cdef column_set own = column_set(NULL, 0)
+        cdef size_t k, end = 0
+        if groups is not None:
+            own = kernels.as_columns(groups, up.n_inputs)
+        for k in range(own.n_columns):
+            require(own.columns[k].first_unit >= end)
+            end = own.columns[k].first_unit + own.columns[k].n_units
+        self.table, self.up, self.groups = kernels.table, up, groups
+        self.c = self.table.open_fixed_model(up.c, own)
+        succeed(self.c != NULL)
+
+    def __dealloc__(self):
+        if self.c:
+            self.table.close_fixed_model(self.c)
+
+    def round(self, int n_threads):
+        """Take up the present weights and biases."""
+        with nogil:
+            self.scale = self.table.round_fixed_model(self.c, n_threads)
+
+    cdef int require_support(self, Direction up, const chain_run *run) except -1:
+        require(self.scale > 0 and up is self.up and run.hidden.bernoulli == NULL)
+        require(run.visible.values.data == NULL and run.visible.base.stride == 0)
+        require(run.n_paths <= 1 and not run.to_hidden)
+        return require(run.log_weights == NULL or not run.from_hidden)
 
 
 cdef class Kernels:
@@ -193,16 +236,18 @@ cdef class Kernels:
             succeed(self.table.infer(&job, self.n_threads))
 
     def run_chains(
-        self, Direction up not None, Direction down, run, visible, hidden, log_weights,
-        size_t first_chain, size_t slice_chains,
+        self, Direction up not None, Direction down, FixedModel fixed, run, visible, hidden,
+        log_weights, size_t first_chain, size_t slice_chains,
     ):
         """Advance the two layers of a `ChainRun` in place, ``slice_chains`` chains at a time.
 
-        With no ``down``, the weights are transposed a block at a time as they are used.
+        With ``fixed``, the chains run on its weights. Otherwise, with no ``down``, the weights are
+        transposed a block at a time as they are used.
         """
         cdef chain_run job, part
         cdef const uint64_t[::1] keys
         cdef size_t first, step, n_chains = len(log_weights)
+        cdef size_t max_steps = REFRESH_STEPS if fixed is None else FIXED_SLICE_STEPS
         memset(&job, 0, sizeof(job))
         job.hidden = self.as_chain_layer(up.c, hidden)
         job.visible = self.as_chain_layer(up.opposite(down) if down else up.transposed(), visible)
@@ -220,11 +265,17 @@ cdef class Kernels:
             job.betas = as_doubles(betas, (job.n_steps + 1) * job.n_paths)
             job.log_weights = as_doubles(log_weights, n_chains)
             require(job.visible.base.data and job.hidden.base.data)
+        if fixed is not None:
+            job.log_weights = job.log_weights if run.weighs else NULL
+            fixed.require_support(up, &job)
         for first in range(0, n_chains, slice_chains):
-            for step in range(0, job.n_steps, REFRESH_STEPS):
-                part = slice_of(job, first, min(slice_chains, n_chains - first), step)
+            for step in range(0, job.n_steps, max_steps):
+                part = slice_of(job, first, min(slice_chains, n_chains - first), step, max_steps)
                 with nogil:
-                    succeed(self.table.run_chains(&part, self.n_threads))
+                    if fixed is None:
+                        succeed(self.table.run_chains(&part, self.n_threads))
+                    else:
+                        succeed(fixed.table.run_fixed_chains(fixed.c, &part, self.n_threads))
                 PyErr_CheckSignals()
 
     def add_product(self, sums, left, right, size_t n_cols):

@@ -11,11 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from rbmkit.backends._kernels import TABULATED_INPUTS, Direction, Kernels, instruction_sets
+from rbmkit.backends._kernels import (
+    TABULATED_INPUTS,
+    Direction,
+    FixedModel,
+    Kernels,
+    instruction_sets,
+)
 from rbmkit.backends.chains import column_records, layer_states, rows_of, type_table
 from rbmkit.backends.model import BaseModel
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
 from rbmkit.backends.protocols import AdamStep, ChainJob, ChainRun, Gradient, Moments, WeightedRows
+from rbmkit.backends.rounding import fixed_model, model_size, pays_to_round
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
 from rbmkit.core.blocks import Blocks
@@ -104,7 +111,7 @@ class NativeModel(BaseModel):
 
     Bernoulli layers have kernels for everything. For other types the kernels sum the fields and
     run the chains, and `Layer` takes the means and cumulants. The model alone owns the transposed
-    weights, and renews them after a step.
+    weights and the rounded ones, and renews them when they are next needed after a step.
     """
 
     params: PaddedParams
@@ -126,8 +133,10 @@ class NativeModel(BaseModel):
         self.kernels = kernels
         self._visible_types, self._hidden_types = type_table(self.visible), type_table(self.hidden)
         self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
+        self._size = model_size(self.visible, self.hidden)
         self._transposed: Direction | None = None
-        self._transposed_is_current = False
+        self._fixed: FixedModel | None = None
+        self._transposed_is_current = self._fixed_is_current = False
         self._scratch_gradient: PaddedParams | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -154,6 +163,17 @@ class NativeModel(BaseModel):
             self.kernels.transpose(self.params.up, self._transposed)
             self._transposed_is_current = True
         return self._transposed
+
+    def _rounded(self) -> FixedModel | None:
+        """The weights in 16 bits, or None if they or the types of the units need float32."""
+        if not self._fixed_is_current:
+            fixed = self._fixed or fixed_model(
+                self.kernels, self.params.up, self.visible, self.hidden
+            )
+            if fixed:
+                fixed.round(self.kernels.n_threads)
+            self._fixed, self._fixed_is_current = fixed, True
+        return self._fixed if self._fixed and self._fixed.scale else None
 
     def product(self, left: Floats, right: Floats) -> Floats:
         sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
@@ -241,8 +261,9 @@ class NativeModel(BaseModel):
         visible = layer_states(self.visible, self._visible_types, v, b)
         hidden = layer_states(self.hidden, self._hidden_types, h, c)
         size, log_weights = self._chains_per_slice(n_chains, run.n_steps), np.zeros(n_chains)
-        up, down = self.params.up, self._down_for(run)
-        self.kernels.run_chains(up, down, run, visible, hidden, log_weights, self.first_chain, size)
+        fixed = self._rounded() if pays_to_round(run, self._size) else None
+        weights = self.params.up, None if fixed else self._down_for(run), fixed
+        self.kernels.run_chains(*weights, run, visible, hidden, log_weights, self.first_chain, size)
         return rows_of(self.visible, visible[0], visible[1]), log_weights
 
     def _zero_gradient(self) -> PaddedParams:
@@ -332,7 +353,7 @@ class NativeModel(BaseModel):
         self._add_rows(cast("PaddedParams", total), gradient, keep=1, scale=-weight)
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
-        self._transposed_is_current = False
+        self._transposed_is_current = self._fixed_is_current = False
         if isinstance(gradient, WeightedRows):
             self._add_rows(self.params, gradient, keep=1 - rate * weight_decay, scale=rate)
             return
@@ -350,7 +371,7 @@ class NativeModel(BaseModel):
         return total
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
-        self._transposed_is_current = False
+        self._transposed_is_current = self._fixed_is_current = False
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
         self.kernels.adam_step(self.params.up, self._padded(gradient).up, moments, mu, lam, step)
 

@@ -52,7 +52,8 @@ class ChainRun:
 
     With a ``base``, sweep t is at ``betas[t + 1]`` on the geometric path from the base (0) to the
     model (1). ``betas`` may have a column for each chain. With ``from_hidden`` the first sweep
-    starts at the hidden layer, and with ``to_hidden`` the last one stops there.
+    starts at the hidden layer, and with ``to_hidden`` the last one stops there. Unless the run
+    ``weighs``, its log weights may be left at 0.
     """
 
     start: Rows
@@ -63,6 +64,7 @@ class ChainRun:
     base: Base | None = None
     betas: Floats | None = None
     to_hidden: bool = False
+    weighs: bool = True
 
     def __call__(self, model: "Sampler", start: Rows) -> tuple[Rows, Floats]:
         """The same sweeps from another start, which makes a run a `ChainJob`."""
@@ -154,7 +156,9 @@ class Sampler(EnergyModel, Protocol):
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         """The last visible states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ).
 
-        f is the unnormalised probability of the visible units.
+        f is the unnormalised probability of the visible units. A run of more than one sweep may
+        follow a model with rounded weights. Its log weights then include the steps from f to that
+        model and back, so that they stay unbiased for f.
         """
 
     def gibbs(
@@ -170,10 +174,18 @@ class Sampler(EnergyModel, Protocol):
         return self.run_chains(ChainRun(start, n_steps, key, clamp, from_hidden))[0]
 
     def anneal(
-        self, start: Rows, base: Base, betas: Floats, key: Key, clamp: Clamp | None = None
+        self,
+        start: Rows,
+        base: Base,
+        betas: Floats,
+        key: Key,
+        clamp: Clamp | None = None,
+        *,
+        weighs: bool = True,
     ) -> tuple[Rows, Floats]:
         """Sweep once at each of ``betas[1:]``. Returns the last states and their log weights."""
-        return self.run_chains(ChainRun(start, len(betas) - 1, key, clamp, base=base, betas=betas))
+        run = ChainRun(start, len(betas) - 1, key, clamp, base=base, betas=betas, weighs=weighs)
+        return self.run_chains(run)
 
     def temper(
         self, start: Rows, base: Base, betas: Floats, partners: Floats, n_steps: int, key: Key

@@ -1,7 +1,7 @@
 """The array-API back end: each operation as its equation, for units of every type.
 
 On NumPy in float64 it is the oracle of the kernels' tests, and on CuPy or PyTorch the GPU path. It
-draws the same random numbers as the native kernels, so chains can be compared draw for draw.
+draws the same random numbers as the float32 kernels, so chains can be compared draw for draw.
 Inside this module v and h are on the device, and are the units' inputs (see `Layer`).
 """
 

@@ -101,6 +101,7 @@ def test_hidden_draws_match(case):
 
 
 @pytest.mark.parametrize("n_steps", [1, 2, 35])
+@pytest.mark.usefixtures("float32_chains")
 def test_gibbs_chains_match(case, n_steps):
     # One step runs on the weights as they are, and more on their transpose.
     same_chains(*case.both(lambda model: model.gibbs(case.rows, n_steps, 7)))
@@ -108,6 +109,7 @@ def test_gibbs_chains_match(case, n_steps):
 
 
 @pytest.mark.parametrize("betas", [np.linspace(0, 1, 40), np.linspace(1, 0, 5)])
+@pytest.mark.usefixtures("float32_chains")
 def test_annealing_matches(case, betas):
     ours, theirs = case.both(lambda model: model.anneal(case.rows, case.base, betas, 2**63 + 1))
     same = same_chains(ours[0], theirs[0])
@@ -115,6 +117,7 @@ def test_annealing_matches(case, betas):
     assert close[same].mean() >= 0.97
 
 
+@pytest.mark.usefixtures("both_kinds_of_chains")
 def test_a_view_of_adopted_parameters_has_no_phantom_units(case):
     view = case.native.viewing(case.native.adopt(case.params))
     for operation in (
@@ -204,6 +207,7 @@ def test_bits_are_drawn_and_counted(instruction_set, monkeypatch, rng):
 
 
 @pytest.mark.parametrize("n_rows", [9, 200])
+@pytest.mark.usefixtures("both_kinds_of_chains")
 def test_threads_do_not_change_a_single_bit(instruction_set, n_rows):
     case = Case(instruction_set, 300, 270, n_rows, 0.3)
 
@@ -227,6 +231,7 @@ def test_threads_do_not_change_a_single_bit(instruction_set, n_rows):
             assert_array_equal(ours, single)
 
 
+@pytest.mark.usefixtures("both_kinds_of_chains")
 def test_slicing_a_job_does_not_change_it(instruction_set, monkeypatch):
     case = Case(instruction_set, 70, 11, 50, 0.5)
 

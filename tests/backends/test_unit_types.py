@@ -143,6 +143,7 @@ def test_means_free_energy_and_log_z_match_enumeration(mixes, instruction_set):
 
 
 @pytest.mark.parametrize("mixes", SMALL, ids="-".join)
+@pytest.mark.usefixtures("both_kinds_of_chains")
 def test_sweeps_and_annealing_match_enumeration(mixes, instruction_set):
     case = Case(mixes, Kernels(instruction_set, 2), n_rows=4000, scale=1)
     model, truth = case.native, Truth(mixes, case.params)
@@ -163,6 +164,7 @@ def test_sweeps_and_annealing_match_enumeration(mixes, instruction_set):
 
 
 @pytest.mark.parametrize("mixes", LARGE, ids=lambda mixes: f"{mixes[0][:5]}-{mixes[1][:3]}")
+@pytest.mark.usefixtures("float32_chains")
 def test_the_kernels_match_the_reference(mixes, instruction_set):
     case = Case(mixes, Kernels(instruction_set, 3), scale=0.2)
     case.assert_agreement(case.reference)

@@ -131,9 +131,16 @@ def kill_a_worker(client):
     os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
 
-def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monkeypatch):
+@pytest.mark.parametrize(
+    ("n_hidden", "effort"),
+    [(30, {"n_steps": 200}), (300, {"n_steps": 900, "n_chains": 32})],
+    ids=["float32", "fixed point"],
+)
+def test_log_z_and_samples_on_a_cluster_have_the_local_bits(
+    client, digits, monkeypatch, n_hidden, effort
+):
     monkeypatch.setattr(native, "MIN_DISTRIBUTED_WORK", 5e7)
-    local = RBM(30, n_iter=10, random_state=0).fit(digits.train)
+    local = RBM(n_hidden, n_iter=10, random_state=0).fit(digits.train)
     distributed = pickle.loads(pickle.dumps(local)).set_params(device="dask")
     gather, n_calls = client.gather, []
 
@@ -144,7 +151,7 @@ def test_log_z_and_samples_on_a_cluster_have_the_local_bits(client, digits, monk
         return gather(*arguments)
 
     monkeypatch.setattr(client, "gather", killing_once)
-    assert distributed.log_partition(n_steps=200) == local.log_partition(n_steps=200)
+    assert distributed.log_partition(**effort) == local.log_partition(**effort)
     assert_array_equal(distributed.sample(500, random_state=0), local.sample(500, random_state=0))
     assert len(n_calls) > 2
 

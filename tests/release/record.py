@@ -14,7 +14,7 @@ from unittest.mock import patch
 import joblib
 
 import rbmkit
-from tests.release import pickled, test_checkpoints, test_interface, test_seeded_results
+from tests.release import pickled, test_checkpoints, test_interface
 from tests.release.inputs import FILES
 from tests.release.results import flattened
 
@@ -77,7 +77,6 @@ def main():
     (FILES / "interface.json").write_text(interface + "\n")
     record_checkpoints()
     record_pickles()
-    write("seeded", {case: run() for case, run in test_seeded_results.CASES.items()})
 
 
 if __name__ == "__main__":

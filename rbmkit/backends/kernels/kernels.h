@@ -20,6 +20,9 @@
 /* Chains sum their fields afresh this often, so that rounding errors cannot build up. */
 #define REFRESH_STEPS 32
 
+/* Fixed-point sums never drift, but each call pays to start, so it is given this many sweeps. */
+#define FIXED_SLICE_STEPS 64
+
 /* Enumeration tabulates this many of the inputs, and loops over the states of the rest. */
 #define TABULATED_INPUTS 6
 
@@ -113,6 +116,12 @@ typedef struct {
     double *log_weights;
     bit_rows free;
 } chain_run;
+
+/* A model's weights rounded to 16 bits, in both directions. See `fixed/model.h`.
+ *
+ * Its hidden units are Bernoulli, and its visible units Bernoulli or in softmax groups. Only the
+ * table that opened it may use it. */
+typedef struct fixed_model fixed_model;
 
 /* Σ log p(column | the others) for `rows`, whose hidden `fields` are given. The hidden units must
  * be Bernoulli.
@@ -211,6 +220,15 @@ typedef struct {
     size_t n_unit_types;
     bool (*infer)(const inference *, int n_threads);
     bool (*run_chains)(const chain_run *, int n_threads);
+    /* Null if memory runs out. `up` and the `groups`, in rising order, must outlive the model. */
+    fixed_model *(*open_fixed_model)(layer up, column_set groups);
+    void (*close_fixed_model)(fixed_model *);
+    /* Round the present parameters. Returns the scale, or 0 if they do not fit. */
+    float (*round_fixed_model)(fixed_model *, int n_threads);
+    /* `run_chains` for a model that fits, with one path for all chains and without `to_hidden`.
+     * The run's downward weights are not read. Null `log_weights` save the work of weighing, and
+     * a run `from_hidden` must have none. */
+    bool (*run_fixed_chains)(const fixed_model *, const chain_run *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);

@@ -1,4 +1,5 @@
 /* Instantiate every kernel for the including file's LANES, and export them as TABLE. */
+#include "fixed/chains.h"
 #include "models/adam.h"
 #include "models/blocks.h"
 #include "models/chains.h"
@@ -17,6 +18,10 @@ const kernel_table TABLE = {
     .n_unit_types = N_UNIT_TYPES,
     .infer = infer,
     .run_chains = run_chains,
+    .open_fixed_model = open_fixed_model,
+    .close_fixed_model = close_fixed_model,
+    .round_fixed_model = round_fixed_model,
+    .run_fixed_chains = run_fixed_chains,
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
     .pseudolikelihood = pseudolikelihood,

@@ -160,7 +160,8 @@ class AisRun:
             moved = paths.resampled(self.particles, ais_pass, log_z, fold(key, 0))
         else:
             moved = paths.exchange(self.particles, ais_pass, fold(key, 0))
-        self.particles = self.model.gibbs(moved, self.n_steps // 4 + 1, fold(key, 1))
+        base, n_steps = self.paths[0].base, self.n_steps // 4 + 1
+        self.particles = paths.metropolis_sweeps(self.model, moved, base, n_steps, fold(key, 1))
         return must_resample
 
     def _next_length(self) -> int:

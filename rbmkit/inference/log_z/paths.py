@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 from scipy.special import log_expit, logsumexp, softmax
 
-from rbmkit.backends.protocols import Base, Sampler
+from rbmkit.backends.protocols import Base, ChainRun, Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -176,6 +176,18 @@ def exchange(particles: Rows, ais_pass: AisPass, key: Key) -> Rows:
     thresholds = -np.random.default_rng(key).standard_exponential(len(particles))
     accepted = ais_pass.forward - ais_pass.reverse > thresholds
     return np.where(accepted[:, None], ais_pass.ends, particles)
+
+
+def metropolis_sweeps(model: Sampler, particles: Rows, base: Base, n_steps: int, key: Key) -> Rows:
+    """Gibbs sweeps that leave the model invariant even if they run on rounded weights.
+
+    At β = 1 throughout, a chain's log weight is the log of its Metropolis ratio, and 0 if nothing
+    was rounded. Reverse chains that started from samples of the rounded model would bias log Z.
+    """
+    run = ChainRun(particles[:0], n_steps, fold(key, 0), base=base, betas=np.ones(n_steps + 1))
+    proposals, log_ratios = model.map_chains(run, particles, n_steps)
+    thresholds = -np.random.default_rng(key).standard_exponential(len(particles))
+    return np.where((log_ratios > thresholds)[:, None], proposals, particles)
 
 
 def resampled(particles: Rows, ais_pass: AisPass, log_z: float, key: Key) -> Rows:

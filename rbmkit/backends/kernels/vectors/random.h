@@ -27,13 +27,17 @@ INLINE stream open_stream(uint64_t key, size_t first_unit) {
     return (stream){(uvec){LANE_INDICES} * UNIT_SPACING + first, (uint32_t)(key >> 32)};
 }
 
-/* Odd multiples of 2^−31 for the next LANES units: never 0. */
-INLINE vec next_uniform(stream *numbers) {
+/* The next LANES words, whose upper bits are the best mixed. */
+INLINE uvec next_hashes(stream *numbers) {
     uvec x = numbers->counter;
     numbers->counter += LANES * UNIT_SPACING;
     x = (x ^ (x >> 16)) * 0x7feb352du;
-    x = (x ^ (x >> 15) ^ numbers->salt) * 0x846ca68bu;
-    return __builtin_convertvector((ivec)((x >> 1) | 1), vec) * 0x1p-31f;
+    return (x ^ (x >> 15) ^ numbers->salt) * 0x846ca68bu;
+}
+
+/* Odd multiples of 2^−31 for the next LANES units: never 0. */
+INLINE vec next_uniform(stream *numbers) {
+    return __builtin_convertvector((ivec)((next_hashes(numbers) >> 1) | 1), vec) * 0x1p-31f;
 }
 
 /* Uniform numbers near 1 are twice this far apart, and may be 1 itself, whose logarithm is 0. */

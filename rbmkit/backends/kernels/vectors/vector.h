@@ -44,6 +44,7 @@ INLINE unsigned sign_bits(ivec a) { return vaddvq_s32((a >> 31) & (ivec){1, 2, 4
 #endif
 
 INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+INLINE size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 INLINE size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 INLINE size_t round_up(size_t a, size_t b) { return ceil_div(a, b) * b; }
 

@@ -1,0 +1,173 @@
+/* A model's weights, rounded to 16-bit integers. Its biases are not rounded.
+ *
+ * A weight becomes the nearest multiple of 1 / scale, so the field of a unit with n inputs on is
+ * within n / (2 · scale) of the float32 model's, and typically within √(n / 12) / scale.
+ *
+ * A unit's sum of integer weights starts from its origin, which is minus the middle of the range
+ * that any inputs can reach. The scale is chosen so that half of that range fits into int16. Sums
+ * may then wrap on the way, but end exact, whatever their order.
+ */
+#pragma once
+#include "fixed/layout.h"
+#include "fixed/panels.h"
+
+enum {
+    /* The scale is FINEST_SCALE / coarseness, for a whole number up to MAX_COARSENESS. */
+    FINEST_SCALE = 8192,
+    MAX_COARSENESS = 64,
+    /* A draw's first estimate treats all fields beyond this alike. */
+    SATURATED_FIELD = 8,
+};
+
+/* One direction: a row of weights for each input, and a column for each slot.
+ *
+ * field = bias + (middle + sum) / scale = centre + sum / scale ≈ (offset + sum + ½) / scale, where
+ * the first form is exact. The origin is minus the middle, wrapped into 16 bits.
+ */
+typedef struct {
+    panel_matrix weights;
+    int32_t *middles;
+    int16_t *origins, *offsets;
+    float *biases, *centres;
+} fixed_layer;
+
+/* The downward direction, for the visible units that are drawn. */
+typedef struct {
+    slot_layout layout;
+    fixed_layer slots;
+} visible_layer;
+
+struct fixed_model {
+    layer source;
+    visible_types types;
+    unsigned coarseness;
+    /* Its weights have a last row of zeros, which stands for padding and for an empty group. */
+    fixed_layer up;
+    visible_layer down;
+    /* The middle of each visible unit's range, and the shares' ends of the hidden units' ranges. */
+    float *visible_middles;
+    matrix lows, highs;
+    arena memory;
+};
+
+INLINE float scale_of(const fixed_model *model) {
+    return (float)FINEST_SCALE / (float)model->coarseness;
+}
+
+/* The field that a sum of 1 stands for. Unlike the scale, it is exact. */
+INLINE float resolution_of(const fixed_model *model) {
+    return (float)model->coarseness / FINEST_SCALE;
+}
+
+static fixed_layer reserve_layer(arena *memory, size_t n_inputs, size_t n_slots) {
+    return (fixed_layer){
+        .weights = reserve_panels(memory, n_inputs, n_slots),
+        .middles = reserve(memory, n_slots, sizeof(int32_t)),
+        .origins = reserve(memory, n_slots, sizeof(int16_t)),
+        .offsets = reserve(memory, n_slots, sizeof(int16_t)),
+        .biases = reserve(memory, n_slots, sizeof(float)),
+        .centres = reserve(memory, n_slots, sizeof(float)),
+    };
+}
+
+static visible_layer reserve_visible_layer(arena *memory, const fixed_model *model,
+                                           const uint64_t *free) {
+    slot_layout layout = lay_out(memory, &model->types, free, model->source.weights.n_rows);
+    return (visible_layer){layout, reserve_layer(memory, model->up.weights.n_cols, layout.n_slots)};
+}
+
+/* Complete a layer that has its biases, and in `centres` the middles as fields. */
+static void centre_layer(const fixed_layer *slots, const fixed_model *model) {
+    float scale = scale_of(model), resolution = resolution_of(model);
+    for (size_t slot = 0; slot < slots->weights.n_cols; slot += SHORT_LANES) {
+        vec offsets[2];
+        for (size_t half = 0, at = slot; half < 2; half++, at += LANES) {
+            ivec middles = nearest(load(slots->centres + at) * scale);
+            vec centres =
+                load(slots->biases + at) + __builtin_convertvector(middles, vec) * resolution;
+            memcpy(slots->middles + at, &middles, sizeof middles);
+            store_wrapped(slots->origins + at, -middles);
+            store(slots->centres + at, centres);
+            offsets[half] = centres * scale - 0.5f;
+        }
+        store_shorts(slots->offsets + slot, saturated_shorts(offsets[0], offsets[1]));
+    }
+}
+
+enum { SQUARE = 8 };
+typedef int16_t square_row __attribute__((vector_size(2 * SQUARE), may_alias));
+
+#if defined(__clang__)
+#define INTERLEAVE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define INTERLEAVE(a, b, ...) __builtin_shuffle(a, b, (square_row){__VA_ARGS__})
+#endif
+
+/* Interleaving the two halves of the rows three times transposes a square of eight. */
+INLINE void transpose_shorts(square_row rows[SQUARE]) {
+    UNROLLED
+    for (int round = 1; round < SQUARE; round *= 2) {
+        square_row zipped[SQUARE];
+        UNROLLED
+        for (int i = 0; i < SQUARE / 2; i++) {
+            zipped[2 * i] = INTERLEAVE(rows[i], rows[i + SQUARE / 2], 0, 8, 1, 9, 2, 10, 3, 11);
+            zipped[2 * i + 1] =
+                INTERLEAVE(rows[i], rows[i + SQUARE / 2], 4, 12, 5, 13, 6, 14, 7, 15);
+        }
+        UNROLLED
+        for (int i = 0; i < SQUARE; i++)
+            rows[i] = zipped[i];
+    }
+}
+
+/* Turn the rows of eight `units` in an upward panel into eight columns of the downward weights. */
+INLINE void transpose_units(int16_t *columns, size_t stride, short_matrix up,
+                            const uint32_t *units) {
+    const int16_t *rows[SQUARE];
+    UNROLLED
+    for (size_t i = 0; i < SQUARE; i++)
+        rows[i] = short_row(up, units[i]);
+    for (size_t hidden = 0; hidden < up.n_cols; hidden += SQUARE) {
+        square_row square[SQUARE];
+        UNROLLED
+        for (size_t i = 0; i < SQUARE; i++)
+            square[i] = *(const square_row *)(rows[i] + hidden);
+        transpose_shorts(square);
+        UNROLLED
+        for (size_t i = 0; i < SQUARE; i++)
+            *(square_row *)(columns + (hidden + i) * stride) = square[i];
+    }
+}
+
+/* Fill the downward panel that starts at the slot `first` from the upward weights. */
+static void transpose_panel(const visible_layer *down, panel_matrix up, size_t first) {
+    short_matrix target = panel_from(down->slots.weights, first);
+    for (size_t hidden = 0; hidden < up.n_cols; hidden += up.width)
+        for (size_t col = 0; col < target.n_cols; col += SQUARE)
+            transpose_units(short_row(target, hidden) + col, target.stride, panel_from(up, hidden),
+                            down->layout.units + first + col);
+}
+
+/* Put a number for each visible unit into the order of the slots. */
+static void gather_slots(float *slots, const slot_layout *layout, const float *values,
+                         float padding) {
+    for (size_t slot = 0; slot < layout->n_slots; slot++)
+        slots[slot] = layout->units[slot] < layout->n_units ? values[layout->units[slot]] : padding;
+}
+
+static void set_visible_biases(const visible_layer *down, const fixed_model *model) {
+    gather_slots(down->slots.biases, &down->layout, model->source.input_bias, PADDING_BIAS);
+    gather_slots(down->slots.centres, &down->layout, model->visible_middles, 0);
+    centre_layer(&down->slots, model);
+}
+
+/* The visible layer of chains in which only the `free` units move. */
+static visible_layer clamped_layer(arena *memory, const fixed_model *model, const uint64_t *free) {
+    visible_layer down = reserve_visible_layer(memory, model, free);
+    if (memory->has_failed)
+        return down;
+    for (size_t slot = 0; slot < down.layout.n_slots; slot += down.slots.weights.width)
+        transpose_panel(&down, model->up.weights, slot);
+    set_visible_biases(&down, model);
+    return down;
+}
