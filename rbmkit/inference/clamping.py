@@ -19,7 +19,9 @@ from rbmkit.core.params import Floats
 
 # The base's hidden means stay this far from 0 and 1, or one state of a unit would never be drawn.
 MIN_BASE_MEAN = 1e-4
-FILLING_STEPS = 32
+# A row is filled in so many sweeps if at most such a share of its units is missing. Few missing
+# values have few modes, and their chains settle sooner.
+FILLING_STEPS, FILLING_SHARES = (8, 16, 32), (0.25, 0.5)
 ROUGH_CHAINS, ROUGH_STEPS = 4, 32
 # Separates the key of `fill_missing` from other uses of the same key in an update.
 _FILLING = 0xF111
@@ -38,9 +40,9 @@ class Clamped:
 
 
 def _anneal_rows(
-    model: Sampler, rows: Floats, rates: Floats, keys: Keys, n_steps: int
+    model: Sampler, rows: Floats, rates: Floats, keys: Keys, betas: Floats, *, weighs: bool
 ) -> tuple[Base, Clamped]:
-    """Anneal one chain for each of ``keys``, which is rows × chains.
+    """Anneal one chain for each of ``keys``, which is rows × chains, through ``betas``.
 
     Returns the rows' bases and the chains, whose log weights still lack the log mass of the base.
     """
@@ -51,10 +53,10 @@ def _anneal_rows(
     b, c = units.fields(rates), np.log(means / (1 - means))
     clamp = Clamp(np.repeat(bits.pack(is_missing), n_chains, axis=0), keys.ravel())
     start = np.repeat(units.pack(np.where(is_missing, 0, rows)), n_chains, axis=0)
-    # The first sweep stays at β = 0, and so draws the missing values from the base.
-    betas = np.append(0, np.arange(n_steps + 1) / n_steps)
     chain_bases = Base(b, np.repeat(c, n_chains, 0), units)
-    states, log_ratios = model.anneal(start, chain_bases, betas, 0, clamp)
+    # The first sweep stays at β = 0, and so draws the missing values from the base.
+    betas = np.append(0, betas)
+    states, log_ratios = model.anneal(start, chain_bases, betas, 0, clamp, weighs=weighs)
     return Base(b, c, units), Clamped(states, clamp, log_ratios.reshape(keys.shape))
 
 
@@ -63,7 +65,8 @@ def anneal_missing(
 ) -> Clamped:
     """Estimate each row's mass by AIS. The result depends on that row and its key alone."""
     chain_keys = fold(0, keys[:, None] + row_keys(0, n_chains))
-    base, chains = _anneal_rows(model, rows, rates, chain_keys, n_steps)
+    betas = np.arange(n_steps + 1) / n_steps
+    base, chains = _anneal_rows(model, rows, rates, chain_keys, betas, weighs=True)
     b, c, units = base.visible_bias, base.hidden_bias, base.units
     visible_mass = units.log_independent(rows, b) + units.cumulants(b).sum()
     base_mass = visible_mass + np.logaddexp(0, c).sum(axis=1, dtype=np.float64)
@@ -79,13 +82,18 @@ def fill_missing(model: Sampler, rows: Rows, rates: Floats, key: Key) -> Rows:
     if bits.are_packed(rows):
         return rows
     is_missing = np.isnan(rows)
-    has_missing = is_missing.any(axis=1)
-    if not has_missing.any():
+    n_missing = np.count_nonzero(is_missing, axis=1)
+    if not n_missing.any():
         return model.visible.pack(rows)
     states = model.visible.pack(np.where(is_missing, 0, rows))
-    keys = row_keys(fold(key, _FILLING), len(rows))[has_missing, None]
-    _, chains = _anneal_rows(model, rows[has_missing], rates, keys, FILLING_STEPS)
-    states[has_missing] = chains.states
+    keys = row_keys(fold(key, _FILLING), len(rows))[:, None]
+    lengths = np.searchsorted(FILLING_SHARES, n_missing / rows.shape[1])
+    for length, n_steps in enumerate(FILLING_STEPS):
+        if (own := (lengths == length) & (n_missing > 0)).any():
+            # No weights make up for a chain's lag, so half of its sweeps are at β = 1.
+            betas = np.minimum(2 * np.arange(n_steps + 1) / n_steps, 1)
+            _, chains = _anneal_rows(model, rows[own], rates, keys[own], betas, weighs=False)
+            states[own] = chains.states
     return states
 
 
