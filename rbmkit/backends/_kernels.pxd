@@ -107,6 +107,10 @@ cdef extern from "kernels.h" nogil:
         uint64_t one
         bit_rows bits
 
+    ctypedef struct extent:
+        float low, high
+        bint two_valued
+
     ctypedef struct word_training:
         matrix table
         float *squares
@@ -141,6 +145,7 @@ cdef extern from "kernels.h" nogil:
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil
         bint (*pack_bits)(const packing *, int) noexcept nogil
+        extent (*find_extent)(matrix) noexcept nogil
         void (*count_bits)(bit_rows, const double *, double *) noexcept nogil
         bint (*train_words)(const word_training *, int) noexcept nogil
         void (*predict_words)(const word_prediction *, int) noexcept nogil

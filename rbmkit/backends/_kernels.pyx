@@ -74,6 +74,11 @@ cdef double *as_doubles(const double[::1] array, size_t length) except? NULL:
     return <double *>&array[0]
 
 
+cdef bint cells_are_within(matrix cells, double limit) noexcept:
+    cdef extent found = supported_kernels(0).find_extent(cells)
+    return -limit <= found.low and found.high <= limit
+
+
 cdef class Direction:
     """The weights and biases that give one layer's fields from the other's states.
 
@@ -90,6 +95,14 @@ cdef class Direction:
         self.c.bias = as_padded(bias, n_units)
         self.c.input_bias = as_padded(input_bias, self.n_inputs)
         self.arrays = weights, bias, input_bias
+
+    def is_within(self, double limit):
+        """Whether the weights and both biases hold only numbers of at most this magnitude."""
+        return (
+            cells_are_within(self.c.weights, limit)
+            and cells_are_within(matrix(self.c.bias, 1, self.n_units, 0, False), limit)
+            and cells_are_within(matrix(self.c.input_bias, 1, self.n_inputs, 0, False), limit)
+        )
 
     cdef layer same_shape(self, Direction other) except *:
         require(other is not None and other.n_inputs == self.n_inputs)
@@ -403,6 +416,16 @@ cdef class Kernels:
         with nogil:
             is_binary = self.table.pack_bits(&job, self.n_threads)
         return is_binary
+
+    def find_extent(self, const float[:, ::1] values not None):
+        """The lowest and the highest value, or NaN twice; and whether there are no others."""
+        cdef size_t n_cells = values.shape[0] * values.shape[1]
+        cdef matrix cells = matrix(<float *>&values[0, 0], 1, n_cells, n_cells, False)
+        cdef extent found
+        require(n_cells > 0)
+        with nogil:
+            found = self.table.find_extent(cells)
+        return found.low, found.high, found.two_valued
 
     def count_bits(self, rows, weights, counts):
         cdef bit_rows bits = as_bits(rows, len(counts))

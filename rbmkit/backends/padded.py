@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from rbmkit.backends._kernels import PADDING_BIAS, ROW_PADDING, Direction
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import MAX_MAGNITUDE, Floats, Params
 
 CACHE_LINE_BYTES = 64
 
@@ -65,6 +65,9 @@ class PaddedParams(Params):
         if params._padding == padding:
             return params
         return cls(params.matrix, params, padding)
+
+    def is_in_range(self) -> bool:
+        return self.up.is_within(MAX_MAGNITUDE)
 
     def empty_down_direction(self) -> Direction:
         """The downward direction, with these biases and a matrix for the transposed weights."""

@@ -191,6 +191,12 @@ typedef struct {
     bit_rows bits;
 } packing;
 
+/* The range of some numbers, and whether they all lie at its two ends. */
+typedef struct {
+    float low, high;
+    bool two_valued;
+} extent;
+
 /* Train on a run of tokens, before which `context_size` more can be read.
  *
  * The rows of `table` are each word's input vector, each word's output vector, the weights of each
@@ -241,6 +247,8 @@ typedef struct {
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);
     /* False unless every cell is 0 or 1. */
     bool (*pack_bits)(const packing *, int n_threads);
+    /* Both ends are NaN if any cell is. The matrix needs no padding, and must not be empty. */
+    extent (*find_extent)(matrix);
     void (*count_bits)(bit_rows rows, const double *weights, double *counts);
     bool (*train_words)(const word_training *, int n_threads);
     void (*predict_words)(const word_prediction *, int n_threads);

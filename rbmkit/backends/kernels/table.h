@@ -8,6 +8,7 @@
 #include "models/infer.h"
 #include "products/multiply.h"
 #include "products/outer_sum.h"
+#include "vectors/extent.h"
 #include "vectors/pack.h"
 #include "models/pseudolikelihood.h"
 #include "products/transpose.h"
@@ -32,6 +33,7 @@ const kernel_table TABLE = {
     .transpose = transpose,
     .draw_bits = draw_bits,
     .pack_bits = pack_bits,
+    .find_extent = find_extent,
     .count_bits = count_bits,
     .train_words = train_words,
     .predict_words = predict_words,

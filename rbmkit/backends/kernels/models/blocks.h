@@ -12,6 +12,7 @@
  */
 #pragma once
 #include "vectors/logistic.h"
+#include "products/fields.h"
 #include "products/outer_sum.h"
 
 /* A flip this unlikely is lost in the rounding of a float32 gradient. */

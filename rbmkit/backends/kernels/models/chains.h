@@ -7,6 +7,7 @@
 #pragma once
 #include "products/dense.h"
 #include "products/product.h"
+#include "products/real.h"
 #include "units/types.h"
 
 /* With this many chains each, threads keep to their own chains and never wait for another. */

@@ -1,6 +1,6 @@
 /* A Bernoulli layer given the other layer: its means, draws of it, and the free energy. */
 #pragma once
-#include "products/product.h"
+#include "products/fields.h"
 #include "units/bernoulli.h"
 
 typedef struct {
@@ -37,14 +37,25 @@ static void infer_row(const inference_plan *plan, tile t, size_t row, const floa
             sum_lanes(softplus_lanes(sum)) + (t.panel ? 0 : input_term(plan->job, row));
 }
 
+/* In a narrow layer, preparing each row for draws and energies would cost more than its means. */
+static void store_means(matrix means, tile t, matrix fields) {
+    for (size_t r = 0; r < t.n_rows; r++)
+        for (size_t k = 0; k < t.n_cols; k += LANES)
+            store_within(row_of(means, t.first_row + r), t.first_col + k, means.n_cols,
+                         sigmoid(load(row_of(fields, r) + k)));
+}
+
 static void infer_tile(const void *context, size_t index) {
     const inference_plan *plan = context;
     tile t = tile_at(plan->tiles, index);
     vec scratch[MAX_CHUNK_ROWS * PANEL_VECTORS];
     matrix fields = {(float *)scratch, t.n_rows, t.n_cols, t.n_cols};
     compute_fields(fields, plan->job->units, plan->job->bits, plan->job->values, t);
-    for (size_t r = 0; r < t.n_rows; r++)
-        infer_row(plan, t, t.first_row + r, row_of(fields, r));
+    if (plan->job->means.data && !plan->job->draws.data && !plan->job->free_energy)
+        store_means(plan->job->means, t, fields);
+    else
+        for (size_t r = 0; r < t.n_rows; r++)
+            infer_row(plan, t, t.first_row + r, row_of(fields, r));
 }
 
 static bool infer(const inference *job, int n_threads) {

@@ -11,6 +11,7 @@
  */
 #pragma once
 #include "vectors/logistic.h"
+#include "products/fields.h"
 #include "products/outer_sum.h"
 
 enum {

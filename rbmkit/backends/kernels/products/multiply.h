@@ -1,6 +1,6 @@
 /* A plain matrix product, whose rounding does not depend on the threads as that of BLAS does. */
 #pragma once
-#include "products/product.h"
+#include "products/real.h"
 
 typedef struct {
     matrix sums, left, right;

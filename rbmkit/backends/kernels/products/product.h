@@ -1,4 +1,4 @@
-/* sums += inputs · weights, for one panel of columns. Most of a fit's time is spent here.
+/* sums += bits · weights, for one panel of columns. Most of a fit's time is spent here.
  *
  * Binary inputs select rows of weights to add. The 64 rows that one word of inputs can select fit
  * in the first-level cache, so every row of inputs uses them before the next 64 are read.
@@ -15,9 +15,6 @@ enum {
     SUMS_AHEAD = 8,
     /* For so few rows, dot products with column-major weights beat transposing them. */
     MAX_DOTTED_ROWS = 4,
-    /* The sums of a block of real-valued rows fill most of the vector registers. */
-    BLOCK_ROWS = 3,
-    BLOCK_VECTORS = LANES == 16 ? 8 : 4,
     /* The largest number of rows whose sums a task keeps on its stack. */
     MAX_CHUNK_ROWS = 256,
 };
@@ -175,82 +172,5 @@ static void add_bit_product(matrix sums, bit_rows now, bit_rows before, matrix w
         }
         WITH_CONSTANT(sums.n_cols / LANES, PANEL_VECTORS, add_word, sums, now, before, word, block,
                       next);
-    }
-}
-
-INLINE void add_block(float *const out[BLOCK_ROWS], const float *const in[BLOCK_ROWS],
-                      uint64_t used, const float *weights, size_t stride, size_t col,
-                      int n_vectors) {
-    vec sum[BLOCK_ROWS][PANEL_VECTORS];
-    UNROLLED
-    for (int r = 0; r < BLOCK_ROWS; r++)
-        UNROLLED
-    for (int k = 0; k < n_vectors; k++)
-        sum[r][k] = load(out[r] + col + k * LANES);
-    FOR_EACH_BIT (bit, used) {
-        const float *row = weights + bit * stride + col;
-        UNROLLED
-        for (int k = 0; k < n_vectors; k++) {
-            vec w = load(row + k * LANES);
-            UNROLLED
-            for (int r = 0; r < BLOCK_ROWS; r++)
-                sum[r][k] += in[r][bit] * w;
-        }
-    }
-    UNROLLED
-    for (int r = 0; r < BLOCK_ROWS; r++)
-        UNROLLED
-    for (int k = 0; k < n_vectors; k++)
-        store(out[r] + col + k * LANES, sum[r][k]);
-}
-
-INLINE uint64_t nonzero_anywhere(const float *const in[BLOCK_ROWS], size_t n_inputs) {
-    uint64_t used = 0;
-    for (size_t i = 0; i < n_inputs; i += LANES) {
-        ivec any = {0};
-        UNROLLED
-        for (int r = 0; r < BLOCK_ROWS; r++)
-            any |= (ivec)load_within(in[r], i, n_inputs);
-        used |= (uint64_t)sign_bits(any != 0) << i;
-    }
-    return used;
-}
-
-/* sums += values · weights, skipping the inputs that are zero throughout a block of rows. */
-static void add_real_product(matrix sums, matrix values, matrix weights) {
-    size_t prefetches = ceil_div(WORD_BITS, ceil_div(sums.n_rows, BLOCK_ROWS));
-    for (size_t first = 0; first < weights.n_rows; first += WORD_BITS) {
-        size_t n_inputs = smaller(WORD_BITS, weights.n_rows - first), next = first + n_inputs;
-        uint64_t upcoming = low_bits(weights.n_rows - next);
-        for (size_t row = 0; row < sums.n_rows; row += BLOCK_ROWS) {
-            if (upcoming)
-                upcoming = prefetch_rows(row_of(weights, next), weights.stride, upcoming,
-                                         prefetches, (int)(sums.n_cols / LANES));
-            float *out[BLOCK_ROWS];
-            const float *in[BLOCK_ROWS];
-            /* A short block repeats its last row, which then gets the same sum twice over. */
-            for (int r = 0; r < BLOCK_ROWS; r++) {
-                out[r] = row_of(sums, smaller(row + r, sums.n_rows - 1));
-                in[r] = row_of(values, smaller(row + r, sums.n_rows - 1)) + first;
-            }
-            uint64_t used = nonzero_anywhere(in, n_inputs);
-            for (size_t col = 0; col < sums.n_cols && used; col += BLOCK_VECTORS * LANES)
-                WITH_CONSTANT(smaller(BLOCK_VECTORS, (sums.n_cols - col) / LANES), BLOCK_VECTORS,
-                              add_block, out, in, used, row_of(weights, first), weights.stride,
-                              col);
-        }
-    }
-}
-
-/* fields = bias + inputs · weights, for one tile. */
-static void compute_fields(matrix fields, layer units, bit_rows bits, matrix values, tile t) {
-    for (size_t r = 0; r < t.n_rows; r++)
-        copy_floats(row_of(fields, r), units.bias + t.first_col, t.n_cols);
-    matrix weights = panel_of(units.weights, t);
-    if (bits.data) {
-        add_bit_product(fields, some_rows(bits, t.first_row, t.n_rows), (bit_rows){0}, weights);
-    } else {
-        values.data = row_of(values, t.first_row);
-        add_real_product(fields, values, weights);
     }
 }

@@ -46,9 +46,32 @@ DEFINE_PACK_ROW(pack_row_of_1, uint8_t)
 DEFINE_PACK_ROW(pack_row_of_4, uint32_t)
 DEFINE_PACK_ROW(pack_row_of_8, uint64_t)
 
-static bool pack_row(const packing *job, size_t row) {
+/* float32 is the commonest input, and one comparison gives a vector's bits. The last vector of a
+ * row overlaps the one before it, so the row must have at least LANES cells. */
+INLINE bool pack_long_row_of_4(const float *cells, size_t n_cols, int32_t one, uint64_t *words) {
+    ivec others = {0};
+    for (size_t first = 0; first < n_cols; first += WORD_BITS) {
+        uint64_t word = 0;
+        UNROLLED
+        for (size_t k = 0; k < WORD_BITS; k += LANES) {
+            bool is_last = first + k + LANES >= n_cols;
+            size_t col = is_last ? n_cols - LANES : first + k;
+            ivec x = (ivec)load(cells + col), is_one = x == one;
+            others |= x & ~is_one;
+            word |= (uint64_t)(sign_bits(is_one) >> (first + k - col)) << k;
+            if (is_last)
+                break;
+        }
+        words[first / WORD_BITS] = word;
+    }
+    return !sign_bits(others != 0);
+}
+
+INLINE bool pack_row(const packing *job, size_t row) {
     const void *cells = (const char *)job->data + row * job->n_cols * job->cell_bytes;
     uint64_t *words = words_of(job->bits, row);
+    if (job->cell_bytes == 4 && job->n_cols >= LANES)
+        return pack_long_row_of_4(cells, job->n_cols, (int32_t)job->one, words);
     switch (job->cell_bytes) {
     case 1: return pack_row_of_1(cells, job->n_cols, (uint8_t)job->one, words);
     case 4: return pack_row_of_4(cells, job->n_cols, (uint32_t)job->one, words);
