@@ -80,6 +80,8 @@ class Dataset:
 
     def all_states(self, key: Key | None = None) -> Rows:
         """The `states` of every row or, with no key, their `scoring_states`."""
+        if self.is_view and not self.has_probabilities:
+            return self.fetch(slice(None)).copy()
         return np.concatenate(
             [
                 self.scoring_states(c) if key is None else self.states(c, fold(key, c.start))

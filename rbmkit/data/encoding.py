@@ -27,11 +27,17 @@ class Extent:
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Extent":
-        low, high = values.min(), values.max()
-        if np.isnan(low):
-            values = values[~np.isnan(values)]
-            return cls.of(values) if len(values) else cls.EMPTY
-        parts = values.flat[:FIRST_CELLS], values
+        if extent := cls.of_complete(values):
+            return extent
+        values = values[~np.isnan(values)]
+        return cls.of(values) if len(values) else cls.EMPTY
+
+    @classmethod
+    def of_complete(cls, values: NDArray[Any]) -> "Extent | None":
+        """None if any value is NaN."""
+        if np.isnan(low := values.min()):
+            return None
+        high, parts = values.max(), (values.flat[:FIRST_CELLS], values)
         return cls(float(low), float(high), all(((p == low) | (p == high)).all() for p in parts))
 
     @property
@@ -101,8 +107,8 @@ class Encoding:
 
     def gives_bits(self, extent: Extent) -> bool:
         """Whether data of this extent gets no other probabilities than 0 and 1."""
-        at_the_ends = all(not self.off < end < self.on for end in (extent.low, extent.high))
-        return self.cut is not None or (extent.two_valued and at_the_ends)
+        ends_between = self.off < extent.low < self.on or self.off < extent.high < self.on
+        return self.cut is not None or (extent.two_valued and not ends_between)
 
     def check_setting(self, binarize: float | str) -> None:
         if not isinstance(binarize, str) and binarize != self.cut:

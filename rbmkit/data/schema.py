@@ -8,7 +8,6 @@ from operator import or_
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from rbmkit.core import bits
 from rbmkit.core.bits import WORD_BITS, Bits, Rows
@@ -158,12 +157,13 @@ def _encode_matrix(table: Table, encoding: Encoding, layer: Layer) -> Dataset:
     """Dense bits are packed once. Other rows are encoded as they are fetched."""
     summary, n_rows = table.summary, table.shape[0]
     dtype = np.float64 if summary.dtype == np.float64 else np.float32
-    has_missing, is_identity = bool(summary.n_missing.any()), encoding.is_identity(summary.extent)
+    has_missing = bool(np.count_nonzero(summary.n_missing))
+    is_identity = encoding.is_identity(summary.extent)
     has_probabilities = not encoding.gives_bits(summary.extent)
 
     def values(index: slice | Indices) -> Floats:
         rows = table.rows(index)
-        rows = rows.toarray() if sparse.issparse(rows) else rows
+        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         return np.asarray(rows, np.float32) if is_identity else encoding.probabilities(rows)
 
     if has_missing or has_probabilities:

@@ -7,6 +7,7 @@ never copied whole.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from sklearn.utils import _safe_indexing, check_array
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import pack_if_binary
-from rbmkit.core import bits
 from rbmkit.core.bits import Bits
 from rbmkit.core.params import Indices
 from rbmkit.data.encoding import Extent
@@ -41,10 +41,11 @@ class Table:
     """A checked two-dimensional input. ``name`` is that of its argument, for messages."""
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
-        self.name, self.kernels, self.frame = name, kernels, Frame.of(X)
-        self._X = X if (self.frame and 0 not in X.shape) or _is_plain(X) else _checked(X, name)
+        came_plain = _is_plain(X)
+        self.name, self.kernels, self.frame = name, kernels, None if came_plain else Frame.of(X)
+        self._X = X if came_plain or (self.frame and 0 not in X.shape) else _checked(X, name)
         self.shape: tuple[int, int] = self._X.shape
-        self.is_plain = _is_plain(self._X)
+        self.is_plain = came_plain or _is_plain(self._X)
         self.is_sparse = not self.is_plain and sparse.issparse(self._X)
         self.dtype = None if self.frame else self._X.dtype
 
@@ -118,25 +119,36 @@ class Table:
 
     @cached_property
     def summary(self) -> Summary:
-        packed = None if self.is_sparse else bits.zeros(*self.shape)
+        parts: list[Bits] | None = None if self.is_sparse else []
         extent, n_missing = Extent.EMPTY, np.zeros(1, np.int64)
         for index in self.chunks():
             chunk = self.rows(index)
-            may_pack = packed is not None and not sparse.issparse(chunk)
+            may_pack = parts is not None and (self.is_plain or not sparse.issparse(chunk))
             rows = pack_if_binary(chunk, self.kernels) if may_pack else None
-            if packed is not None and rows is not None:
-                packed[index] = rows
+            if parts is not None and rows is not None:
+                parts.append(rows)
                 is_all_on = np.count_nonzero(chunk[0]) == self.shape[1] and chunk.all()
                 extent |= Extent(float(is_all_on), float(np.count_nonzero(rows) > 0), True)
                 continue
-            packed, values = None, _stored_values(chunk)
-            extent |= Extent.of(values)
+            parts, values = None, _stored_values(chunk)
+            complete = _extent_if_complete(values, self.kernels)
+            extent |= complete or Extent.of(values)
             if extent.low == -np.inf or extent.high == np.inf:
                 row, number = min(zip(*(abs(chunk) == np.inf).nonzero(), strict=True))
                 raise infinity_error(self.title(number), index.start + row)
-            if np.isnan(values.min()):
+            if not complete:
                 n_missing = n_missing + np.asarray((chunk != chunk).sum(axis=0)).ravel()
+        packed = None if not parts else parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Summary(extent, n_missing, packed, chunk.dtype)
+
+
+def _extent_if_complete(values: NDArray[Any], kernels: Kernels) -> Extent | None:
+    """None if any value is NaN. A kernel reads float32 once, where NumPy needs several passes."""
+    flags = values.flags
+    if not (values.dtype == np.float32 and flags.c_contiguous and flags.aligned):
+        return Extent.of_complete(values)
+    extent = Extent(*kernels.find_extent(values.reshape(1, -1)))
+    return None if isnan(extent.low) else extent
 
 
 def as_array(X: Any) -> Any:
@@ -192,6 +204,6 @@ def _as_numbers(X: Any, name: str) -> Any:
 
 def _stored_values(chunk: Any) -> NDArray[Any]:
     """All cells of an array; or the entries of a sparse matrix, with one zero for the others."""
-    if not sparse.issparse(chunk):
+    if isinstance(chunk, np.ndarray):
         return np.asarray(chunk)
     return np.append(chunk.data, [0] * (chunk.nnz < chunk.shape[0] * chunk.shape[1]))

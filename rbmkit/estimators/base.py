@@ -178,9 +178,16 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         check_range(params := self._params())
         return native_model(params, kernels or self._kernels(), layer)
 
-    def _encode(self, X: Any, name: str = "X", *, unknown_as_missing: bool = False) -> Dataset:
-        schema = self._schema()
-        table = open_table(self, X, name, self._kernels(), schema.n_columns, schema.frame)
+    def _encode(
+        self,
+        X: Any,
+        name: str = "X",
+        *,
+        unknown_as_missing: bool = False,
+        kernels: Kernels | None = None,
+    ) -> Dataset:
+        schema, kernels = self._schema(), kernels or self._kernels()
+        table = open_table(self, X, name, kernels, schema.n_columns, schema.frame)
         return schema.encode(table, unknown_as_missing=unknown_as_missing)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:

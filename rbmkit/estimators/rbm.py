@@ -37,6 +37,8 @@ from rbmkit.persistence import format1
 from rbmkit.training.monitor import history_of
 from rbmkit.training.state import FittedState
 
+N_STEPS = integer(0)
+
 
 class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # type: ignore[misc]
     """A restricted Boltzmann machine, scored by its log-likelihood.
@@ -233,11 +235,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             worker, X = self._for_chunks(X)
             empty = np.zeros((0, self._n_features_out), "f8" if X.dtype == np.float64 else "f4")
             return chunks.map_rows(partial(_transform_as, worker, empty.dtype), X, empty)
-        dataset = self._encode(X, unknown_as_missing=True)
+        kernels = self._kernels()
+        dataset = self._encode(X, unknown_as_missing=True, kernels=kernels)
         if dataset.has_missing:
             return imputation.conditional_means(self._inference(), dataset, "hidden")
         # Checking the parameters would take longer than a few rows do, and NaN shows as NaN.
-        model = native_model(self._params(), self._kernels(), dataset.layer)
+        model = native_model(self._params(), kernels, dataset.layer)
         return dataset.map_rows(model.hidden_means, dataset.dtype)
 
     def inverse_transform(self, H: Any) -> Floats:
@@ -396,10 +399,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
-        integer(0).check("n_steps", n_steps)
+        N_STEPS.check("n_steps", n_steps)
         SEED.check("random_state", random_state)
-        dataset, key = imputation.require_complete(self._encode(X), "gibbs"), key_from(random_state)
-        rows = self._model().gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
+        kernels = self._kernels()
+        dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
+        key, model = key_from(random_state), self._model(kernels)
+        rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
         return decoding.to_table(self._schema(), dataset.layer.unpack(rows))
 
     def diagnose_mixing(self) -> Mixing:
