@@ -41,16 +41,18 @@ enum {
         CONSTANT_CASE(12, __VA_ARGS__) \
     }
 
+INLINE void add_weights(vec *sum, const float *row, float factor, int n_vectors) {
+    /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
+    __asm__("" : "+r"(row));
+    UNROLLED
+    for (int k = 0; k < n_vectors; k++)
+        sum[k] += factor * load(row + k * LANES);
+}
+
 INLINE void add_selected(vec *sum, const float *weights, size_t stride, uint64_t selected,
                          float sign, int n_vectors) {
-    FOR_EACH_BIT (bit, selected) {
-        const float *row = weights + bit * stride;
-        /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
-        __asm__("" : "+r"(row));
-        UNROLLED
-        for (int k = 0; k < n_vectors; k++)
-            sum[k] += sign * load(row + k * LANES);
-    }
+    FOR_EACH_BIT (bit, selected)
+        add_weights(sum, weights + bit * stride, sign, n_vectors);
 }
 
 INLINE void prefetch_floats(const float *row, int n_vectors) {
