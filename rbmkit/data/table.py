@@ -5,10 +5,9 @@ never copied whole.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +26,7 @@ from rbmkit.data.series import Series, infinity_error, is_missing
 ARRAY_CHUNK_CELLS, OTHER_CHUNK_CELLS = 2**19, 2**22
 
 
-@dataclass(frozen=True, eq=False)
-class Summary:
+class Summary(NamedTuple):
     """What one pass over a numeric table finds. ``packed`` is its rows, if they are dense bits."""
 
     extent: Extent
@@ -127,8 +125,7 @@ class Table:
             rows = pack_if_binary(chunk, self.kernels) if may_pack else None
             if parts is not None and rows is not None:
                 parts.append(rows)
-                is_all_on = np.count_nonzero(chunk[0]) == self.shape[1] and chunk.all()
-                extent |= Extent(float(is_all_on), float(np.count_nonzero(rows) > 0), True)
+                extent |= _extent_of_bits(rows, self.shape[1])
                 continue
             parts, values = None, _stored_values(chunk)
             complete = _extent_if_complete(values, self.kernels)
@@ -140,6 +137,13 @@ class Table:
                 n_missing = n_missing + np.asarray((chunk != chunk).sum(axis=0)).ravel()
         packed = None if not parts else parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Summary(extent, n_missing, packed, chunk.dtype)
+
+
+def _extent_of_bits(rows: Bits, n_columns: int) -> Extent:
+    # The first row mostly has both values, which saves looking at the others.
+    n_on = int.from_bytes(rows[0].tobytes(), "little").bit_count()
+    is_all_on = n_on == n_columns and (rows == rows[0]).all()
+    return Extent(float(is_all_on), float(n_on > 0 or rows.any()), True)
 
 
 def _extent_if_complete(values: NDArray[Any], kernels: Kernels) -> Extent | None:

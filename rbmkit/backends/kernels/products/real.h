@@ -132,8 +132,15 @@ INLINE bool is_dense(const float *in, size_t n_rows, matrix block) {
            GROUP_ROWS * block.n_rows * n_vectors;
 }
 
+INLINE void prefetch_values(const float *in, size_t n_inputs) {
+    for (size_t input = 0; input < n_inputs; input += LINE_FLOATS)
+        __builtin_prefetch(in + input);
+    /* Rows of values are not aligned, and may reach into one more line. */
+    __builtin_prefetch(in + n_inputs - 1);
+}
+
 /* `block` has the weights of the first 64 values of each row, and stays in the first-level cache.
- * The `upcoming` block and its values are fetched meanwhile. */
+ * The `upcoming` block and the next rows of values are fetched meanwhile. */
 static void add_block(matrix sums, matrix values, matrix block, matrix upcoming) {
     vec scratch[WORD_BITS * PANEL_VECTORS];
     float *packed = NULL;
@@ -143,9 +150,8 @@ static void add_block(matrix sums, matrix values, matrix block, matrix upcoming)
             prefetch_floats(row_of(upcoming, fetched), (int)(block.n_cols / LANES));
         row_group group = group_at(sums, values, row);
         size_t n_rows = smaller(GROUP_ROWS, sums.n_rows - row);
-        for (size_t r = 0; r < n_rows; r++)
-            for (size_t input = 0; input < upcoming.n_rows; input += LINE_FLOATS)
-                __builtin_prefetch(group.in[r] + WORD_BITS + input, 0, 2);
+        for (size_t r = row + GROUP_ROWS; r < smaller(row + 2 * GROUP_ROWS, sums.n_rows); r++)
+            prefetch_values(row_of(values, r), block.n_rows);
         if (is_dense(group.in[0], n_rows, block)) {
             if (!packed && sums.n_rows - row >= MIN_PACKED_ROWS)
                 pack_strips(packed = (float *)scratch, block);
