@@ -26,6 +26,15 @@ def _same_chains(arguments, ours, theirs, label):
     _same_means(arguments, *scores, label)
 
 
+def _same_categorical_chains(arguments, ours, theirs, label):
+    params, starts, n_steps = arguments
+    units = np.eye(len(params[1]) // starts.shape[1], dtype=np.float32)
+    starts, ours, theirs = (
+        units[codes.astype(int)].reshape(len(codes), -1) for codes in (starts, ours, theirs)
+    )
+    _same_chains((params, starts, n_steps), ours, theirs, label)
+
+
 def _same_fit(arguments, ours, theirs, label):
     """The sides start and shuffle differently, but must come to reconstruct rows about as well."""
     few = arguments[1][:1000]
@@ -38,6 +47,7 @@ def _same_fit(arguments, ours, theirs, label):
 
 CHECKS = {
     "gibbs": _same_chains,
+    "categorical_gibbs": _same_categorical_chains,
     "anneal": _same_means,
     "epoch": _same_fit,
     "pseudolikelihood": _same_arrays,

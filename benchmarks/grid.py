@@ -40,6 +40,20 @@ def tasks(n_visible, n_hidden, density):
     yield Task("grey transform 2000", "transform", (params, grey))
 
 
+def cells(workers, task, n_repeats):
+    """The ratio to the best peer; and for one row also to scikit-learn, which checks its input."""
+    is_one_row = task.work == "transform" and len(task.arguments[1]) == 1
+    may_drop = ("torch", "jax") if is_one_row else PEERS
+    timings = race(workers, task.work, task.arguments, n_repeats, may_drop=may_drop)
+    ours = timings.pop("rbmkit").median
+    best = min(timings, key=lambda side: timings[side].median)
+    sides = {task.title: best} | ({f"{task.title}, scikit-learn": "sklearn"} if is_one_row else {})
+    return {
+        title: f"{timings[side].median / ours:.2f} {NAMES[side][0]}"
+        for title, side in sides.items()
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
@@ -52,12 +66,7 @@ def main():
             for density in options.densities:
                 row = {"shape": f"{shape[0]:,} × {shape[1]:,}", "on": f"{density:.0%}"}
                 for task in tasks(*shape, density):
-                    timings = race(
-                        workers, task.work, task.arguments, options.repeats, drops_stragglers=True
-                    )
-                    ours = timings.pop("rbmkit").median
-                    best = min(timings, key=lambda side, timings=timings: timings[side].median)
-                    row[task.title] = f"{timings[best].median / ours:.2g} {NAMES[best][0]}"
+                    row |= cells(workers, task, options.repeats)
                 table.append(row)
                 print(row, flush=True)
     report.publish(

@@ -17,6 +17,19 @@ def gibbs(params, rows, n_steps):
     return lambda: rbm.gibbs(rows, n_steps)
 
 
+def every_category(n_columns, n_categories):
+    """Rows with each category in each column, often enough not to pass for identifiers."""
+    return np.tile(np.arange(n_categories)[:, None], (5, n_columns))
+
+
+def categorical_gibbs(params, codes, n_steps):
+    (W, b, c), n_columns = params, codes.shape[1]
+    rbm = RBM(len(c), visible="categorical", n_iter=0, random_state=0)
+    rbm.fit(every_category(n_columns, len(b) // n_columns))
+    rbm.components_[:], rbm.intercept_visible_[:], rbm.intercept_hidden_[:] = W.T, b, c
+    return lambda: rbm.gibbs(codes, n_steps)
+
+
 def anneal(params, base_bias, rows, n_steps):
     model = _rbm(params)._model()
     base = Base(base_bias, np.zeros_like(params[2]), model.visible)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from torch.nn.functional import softplus
+from torch.nn.functional import embedding_bag, softplus
 
 torch.set_grad_enabled(False)
 torch.set_flush_denormal(True)
@@ -37,6 +37,35 @@ def gibbs(params, rows, n_steps):
         v = start
         for _ in range(n_steps):
             v = _draw(torch.addmm(b, _draw(torch.addmm(c, v, W)), down))
+        return v.numpy()
+
+    return run
+
+
+def categorical_gibbs(params, codes, n_steps):
+    """States stay codes, and a column takes one uniform number, by its cumulative odds.
+
+    Categories lie along the first axis, so that every operation has long rows. Adding those rows
+    in a loop is quicker than ``cumsum``, and than a product with a triangular matrix.
+    """
+    W, b, c, start = _tensors(*params, codes)
+    n_chains, n_columns = codes.shape
+    units = torch.arange(len(b)).view(n_columns, -1)
+    by_category = units.T.flatten()
+    down, bias, fields = W[by_category], b[by_category, None], torch.empty(len(b), n_chains)
+    odds = fields.view(-1, n_columns * n_chains)
+    neighbours, first_units = list(pairwise(odds)), units[:, 0].contiguous()
+
+    def run():
+        v = start
+        for _ in range(n_steps):
+            h = _draw(embedding_bag(v + first_units, W, mode="sum").add_(c))
+            torch.addmm(bias, down, h.T, out=fields)
+            odds.sub_(odds.amax(0)).exp_()
+            for before, row in neighbours:
+                row.add_(before)
+            threshold = _noise(odds[-1]).mul_(odds[-1])
+            v = odds[:-1].le_(threshold).sum(0).view(n_columns, n_chains).T.long()
         return v.numpy()
 
     return run

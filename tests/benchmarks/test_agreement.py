@@ -24,6 +24,16 @@ def test_too_few_sweeps_are_caught(arguments, n_steps):
         check("gibbs", arguments, ours, sklearn.gibbs(*arguments[:2], n_steps)(), "lazy")
 
 
+def test_too_few_categorical_sweeps_are_caught(rng):
+    params = tuple(np.float32(rng.normal(size=shape)) for shape in [(24, 5), 24, 5])
+    arguments = params, rng.integers(4, size=(400, 6)), 20
+    ours, again = (rbmkit.categorical_gibbs(*arguments)() for _ in range(2))
+    check("categorical_gibbs", arguments, ours, again, "again")
+    lazy = rbmkit.categorical_gibbs(*arguments[:2], 0)()
+    with pytest.raises(AssertionError, match="lazy gives"):
+        check("categorical_gibbs", arguments, ours, lazy, "lazy")
+
+
 def test_part_of_an_epoch_is_caught(arguments, digits):
     whole = arguments[0], np.float32(np.tile(digits.train, (4, 1))), 10, 0.05
     part = whole[0], whole[1][:1200], *whole[2:]
