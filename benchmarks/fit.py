@@ -29,8 +29,10 @@ def _fit(checkout, n_rows, missing_share, settings, scores):
     mnist = load_binarized_mnist()
     train = np.float32(mnist.train[:n_rows])
     train[np.random.default_rng(0).random(train.shape, np.float32) < missing_share] = np.nan
+    # The first use of the class imports it, which takes seconds and must not be timed.
+    rbm = rbmkit.RBM(N_HIDDEN, random_state=0, **settings)
     start = perf_counter()
-    rbm = rbmkit.RBM(N_HIDDEN, random_state=0, **settings).fit(train)
+    rbm.fit(train)
     outcome = {"seconds": perf_counter() - start, "updates": rbm.n_updates_}
     if scores:
         log_z = rbm.log_partition()
