@@ -80,6 +80,24 @@ cdef extern from "kernels.h" nogil:
         const float *hidden_offset
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
 
+    ctypedef struct adam_state:
+        adam_update arrays
+        double *hidden_offset
+        size_t n_steps, offset_period
+        double usual_share, beta1, beta2, epsilon, averaging, stream_updates, share_memory
+
+    ctypedef struct training_run:
+        bit_rows data
+        const size_t *edges
+        const double *fractions_done
+        size_t n_updates, first_update, batch_size
+        uint64_t key
+        chain_run chains
+        fixed_model *fixed
+        bint is_persistent, is_streaming
+        double learning_rate, weight_decay
+        adam_state *adam
+
     ctypedef struct pseudolikelihood_run:
         layer up, down, gradient
         bit_rows rows
@@ -135,8 +153,10 @@ cdef extern from "kernels.h" nogil:
         void (*close_fixed_model)(fixed_model *) noexcept nogil
         float (*round_fixed_model)(fixed_model *, int) noexcept nogil
         bint (*run_fixed_chains)(const fixed_model *, const chain_run *, int) noexcept nogil
+        bint (*infer_fixed)(const fixed_model *, const inference *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
+        bint (*train_contrastive)(const training_run *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
         bint (*condition_columns)(const column_run *, int) noexcept nogil

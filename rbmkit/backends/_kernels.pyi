@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.protocols import AdamStep, ChainRun, Moments
+from rbmkit.backends.protocols import AdamStep, ChainRun, ContrastiveRun, Moments
 from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key, Keys
@@ -30,6 +30,7 @@ class Direction:
 class FixedModel:
     scale: float
     def __init__(self, kernels: Kernels, up: Direction, groups: NDArray[Any] | None) -> None: ...
+    def infer(self, rows: Bits, means: Floats, draws: Bits, key: int, n_threads: int) -> None: ...
     def round(self, n_threads: int) -> None: ...
 
 class Kernels:
@@ -45,6 +46,7 @@ class Kernels:
         down: Direction | None,
         fixed: FixedModel | None,
         run: ChainRun,
+        ContrastiveRun,
         visible: tuple[Any, ...],
         hidden: tuple[Any, ...],
         log_weights: Floats,
@@ -81,6 +83,17 @@ class Kernels:
         mu: Floats,
         lam: Floats,
         step: AdamStep,
+    ) -> None: ...
+    def train_contrastive(
+        self,
+        up: Direction,
+        down: Direction | None,
+        fixed: FixedModel | None,
+        run: ContrastiveRun,
+        visible: tuple[Any, ...],
+        hidden: tuple[Any, ...],
+        gradient: Direction | None,
+        mu: Floats,
     ) -> None: ...
     def pseudolikelihood(
         self,

@@ -148,6 +148,25 @@ cdef chain_run slice_of(
     return run
 
 
+cdef adam_update as_adam_arrays(Direction params, Direction gradient, moments, mu) except *:
+    cdef adam_update job
+    memset(&job, 0, sizeof(job))
+    job.params, job.gradient = params.c, params.same_shape(gradient)
+    job.first = params.same_shape(moments.first.up)
+    job.second = params.same_shape(moments.second.up)
+    job.average = params.same_shape(moments.average.up)
+    job.visible_offset = as_padded(mu, params.n_inputs)
+    return job
+
+
+cdef adam_state as_adam_state(adam_update arrays, adam, state) except *:
+    return adam_state(
+        arrays, as_doubles(state.hidden_offset, arrays.params.weights.n_cols), state.n_steps,
+        adam.OFFSET_PERIOD, state.usual_share, adam.BETA1, adam.BETA2, adam.EPSILON,
+        adam.AVERAGING, adam.STREAM_UPDATES, adam.SHARE_MEMORY,
+    )
+
+
 cdef class FixedModel:
     """The weights of ``up`` in 16 bits. ``groups`` are its softmax columns, or None.
 
@@ -180,6 +199,17 @@ cdef class FixedModel:
         """Take up the present weights and biases."""
         with nogil:
             self.scale = self.table.round_fixed_model(self.c, n_threads)
+
+    def infer(self, rows, means, draws, uint64_t key, int n_threads):
+        """Fill in the hidden means and draws of the rounded model, for packed visible states."""
+        cdef inference job
+        memset(&job, 0, sizeof(job))
+        job.units, job.key, job.bits = self.up.c, key, as_bits(rows, self.up.n_inputs)
+        job.means = as_matrix(means, job.bits.n_rows, self.up.n_units)
+        job.draws = as_bits(draws, self.up.n_units)
+        require(self.scale > 0 and job.draws.n_rows == job.bits.n_rows)
+        with nogil:
+            succeed(self.table.infer_fixed(self.c, &job, n_threads))
 
     cdef int require_support(self, Direction up, const chain_run *run) except -1:
         require(self.scale > 0 and up is self.up and run.hidden.bernoulli == NULL)
@@ -340,18 +370,51 @@ cdef class Kernels:
 
     def adam_step(self, Direction params not None, Direction gradient, moments, mu, lam, step):
         """``mu`` and ``lam`` are the visible and hidden offsets of ``step``, padded with zeros."""
-        cdef adam_update job
-        job.params, job.gradient = params.c, params.same_shape(gradient)
-        job.first = params.same_shape(moments.first.up)
-        job.second = params.same_shape(moments.second.up)
-        job.average = params.same_shape(moments.average.up)
-        job.visible_offset = as_padded(mu, params.n_inputs)
+        cdef adam_update job = as_adam_arrays(params, gradient, moments, mu)
         job.hidden_offset = as_padded(lam, params.n_units)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))
+
+    def train_contrastive(
+        self, Direction up not None, Direction down, FixedModel fixed, run, visible, hidden,
+        Direction gradient, mu,
+    ):
+        """Make the updates of a `ContrastiveRun`. Adam needs the scratch ``gradient`` and ``mu``.
+
+        ``fixed`` and ``down`` are as in `run_chains`, but are renewed for each update.
+        """
+        cdef training_run job
+        cdef adam_state adam
+        cdef const size_t[::1] edges = run.edges
+        cdef size_t k
+        memset(&job, 0, sizeof(job))
+        job.data, job.edges = as_bits(run.rows, up.n_inputs), &edges[0]
+        job.n_updates, job.first_update = edges.shape[0] - 1, run.first_update
+        require(edges.shape[0] > 1 and edges[job.n_updates] <= job.data.n_rows)
+        for k in range(job.n_updates):
+            require(edges[k] < edges[k + 1])
+        job.chains.hidden = self.as_chain_layer(up.c, hidden)
+        job.chains.visible = self.as_chain_layer(
+            up.opposite(down) if down else up.transposed(), visible
+        )
+        job.chains.n_steps, job.key, job.batch_size = run.n_steps, run.key, run.batch_size
+        require(not (job.chains.hidden.bernoulli or job.chains.visible.values.data))
+        require(0 < job.chains.n_steps <= REFRESH_STEPS and (fixed is None or fixed.up is up))
+        job.fixed = NULL if fixed is None else fixed.c
+        job.is_persistent, job.is_streaming = run.chains is not None, run.is_streaming
+        job.fractions_done = as_doubles(run.fractions_done, job.n_updates)
+        optimizer, state = run.optimizer, run.optimizer_state
+        job.learning_rate, job.weight_decay = optimizer.learning_rate, optimizer.weight_decay
+        if state is not None:
+            adam = as_adam_state(as_adam_arrays(up, gradient, state.moments, mu), optimizer, state)
+            job.adam = &adam
+        with nogil:
+            succeed(self.table.train_contrastive(&job, self.n_threads))
+        if state is not None:
+            state.n_steps, state.usual_share = adam.n_steps, adam.usual_share
 
     def pseudolikelihood(
         self, Direction up not None, Direction down, rows, values, Direction gradient, float scale

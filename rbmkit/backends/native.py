@@ -21,7 +21,15 @@ from rbmkit.backends._kernels import (
 from rbmkit.backends.chains import column_records, layer_states, rows_of, type_table
 from rbmkit.backends.model import BaseModel
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
-from rbmkit.backends.protocols import AdamStep, ChainJob, ChainRun, Gradient, Moments, WeightedRows
+from rbmkit.backends.protocols import (
+    AdamStep,
+    ChainJob,
+    ChainRun,
+    ContrastiveRun,
+    Gradient,
+    Moments,
+    WeightedRows,
+)
 from rbmkit.backends.rounding import fixed_model, model_size, pays_to_round
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
@@ -156,20 +164,21 @@ class NativeModel(BaseModel):
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
 
-    def _down(self) -> Direction:
+    def _down(self, renews: bool = True) -> Direction:
         if self._transposed is None:
             self._transposed = self.params.empty_down_direction()
-        if not self._transposed_is_current:
+        if renews and not self._transposed_is_current:
             self.kernels.transpose(self.params.up, self._transposed)
             self._transposed_is_current = True
         return self._transposed
 
+    def _new_fixed_model(self) -> FixedModel | None:
+        return fixed_model(self.kernels, self.params.up, self.visible, self.hidden)
+
     def _rounded(self) -> FixedModel | None:
         """The weights in 16 bits, or None if they or the types of the units need float32."""
         if not self._fixed_is_current:
-            fixed = self._fixed or fixed_model(
-                self.kernels, self.params.up, self.visible, self.hidden
-            )
+            fixed = self._fixed or self._new_fixed_model()
             if fixed:
                 fixed.round(self.kernels.n_threads)
             self._fixed, self._fixed_is_current = fixed, True
@@ -217,7 +226,9 @@ class NativeModel(BaseModel):
         self._infer_bernoulli(self._down(), inputs, means, None)
         return means
 
-    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
+    def means_and_draws(
+        self, visible: Rows, key: Key, *, approximate: bool = False
+    ) -> tuple[Floats, Rows]:
         inputs, hidden = self.visible.inputs(visible), self.hidden
         if not hidden.is_binary:
             fields = self._hidden_fields(visible)[1][:, : self._n_hidden].copy()
@@ -225,7 +236,10 @@ class NativeModel(BaseModel):
             return hidden.means(fields), hidden.pack(hidden.values(draws))
         means = np.empty((len(visible), self._n_hidden), np.float32)
         draws = bits.zeros(len(visible), self._n_hidden)
-        self.kernels.infer(self.params.up, _contiguous(inputs), means, None, draws, key)
+        if approximate and self._fixed_is_current and (fixed := self._rounded()):
+            fixed.infer(inputs, means, draws, key, self.kernels.n_threads)
+        else:
+            self.kernels.infer(self.params.up, _contiguous(inputs), means, None, draws, key)
         return means, draws
 
     def _pays_to_distribute(self, n_chains: int, n_steps: int) -> bool:
@@ -238,13 +252,13 @@ class NativeModel(BaseModel):
             return self.distribute(job, start)
         return super().map_chains(job, start, n_steps)
 
-    def _down_for(self, run: ChainRun) -> Direction | None:
+    def _down_for(self, run: ChainRun, renews: bool = True) -> Direction | None:
         """The transposed copy of the weights, or None if the kernel should do without."""
         max_steps = MAX_STEPS_WITHOUT_COPY if self.params.weights.size >= CACHED_WEIGHTS else 1
         # Clamped and annealed chains must not depend on how many there are, and the product with
         # continuous units has no kernel that transposes as it goes.
         needs_copy = run.clamp or run.base or self.hidden.has_continuous or run.n_steps > max_steps
-        return self._down() if needs_copy or self._transposed_is_current else None
+        return self._down(renews) if needs_copy or self._transposed_is_current else None
 
     def _chains_per_slice(self, n_chains: int, n_steps: int) -> int:
         if n_chains <= MIN_SLICE_CHAINS:
@@ -374,6 +388,30 @@ class NativeModel(BaseModel):
         self._transposed_is_current = self._fixed_is_current = False
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
         self.kernels.adam_step(self.params.up, self._padded(gradient).up, moments, mu, lam, step)
+
+    def can_train(self, n_rows: int, n_steps: int) -> bool:
+        """Whether `train` takes such updates. Longer ones need slices, so that Ctrl-C is seen."""
+        is_short = n_steps <= SLICE_STEPS and n_rows * n_steps * self._row_work <= SLICE_WORK
+        return is_short and self.hidden.is_binary and not self.visible.has_continuous
+
+    def train(self, run: ContrastiveRun) -> Bits:
+        """Make many updates in one call of the kernels, and return the persistent chains."""
+        n_chains = run.batch_size if run.chains is None else len(run.chains)
+        sweeps = ChainRun(bits.zeros(n_chains, 0), run.n_steps, 0, approximate=True)
+        self._transposed_is_current = False
+        down, fixed = self._down_for(sweeps, renews=False), None
+        if pays_to_round(sweeps, self._size):
+            fixed = self._fixed = self._fixed or self._new_fixed_model()
+        self._fixed_is_current, gradient = False, None
+        if run.optimizer_state:
+            gradient = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
+        visible = layer_states(self.visible, self._visible_types, 1, None)
+        hidden = layer_states(self.hidden, None, 1 if run.chains is None else run.chains, None)
+        mu = padded_vector(run.base_rates, 0)
+        self.kernels.train_contrastive(
+            self.params.up, down, fixed, run, visible, hidden, gradient.up if gradient else None, mu
+        )
+        return cast("Bits", hidden[0])
 
 
 def native_model(

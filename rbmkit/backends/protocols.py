@@ -7,9 +7,10 @@ gradients that objectives need, and `Trainable` the steps of optimisers. Both ba
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.blocks import Blocks
@@ -53,7 +54,8 @@ class ChainRun:
     With a ``base``, sweep t is at ``betas[t + 1]`` on the geometric path from the base (0) to the
     model (1). ``betas`` may have a column for each chain. With ``from_hidden`` the first sweep
     starts at the hidden layer, and with ``to_hidden`` the last one stops there. Unless the run
-    ``weighs``, its log weights may be left at 0.
+    ``weighs``, its log weights may be left at 0. If it is ``approximate``, as in training, even a
+    single sweep may follow rounded weights.
     """
 
     start: Rows
@@ -65,6 +67,7 @@ class ChainRun:
     betas: Floats | None = None
     to_hidden: bool = False
     weighs: bool = True
+    approximate: bool = False
 
     def __call__(self, model: "Sampler", start: Rows) -> tuple[Rows, Floats]:
         """The same sweeps from another start, which makes a run a `ChainJob`."""
@@ -106,6 +109,28 @@ class AdamStep:
     beta2: float
     epsilon: float
     averaging: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ContrastiveRun:
+    """Updates of SML or CD for the native loop. Number k takes ``rows[edges[k] : edges[k + 1]]``.
+
+    ``chains`` has the hidden states of SML's persistent chains, and is None for CD. The optimiser
+    is Adam if it has a state, which is changed in place, and otherwise SGD.
+    """
+
+    rows: Bits
+    edges: NDArray[np.uintp]
+    fractions_done: Floats
+    is_streaming: bool
+    batch_size: int
+    base_rates: Floats
+    n_steps: int
+    chains: Bits | None
+    key: Key
+    first_update: int
+    optimizer: Any
+    optimizer_state: Any
 
 
 # Takes a model and chains. Returns the chains, and an array whose last axis runs over them.
@@ -150,8 +175,13 @@ class EnergyModel(Protocol):
 class Sampler(EnergyModel, Protocol):
     """Block Gibbs chains. A back end implements `run_chains`, and inherits its special cases."""
 
-    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
-        """The hidden means, and a draw of the hidden states."""
+    def means_and_draws(
+        self, visible: Rows, key: Key, *, approximate: bool = False
+    ) -> tuple[Floats, Rows]:
+        """The hidden means, and a draw of the hidden states.
+
+        If they may be ``approximate``, they follow any rounded weights that chains have just used.
+        """
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         """The last visible states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ).
@@ -169,9 +199,11 @@ class Sampler(EnergyModel, Protocol):
         *,
         from_hidden: bool = False,
         clamp: Clamp | None = None,
+        approximate: bool = False,
     ) -> Rows:
         """Visible states after ``n_steps`` sweeps. A hidden start skips the first half sweep."""
-        return self.run_chains(ChainRun(start, n_steps, key, clamp, from_hidden))[0]
+        run = ChainRun(start, n_steps, key, clamp, from_hidden, approximate=approximate)
+        return self.run_chains(run)[0]
 
     def anneal(
         self,

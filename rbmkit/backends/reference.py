@@ -88,7 +88,9 @@ class ReferenceModel(BaseModel):
     def product(self, left: Floats, right: Floats) -> Floats:
         return self.device.to_host(self.device.send(left) @ self.device.send(right))
 
-    def means_and_draws(self, visible: Rows, key: Key) -> tuple[Floats, Rows]:
+    def means_and_draws(
+        self, visible: Rows, key: Key, *, approximate: bool = False
+    ) -> tuple[Floats, Rows]:
         fields = self._up(self._inputs(self.visible, visible))
         h = self._draw(self.hidden, fields, key)
         return self._means(self.hidden, fields), self._rows(self.hidden, h)

@@ -8,6 +8,8 @@ from rbmkit.units import Layer
 # Rounding the weights costs about as much as a float32 sweep spends on transposing them. A single
 # sweep thus stays exact, which lets its caller weigh the result by float32 free energies.
 MIN_STEPS = 2
+# In training the hidden means use the rounded weights too, and this many chains repay one sweep.
+MIN_TRAINING_CHAINS = 32
 # Fixed point saves on summing weights and on drawing groups, and small models do little of either.
 # A model's size counts its weights, and this many more for each unit in a softmax group.
 MIN_SIZE, GROUP_UNIT_SIZE = 2**13, 256
@@ -22,12 +24,13 @@ def model_size(visible: Layer, hidden: Layer) -> int:
 
 
 def pays_to_round(run: ChainRun, size: int) -> bool:
-    """The number of chains plays no part, so that none depends on the others in its run."""
+    """Outside training the number of chains plays no part, so that none depends on the others."""
     # Parallel tempering weighs its chains every sweep or two, each at a β of its own.
     if run.to_hidden or (run.betas is not None and run.betas.ndim > 1):
         return False
     if run.betas is None or not run.weighs:
-        return run.n_steps >= MIN_STEPS and size >= MIN_SIZE
+        has_many = run.approximate and len(run.start) >= MIN_TRAINING_CHAINS
+        return (run.n_steps >= MIN_STEPS or has_many) and size >= MIN_SIZE
     is_long = run.n_steps >= MIN_WEIGHED_STEPS and run.n_steps * size >= MIN_WEIGHED_WORK
     return is_long and size >= MIN_WEIGHED_SIZE
 

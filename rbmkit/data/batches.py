@@ -102,15 +102,16 @@ class Batches:
         ends = np.bincount(windows).cumsum() * n_batches // self.n_rows
         return order[windows.argsort(kind="stable")], sorted({0, *ends.tolist()})
 
-    def epoch(self, batch_size: int, key: Key) -> Iterator[Rows]:
-        """Shuffled batches of at most ``batch_size``, evened out so that none is short."""
-        n_rows, n_batches = self.n_rows, self.n_batches(batch_size)
+    def epoch(self, batch_size: int, key: Key) -> Iterator[tuple[Rows, Indices]]:
+        """Shuffled batches of at most ``batch_size``, evened out so that none is short.
+
+        It yields some batches at a time: their rows, and the edges that part those into batches.
+        """
         order, fetches = self._fetches(batch_size, key)
         for first, last in pairwise(fetches):
-            edges = [batch * n_rows // n_batches for batch in range(first, last + 1)]
+            edges = np.arange(first, last + 1) * self.n_rows // self.n_batches(batch_size)
             rows = self.dataset.states(order[edges[0] : edges[-1]], fold(key, first))
-            for start, stop in pairwise(edges):
-                yield rows[start - edges[0] : stop - edges[0]]
+            yield rows, edges - edges[0]
 
     def digest(self) -> bytes:
         """Bytes that tell these rows and weights from any others."""

@@ -24,6 +24,7 @@ class ContrastiveDivergence:
         return None
 
     def step(self, model: Sampler, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
-        rows = np.concatenate([batch, model.gibbs(batch, self.n_steps, key)])
+        rows = np.concatenate([batch, model.gibbs(batch, self.n_steps, key, approximate=True)])
         weights = contrast_weights(len(batch), len(batch))
-        return WeightedRows(rows, model.hidden_means(rows), weights), state
+        means, _ = model.means_and_draws(rows, key, approximate=True)
+        return WeightedRows(rows, means, weights), state

@@ -30,9 +30,11 @@ class StochasticMaximumLikelihood:
         return model.means_and_draws(visible, fold(key, 1))[1]
 
     def step(self, model: Sampler, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
-        negatives = model.gibbs(state, self.n_steps, fold(key, 0), from_hidden=True)
+        negatives = model.gibbs(
+            state, self.n_steps, fold(key, 0), from_hidden=True, approximate=True
+        )
         rows = np.concatenate([batch, negatives])
-        means, hidden = model.means_and_draws(rows, fold(key, 1))
+        means, hidden = model.means_and_draws(rows, fold(key, 1), approximate=True)
         weights = contrast_weights(len(batch), len(negatives))
         state = hidden[len(batch) :]
         if self.has_missing:

@@ -92,8 +92,8 @@ def resolve(
     """Give a value to every field that is "auto"."""
     uses_blocks = config.method == "pseudolikelihood" and config.blocks is not None
     blocks = Blocks.of(config.blocks, len(batches.base_rates)) if uses_blocks else None
-    config = replace(config, blocks=blocks)
-    rules = _RULES[config.task](config, batches, has_validation, n_unlabeled)
+    config = replace(config, blocks=blocks, has_validation=has_validation)
+    rules = _RULES[config.task](config, batches, n_unlabeled)
     for name in filter(config.automatic.__contains__, AUTOMATIC):
         rules.config = replace(rules.config, **{name: getattr(rules, name)()})
     return replace(rules.config, batch_size=rules.rows_per_batch)
@@ -105,7 +105,6 @@ class DensityRules:
 
     config: TrainConfig
     batches: Batches
-    has_validation: bool
     n_unlabeled: int
 
     def batch_size(self) -> int:
@@ -145,7 +144,7 @@ class DensityRules:
     def early_stopping(self) -> bool:
         n_iter = self.config.n_iter
         is_long = n_iter is None or n_iter * self._n_batches >= MIN_UPDATES_TO_STOP
-        return self.has_validation or (is_long and self.config.optimizer == "adam")
+        return self.config.has_validation or (is_long and self.config.optimizer == "adam")
 
     def _n_epochs(self) -> int:
         row_work = self._n_weights * self._passes_per_row(self.config.gibbs_steps)
@@ -252,7 +251,7 @@ class ClassificationRules(DensityRules):
         return 1
 
     def early_stopping(self) -> bool:
-        return self.has_validation
+        return self.config.has_validation
 
     def _n_epochs(self) -> int:
         n_rows = self.N_EPOCHS * (self.batches.n_rows + self.n_unlabeled)

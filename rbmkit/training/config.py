@@ -54,6 +54,7 @@ class TrainConfig:
     optimizer: str = "adam"
     weight_decay: float = 0.0
     early_stopping: bool = False
+    has_validation: bool = False
     gibbs_steps: int = 0
     n_chains: int = 0
     n_temperatures: int = 1
@@ -66,6 +67,11 @@ class TrainConfig:
     checkpoint: str | os.PathLike[str] | None = None
     device: str = "cpu"
     verbose: int = 0
+
+    @property
+    def follows_score(self) -> bool:
+        """Whether the model is scored in the course of training, also within epochs."""
+        return self.early_stopping or self.has_validation
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], task: Task, streaming: bool) -> Self:

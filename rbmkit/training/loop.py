@@ -2,52 +2,88 @@
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 import numpy as np
 
-from rbmkit.core.keys import fold, split
-from rbmkit.core.params import MAX_MAGNITUDE
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold, split
+from rbmkit.core.params import MAX_MAGNITUDE, Floats
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
+from rbmkit.training import native_loop
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor
 from rbmkit.training.optimizers import Update
 from rbmkit.training.state import Cursor, TrainState
 
-# A record is made in each of this many equal parts of the run. Unless the monitor follows a score,
+# A record is made in each of this many equal parts of the run. Unless a score is followed,
 # that happens only at the end of an epoch.
 MAX_RECORDS = 20
 REPORT_SECONDS = 0.1
+# A call of the native loop makes more updates while it takes less time than this, by this factor.
+# That keeps max_time and Ctrl-C prompt, and has no effect on the result.
+NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
 
-# Makes updates without end. After each it yields their rows, and whether an epoch has ended.
+# Makes updates without end. After one or more it yields their rows, and whether an epoch has ended.
 Updates = Iterator[tuple[int, bool]]
 
 
 def local_updates(
-    state: TrainState, config: TrainConfig, batches: Batches, cursor: Cursor
+    state: TrainState, config: TrainConfig, batches: Batches, cursor: Cursor, singly: bool = False
 ) -> Updates:
-    """The updates of one process. A resumed run begins in the middle of its epoch."""
-    _, epochs_key, updates_key = split(state.key, 3)
-    n_batches = batches.n_batches(config.batch_size)
-    n_made = (state.n_updates - cursor.first_update) % max(n_batches, 1)
+    """The updates of one process. A resumed run begins in the middle of its epoch.
+
+    Unless they are to come ``singly``, the native loop makes several at a time where it can.
+    """
+    _, epochs_key, key = split(state.key, 3)
+    n_batches, rates = batches.n_batches(config.batch_size), batches.base_rates
+    n_to_skip, max_at_once = (state.n_updates - cursor.first_update) % max(n_batches, 1), 1
     while True:
-        state.n_epochs += not n_made
+        state.n_epochs += not n_to_skip
         if not n_batches:
             return
-        epoch = enumerate(batches.epoch(config.batch_size, fold(epochs_key, state.n_epochs)), 1)
-        for number, batch in islice(epoch, n_made, None):
-            model, key = state.model, fold(updates_key, state.n_updates)
-            batch = fill_missing(model, batch, batches.base_rates, key)
-            gradient, state.objective_state = state.objective.step(
-                model, batch, state.objective_state, key
-            )
-            done = None if config.streaming else cursor.fraction_done
-            update = Update(batch, batches.base_rates, len(batch) / config.batch_size, done)
-            state.optimizer.step(model, gradient, state.optimizer_state, update)
-            state.n_updates += 1
-            yield len(batch), number == n_batches
-        n_made = 0
+        for rows, edges in batches.epoch(config.batch_size, fold(epochs_key, state.n_epochs)):
+            edges, n_to_skip = edges[n_to_skip:], max(n_to_skip - len(edges) + 1, 0)
+            is_native = not singly and native_loop.applies(state, config, rows)
+            while len(edges) > 1:
+                n_made, n_new, began = state.n_updates - cursor.first_update, 1, cursor.seconds
+                if is_native:
+                    done = _schedule(config, n_batches, cursor, n_made, max_at_once, len(edges) - 1)
+                    own = edges[: (n_new := len(done)) + 1]
+                    native_loop.make_updates(state, config, rows, own, rates, done, key)
+                else:
+                    _update(state, config, rows[edges[0] : edges[1]], rates, cursor, key)
+                state.n_updates += n_new
+                yield int(edges[n_new] - edges[0]), (n_made + n_new) % n_batches == 0
+                edges = edges[n_new:]
+                if n_new == max_at_once and cursor.seconds - began < NATIVE_SECONDS:
+                    max_at_once *= NATIVE_GROWTH
+
+
+def _update(
+    state: TrainState, config: TrainConfig, batch: Rows, rates: Floats, cursor: Cursor, key: Key
+) -> None:
+    model, key = state.model, fold(key, state.n_updates)
+    batch = fill_missing(model, batch, rates, key)
+    gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
+    done = None if config.streaming else cursor.fraction_done
+    update = Update(batch, rates, len(batch) / config.batch_size, done)
+    state.optimizer.step(model, gradient, state.optimizer_state, update)
+
+
+def _n_planned(config: TrainConfig, n_batches: int) -> float:
+    return np.inf if config.n_iter is None else config.n_iter * n_batches
+
+
+def _schedule(
+    config: TrainConfig, n_batches: int, cursor: Cursor, n_made: int, *limits: int
+) -> Floats:
+    """The fraction done before each of the next updates. They end where a record may be due."""
+    done = np.arange(n_made, n_made + min(limits)) / _n_planned(config, n_batches)
+    if config.follows_score:
+        parts = (done * MAX_RECORDS).astype(int)
+        done = done[parts == parts[0]]
+    return np.maximum(done, cursor.fraction_done)
 
 
 def train(
@@ -67,13 +103,13 @@ def train(
         return
     last_report = time.perf_counter()
     start = last_report - cursor.seconds
-    n_planned = np.inf if config.n_iter is None else config.n_iter * n_batches
+    n_planned = _n_planned(config, n_batches)
     for n_rows, ends_epoch in updates:
         now = time.perf_counter()
         cursor.seconds, cursor.n_unrecorded = now - start, cursor.n_unrecorded + n_rows
         done = (state.n_updates - cursor.first_update) / n_planned
         cursor.fraction_done = done = max(done, cursor.seconds / (config.max_time or np.inf))
-        may_record = monitor.follows_score or ends_epoch or done >= 1
+        may_record = config.follows_score or ends_epoch or done >= 1
         if may_record and int(done * MAX_RECORDS) > cursor.n_records:
             _record(state, monitor, cursor)
             cursor.n_records, cursor.n_unrecorded = int(done * MAX_RECORDS), 0

@@ -100,10 +100,6 @@ class Monitor:
     n_trained: int = 0
     n_scored_rows: int = 0
 
-    @property
-    def follows_score(self) -> bool:
-        return self.config.early_stopping or self.validation is not None
-
     @cached_property
     def _rows(self) -> Rows:
         return self.batches.pick(self.n_scored_rows, fold(self.key, 0))
@@ -114,14 +110,14 @@ class Monitor:
         """``n_trained`` counts the rows of the updates since the last record."""
         if not self.n_scored_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
-            self.n_scored_rows = LIKELIHOOD_ROWS if self.follows_score else int(n_rows)
+            self.n_scored_rows = LIKELIHOOD_ROWS if self.config.follows_score else int(n_rows)
         record, rates = Record(epoch, updates, seconds), self.batches.base_rates
         if self.config.task != "classification":
             few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
             independent = _independent_score(self.batches.layer, few, rates)
             pseudo = float(model.pseudo_log_likelihood(few).mean())
             record = Record(epoch, updates, seconds, pseudo, independent)
-        if not self.follows_score:
+        if not self.config.follows_score:
             return record
         if self.config.task == "density":
             n_sweeps, key = SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)

@@ -11,7 +11,11 @@ from tests.models import data_of
 @given(st.integers(1, 256), st.integers(1, 300))
 def test_an_epoch_holds_every_row_once_in_even_batches(n_rows, batch_size):
     data = data_of(truth.all_states(8)[:n_rows])
-    batches = [truth.state_numbers(bits.unpack(batch, 8)) for batch in data.epoch(batch_size, 1)]
+    batches = [
+        truth.state_numbers(bits.unpack(batch, 8))
+        for rows, edges in data.epoch(batch_size, 1)
+        for batch in np.split(rows, edges[1:-1])
+    ]
     sizes = [len(batch) for batch in batches]
     assert sorted(np.concatenate(batches)) == list(range(n_rows))
     assert max(sizes) <= min(batch_size, min(sizes) + 1)

@@ -154,6 +154,33 @@ typedef struct {
     float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging;
 } adam_update;
 
+/* The constants of `optimizers.Adam`, and the state that its steps change. Of `arrays`, only the
+ * five records and the visible offset are read; the gradient is scratch space. */
+typedef struct {
+    adam_update arrays;
+    double *hidden_offset;
+    size_t n_steps, offset_period;
+    double usual_share, beta1, beta2, epsilon, averaging, stream_updates, share_memory;
+} adam_state;
+
+/* Updates of SML or CD, of which number k takes the rows of `data` from edges[k] to edges[k + 1].
+ *
+ * `chains` has the layers and the number of sweeps, and for SML the hidden states that persist. Its
+ * downward weights are overwritten unless they are a transposed view. Without `fixed` the sweeps
+ * are in float32, and without `adam` the steps are plain SGD. */
+typedef struct {
+    bit_rows data;
+    const size_t *edges;
+    const double *fractions_done;
+    size_t n_updates, first_update, batch_size;
+    uint64_t key;
+    chain_run chains;
+    fixed_model *fixed;
+    bool is_persistent, is_streaming;
+    double learning_rate, weight_decay;
+    adam_state *adam;
+} training_run;
+
 /* Per-row log pseudolikelihood and, if `gradient` is given, the gradient of minus its sum. */
 typedef struct {
     layer up, down;
@@ -235,8 +262,11 @@ typedef struct {
      * The run's downward weights are not read. Null `log_weights` save the work of weighing, and
      * a run `from_hidden` must have none. */
     bool (*run_fixed_chains)(const fixed_model *, const chain_run *, int n_threads);
+    /* The means and draws of `infer`, for rows of bits that are valid states. */
+    bool (*infer_fixed)(const fixed_model *, const inference *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
+    bool (*train_contrastive)(const training_run *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);
     bool (*condition_columns)(const column_run *, int n_threads);

@@ -6,6 +6,7 @@
 #include "models/columns.h"
 #include "models/enumerate.h"
 #include "models/infer.h"
+#include "models/training.h"
 #include "products/multiply.h"
 #include "products/outer_sum.h"
 #include "vectors/extent.h"
@@ -23,8 +24,10 @@ const kernel_table TABLE = {
     .close_fixed_model = close_fixed_model,
     .round_fixed_model = round_fixed_model,
     .run_fixed_chains = run_fixed_chains,
+    .infer_fixed = infer_fixed,
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
+    .train_contrastive = train_contrastive,
     .pseudolikelihood = pseudolikelihood,
     .block_pseudolikelihood = block_pseudolikelihood,
     .condition_columns = condition_columns,

@@ -67,7 +67,7 @@ def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tupl
         state = TrainState(model, fold(task.key, number))
         batches, cursor = replace(shard, base_rates=task.base_rates), Cursor.at_start(state)
         state.use(task.objective, task.optimizer, batches)
-        updates = local_updates(state, task.config, batches, cursor)
+        updates = local_updates(state, task.config, batches, cursor, singly=True)
         _WORKER_STATES[name] = state, cursor, updates, Lock()
     state, cursor, updates, lock = _WORKER_STATES[name]
     # After another worker's death, a round is tried again while its first try may still run here.

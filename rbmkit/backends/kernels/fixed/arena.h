@@ -4,7 +4,6 @@
 
 enum {
     MAX_BLOCKS = 40,
-    LINE_BYTES = 64,
     /* Small arrays share blocks of this size, as a clamped chain needs dozens of its own. */
     SHARED_BLOCK_BYTES = 1 << 15,
 };

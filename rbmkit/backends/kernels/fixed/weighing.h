@@ -6,6 +6,7 @@
  */
 #pragma once
 #include "fixed/cohort.h"
+#include "products/fields.h"
 #include "fixed/fields.h"
 #include "vectors/logistic.h"
 

@@ -5,9 +5,14 @@
  */
 #pragma once
 #include "products/dense.h"
+#include "products/dense.h"
 #include "products/product.h"
 
-enum { MAX_CHUNK_UNITS = 1024 };
+enum {
+    MAX_CHUNK_UNITS = 1024,
+    /* So few rows of a batch are added one by one, which saves transposing their bits. */
+    MAX_SINGLE_ROWS = 4,
+};
 
 typedef struct {
     const outer_sum *job;
@@ -78,6 +83,24 @@ static void add_visible_sums(const void *context, size_t word) {
     }
 }
 
+static void add_rows_singly(const void *context, size_t index) {
+    const outer_plan *plan = context;
+    const outer_sum job = *plan->job;
+    tile t = tile_at(plan->tiles, index);
+    vec scratch[MAX_SINGLE_ROWS * PANEL_VECTORS], total[PANEL_VECTORS] = {0};
+    matrix terms = {(float *)scratch, job.rows.n_rows, t.n_cols, t.n_cols};
+    matrix target = part_of(job.target.weights, t);
+    scale_rows(target, job.keep);
+    weigh_means(&job, t, 0, terms, total);
+    for (size_t r = 0; r < job.rows.n_rows; r++)
+        for (size_t word = 0; word < job.rows.n_words; word++)
+            FOR_EACH_BIT (bit, words_of(job.rows, r)[word])
+                add_scaled(row_of(target, word * WORD_BITS + bit), 1, row_of(terms, r), t.n_cols);
+    add_scaled(job.target.bias + t.first_col, 1, (float *)total, t.n_cols);
+    for (size_t word = 0; !t.panel && job.target.input_bias && word < job.rows.n_words; word++)
+        add_visible_sums(&job, word);
+}
+
 /* Only the weights are scaled by `keep`. The visible bias may be left out, and then so may the
  * rows' `weights`, which default to 1. */
 static bool add_outer_sum(const outer_sum *job, int n_threads) {
@@ -86,6 +109,12 @@ static bool add_outer_sum(const outer_sum *job, int n_threads) {
     size_t n_selections = n_blocks * job->rows.n_words * WORD_BITS;
     int few_threads = threads_for(4 * n_selections, n_threads);
     n_threads = threads_for(product_work(job->rows.n_rows, weights), n_threads);
+    if (job->rows.n_rows <= MAX_SINGLE_ROWS) {
+        outer_plan panels = {job, NULL,
+                             make_tiling(weights.n_rows, weights.n_cols, SIZE_MAX / 2, 1)};
+        pool_run(add_rows_singly, &panels, count_tiles(panels.tiles), n_threads);
+        return true;
+    }
     outer_plan plan = {job, allocate(n_selections * sizeof(uint64_t)),
                        make_tiling(weights.n_rows, weights.n_cols, MAX_CHUNK_UNITS, n_threads)};
     if (!plan.selections)

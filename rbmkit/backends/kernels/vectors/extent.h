@@ -10,7 +10,7 @@ typedef struct {
     ivec is_nan;
 } running_extent;
 
-INLINE running_extent widen(running_extent seen, vec x) {
+INLINE running_extent widen_extent(running_extent seen, vec x) {
     return (running_extent){maximum(seen.minus_low, -x), maximum(seen.high, x),
                             seen.is_nan | (x != x)};
 }
@@ -45,10 +45,10 @@ static extent find_extent(matrix m) {
         for (; col + EXTENT_VECTORS * LANES <= m.n_cols; col += EXTENT_VECTORS * LANES) {
             UNROLLED
             for (int k = 0; k < EXTENT_VECTORS; k++)
-                seen[k] = widen(seen[k], load(row_of(m, r) + col + k * LANES));
+                seen[k] = widen_extent(seen[k], load(row_of(m, r) + col + k * LANES));
         }
         for (; col < m.n_cols; col += LANES)
-            seen[0] = widen(seen[0], load_repeating(row_of(m, r), col, m.n_cols));
+            seen[0] = widen_extent(seen[0], load_repeating(row_of(m, r), col, m.n_cols));
     }
     running_extent all = seen[0];
     UNROLLED

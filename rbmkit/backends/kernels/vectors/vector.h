@@ -94,14 +94,23 @@ INLINE float sum_lanes(vec x) {
 
 INLINE float *row_of(matrix m, size_t row) { return m.data + row * m.stride; }
 
-/* Uninitialised memory on a cache line's boundary, to be given back with `release`. */
-#if defined(_WIN32)
-static void *allocate(size_t n_bytes) { return _aligned_malloc(n_bytes + 1, 64); }
-static void release(void *block) { _aligned_free(block); }
-#else
-static void *allocate(size_t n_bytes) { return aligned_alloc(64, round_up(n_bytes + 1, 64)); }
-static void release(void *block) { free(block); }
-#endif
+enum { LINE_BYTES = 64 };
+
+/* Uninitialised memory on a cache line's boundary, to be given back with `release`. The byte before
+ * it says where its block begins. `aligned_alloc` takes longer than a small model's update does. */
+static void *allocate(size_t n_bytes) {
+    uint8_t *block = malloc(round_up(n_bytes + 1, LINE_BYTES) + LINE_BYTES);
+    if (!block)
+        return NULL;
+    size_t offset = LINE_BYTES - (uintptr_t)block % LINE_BYTES;
+    block[offset - 1] = (uint8_t)offset;
+    return block + offset;
+}
+
+static void release(void *memory) {
+    if (memory)
+        free((uint8_t *)memory - ((uint8_t *)memory)[-1]);
+}
 
 /* An uninitialised padded matrix. An odd count of cache lines a row spreads a column over the
  * cache's sets. */
