@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("fixed_chains")
 
 # The sizes of the visible columns, where 1 is a Bernoulli unit; hidden units; the largest weight.
 CASES = {
-    "least": ([1], 1, 1),
+    "smallest": ([1], 1, 1),
     "narrow": ([1] * 5, 3, 2),
     "whole words": ([1] * 64, 64, 1),
     "panels": ([1] * 420, 290, 0.3),

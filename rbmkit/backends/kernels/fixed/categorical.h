@@ -7,7 +7,7 @@
 #include "fixed/fields.h"
 #include "vectors/logistic.h"
 
-/* Parts the groups' stream from that of the Bernoulli units. */
+/* Separates the groups' stream from that of the Bernoulli units. */
 #define GROUP_STREAM UINT32_MAX
 /* A cumulative probability in float32 is within this much of the truth, plus so much a level. */
 #define CUMULATIVE_MARGIN 0x1p-14f
@@ -19,8 +19,9 @@ INLINE ivec load_integers(const uint32_t *from) {
     return x;
 }
 
-/* Draw the group whose first level is at `slot`, from the definition. */
-static int32_t settle_group(const chain_fields *fields, size_t slot, size_t n_levels, double u) {
+/* Draw the group whose first level is at `slot`, from its float64 fields. */
+static int32_t draw_group_exactly(const chain_fields *fields, size_t slot, size_t n_levels,
+                                  double u) {
     double largest = -INFINITY, total = 0, sum = 0;
     for (size_t level = 0; level < n_levels; level++) {
         /* GCC 12 for Arm crashes when it vectorises this with fmax. */
@@ -50,41 +51,42 @@ INLINE void accumulate_odds(vec *sums, const chain_fields *fields, size_t slot, 
         sums[level] = total += exponential(sums[level] - largest);
 }
 
-/* The levels that a block's numbers choose at the least, and the lanes that may choose a later. */
-INLINE ivec choose_levels(const vec *sums, size_t n_levels, ivec prefixes, unsigned *doubtful) {
+/* The lowest level that each lane's number can choose. It is undecided if a higher one can be. */
+INLINE ivec choose_levels(const vec *sums, size_t n_levels, ivec prefixes, unsigned *undecided) {
     float step = 1.0f / (1 << PREFIX_BITS),
           margin = CUMULATIVE_MARGIN + MARGIN_PER_LEVEL * (float)n_levels;
     vec u = __builtin_convertvector(prefixes, vec) * step;
     vec low = (u - margin) * sums[n_levels - 1], high = (u + step + margin) * sums[n_levels - 1];
-    ivec least = {0}, most = {0};
+    ivec min_levels = {0}, max_levels = {0};
     for (size_t level = 0; level + 1 < n_levels; level++) {
-        least -= sums[level] < low;
-        most -= sums[level] < high;
+        min_levels -= sums[level] < low;
+        max_levels -= sums[level] < high;
     }
-    *doubtful = sign_bits(least - most);
-    return least;
+    *undecided = sign_bits(min_levels - max_levels);
+    return min_levels;
 }
 
-/* `codes` has room for whole blocks, and `room` for the largest block. */
+/* `codes` must hold whole blocks, and `scratch` the largest block. */
 static void draw_codes(const chain_fields *fields, const slot_layout *layout, uint64_t key,
-                       uint32_t *codes, vec *room) {
+                       uint32_t *codes, vec *scratch) {
     key = fold(key, GROUP_STREAM);
     stream numbers = open_stream(key, 0);
     size_t slot = layout->first_group_slot;
     for (size_t first = 0; first < layout->n_groups; first += LANES) {
         size_t n_levels = layout->block_sizes[first / LANES];
         if (fields->base)
-            accumulate_odds(room, fields, slot, n_levels, true);
+            accumulate_odds(scratch, fields, slot, n_levels, true);
         else
-            accumulate_odds(room, fields, slot, n_levels, false);
-        unsigned doubtful;
+            accumulate_odds(scratch, fields, slot, n_levels, false);
+        unsigned undecided;
         ivec prefixes = (ivec)(next_words(&numbers) >> (32 - PREFIX_BITS));
-        ivec levels = choose_levels(room, n_levels, prefixes, &doubtful);
+        ivec levels = choose_levels(scratch, n_levels, prefixes, &undecided);
         /* Fields that are not finite could otherwise choose a level that a short group lacks. */
-        doubtful |= sign_bits(load_integers(layout->group_sizes + first) - 1 - levels);
-        FOR_EACH_BIT (lane, doubtful & low_bits(layout->n_groups - first)) {
+        undecided |= sign_bits(load_integers(layout->group_sizes + first) - 1 - levels);
+        FOR_EACH_BIT (lane, undecided & low_bits(layout->n_groups - first)) {
             double u = whole_uniform(prefixes[lane], key, first + lane);
-            levels[lane] = settle_group(fields, slot + lane, layout->group_sizes[first + lane], u);
+            levels[lane] =
+                draw_group_exactly(fields, slot + lane, layout->group_sizes[first + lane], u);
         }
         ivec units = load_integers(layout->units + slot) + levels;
         memcpy(codes + first, &units, sizeof units);

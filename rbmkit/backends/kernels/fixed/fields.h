@@ -1,12 +1,12 @@
 /* One chain's fields in one layer, and the random numbers that are compared with them.
  *
  * A draw is defined by a uniform number of 52 bits and by the rounded model's fields in float64.
- * Vectors settle nearly all draws from the number's first 15 bits and an estimate of the
- * probability whose error is bounded. The few that fall within that error are made one by one,
- * from the definition. So an estimate's error never reaches a result: given the rounded weights,
- * each probability is right to within 2^−50, in the tails as well. Only estimates made in float32,
- * for groups and for tempered fields, need the biases to be within a few hundred for that; larger
- * ones cost them the digits that they cost the float32 chains.
+ * Vector code decides nearly all draws from the number's first 15 bits and an estimate of the
+ * probability whose error is bounded. The few that fall within that error are undecided, and are
+ * made one by one in float64. So an estimate's error never reaches a result: given the rounded
+ * weights, each probability is right to within 2^−50, in the tails as well. Only estimates made in
+ * float32, for groups and for tempered fields, need the biases to be within a few hundred for that;
+ * larger ones cost them the digits that they cost the float32 chains.
  */
 #pragma once
 #include "fixed/model.h"

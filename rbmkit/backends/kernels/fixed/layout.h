@@ -48,17 +48,17 @@ INLINE bool group_is_free(const visible_types *types, const uint64_t *free, size
 
 /* The slots that the free groups take in blocks of `width`. A null `free` leaves all units free. */
 static size_t count_group_slots(const visible_types *types, const uint64_t *free, size_t width) {
-    size_t n_levels = 0, n_groups = 0, most = 0;
+    size_t n_levels = 0, n_groups = 0, max_size = 0;
     for (size_t group = 0; group < types->groups.n_columns; group++) {
         if (!group_is_free(types, free, group))
             continue;
-        most = larger(most, group_end(types, group) - group_start(types, group));
+        max_size = larger(max_size, group_end(types, group) - group_start(types, group));
         if (++n_groups % width == 0) {
-            n_levels += most;
-            most = 0;
+            n_levels += max_size;
+            max_size = 0;
         }
     }
-    return (n_levels + most) * width;
+    return (n_levels + max_size) * width;
 }
 
 static visible_types find_types(arena *memory, column_set groups, size_t n_units) {

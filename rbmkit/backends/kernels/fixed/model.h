@@ -12,9 +12,9 @@
 #include "fixed/panels.h"
 
 enum {
-    /* The scale is FINEST_SCALE / coarseness, for a whole number up to MAX_COARSENESS. */
+    /* The scale is FINEST_SCALE / divisor, for a whole number up to MAX_DIVISOR. */
     FINEST_SCALE = 8192,
-    MAX_COARSENESS = 64,
+    MAX_DIVISOR = 64,
     /* A draw's first estimate treats all fields beyond this alike. */
     SATURATED_FIELD = 8,
 };
@@ -22,7 +22,8 @@ enum {
 /* One direction: a row of weights for each input, and a column for each slot.
  *
  * field = bias + (middle + sum) / scale = centre + sum / scale ≈ (offset + sum + ½) / scale, where
- * the first form is exact. The origin is minus the middle, wrapped into 16 bits.
+ * the first form is exact, the second is in float32 and the third in int16. The origin is minus the
+ * middle, wrapped into 16 bits.
  */
 typedef struct {
     panel_matrix weights;
@@ -40,23 +41,23 @@ typedef struct {
 struct fixed_model {
     layer source;
     visible_types types;
-    unsigned coarseness;
+    unsigned divisor;
     /* Its weights have a last row of zeros, which stands for padding and for an empty group. */
     fixed_layer up;
     visible_layer down;
-    /* The middle of each visible unit's range, and the shares' ends of the hidden units' ranges. */
+    /* The middle of each visible unit's range, and partial sums of the hidden units' ranges. */
     float *visible_middles;
     matrix lows, highs;
     arena memory;
 };
 
 INLINE float scale_of(const fixed_model *model) {
-    return (float)FINEST_SCALE / (float)model->coarseness;
+    return (float)FINEST_SCALE / (float)model->divisor;
 }
 
 /* The field that a sum of 1 stands for. Unlike the scale, it is exact. */
 INLINE float resolution_of(const fixed_model *model) {
-    return (float)model->coarseness / FINEST_SCALE;
+    return (float)model->divisor / FINEST_SCALE;
 }
 
 static fixed_layer reserve_layer(arena *memory, size_t n_inputs, size_t n_slots) {

@@ -10,7 +10,7 @@
 
 enum {
     /* The visible units are measured in this many tasks, whatever the threads. */
-    RANGE_SHARES = 8,
+    RANGE_PARTS = 8,
     /* Groups of very unequal sizes leave their blocks mostly padding, and are quicker in float32.
      * The widest blocks decide, so that every instruction set makes the same choice. */
     WIDEST_BLOCK = 16,
@@ -26,8 +26,8 @@ enum {
 
 typedef struct {
     fixed_model *model;
-    /* For each share, the widest range of its visible units. */
-    float widths[RANGE_SHARES];
+    /* For each part, the widest range of its visible units. */
+    float widths[RANGE_PARTS];
 } rounding_plan;
 
 /* The first group that ends after `unit`. */
@@ -38,9 +38,9 @@ static size_t group_from(const visible_types *types, size_t unit) {
     return group;
 }
 
-/* Shares never part a group. */
-static size_t share_start(const fixed_model *model, size_t share) {
-    size_t unit = model->source.weights.n_rows * share / RANGE_SHARES;
+/* No group is split between two parts. */
+static size_t part_start(const fixed_model *model, size_t part) {
+    size_t unit = model->source.weights.n_rows * part / RANGE_PARTS;
     size_t group = group_from(&model->types, unit);
     return group < model->types.groups.n_columns ? smaller(unit, group_start(&model->types, group))
                                                  : unit;
@@ -86,15 +86,15 @@ INLINE void round_row(panel_matrix target, matrix weights, size_t row, float sca
     }
 }
 
-/* The scale seldom changes, so each row is also rounded to the last one while it is at hand. */
-static void measure_share(const void *context, size_t share) {
+/* The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
+static void measure_part(const void *context, size_t part) {
     rounding_plan *plan = (rounding_plan *)context;
     fixed_model *model = plan->model;
     const visible_types *types = &model->types;
-    float *lows = row_of(model->lows, share), *highs = row_of(model->highs, share), width = 0;
+    float *lows = row_of(model->lows, part), *highs = row_of(model->highs, part), width = 0;
     memset(lows, 0, model->lows.n_cols * sizeof(float));
     memset(highs, 0, model->highs.n_cols * sizeof(float));
-    size_t unit = share_start(model, share), end = share_start(model, share + 1);
+    size_t unit = part_start(model, part), end = part_start(model, part + 1);
     for (size_t group = group_from(types, unit); unit < end;) {
         size_t n_rows = 1;
         if (group < types->groups.n_columns && group_start(types, group) == unit) {
@@ -105,24 +105,24 @@ static void measure_share(const void *context, size_t share) {
         }
         for (; n_rows; n_rows--, unit++) {
             width = wider(width, measure_row(model, unit));
-            if (model->coarseness)
+            if (model->divisor)
                 round_row(model->up.weights, model->source.weights, unit, scale_of(model));
         }
     }
-    plan->widths[share] = width;
+    plan->widths[part] = width;
 }
 
 /* Leave the middles of the hidden units' ranges in their centres, and return the widest range. */
-static float join_shares(const rounding_plan *plan) {
+static float join_parts(const rounding_plan *plan) {
     const fixed_model *model = plan->model;
     float width = 0;
-    for (size_t share = 0; share < RANGE_SHARES; share++)
-        width = wider(width, plan->widths[share]);
+    for (size_t part = 0; part < RANGE_PARTS; part++)
+        width = wider(width, plan->widths[part]);
     for (size_t col = 0; col < model->up.weights.n_cols; col++) {
         float low = 0, high = 0;
-        for (size_t share = 0; share < RANGE_SHARES; share++) {
-            low += row_of(model->lows, share)[col];
-            high += row_of(model->highs, share)[col];
+        for (size_t part = 0; part < RANGE_PARTS; part++) {
+            low += row_of(model->lows, part)[col];
+            high += row_of(model->highs, part)[col];
         }
         model->up.centres[col] = (low + high) / 2;
         width = wider(width, high - low);
@@ -135,27 +135,27 @@ static size_t count_columns(const fixed_model *model) {
     return model->down.layout.n_bernoulli + model->down.layout.n_groups;
 }
 
-/* The least coarseness that is safe for ranges of this width, or 0 if that is too coarse. */
-static unsigned choose_coarseness(const fixed_model *model, float width) {
+/* The smallest divisor that is safe for ranges of this width, or 0 if it loses too much. */
+static unsigned choose_divisor(const fixed_model *model, float width) {
     float n_columns = (float)count_columns(model), n_hidden = (float)model->source.weights.n_cols;
     /* Rounding may move each weight, and the middle, by a half. */
-    float room = INT16_MAX - (fmaxf(n_columns, n_hidden) + 1) / 2;
-    /* With this much to spare, no sum can bring an offset that was cut short back into range. */
-    float reach = RANGE_MARGIN * width / 2 + SATURATED_FIELD;
-    float coarseness = ceilf(FINEST_SCALE * reach / room), scale = FINEST_SCALE / coarseness;
-    bool fits = room > 0 && coarseness <= MAX_COARSENESS;
+    float max_sum = INT16_MAX - (fmaxf(n_columns, n_hidden) + 1) / 2;
+    /* An offset that saturated at the end of int16 still gives a saturated field with any sum. */
+    float max_field = RANGE_MARGIN * width / 2 + SATURATED_FIELD;
+    float divisor = ceilf(FINEST_SCALE * max_field / max_sum), scale = FINEST_SCALE / divisor;
+    bool fits = max_sum > 0 && divisor <= MAX_DIVISOR;
     bool is_accurate = n_columns * n_hidden / (48 * scale * scale) <= MAX_ENERGY_VARIANCE;
-    return fits && is_accurate ? (unsigned)coarseness : 0;
+    return fits && is_accurate ? (unsigned)divisor : 0;
 }
 
-static void round_share(const void *context, size_t share) {
+static void round_part(const void *context, size_t part) {
     const fixed_model *model = context;
-    size_t n_rows = model->source.weights.n_rows, end = n_rows * (share + 1) / RANGE_SHARES;
-    for (size_t row = n_rows * share / RANGE_SHARES; row < end; row++)
+    size_t n_rows = model->source.weights.n_rows, end = n_rows * (part + 1) / RANGE_PARTS;
+    for (size_t row = n_rows * part / RANGE_PARTS; row < end; row++)
         round_row(model->up.weights, model->source.weights, row, scale_of(model));
 }
 
-static void transpose_share(const void *context, size_t panel) {
+static void transpose_task(const void *context, size_t panel) {
     const fixed_model *model = context;
     transpose_panel(&model->down, model->up.weights, panel * model->down.slots.weights.width);
 }
@@ -168,22 +168,22 @@ static void pad_biases(float *slots, size_t n_slots, const float *biases, size_t
 }
 
 static bool fills_its_blocks(const fixed_model *model) {
-    size_t most_slots = MAX_SLOTS_PER_UNIT * model->source.weights.n_rows + SPARE_SLOTS;
-    return count_group_slots(&model->types, NULL, WIDEST_BLOCK) <= most_slots;
+    size_t max_slots = MAX_SLOTS_PER_UNIT * model->source.weights.n_rows + SPARE_SLOTS;
+    return count_group_slots(&model->types, NULL, WIDEST_BLOCK) <= max_slots;
 }
 
 static float round_fixed_model(fixed_model *model, int n_threads) {
     matrix weights = model->source.weights;
     rounding_plan plan = {.model = model};
     n_threads = threads_for(weights.n_rows * weights.n_cols / 4, n_threads);
-    unsigned last_coarseness = model->coarseness;
-    pool_run(measure_share, &plan, RANGE_SHARES, n_threads);
-    model->coarseness = fills_its_blocks(model) ? choose_coarseness(model, join_shares(&plan)) : 0;
-    if (!model->coarseness)
+    unsigned last_divisor = model->divisor;
+    pool_run(measure_part, &plan, RANGE_PARTS, n_threads);
+    model->divisor = fills_its_blocks(model) ? choose_divisor(model, join_parts(&plan)) : 0;
+    if (!model->divisor)
         return 0;
-    if (model->coarseness != last_coarseness)
-        pool_run(round_share, model, RANGE_SHARES, n_threads);
-    pool_run(transpose_share, model, count_panels(model->down.slots.weights), n_threads);
+    if (model->divisor != last_divisor)
+        pool_run(round_part, model, RANGE_PARTS, n_threads);
+    pool_run(transpose_task, model, count_panels(model->down.slots.weights), n_threads);
     pad_biases(model->up.biases, model->up.weights.n_cols, model->source.bias, weights.n_cols);
     centre_layer(&model->up, model);
     set_visible_biases(&model->down, model);
@@ -207,8 +207,8 @@ static fixed_model *open_fixed_model(layer up, column_set groups) {
     model->up = reserve_layer(memory, n_visible + 1, n_slots);
     model->down = reserve_visible_layer(memory, model, NULL);
     model->visible_middles = reserve(memory, n_visible, sizeof(float));
-    model->lows = reserve_floats(memory, RANGE_SHARES, n_slots);
-    model->highs = reserve_floats(memory, RANGE_SHARES, n_slots);
+    model->lows = reserve_floats(memory, RANGE_PARTS, n_slots);
+    model->highs = reserve_floats(memory, RANGE_PARTS, n_slots);
     if (memory->has_failed) {
         close_fixed_model(model);
         return NULL;

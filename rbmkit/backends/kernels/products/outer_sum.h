@@ -5,7 +5,6 @@
  */
 #pragma once
 #include "products/dense.h"
-#include "products/dense.h"
 #include "products/product.h"
 
 enum {

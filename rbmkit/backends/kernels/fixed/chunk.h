@@ -1,4 +1,4 @@
-/* A cohort is the chains that one task advances together: neighbours with the same free units.
+/* A chunk of chains that one task advances together: neighbours with the same free units.
  *
  * It keeps their visible states in the order of the slots, and both layers' integer sums.
  */
@@ -20,21 +20,21 @@ typedef struct {
     matrix bases;
     layer_states states, summed_inputs;
     bool has_sums;
-} cohort_layer;
+} chunk_layer;
 
 typedef struct {
     const fixed_model *model;
     const chain_run *run;
     const slot_layout *layout;
     size_t first, n_chains;
-    cohort_layer hidden, visible;
+    chunk_layer hidden, visible;
     row_changes *changes;
-    /* (bias − base) · v for each chain, and its clamped units' share of that. */
+    /* (bias − base) · v for each chain, and the part of that from its clamped units. */
     double *bias_gaps, *clamped_bias_gaps;
-    /* Room for the largest block of groups, and for the float32 model's fields in a panel. */
-    vec *block_room;
-    matrix panel_room;
-} cohort;
+    /* Scratch for the largest block of groups, and for the float32 model's fields in a panel. */
+    vec *block_scratch;
+    matrix panel_scratch;
+} chain_chunk;
 
 INLINE uint32_t *codes_of(layer_states states, size_t chain) {
     return states.codes + chain * round_up(states.n_groups, LANES);
@@ -67,10 +67,10 @@ static row_changes *reserve_changes(arena *memory, size_t n_chains, size_t n_row
 }
 
 /* A layer whose chains all have the origins of `slots`. */
-static cohort_layer reserve_cohort_layer(arena *memory, const fixed_layer *slots, size_t n_chains,
-                                         size_t n_bases) {
+static chunk_layer reserve_chunk_layer(arena *memory, const fixed_layer *slots, size_t n_chains,
+                                       size_t n_bases) {
     size_t n_slots = slots->weights.n_cols;
-    cohort_layer drawn = {
+    chunk_layer drawn = {
         .slots = slots,
         .sums = reserve_shorts(memory, n_chains, n_slots),
         .origins = {slots->origins, n_chains, n_slots, 0},
@@ -82,15 +82,15 @@ static cohort_layer reserve_cohort_layer(arena *memory, const fixed_layer *slots
     return drawn;
 }
 
-static void reserve_cohort(arena *memory, cohort *chains, const visible_layer *down) {
+static void reserve_chain_chunk(arena *memory, chain_chunk *chains, const visible_layer *down) {
     const chain_run *run = chains->run;
     const slot_layout *layout = chains->layout = &down->layout;
     size_t n_chains = chains->n_chains, n_hidden = run->hidden.units.weights.n_cols;
     size_t n_bases = run->betas ? 1 : 0,
            n_hidden_bases = run->hidden.base.stride ? n_chains : n_bases;
-    cohort_layer *hidden = &chains->hidden, *visible = &chains->visible;
-    *hidden = reserve_cohort_layer(memory, &chains->model->up, n_chains, n_hidden_bases);
-    *visible = reserve_cohort_layer(memory, &down->slots, n_chains, n_bases);
+    chunk_layer *hidden = &chains->hidden, *visible = &chains->visible;
+    *hidden = reserve_chunk_layer(memory, &chains->model->up, n_chains, n_hidden_bases);
+    *visible = reserve_chunk_layer(memory, &down->slots, n_chains, n_bases);
     hidden->states = (layer_states){.bits = some_rows(run->hidden.states, chains->first, n_chains)};
     visible->summed_inputs = reserve_states(memory, n_chains, n_hidden, 0);
     visible->states = reserve_states(memory, n_chains, layout->n_bernoulli, layout->n_groups);
@@ -98,16 +98,17 @@ static void reserve_cohort(arena *memory, cohort *chains, const visible_layer *d
     if (run->free.data)
         hidden->origins = reserve_shorts(memory, n_chains, hidden->sums.n_cols);
     chains->changes = reserve_changes(memory, n_chains, larger(layout->n_units, n_hidden));
-    chains->block_room = reserve(memory, layout->n_slots - layout->first_group_slot, sizeof(float));
+    chains->block_scratch =
+        reserve(memory, layout->n_slots - layout->first_group_slot, sizeof(float));
     if (run->log_weights) {
         chains->bias_gaps = reserve(memory, n_chains, sizeof(double));
         chains->clamped_bias_gaps = reserve(memory, n_chains, sizeof(double));
-        chains->panel_room = reserve_floats(memory, n_chains, PANEL_COLS);
+        chains->panel_scratch = reserve_floats(memory, n_chains, PANEL_COLS);
     }
 }
 
 /* Sort a chain's units that are on into its bits and its codes, and list the clamped ones. */
-static void load_visible(const cohort *chains, size_t chain) {
+static void load_visible(const chain_chunk *chains, size_t chain) {
     const slot_layout *layout = chains->layout;
     const uint64_t *row = words_of(chains->run->visible.states, chains->first + chain);
     uint64_t *bits = words_of(chains->visible.states.bits, chain);
@@ -129,7 +130,7 @@ static void load_visible(const cohort *chains, size_t chain) {
         }
 }
 
-static void store_visible(const cohort *chains, size_t chain) {
+static void store_visible(const chain_chunk *chains, size_t chain) {
     const slot_layout *layout = chains->layout;
     uint64_t *row = words_of(chains->run->visible.states, chains->first + chain);
     const uint64_t *bits = words_of(chains->visible.states.bits, chain);
@@ -143,7 +144,7 @@ static void store_visible(const cohort *chains, size_t chain) {
         set_bit(row, codes[group]);
 }
 
-static void load_cohort(const cohort *chains) {
+static void load_chain_chunk(const chain_chunk *chains) {
     const chain_run *run = chains->run;
     for (size_t chain = 0; chain < chains->n_chains; chain++)
         load_visible(chains, chain);
@@ -159,7 +160,7 @@ static void load_cohort(const cohort *chains) {
 }
 
 /* List the rows that bring a chain's sums up to date: its flips, or else all that are on. */
-INLINE void list_changes(row_changes *changes, const cohort_layer *drawn, layer_states inputs,
+INLINE void list_changes(row_changes *changes, const chunk_layer *drawn, layer_states inputs,
                          size_t chain, const uint32_t *rows) {
     const uint64_t *bits = words_of(inputs.bits, chain);
     const uint64_t *old_bits = words_of(drawn->summed_inputs.bits, chain);
@@ -180,7 +181,7 @@ INLINE void list_changes(row_changes *changes, const cohort_layer *drawn, layer_
     }
 }
 
-INLINE void sum_inputs(cohort *chains, cohort_layer *drawn, layer_states inputs,
+INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs,
                        const uint32_t *rows) {
     for (size_t chain = 0; chain < chains->n_chains; chain++)
         list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
@@ -189,9 +190,9 @@ INLINE void sum_inputs(cohort *chains, cohort_layer *drawn, layer_states inputs,
     drawn->has_sums = true;
 }
 
-static void sum_upward(cohort *chains) {
+static void sum_upward(chain_chunk *chains) {
     sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->units);
 }
-static void sum_downward(cohort *chains) {
+static void sum_downward(chain_chunk *chains) {
     sum_inputs(chains, &chains->visible, chains->hidden.states, NULL);
 }

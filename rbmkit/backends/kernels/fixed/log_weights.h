@@ -5,9 +5,9 @@
  * from f to g comes before them, and one from g to f after them, which keeps the weights unbiased.
  */
 #pragma once
-#include "fixed/cohort.h"
-#include "products/fields.h"
+#include "fixed/chunk.h"
 #include "fixed/fields.h"
+#include "products/fields.h"
 #include "vectors/logistic.h"
 
 /* A running Σ softplus(x) − softplus(y), of at most MAX_SOFTPLUS_TERMS vectors. */
@@ -26,7 +26,7 @@ INLINE double total_gap(softplus_gap gap) {
     return sum_lanes(gap.x.linear - gap.y.linear + logarithm(gap.x.product / gap.y.product));
 }
 
-/* The hidden units' share of log g(v; β) − log g(v; previous β). */
+/* The hidden units' term of log g(v; β) − log g(v; previous β). */
 static double hidden_gain(const chain_fields *fields, float previous_beta) {
     size_t n_slots = fields->slots->weights.n_cols, run = MAX_SOFTPLUS_TERMS / 2 * LANES;
     double gain = 0;
@@ -50,7 +50,7 @@ static double sum_bias_gaps(const chain_run *run, const uint32_t *units, size_t 
 }
 
 /* Keep (bias − base) · v up to date, from the changes that `sum_upward` has just listed. */
-static double follow_bias_gap(cohort *chains, size_t chain) {
+static double follow_bias_gap(chain_chunk *chains, size_t chain) {
     const row_changes *changes = &chains->changes[chain];
     double *gap = &chains->bias_gaps[chain];
     if (changes->start != short_row(chains->hidden.sums, chain))
@@ -60,8 +60,8 @@ static double follow_bias_gap(cohort *chains, size_t chain) {
     return *gap;
 }
 
-/* Start from the clamped units, which `load_cohort` has just listed. */
-static void start_bias_gaps(cohort *chains) {
+/* Start from the clamped units, which `load_chain_chunk` has just listed. */
+static void start_bias_gaps(chain_chunk *chains) {
     for (size_t chain = 0; chain < chains->n_chains; chain++) {
         const row_changes *clamped = &chains->changes[chain];
         chains->clamped_bias_gaps[chain] =
@@ -69,7 +69,7 @@ static void start_bias_gaps(cohort *chains) {
     }
 }
 
-INLINE chain_fields fields_of(const cohort *chains, const cohort_layer *drawn, size_t chain,
+INLINE chain_fields fields_of(const chain_chunk *chains, const chunk_layer *drawn, size_t chain,
                               float beta) {
     const float *base = drawn->bases.data ? row_of(drawn->bases, chain) : NULL;
     return (chain_fields){drawn->slots, short_row(drawn->sums, chain), base, beta,
@@ -77,7 +77,7 @@ INLINE chain_fields fields_of(const cohort *chains, const cohort_layer *drawn, s
 }
 
 /* Add log g(v; β) − log g(v; previous β), straight after `sum_upward`. */
-static void weigh_step(cohort *chains, float previous_beta, float beta) {
+static void weigh_step(chain_chunk *chains, float previous_beta, float beta) {
     for (size_t chain = 0; chain < chains->n_chains; chain++) {
         chain_fields fields = fields_of(chains, &chains->hidden, chain, beta);
         double visible_gain = ((double)beta - previous_beta) * follow_bias_gap(chains, chain);
@@ -87,7 +87,7 @@ static void weigh_step(cohort *chains, float previous_beta, float beta) {
     }
 }
 
-/* One panel's share of log f(v; β) − log g(v; β), given the float32 model's fields. */
+/* One panel's term of log f(v; β) − log g(v; β), given the float32 model's fields. */
 static double rounding_loss(const chain_fields *fields, const float *unrounded, tile panel) {
     softplus_gap gap = no_gap();
     for (size_t col = 0; col < panel.n_cols; col += LANES) {
@@ -99,14 +99,14 @@ static double rounding_loss(const chain_fields *fields, const float *unrounded, 
 }
 
 /* Add sign · (log f(v; β) − log g(v; β)). The run's rows and the hidden sums must both be v's. */
-static void weigh_rounding(const cohort *chains, float beta, double sign) {
+static void weigh_rounding(const chain_chunk *chains, float beta, double sign) {
     const chain_run *run = chains->run;
     bit_rows rows = some_rows(run->visible.states, chains->first, chains->n_chains);
     tiling panels =
         make_tiling(chains->n_chains, run->hidden.units.weights.n_cols, chains->n_chains, 1);
     for (size_t index = 0; index < count_tiles(panels) && beta != 0; index++) {
         tile panel = tile_at(panels, index);
-        matrix unrounded = chains->panel_room;
+        matrix unrounded = chains->panel_scratch;
         unrounded.n_cols = panel.n_cols;
         compute_fields(unrounded, run->hidden.units, rows, (matrix){0}, panel);
         for (size_t chain = 0; chain < chains->n_chains; chain++) {
