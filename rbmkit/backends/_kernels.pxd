@@ -90,7 +90,7 @@ cdef extern from "kernels.h" nogil:
         bit_rows data
         const size_t *edges
         const double *fractions_done
-        size_t n_updates, first_update, batch_size
+        size_t n_updates, first_update, batch_size, min_fixed_chains
         uint64_t key
         chain_run chains
         fixed_model *fixed

@@ -94,6 +94,7 @@ class Kernels:
         hidden: tuple[Any, ...],
         gradient: Direction | None,
         mu: Floats,
+        min_fixed_chains: int,
     ) -> None: ...
     def pseudolikelihood(
         self,

@@ -380,11 +380,12 @@ cdef class Kernels:
 
     def train_contrastive(
         self, Direction up not None, Direction down, FixedModel fixed, run, visible, hidden,
-        Direction gradient, mu,
+        Direction gradient, mu, size_t min_fixed_chains,
     ):
         """Make the updates of a `ContrastiveRun`. Adam needs the scratch ``gradient`` and ``mu``.
 
-        ``fixed`` and ``down`` are as in `run_chains`, but are renewed for each update.
+        ``fixed`` and ``down`` are as in `run_chains`, but are renewed for each update. One with
+        fewer than ``min_fixed_chains`` chains is made in float32.
         """
         cdef training_run job
         cdef adam_state adam
@@ -392,7 +393,7 @@ cdef class Kernels:
         cdef size_t k
         memset(&job, 0, sizeof(job))
         job.data, job.edges = as_bits(run.rows, up.n_inputs), &edges[0]
-        job.n_updates, job.first_update = edges.shape[0] - 1, run.first_update
+        job.n_updates, job.first_update = edges.shape[0] - 1, run.n_updates
         require(edges.shape[0] > 1 and edges[job.n_updates] <= job.data.n_rows)
         for k in range(job.n_updates):
             require(edges[k] < edges[k + 1])
@@ -403,7 +404,7 @@ cdef class Kernels:
         job.chains.n_steps, job.key, job.batch_size = run.n_steps, run.key, run.batch_size
         require(not (job.chains.hidden.bernoulli or job.chains.visible.values.data))
         require(0 < job.chains.n_steps <= REFRESH_STEPS and (fixed is None or fixed.up is up))
-        job.fixed = NULL if fixed is None else fixed.c
+        job.fixed, job.min_fixed_chains = NULL if fixed is None else fixed.c, min_fixed_chains
         job.is_persistent, job.is_streaming = run.chains is not None, run.is_streaming
         job.fractions_done = as_doubles(run.fractions_done, job.n_updates)
         optimizer, state = run.optimizer, run.optimizer_state
@@ -413,6 +414,10 @@ cdef class Kernels:
             job.adam = &adam
         with nogil:
             succeed(self.table.train_contrastive(&job, self.n_threads))
+        # Ctrl-C is raised as soon as this returns, so the results are recorded here.
+        run.n_updates += job.n_updates
+        if job.is_persistent:
+            run.chains = hidden[0]
         if state is not None:
             state.n_steps, state.usual_share = adam.n_steps, adam.usual_share
 

@@ -30,7 +30,7 @@ from rbmkit.backends.protocols import (
     Moments,
     WeightedRows,
 )
-from rbmkit.backends.rounding import fixed_model, model_size, pays_to_round
+from rbmkit.backends.rounding import fixed_model, min_training_chains, model_size, pays_to_round
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
 from rbmkit.core.blocks import Blocks
@@ -394,8 +394,8 @@ class NativeModel(BaseModel):
         is_short = n_steps <= SLICE_STEPS and n_rows * n_steps * self._row_work <= SLICE_WORK
         return is_short and self.hidden.is_binary and not self.visible.has_continuous
 
-    def train(self, run: ContrastiveRun) -> Bits:
-        """Make many updates in one call of the kernels, and return the persistent chains."""
+    def train(self, run: ContrastiveRun) -> None:
+        """Make many updates in one call of the kernels."""
         n_chains = run.batch_size if run.chains is None else len(run.chains)
         sweeps = ChainRun(bits.zeros(n_chains, 0), run.n_steps, 0, approximate=True)
         self._transposed_is_current = False
@@ -409,9 +409,9 @@ class NativeModel(BaseModel):
         hidden = layer_states(self.hidden, None, 1 if run.chains is None else run.chains, None)
         mu = padded_vector(run.base_rates, 0)
         self.kernels.train_contrastive(
-            self.params.up, down, fixed, run, visible, hidden, gradient.up if gradient else None, mu
-        )
-        return cast("Bits", hidden[0])
+            self.params.up, down, fixed, run, visible, hidden,
+            gradient.up if gradient else None, mu, min_training_chains(run.n_steps),
+        )  # fmt: skip
 
 
 def native_model(

@@ -111,12 +111,13 @@ class AdamStep:
     averaging: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class ContrastiveRun:
     """Updates of SML or CD for the native loop. Number k takes ``rows[edges[k] : edges[k + 1]]``.
 
-    ``chains`` has the hidden states of SML's persistent chains, and is None for CD. The optimiser
-    is Adam if it has a state, which is changed in place, and otherwise SGD.
+    ``chains`` has the hidden states of SML's persistent chains, and is None for CD. ``n_updates``
+    counts the model's updates so far. The optimiser is Adam if it has a state, and otherwise SGD.
+    Training advances the chains, the count and that state in place.
     """
 
     rows: Bits
@@ -128,7 +129,7 @@ class ContrastiveRun:
     n_steps: int
     chains: Bits | None
     key: Key
-    first_update: int
+    n_updates: int
     optimizer: Any
     optimizer_state: Any
 

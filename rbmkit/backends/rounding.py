@@ -13,8 +13,8 @@ MIN_TRAINING_CHAINS = 32
 # Fixed point saves on summing weights and on drawing groups, and small models do little of either.
 # A model's size counts its weights, and this many more for each unit in a softmax group.
 MIN_SIZE, GROUP_UNIT_SIZE = 2**13, 256
-# A weighed run also pays for an importance step at each end. These bound its steps and its size,
-# and their product.
+# A run that needs log weights also pays for an importance step at each end. These are the lower
+# bounds on its steps, on the model's size, and on their product.
 MIN_WEIGHED_STEPS, MIN_WEIGHED_SIZE, MIN_WEIGHED_WORK = 4, 2**14, 2**20
 
 
@@ -23,14 +23,20 @@ def model_size(visible: Layer, hidden: Layer) -> int:
     return visible.n_units * hidden.n_units + GROUP_UNIT_SIZE * n_grouped
 
 
+def min_training_chains(n_steps: int) -> int:
+    """The fewest chains for which an update with so many sweeps is made in fixed point."""
+    return 0 if n_steps >= MIN_STEPS else MIN_TRAINING_CHAINS
+
+
 def pays_to_round(run: ChainRun, size: int) -> bool:
     """Outside training the number of chains plays no part, so that none depends on the others."""
     # Parallel tempering weighs its chains every sweep or two, each at a β of its own.
     if run.to_hidden or (run.betas is not None and run.betas.ndim > 1):
         return False
     if run.betas is None or not run.weighs:
-        has_many = run.approximate and len(run.start) >= MIN_TRAINING_CHAINS
-        return (run.n_steps >= MIN_STEPS or has_many) and size >= MIN_SIZE
+        if run.approximate:
+            return len(run.start) >= min_training_chains(run.n_steps) and size >= MIN_SIZE
+        return run.n_steps >= MIN_STEPS and size >= MIN_SIZE
     is_long = run.n_steps >= MIN_WEIGHED_STEPS and run.n_steps * size >= MIN_WEIGHED_WORK
     return is_long and size >= MIN_WEIGHED_SIZE
 
@@ -38,7 +44,7 @@ def pays_to_round(run: ChainRun, size: int) -> bool:
 def fixed_model(
     kernels: Kernels, up: Direction, visible: Layer, hidden: Layer
 ) -> FixedModel | None:
-    """Room for the rounded weights, or None if the layers have types that need float32."""
+    """Storage for the rounded weights, or None if the layers have types that need float32."""
     if not hidden.is_binary:
         return None
     if visible.is_binary:

@@ -20,8 +20,8 @@ from rbmkit.training.state import Cursor, TrainState
 # that happens only at the end of an epoch.
 MAX_RECORDS = 20
 REPORT_SECONDS = 0.1
-# A call of the native loop makes more updates while it takes less time than this, by this factor.
-# That keeps max_time and Ctrl-C prompt, and has no effect on the result.
+# Calls of the native loop grow by NATIVE_GROWTH times as many updates until one takes
+# NATIVE_SECONDS. That keeps max_time and Ctrl-C prompt, and has no effect on the result.
 NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
 
 # Makes updates without end. After one or more it yields their rows, and whether an epoch has ended.
@@ -53,7 +53,7 @@ def local_updates(
                     native_loop.make_updates(state, config, rows, own, rates, done, key)
                 else:
                     _update(state, config, rows[edges[0] : edges[1]], rates, cursor, key)
-                state.n_updates += n_new
+                    state.n_updates += 1
                 yield int(edges[n_new] - edges[0]), (n_made + n_new) % n_batches == 0
                 edges = edges[n_new:]
                 if n_new == max_at_once and cursor.seconds - began < NATIVE_SECONDS:
@@ -78,7 +78,10 @@ def _n_planned(config: TrainConfig, n_batches: int) -> float:
 def _schedule(
     config: TrainConfig, n_batches: int, cursor: Cursor, n_made: int, *limits: int
 ) -> Floats:
-    """The fraction done before each of the next updates. They end where a record may be due."""
+    """The fraction of the run that is done before each update of the next native call.
+
+    The call makes no more updates than any of ``limits``, and ends where a record may be due.
+    """
     done = np.arange(n_made, n_made + min(limits)) / _n_planned(config, n_batches)
     if config.follows_score:
         parts = (done * MAX_RECORDS).astype(int)

@@ -35,7 +35,7 @@ def make_updates(
     fractions_done: Floats,
     key: Key,
 ) -> None:
-    """One update for each batch ``rows[edges[k] : edges[k + 1]]``."""
+    """Make and count one update for each batch ``rows[edges[k] : edges[k + 1]]``."""
     assert isinstance(state.model, NativeModel)
     run = ContrastiveRun(
         rows=rows,
@@ -47,9 +47,12 @@ def make_updates(
         n_steps=state.objective.n_steps,
         chains=state.objective_state,
         key=key,
-        first_update=state.n_updates,
+        n_updates=state.n_updates,
         optimizer=state.optimizer,
         optimizer_state=state.optimizer_state,
     )
-    chains = state.model.train(run)
-    state.objective_state = None if run.chains is None else chains
+    try:
+        state.model.train(run)
+    finally:
+        # The model is kept after Ctrl-C, and its chains and its count must go with its weights.
+        state.objective_state, state.n_updates = run.chains, run.n_updates

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import RBM
+from rbmkit.backends.native import NativeModel
 from rbmkit.training import native_loop
 from tests.typed_truth import table
 
@@ -71,3 +72,34 @@ def test_the_threads_do_not_change_the_result(settings, rng):
     X = rng.random((210, 300)) < 0.3
     one, three = (RBM(200, n_iter=1, n_threads=n, random_state=0, **settings) for n in (1, 3))
     assert np.array_equal(one.fit(X).components_, three.fit(X).components_)
+
+
+def test_it_matches_when_evened_batches_are_too_short_for_fixed_point(digits, monkeypatch):
+    def fit():
+        # The three batches have 31, 32 and 32 rows, and one sweep is rounded from 32 chains on.
+        rbm = RBM(131, method="cd", gibbs_steps=1, batch_size=32, n_iter=2, random_state=0)
+        return rbm.fit(digits.train[:95])
+
+    assert_alike(*both_ways(fit, monkeypatch))
+
+
+@pytest.mark.parametrize("is_made", [False, True], ids=["before a call", "after a call"])
+def test_ctrl_c_leaves_the_count_and_the_chains_of_the_weights(is_made, digits, monkeypatch):
+    train, states, finished = NativeModel.train, [], []
+
+    def interrupted(model, run):
+        if is_made or len(states) < 2:
+            train(model, run)
+            finished.append(len(run.edges) - 1)
+        states.append(run.chains.copy())
+        if len(states) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(NativeModel, "train", interrupted)
+    rbm = RBM(9, method="sml", batch_size=10, n_iter=5, early_stopping=False, random_state=0)
+    with pytest.raises(KeyboardInterrupt):
+        rbm.fit(digits.train)
+    state = rbm._state.training
+    assert rbm.n_updates_ == state.optimizer_state.n_steps == sum(finished)
+    assert_array_equal(state.objective_state, states[-1])
+    assert np.array_equal(states[-1], states[-2]) != is_made

@@ -167,12 +167,13 @@ typedef struct {
  *
  * `chains` has the layers and the number of sweeps, and for SML the hidden states that persist. Its
  * downward weights are overwritten unless they are a transposed view. Without `fixed` the sweeps
- * are in float32, and without `adam` the steps are plain SGD. */
+ * are in float32, as are those of an update with fewer than `min_fixed_chains` chains. Without
+ * `adam` the steps are plain SGD. */
 typedef struct {
     bit_rows data;
     const size_t *edges;
     const double *fractions_done;
-    size_t n_updates, first_update, batch_size;
+    size_t n_updates, first_update, batch_size, min_fixed_chains;
     uint64_t key;
     chain_run chains;
     fixed_model *fixed;

@@ -104,7 +104,8 @@ static bool renew_hidden_offset(const update_arrays *terms, const training_run *
     return true;
 }
 
-/* Count a step, and find its settings as `Adam.step` does. */
+/* Count a step, and find its settings as `Adam.step` does. `share` is the batch's size over the
+ * nominal one. */
 static adam_update next_adam_step(const training_run *run, double share, double fraction_done) {
     adam_state *adam = run->adam;
     double t = (double)++adam->n_steps, correction = sqrt(1 - pow(adam->beta2, t));
@@ -153,7 +154,8 @@ static bool train_contrastive(const training_run *run, int n_threads) {
     for (size_t update = 0; update < run->n_updates && is_done; update++) {
         uint64_t key = fold(run->key, run->first_update + update);
         load_batch(&terms, run, update);
-        terms.fixed = run->fixed && round_fixed_model(run->fixed, n_threads) ? run->fixed : NULL;
+        bool may_round = run->fixed && terms.rows.n_rows - terms.n_data >= run->min_fixed_chains;
+        terms.fixed = may_round && round_fixed_model(run->fixed, n_threads) ? run->fixed : NULL;
         is_done = draw_negatives(&terms, run, key, n_threads) &&
                   infer_hidden(&terms, run, key, n_threads) &&
                   take_step(&terms, run, update, n_threads);
