@@ -91,13 +91,15 @@ def _mean(parts: list[Params], shares: list[float]) -> Params:
 
 def _submit(batches: ShardedBatches, model: Any, task: _Round, is_retry: bool) -> list[Any]:
     model, homes = batches.client.scatter(model, hash=False), batches.client.who_has(batches.shards)
-    return [
-        batches.client.submit(
-            _work, shard, number, model, task,
-            pure=False, workers=list(homes.get(shard.key, ())) or None, allow_other_workers=True,
+    futures = []
+    for number, shard in enumerate(batches.shards):
+        # A shard whose worker has died has no home, until Dask rebuilds it on any other.
+        workers = list(homes.get(shard.key, ()))
+        options = {"workers": workers, "allow_other_workers": True} if workers else {}
+        futures.append(
+            batches.client.submit(_work, shard, number, model, task, pure=False, **options)
         )
-        for number, shard in enumerate(batches.shards)
-    ]  # fmt: skip
+    return futures
 
 
 def _rounds(
