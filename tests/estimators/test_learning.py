@@ -128,8 +128,10 @@ def test_sample_weights_set_the_distribution():
 
 def test_patterns_with_their_counts_train_as_the_repeated_rows_do():
     patterns, counts = np.eye(8), np.arange(1, 9) * 500
-    rbm = RBM(8, random_state=0).fit(patterns, sample_weight=counts)
-    assert_allclose(np.exp(rbm.score_samples(patterns)), counts / counts.sum(), atol=0.02)
+    # One fit's largest error is anywhere from 0.006 to 0.036, by its seed.
+    fits = [RBM(8, random_state=seed).fit(patterns, sample_weight=counts) for seed in range(3)]
+    probabilities = np.mean([np.exp(rbm.score_samples(patterns)) for rbm in fits], axis=0)
+    assert_allclose(probabilities, counts / counts.sum(), atol=0.015)
 
 
 def test_rows_of_no_weight_change_nothing(digits):
