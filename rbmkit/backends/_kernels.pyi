@@ -30,7 +30,7 @@ class Direction:
 class FixedModel:
     scale: float
     def __init__(self, kernels: Kernels, up: Direction, groups: NDArray[Any] | None) -> None: ...
-    def infer(self, rows: Bits, means: Floats, draws: Bits, key: int, n_threads: int) -> None: ...
+    def infer(self, rows: Rows, means: Floats, draws: Bits, key: int, n_threads: int) -> None: ...
     def round(self, n_threads: int) -> None: ...
 
 class Kernels:
@@ -46,7 +46,6 @@ class Kernels:
         down: Direction | None,
         fixed: FixedModel | None,
         run: ChainRun,
-        ContrastiveRun,
         visible: tuple[Any, ...],
         hidden: tuple[Any, ...],
         log_weights: Floats,
