@@ -36,7 +36,7 @@ def with_restarts(chains: Rows, fresh: Rows, key: Key) -> Rows:
     mode without limit, with no chain there to lower it.
     """
     n_restarts = min(ceil(RESTART_SHARE * len(chains)), len(fresh))
-    restarted = np.random.default_rng(key).choice(len(chains), n_restarts, replace=False)
+    restarted = (key % len(chains) + np.arange(n_restarts)) % len(chains)
     chains = chains.copy()
     chains[restarted] = fresh[:n_restarts]
     return chains

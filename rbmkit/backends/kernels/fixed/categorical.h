@@ -39,16 +39,48 @@ static int32_t draw_group_exactly(const chain_fields *fields, size_t slot, size_
     return (int32_t)level;
 }
 
-/* Fill `sums` with the running sums of a block's odds against the likeliest level. */
-INLINE void accumulate_odds(vec *sums, const chain_fields *fields, size_t slot, size_t n_levels,
-                            bool is_tempered) {
-    vec largest = splat(-INFINITY), total = {0};
+/* Fill a block with its fields less the largest of their group, as logarithms to base 2. */
+INLINE void find_log_odds(vec *block, chain_fields fields, size_t slot, size_t n_levels,
+                          bool is_tempered) {
+    const fixed_layer slots = *fields.slots;
+    vec largest = splat(-INFINITY);
+    fields.slots = &slots;
     for (size_t level = 0; level < n_levels; level++) {
-        sums[level] = float_fields(fields, slot + level * LANES, is_tempered);
-        largest = maximum(largest, sums[level]);
+        block[level] = float_fields(&fields, slot + level * LANES, is_tempered);
+        largest = maximum(largest, block[level]);
     }
     for (size_t level = 0; level < n_levels; level++)
-        sums[level] = total += exponential(sums[level] - largest);
+        block[level] = maximum(splat(LOWEST_EXPONENT), block[level] - largest) * LOG2_E;
+}
+
+/* 2^x for x above −126, to five digits: the fraction goes through a minimax polynomial. */
+INLINE vec rough_exp2(vec x) {
+    vec shifted = x + ROUNDER, r = x - (shifted - ROUNDER), square = r * r;
+    vec p = (r * 0.0559178599f + 0.2402474496f + square * 0.0095700967f) * square +
+            (r * 0.6931218148f + 0.9999992614f);
+    return (vec)((uvec)p + ((uvec)shifted << MANTISSA_BITS));
+}
+
+/* Fill `odds` with running sums of the odds against a group's likeliest level. One stage is made
+ * for all blocks before the next, so that the processor can overlap them. */
+INLINE void find_odds(vec *odds, const chain_fields *fields, const slot_layout *layout) {
+    size_t n_vectors = 0;
+    for (size_t block = 0; block * LANES < layout->n_groups; block++) {
+        size_t n_levels = layout->block_sizes[block];
+        size_t slot = layout->first_group_slot + n_vectors * LANES;
+        if (fields->base)
+            find_log_odds(odds + n_vectors, *fields, slot, n_levels, true);
+        else
+            find_log_odds(odds + n_vectors, *fields, slot, n_levels, false);
+        n_vectors += n_levels;
+    }
+    for (size_t k = 0; k < n_vectors; k++)
+        odds[k] = rough_exp2(odds[k]);
+    for (size_t block = 0; block * LANES < layout->n_groups; block++) {
+        vec total = {0};
+        for (const vec *end = odds + layout->block_sizes[block]; odds < end; odds++)
+            *odds = total += *odds;
+    }
 }
 
 /* The lowest level that each lane's number can choose. It is undecided if a higher one can be. */
@@ -59,25 +91,22 @@ INLINE ivec choose_levels(const vec *sums, size_t n_levels, ivec prefixes, unsig
     vec low = (u - margin) * sums[n_levels - 1], high = (u + step + margin) * sums[n_levels - 1];
     ivec min_levels = {0}, max_levels = {0};
     for (size_t level = 0; level + 1 < n_levels; level++) {
-        min_levels -= sums[level] < low;
-        max_levels -= sums[level] < high;
+        min_levels -= (ivec)(sums[level] - low) >> 31;
+        max_levels -= (ivec)(sums[level] - high) >> 31;
     }
     *undecided = sign_bits(min_levels - max_levels);
     return min_levels;
 }
 
-/* `codes` must hold whole blocks, and `scratch` the largest block. */
+/* `codes` must hold whole blocks, and `scratch` all of their slots. */
 static void draw_codes(const chain_fields *fields, const slot_layout *layout, uint64_t key,
                        uint32_t *codes, vec *scratch) {
+    find_odds(scratch, fields, layout);
     key = fold(key, GROUP_STREAM);
     stream numbers = open_stream(key, 0);
     size_t slot = layout->first_group_slot;
     for (size_t first = 0; first < layout->n_groups; first += LANES) {
         size_t n_levels = layout->block_sizes[first / LANES];
-        if (fields->base)
-            accumulate_odds(scratch, fields, slot, n_levels, true);
-        else
-            accumulate_odds(scratch, fields, slot, n_levels, false);
         unsigned undecided;
         ivec prefixes = (ivec)(next_words(&numbers) >> (32 - PREFIX_BITS));
         ivec levels = choose_levels(scratch, n_levels, prefixes, &undecided);
@@ -91,5 +120,6 @@ static void draw_codes(const chain_fields *fields, const slot_layout *layout, ui
         ivec units = load_integers(layout->units + slot) + levels;
         memcpy(codes + first, &units, sizeof units);
         slot += n_levels * LANES;
+        scratch += n_levels;
     }
 }

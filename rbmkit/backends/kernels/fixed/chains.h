@@ -9,7 +9,7 @@
 #include "fixed/log_weights.h"
 
 /* Enough chains to repay fetching a panel of weights, and few enough to stay in the cache. */
-enum { MAX_CHUNK_CHAINS = 64 };
+enum { MAX_CHUNK_CHAINS = 128 };
 
 typedef struct {
     const fixed_model *model;

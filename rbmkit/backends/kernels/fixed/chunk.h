@@ -31,7 +31,7 @@ typedef struct {
     row_changes *changes;
     /* (bias − base) · v for each chain, and the part of that from its clamped units. */
     double *bias_gaps, *clamped_bias_gaps;
-    /* Scratch for the largest block of groups, and for the float32 model's fields in a panel. */
+    /* Scratch for the slots of the groups, and for the float32 model's fields in a panel. */
     vec *block_scratch;
     matrix panel_scratch;
 } chain_chunk;
@@ -55,10 +55,10 @@ static void copy_states(layer_states to, layer_states from) {
                to.bits.n_rows * round_up(to.n_groups, LANES) * sizeof(uint32_t));
 }
 
-/* Give each chain two lists, which hold one row more than any layer can turn on. */
+/* Give each chain two lists, which hold one vector more than any layer can turn on. */
 static row_changes *reserve_changes(arena *memory, size_t n_chains, size_t n_rows) {
     row_changes *changes = reserve(memory, n_chains, sizeof(row_changes));
-    size_t length = n_rows + 1;
+    size_t length = n_rows + LANES;
     uint32_t *lists = reserve(memory, 2 * n_chains * length, sizeof(uint32_t));
     for (size_t chain = 0; chain < n_chains && !memory->has_failed; chain++)
         changes[chain] = (row_changes){.added = lists + 2 * chain * length,

@@ -50,7 +50,7 @@ static void infer_fixed_task(const void *context, size_t task) {
 static bool infer_fixed(const fixed_model *model, const inference *job, int n_threads) {
     size_t n_rows = job->bits.n_rows;
     n_threads = threads_for(product_work(n_rows, job->units.weights) / 2, n_threads);
-    size_t n_tasks = smaller(round_up(ceil_div(n_rows, 2 * MAX_CHUNK_CHAINS), n_threads), n_rows);
+    size_t n_tasks = smaller(round_up(ceil_div(n_rows, MAX_CHUNK_CHAINS), n_threads), n_rows);
     atomic_bool has_failed = false;
     fixed_means_plan plan = {model, job, n_tasks, &has_failed};
     pool_run(infer_fixed_task, &plan, n_tasks, n_threads);
