@@ -26,7 +26,7 @@ from rbmkit.estimators.inputs import open_table
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.persistence import format1, legacy_pickles, pickles
+from rbmkit.persistence import legacy_pickles, model_files, pickles
 from rbmkit.persistence.checkpoints import Checkpoint
 from rbmkit.persistence.saving import Saves
 from rbmkit.training import devices
@@ -207,10 +207,10 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())
-        return format1.machine_tree(params, self._state)
+        return model_files.machine_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        self._set_model(*format1.machine_from(tree, self._layer_for))
+        self._set_model(*model_files.machine_from(tree, self._layer_for))
 
     def _to_plain(self, state: dict[str, Any]) -> None:
         if not self.__sklearn_is_fitted__():

@@ -33,7 +33,7 @@ from rbmkit.inference.mixing import Mixing
 from rbmkit.io.archive import FilePath
 from rbmkit.objectives import Objective
 from rbmkit.objectives.noise import RbmNoise
-from rbmkit.persistence import format1
+from rbmkit.persistence import model_files
 from rbmkit.training.monitor import history_of
 from rbmkit.training.state import FittedState
 
@@ -445,7 +445,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         super()._restore(tree)
         if tree["history"] is not None:
             model, key = self._model(kernels_for(1)), self._state.key
-            training = format1.training_from(tree["history"], model, key, self.n_iter_)
+            training = model_files.training_from(tree["history"], model, key, self.n_iter_)
             self._set_model(self._padded, replace(self._state, training=training))
 
     def __sklearn_clone__(self) -> Self:

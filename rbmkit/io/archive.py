@@ -10,7 +10,7 @@ import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,8 @@ from rbmkit.io.files import replacing
 
 FilePath = str | os.PathLike[str]
 
-FORMAT = 1
-TREE_NAME, ARRAY_TAG = "rbmkit.json", "$array"
+FORMAT = 2
+TREE_NAME, ARRAY_TAG, FLOAT_TAG = "rbmkit.json", "$array", "$float"
 MAX_FILE_BYTES, MAX_TREE_BYTES, MAX_ARRAYS = 2**36, 2**26, 4096
 _DTYPES = {f"<{code}" for code in ("f2", "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8")}
 _DTYPES |= {"|b1", "|i1", "|u1"}
@@ -33,18 +33,25 @@ class RefusedFile(ValueError):
 
 
 def write(path: FilePath, tree: dict[str, Any]) -> None:
-    """Write ``tree`` atomically. It may hold JSON's types and numeric arrays."""
+    """Write ``tree`` atomically. It may hold JSON's types, NaN, infinity and numeric arrays."""
     arrays: list[NDArray[Any]] = []
 
-    def name_array(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
+    def as_json(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, dict):
+            return {name: as_json(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [as_json(item) for item in value]
+        if isinstance(value, float) and not isfinite(value):
+            return {FLOAT_TAG: json.dumps(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
         if not (isinstance(value, np.ndarray) and value.dtype.str in _DTYPES):
             raise ValueError(f"{value!r:.60} cannot be saved. Use numbers, and arrays of numbers.")
         arrays.append(value)
         return {ARRAY_TAG: f"{len(arrays)}.npy"}
 
-    text = json.dumps({"format": FORMAT, **tree}, default=name_array, separators=(",", ":"))
+    text = json.dumps(as_json({"format": FORMAT, **tree}), allow_nan=False, separators=(",", ":"))
     n_bytes = sum(array.nbytes for array in arrays) + 2 * MAX_TREE_BYTES
     if len(text) > MAX_TREE_BYTES or len(arrays) > MAX_ARRAYS or n_bytes > MAX_FILE_BYTES:
         raise ValueError(f"The model is too large to save. {_LIMITS}")
@@ -103,17 +110,20 @@ def read(path: FilePath) -> dict[str, Any]:
                     f"{path} has format {tree['format']}, and this rbmkit reads up to {FORMAT}. "
                     "Upgrade rbmkit."
                 )
-            return dict(_with_arrays(tree, archive, set(archive.namelist())))
+            return dict(_resolved(tree, archive, set(archive.namelist())))
 
 
-def _with_arrays(node: Any, archive: zipfile.ZipFile, unread: set[str]) -> Any:
-    """Replace each reference in the tree by its array. Each member may be read only once."""
+def _resolved(node: Any, archive: zipfile.ZipFile, unread: set[str]) -> Any:
+    """Replace each tag in the tree by its number or array. Each member may be read only once."""
     if isinstance(node, list):
-        return [_with_arrays(item, archive, unread) for item in node]
+        return [_resolved(item, archive, unread) for item in node]
     if not isinstance(node, dict):
         return node
+    if FLOAT_TAG in node:
+        require(node[FLOAT_TAG] in ("NaN", "Infinity", "-Infinity"), "number")
+        return float(node[FLOAT_TAG])
     if ARRAY_TAG not in node:
-        return {name: _with_arrays(item, archive, unread) for name, item in node.items()}
+        return {name: _resolved(item, archive, unread) for name, item in node.items()}
     unread.remove(node[ARRAY_TAG])
     content = archive.read(node[ARRAY_TAG])
     stream = io.BytesIO(content)

@@ -13,7 +13,7 @@ from rbmkit.core.keys import Key
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Params, digest
 from rbmkit.io import archive
-from rbmkit.persistence.format1 import schema_tree
+from rbmkit.persistence.model_files import schema_tree
 from rbmkit.persistence.saving import plain_setting
 from rbmkit.persistence.snapshots import restore, snapshot
 from rbmkit.training.run import Run, TrainingData

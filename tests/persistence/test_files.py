@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import RBM, BernoulliRBM, RBMClassifier, RBMImputer, load
+from rbmkit.io import archive
 from rbmkit.io.archive import RefusedFile
 from rbmkit.words import LanguageModel
 
@@ -81,6 +82,17 @@ def test_log_z_is_kept_and_training_continues(digits, tmp_path):
     assert twin.partial_fit(digits.train).n_iter_ == 4
 
 
+def test_the_tree_is_strict_json_and_keeps_nan_and_infinity(tmp_path):
+    numbers = [np.nan, np.inf, -np.inf, np.float32("nan"), 0.5, "NaN"]
+    archive.write(tmp_path / "numbers", {"deep": ({"numbers": numbers},)})
+    np.testing.assert_equal(archive.read(tmp_path / "numbers")["deep"][0]["numbers"], numbers)
+    RBM(3, n_iter=9, checkpoint=tmp_path / "run").fit(BITS)
+    for name in "numbers", "run":
+        text = members_of(tmp_path / name)["rbmkit.json"]
+        assert b'{"$float":"NaN"}' in text
+        assert json.loads(text, parse_constant=pytest.fail)["format"] == 2
+
+
 def test_unusual_labels_and_settings_survive(tmp_path):
     X = pd.DataFrame({("a", 1): pd.cut(NUMBERS, 3), ("a", 2): NUMBERS % 3})
     rbm = RBM(2, visible={("a", 2): "gaussian"}, n_iter=1, random_state=np.random.default_rng(0))
@@ -116,8 +128,8 @@ def test_foreign_newer_and_compressed_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not an rbmkit model"):
             load(path)
-    with pytest.raises(ValueError, match=r"has format 2.*Upgrade"):
-        load(written(path, members | {"rbmkit.json": '{"format": 2}'}))
+    with pytest.raises(ValueError, match=r"has format 3.*Upgrade"):
+        load(written(path, members | {"rbmkit.json": '{"format": 3}'}))
     with pytest.raises(ValueError, match="damaged"):
         load(written(path, members, compression=zipfile.ZIP_DEFLATED))
     with pytest.raises(ValueError, match=r"too large.*at most"):

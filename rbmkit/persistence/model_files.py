@@ -1,4 +1,7 @@
-"""A fitted machine's part of a model file of format 1. Whatever is read from one is checked."""
+"""A fitted machine's part of a model file. Whatever is read from one is checked.
+
+Format 2 has every key of format 1, so one reader serves both. A key that it adds is optional.
+"""
 
 from collections.abc import Callable, Mapping
 from math import isfinite
