@@ -4,6 +4,7 @@ A code is the index of a label, a probability or a standardised number, or NaN f
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
 from rbmkit.data.encoding import Encoding, Extent
-from rbmkit.data.series import MISSING, Series
+from rbmkit.data.series import MISSING, Series, parsed_label
 
 # The code of a label that was not seen in fit.
 UNKNOWN = -2
@@ -63,6 +64,12 @@ class LabelColumn(Column):
         known = {label: level for level, label in enumerate(self.labels)}
         # A model file keeps a label that JSON has no type for as its text.
         levels = [known.get(label, known.get(str(label), UNKNOWN)) for label in found]
+        if UNKNOWN in levels:
+            # A model keeps a file's own spelling, such as 07030, which pandas reads as a number.
+            counts = Counter(parsed := list(map(parsed_label, self.labels)))
+            alike = {x: level for level, x in enumerate(parsed) if counts[x] == 1}
+            pairs = zip(found, levels, strict=True)
+            levels = [alike.get(parsed_label(x), k) if k == UNKNOWN else k for x, k in pairs]
         if UNKNOWN in levels:
             shown = ", ".join(map(repr, self.labels[:6])) + ", ..." * (len(self.labels) > 6)
             fact = (

@@ -66,7 +66,7 @@ def unit_names(schema: Schema, names: list[Any]) -> list[Any]:
 
 def filled(X: Any, fills: Fills) -> Any:
     """A copy of X, whose dtype widens only if it cannot hold the new values."""
-    if frames.is_frame(X):
+    if frames.is_frame(X := frames.converted(X)):
         return frames.filled(X, fills)
     if sparse.issparse(X):
         changed = X.tolil(copy=True)

@@ -6,6 +6,7 @@ matter: an epoch deals small blocks from all over the file into windows, and shu
 
 import tempfile
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,25 +24,43 @@ from rbmkit.data.table import Table
 BLOCK_BYTES = 2**15
 
 
+def _used_rows(X: Any, is_used: NDArray[np.bool_] | None) -> Iterator[NDArray[Any]]:
+    end = 0
+    for chunk in chunks.read_chunks(X):
+        start, end = end, end + len(chunk)
+        if len(rows := chunk if is_used is None else chunk[is_used[start:end]]):
+            yield rows
+
+
 class RowFile:
     """A copy of X on disk. It keeps a random ``sample``, and ``representative`` rows for a schema.
 
-    ``may_pack`` says that rows of zeros and ones would be read as bits.
+    ``may_pack`` says that rows of zeros and ones would be read as bits. ``is_used`` marks the rows
+    to copy, and None means all.
     """
 
-    def __init__(self, X: Any, kernels: Kernels, visible: Visible, may_pack: bool) -> None:
+    def __init__(
+        self,
+        X: Any,
+        kernels: Kernels,
+        visible: Visible,
+        may_pack: bool,
+        is_used: NDArray[np.bool_] | None = None,
+    ) -> None:
         self._file, self._kernels = tempfile.TemporaryFile(), kernels  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._is_packed = may_pack and self._copy(X, visible, packs=True)
+        self._is_packed = may_pack and self._copy(X, visible, is_used, packs=True)
         if not self._is_packed:
-            self._copy(X, visible, packs=False)
+            self._copy(X, visible, is_used, packs=False)
 
-    def _copy(self, X: Any, visible: Visible, packs: bool) -> bool:
+    def _copy(
+        self, X: Any, visible: Visible, is_used: NDArray[np.bool_] | None, packs: bool
+    ) -> bool:
         """Return False if the rows were to be packed, and are not bits."""
         self._file.seek(0)
         self._n_rows, self._has_missing = 0, False
         self.representative, sample = np.zeros((0, X.shape[1]), X.dtype), []
-        for chunk in chunks.read_chunks(X):
+        for chunk in _used_rows(X, is_used):
             rows = pack_if_binary(chunk, self._kernels) if packs else np.ascontiguousarray(chunk)
             if rows is None:
                 return False

@@ -12,10 +12,16 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from narwhals.dependencies import (
+    is_dask_dataframe,
+    is_pandas_dataframe,
+    is_polars_dataframe,
+    is_pyarrow_table,
+)
 from numpy.typing import NDArray
 
 from rbmkit.core.params import Indices
+from rbmkit.data.series import parsed_label
 
 # For the numbers of some columns: the rows to fill, and the values to put there.
 Fills = Mapping[int, tuple[Indices, NDArray[Any]]]
@@ -23,6 +29,13 @@ Fills = Mapping[int, tuple[Indices, NDArray[Any]]]
 
 def is_frame(X: Any) -> bool:
     return is_pandas_dataframe(X) or is_polars_dataframe(X)
+
+
+def converted(X: Any) -> Any:
+    """A pyarrow table or a Dask data frame as a pandas frame, and anything else as it is."""
+    if is_pyarrow_table(X):
+        return X.to_pandas(integer_object_nulls=True)
+    return X.compute() if is_dask_dataframe(X) else X  # type: ignore[no-untyped-call]
 
 
 def _kind(dtype: nw.dtypes.DType) -> str:
@@ -92,6 +105,14 @@ def filled(X: Any, fills: Fills) -> Any:
     return result
 
 
+def _typed_like(labels: NDArray[Any], known: list[Any]) -> NDArray[Any]:
+    """Labels such as "TRUE" and "07030" as Booleans or numbers, if a column's values are those."""
+    if not known or not all(isinstance(value, int | float) for value in known):
+        return labels
+    parsed = [parsed_label(label) for label in labels]
+    return np.array(parsed) if all(isinstance(x, int | float) for x in parsed) else labels
+
+
 def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
     pandas, cells = import_module("pandas"), series.to_numpy(object, copy=True)
     known = (
@@ -100,7 +121,9 @@ def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
     if values.dtype == object:
         # A model file keeps a label that JSON has no type for as its text.
         own = {str(label): label for label in known} | {label: label for label in known}
-        values = np.fromiter((own.get(value, value) for value in values), object)
+        values = _typed_like(
+            np.fromiter((own.get(value, value) for value in values), object), known
+        )
     elif series.dtype.kind == "b" or set(map(type, known)) == {bool}:
         values = values.astype(bool)
     cells[rows] = values
@@ -117,6 +140,8 @@ def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
 
 def _filled_polars(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
     cells = np.array(series.to_list(), object)
+    if values.dtype == object:
+        values = _typed_like(values, series.drop_nulls().unique().to_list())
     cells[rows] = values
     plain = import_module("polars").Series(series.name, cells.tolist(), strict=False)
     typed = plain.cast(series.dtype, strict=False)

@@ -1,6 +1,8 @@
 """One column of a table, whose values may be numbers, text or missing."""
 
+import unicodedata
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -21,6 +23,18 @@ def is_missing(value: Any) -> bool:
     if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
     return isinstance(value, Real | Decimal) and value != value
+
+
+def parsed_label(label: Any) -> Any:
+    """What the spellings of one label have in common: "TRUE" gives True, and "07030" 7030."""
+    if not isinstance(label, str):
+        return label
+    text = unicodedata.normalize("NFC", label).strip()
+    for number_type in int, float:
+        with suppress(ValueError):
+            return number_type(text)
+    answers = {"true": True, "false": False, "yes": "yes", "no": "no"}
+    return answers.get(text.lower(), text)
 
 
 def infinity_error(title: str, row: int) -> ValueError:

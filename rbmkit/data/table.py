@@ -6,6 +6,7 @@ never copied whole.
 
 from collections.abc import Iterator
 from functools import cached_property
+from importlib import import_module
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -13,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils.validation import validate_data
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import pack_if_binary
 from rbmkit.core.bits import Bits
 from rbmkit.core.params import Indices
 from rbmkit.data.encoding import Extent
-from rbmkit.data.frames import Frame, column_of
+from rbmkit.data.frames import Frame, column_of, converted
 from rbmkit.data.series import Series, infinity_error, is_missing
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
@@ -40,6 +42,7 @@ class Table:
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         came_plain = _is_plain(X)
+        self._source = X = X if came_plain else converted(X)
         self.name, self.kernels, self.frame = name, kernels, None if came_plain else Frame.of(X)
         self._X = X if came_plain or (self.frame and 0 not in X.shape) else _checked(X, name)
         self.shape: tuple[int, int] = self._X.shape
@@ -62,6 +65,14 @@ class Table:
                 f"{self.name} has {self.shape[1]} columns, but the model has {n_columns} {what}. "
                 "Give one column for each."
             )
+
+    def check_names(self, estimator: Any, *, reset: bool) -> None:
+        """Give an estimator this table's number and names of columns, or check them against it."""
+        X = self._source
+        if self.frame and self.frame.library == "polars":
+            # scikit-learn 1.6 finds no names in a frame of polars 2.
+            X = import_module("pandas").DataFrame(columns=list(self.frame.names))
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
 
     def take(self, index: Indices) -> "Table":
         return Table(_safe_indexing(self._X, index), self.kernels, self.name)

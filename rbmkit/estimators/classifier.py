@@ -177,7 +177,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
             raise ValueError("Unlabelled rows teach nothing at generative_weight=0. Raise it.")
         tables = [first := Table(X, kernels)]
         labels = self._encode_labels(y, first.shape[0])
-        validate_data(self, X, skip_check_array=True)
+        first.check_names(self, reset=True)
         if X_unlabeled is not None:
             width, frame = first.shape[1], first.frame
             tables.append(open_table(self, X_unlabeled, "X_unlabeled", kernels, width, frame))

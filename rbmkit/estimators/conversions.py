@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.neural_network import BernoulliRBM
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.arguments import Auto
@@ -15,7 +15,6 @@ from rbmkit.core.params import Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
-from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators import ising
@@ -51,7 +50,7 @@ class Convertible(BaseMachine):
         if data is not None:
             table = Table(data, rbm._kernels(), "data")
             table.require_width(params.n_visible, "visible units")
-            validate_data(rbm, data, skip_check_array=True)
+            table.check_names(rbm, reset=True)
             schema = Schema.learn([table], "bernoulli", binarize)
             rbm._seed_chains(schema, schema.encode(table, check_scale=False))
         return rbm
@@ -73,7 +72,7 @@ class Convertible(BaseMachine):
         if hasattr(model, "feature_names_in_"):
             rbm.feature_names_in_ = model.feature_names_in_
         if data is not None:
-            schema = replace(rbm._schema(), frame=Frame.of(data))
+            schema = replace(rbm._schema(), frame=Table(data, rbm._kernels(), "data").frame)
             rbm._seed_chains(schema, rbm._encode(data, "data"))
         return rbm
 

@@ -16,6 +16,7 @@ from rbmkit.core.params import Floats, Indices
 from rbmkit.data import decoding
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, column_number
+from rbmkit.data.series import is_missing
 from rbmkit.data.table import Table
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.conditionals import Answer, Posterior
@@ -112,6 +113,12 @@ def sample_given(
     for number, value in known.items():
         if np.ndim(value):
             raise ValueError(f"given holds {value!r:.40}. Give one value for each column it names.")
+        if is_missing(value):
+            name = schema.names[number] if schema.names else number
+            warn(
+                f"given has {value!r} for the column {name!r}, so that column is drawn too. "
+                "Give it a value, or leave it out."
+            )
         cells[0, number] = value
     # Make it a frame, so that messages name the columns.
     row = schema.frame.build(list(cells.T), {}) if schema.frame else cells

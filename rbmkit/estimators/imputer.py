@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
@@ -93,7 +93,6 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         rbm = RBM(**self.get_params(deep=False) | ({"method": "sml"} if is_auto else {}))
         with unchanged_on_error(self):
             self.rbm_ = rbm
-            validate_data(self, X, skip_check_array=True)
             run = rbm._train(rbm._prepare(X, None), "imputation" if is_auto else "density", self)
         run.report_problems()
         return self
@@ -106,6 +105,10 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
     def _adopt(self, run: Run) -> None:
         self.rbm_._adopt(run)
         self.rbm_.checkpoint, self.n_iter_ = None, self.rbm_.n_iter_
+        self.n_features_in_ = self.rbm_.n_features_in_
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(self.rbm_, "feature_names_in_"):
+            self.feature_names_in_ = self.rbm_.feature_names_in_
         if run.config.task == "imputation":
             # The model takes the imputer's choices, so that a clone of it trains as it did.
             names = "method", "learning_rate", "weight_decay", "early_stopping"

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import validate_data
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.data import chunks
@@ -43,7 +42,7 @@ def open_table(
         here, wanted = next((a, b) for a, b in zip(found, names, strict=True) if a != b)
         advice = f"Column {here!r} stands where {wanted!r} stood. Put the columns back in order."
     try:
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+        table.check_names(estimator, reset=False)
     except ValueError as error:
         raise ValueError(f"{error}{advice}") from None
     if advice:
@@ -68,7 +67,7 @@ def prepare_training_data(
             old.check_settings(config.visible, config.binarize)
         else:
             table = Table(X, kernels)
-            validate_data(estimator, X, skip_check_array=True)
+            table.check_names(estimator, reset=True)
         return table
 
     def schema_of(source: RowFile | Shards) -> Schema:
@@ -80,14 +79,16 @@ def prepare_training_data(
         return _standardized_on(schema, Table(source.sample, kernels))
 
     if config.device == "dask" and not config.streaming:
-        schema = schema_of(shards := Shards(X, config.visible))
-        batches = shards.batches(schema, check_weights(sample_weight, shards.shape[0]))
+        schema = schema_of(shards := Shards(X, config.visible, sample_weight))
+        batches = shards.batches(schema)
     elif chunks.is_too_large(X):
         X = chunks.with_whole_rows(X)
         weights = check_weights(sample_weight, X.shape[0])
         encoding = old.encoding if old else Encoding.for_setting(config.binarize)
         is_matrix = not old.columns if old else str(config.visible) in ("auto", "bernoulli")
-        file = RowFile(X, kernels, config.visible, may_pack=is_matrix and encoding.keeps_bits)
+        is_used = None if weights is None else weights > 0
+        file = RowFile(X, kernels, config.visible, is_matrix and encoding.keeps_bits, is_used)
+        weights = None if weights is None else weights[is_used]
         dataset = file.dataset(schema := schema_of(file))
         batches = Batches.of(dataset, without_empty_rows(dataset, weights))
     else:
@@ -102,6 +103,10 @@ def prepare_training_data(
     return TrainingData(schema, batches, validation)
 
 
+def _is_bits(table: Table) -> bool:
+    return table.is_numeric and not table.frame and table.summary.extent.is_bits
+
+
 def _in_memory(
     table: Table, config: TrainConfig, old: Schema | None, sample_weight: ArrayLike | None
 ) -> tuple[Schema, Batches]:
@@ -109,6 +114,10 @@ def _in_memory(
     max_sorted = 0 if config.streaming else MAX_SORTED_ROWS
     if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
         table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
+    # A row of weight zero must not set a range or add a label. Bits cannot, which saves a copy.
+    if weights is not None and not weights.all() and not _is_bits(table):
+        table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
+        weights = check_weights(weights, len(weights))
     schema = old or Schema.learn([table], config.visible, config.binarize)
     dataset = schema.encode(table, check_scale=old is not None)
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))

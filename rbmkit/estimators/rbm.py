@@ -324,7 +324,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
         means = imputation.conditional_means(self._inference(), dataset, "visible")
         means = decoding.unstandardize(schema, means)
-        if frames.is_frame(X):
+        if frames.is_frame(X := frames.converted(X)):
             return frames.like(X, means, decoding.unit_names(schema, list(X.columns)))
         return means
 

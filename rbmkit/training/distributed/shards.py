@@ -9,7 +9,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core.bits import Rows
@@ -17,7 +17,7 @@ from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data import chunks
 from rbmkit.data.batches import Batches
-from rbmkit.data.counts import without_empty_rows
+from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
@@ -86,15 +86,19 @@ class Shards:
     Each chunk is dealt out at random, so that every worker has all classes of a sorted table.
     """
 
-    def __init__(self, X: Any, visible: Visible) -> None:
+    def __init__(self, X: Any, visible: Visible, sample_weight: ArrayLike | None) -> None:
         self._client = client = current_client()
         if np.ma.is_masked(X) or not (chunks.is_chunked(X) or isinstance(X, np.ndarray)):
             raise ValueError(
                 f"device='dask' trains on NumPy, Zarr and Dask arrays, and X is a "
-                f"{type(X).__name__}. Convert it, or set device='cpu'."
+                f"{type(X).__name__}. Convert it by to_numpy(), or a Dask data frame by "
+                "to_dask_array(); or set device='cpu'."
             )
         X = import_module("dask.array").asarray(np.asarray(X) if np.ma.isMaskedArray(X) else X)
         X = chunks.with_whole_rows(X)
+        self._weights = weights = check_weights(sample_weight, X.shape[0])
+        if weights is not None and not weights.all():
+            X, self._weights = X[np.flatnonzero(weights)], weights[weights > 0]
         client.wait_for_workers(1, timeout=WAITING_SECONDS)
         self._workers, self.shape = sorted(client.nthreads())[: X.shape[0]], X.shape
         self._lengths, n = X.chunks[0], len(self._workers)
@@ -105,21 +109,20 @@ class Shards:
         found = client.gather(client.map(_inspect, self._rows, visible=visible, shape=X.shape))
         self.sample, self.representative = map(np.concatenate, zip(*found, strict=True))
 
-    def batches(self, schema: Schema, weights: Floats | None) -> Batches:
-        client, n = self._client, len(self._workers)
+    def batches(self, schema: Schema) -> Batches:
+        client, n, weights = self._client, len(self._workers), self._weights
         dealt: list[Any] = [None] * n
         sample_weights = None
         if weights is not None:
             parts = np.split(weights, np.cumsum(self._lengths)[:-1])
             shuffled = np.concatenate([part[_order(len(part))] for part in parts])
             dealt = [shuffled[k::n] for k in range(n)]
-            own = np.concatenate([w[chunks.sample_indices(len(w), self.shape, 0)] for w in dealt])
-            sample_weights = own if own.any() else None
+            sampled = [own[chunks.sample_indices(len(own), self.shape, 0)] for own in dealt]
+            sample_weights = np.concatenate(sampled)
         options = {"allow_other_workers": True, "pure": False}
         shards = [
             client.submit(_as_batches, rows, schema, own, workers=[worker], **options)
             for rows, own, worker in zip(self._rows, dealt, self._workers, strict=True)
-            if own is None or own.any()
         ]
         sizes = client.gather(client.map(lambda shard: (shard.n_rows, shard.counts), shards))
         n_rows, each = zip(*sizes, strict=True)
