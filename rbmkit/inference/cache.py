@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from rbmkit.backends.protocols import Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -108,7 +110,7 @@ class Inference:
     def _untempered(self) -> Rows:
         """The best samples that can be had without parallel tempering."""
         if not self.mixing().mixed:
-            return self._anneal(None, None).particles
+            return np.asarray(self._anneal(None, None).particles)
         return self.sample(N_KEPT_CHAINS, fold(self.key, _UNTEMPERED)).rows
 
     def ladder(self, n_temperatures: int) -> Ladder:

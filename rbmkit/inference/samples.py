@@ -42,7 +42,7 @@ CHECKED_RECORDS = 32
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Visible states, of which ``n_independent`` are independent.
+    """Visible states on the host, of which ``n_independent`` are independent.
 
     ``warning`` is empty, or says why the rows may not follow the model.
     """
@@ -65,7 +65,7 @@ def after_burn_in(
         chains = model.gibbs(varied_starts(model, 256, fold(key, 0)), mixing.n_steps, fold(key, 1))
     starts = bits.repeat_to(np.random.default_rng(key).permutation(chains), n_samples)
     n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), MIN_BURN_IN)
-    return Samples(model.gibbs(starts, n_sweeps, fold(key, 2)), n_samples)
+    return Samples(np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2))), n_samples)
 
 
 def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Key) -> Samples:
@@ -80,7 +80,8 @@ def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Ke
             ais_pass = run_pass(model, annealed.paths, pool, annealed.n_steps, fold(key, 2 * k))
             pool = exchange(pool, ais_pass, fold(key, 2 * k + 1))
     n_sweeps = int(np.clip(DECORRELATION_WORK / (n_samples * work), *DECORRELATION_SWEEPS))
-    rows = model.gibbs(bits.repeat_to(pool, n_samples), n_sweeps, fold(key, 2 * N_EXCHANGES))
+    starts = bits.repeat_to(pool, n_samples)
+    rows = np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2 * N_EXCHANGES)))
     warning = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
     return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else warning)
 

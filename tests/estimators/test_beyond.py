@@ -18,10 +18,13 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from rbmkit import RBM, image_windows
+from rbmkit import RBM, image_windows, load
 from rbmkit.backends import cuda, native
 from rbmkit.backends.device import Device, DeviceArray
 from rbmkit.data import batches, chunks, disk
+from rbmkit.estimators.conversions import Convertible
+from rbmkit.inference import cache, samples
+from rbmkit.inference.log_z.ais import AisConfig
 from rbmkit.objectives import weighted_gradient
 from rbmkit.training.distributed import rounds
 
@@ -281,6 +284,45 @@ def test_annealing_on_a_device_holds_the_truth(gpu, digits):
     log_z = rbm.set_params(device="cuda").log_partition("ais", n_steps=64, n_chains=64)
     assert abs(log_z.value - truth) < 4 * log_z.stderr < 0.3
     assert_allclose(rbm.sample(200, random_state=0).mean(0), digits.train.mean(0), atol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:The samples may not")
+@pytest.mark.parametrize("mixes", [True, False])
+def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypatch):
+    # The stand-in is slow, and short chains take the same paths through the code.
+    monkeypatch.setattr("rbmkit.inference.mixing.WINDOW_SWEEPS", (256, 256))
+    monkeypatch.setattr(samples, "N_EXCHANGES", 1)
+    monkeypatch.setattr(samples, "DECORRELATION_SWEEPS", (5, 5))
+    monkeypatch.setattr(cache, "AisConfig", lambda tolerance, *_: AisConfig(tolerance, 24, 64))
+    rng = np.random.default_rng(0)
+    W = rng.normal(size=(2, 6)) / 2 if mixes else np.full((2, 6), 4.0)
+    X = rng.integers(2, size=(20, 6)) if mixes else np.arange(120).reshape(20, 6) // 6 % 2
+    gaps = np.where(rng.random(X.shape) < 0.2, np.nan, X)
+    here, there = (RBM.from_params(W, -W.sum(0) / 2, -W.sum(1) / 2, data=X) for _ in range(2))
+    there.set_params(device="cuda", n_temperatures=3, random_state=0, n_iter=1, warm_start=True)
+    here.set_params(**there.get_params() | {"device": "cpu"})
+    same = {
+        **dict.fromkeys(["transform", "score_samples", "score", "score_stderr"], (gaps,)),
+        **dict.fromkeys(["impute", "impute_proba"], (gaps,)),
+        **dict.fromkeys(["free_energy", "pseudo_log_likelihood"], (X,)),
+        "inverse_transform": (np.eye(2),),
+    }
+    for name, arguments in same.items():
+        assert_allclose(getattr(there, name)(*arguments), getattr(here, name)(*arguments))
+    assert (there.to_ising(), there.to_qubo()) == (here.to_ising(), here.to_qubo())
+    for method in "importance", "bridge":
+        log_z = there.log_partition(method, n_chains=2000)
+        assert log_z.value == pytest.approx(here.log_partition().value, abs=4 * log_z.stderr + 0.05)
+    mixing = there.diagnose_mixing()
+    assert (mixing.mixed, len(mixing.swap_rates)) == (mixes, 2)
+    assert there.sample(500).mean() == pytest.approx(0.5, abs=0.15)
+    assert there.sample(5, given={0: 1})[:, 0].all()
+    assert_array_equal(there.gibbs(X, random_state=0), here.gibbs(X, random_state=0))
+    there.save(tmp_path / "model")
+    assert load(tmp_path / "model").fit(X).partial_fit(X).fit_transform(X).shape == (20, 2)
+    others = "to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit partial_fit"
+    public = {name for name in vars(RBM) | vars(Convertible) if not name.startswith(("_", "from"))}
+    assert {name for name in public if not name.endswith("_request")} <= {*same, *others.split()}
 
 
 @pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
