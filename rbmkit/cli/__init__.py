@@ -4,10 +4,11 @@ This module imports no numerical library, so that ``--help`` and ``--version`` a
 """
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 
 import click
@@ -26,6 +27,17 @@ COMMANDS = {
     "report": ("commands", "Write an HTML page of scores and pictures."),
     "words": ("words", "Train and use next-word models."),
 }
+
+
+def printable(text: str) -> str:
+    """Show control characters as JSON does, so that a label cannot command the terminal."""
+    controls = "[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def log(message: str) -> None:
+    """Print one line to stderr."""
+    click.echo(printable(message), err=True)
 
 
 class LazyGroup(click.Group):
@@ -59,7 +71,8 @@ def _error_message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError):
-        return "There is not enough memory. Use fewer rows, columns or hidden units."
+        cause = str(error).partition(". ")[0] or "There is not enough memory"
+        return f"{cause}. Use fewer rows, columns or hidden units."
     if isinstance(error, ValueError | OSError | ImportError | RuntimeError):
         return str(error)
     return f"{type(error).__name__}: {error}. Set RBMKIT_TRACEBACK=1 to see where."
@@ -67,7 +80,6 @@ def _error_message(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. An error becomes one line on stderr."""
-    log = partial(click.echo, err=True)
     log_once = cache(log)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
@@ -75,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             return int(rbmkit.main(arguments, "rbmkit", standalone_mode=False) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
-            log(error.format_message())
+            click.echo(error.format_message(), err=True)
             return error.exit_code
         except click.Abort:
             log("Stopped.")

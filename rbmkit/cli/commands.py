@@ -1,7 +1,8 @@
 """The commands that use a fitted RBM: score, sample, impute, transform, compare and report."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +14,50 @@ from rbmkit.cli import console
 from rbmkit.cli.console import FILE, NEW_FILE, data_argument, log, model_argument, print_result
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables import cells, writing
-from rbmkit.cli.tables.csv_file import ReadOptions
-from rbmkit.cli.tables.reading import Loaded, TableReader, kind_of
+from rbmkit.cli.tables.reading import TableFile, kind_of
+from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 
-OTHER_ENDINGS = (".xlsx", ".xls", ".ods", ".json", ".html", ".zip")
+SHOWN_LINES = 20
+OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
 
 
 def _check_ending(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
     if path:
         ending, kind = path.suffix.lower(), kind_of(path)
         if ending in OTHER_ENDINGS or kind == "idx" or (ending == ".gz" and kind != "text"):
-            raise click.BadParameter("End it in .csv or .tsv (or .gz), .parquet, .npy or .npz.")
+            raise click.BadParameter(
+                "End it in .csv or .tsv (or .gz), .xlsx, .parquet, .npy or .npz."
+            )
     return path
 
 
 output_option = click.option(
     "-o", "--output", "path", type=NEW_FILE, callback=_check_ending,
-    help="A .csv, .tsv, .parquet, .npy or .npz file to write. By default, CSV goes to stdout.",
+    help="A .csv, .tsv, .xlsx, .parquet, .npy or .npz file. By default, CSV goes to stdout.",
 )  # fmt: skip
 
 
-def _open(model: Path, data: Path, reading: ReadOptions) -> tuple[RBM, Loaded]:
+def _write(table: Any, path: Path | None, as_json: bool) -> None:
+    writing.write(table, path, as_json)
+    if path:
+        print_result(as_json, {"output": path, "rows": len(table)})
+
+
+def _open(model: Path, data: Path, reading: ReadOptions) -> tuple[RBM, TableFile]:
     """Load a model, and read the columns of ``data`` that it was fitted on."""
     rbm = console.load_as(model, RBM)
-    return rbm, TableReader(data, reading, rbm._schema()).read()
+    # Where a file's dates have two readings, they take that of the training file.
+    layouts = [
+        layout for layout in rbm._date_layouts.values() if re.match("%-?[dm].%-?[dm]", layout)
+    ]
+    if layouts and not reading.dates:
+        is_day_first = layouts[0].lstrip("%-").startswith("d")
+        reading = replace(reading, dates="day-first" if is_day_first else "month-first")
+    return rbm, TableFile(data, reading, rbm._schema())
 
 
 @click.command()
@@ -56,9 +73,10 @@ def score(
     console.check_outputs([path], [model, data])
     rbm, loaded = _open(model, data, reading)
     if by_row or path:
-        lines = {"line": loaded.parser.source.lines} if loaded.parser else {}
+        sheet = loaded.parser.sheet if loaded.parser else None
+        lines = {"line": sheet.lines[sheet.rows]} if sheet else {}
         scores = pd.DataFrame(lines | {"log_likelihood": rbm.score_samples(loaded.X)})
-        writing.write(scores, path, as_json)
+        _write(scores, path, as_json)
     else:
         found = measure(rbm, loaded.X)
         print_result(as_json, vars(found), found.words())
@@ -76,6 +94,11 @@ def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
     text, labels = pair[len(names[number]) + 1 :], schema.column(number).labels
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
         return number, text if text in alike else alike[0]
+    layout = rbm._date_layouts.get(names[number])
+    if layout and not pd.isna(day := cells.parse_dates([text], layout)[0]):
+        return number, day
+    if cells.ISO_TIME.fullmatch(text) and not labels:
+        return number, text
     value = cells.number(text, ".")
     if value is None or (labels and value not in labels):
         cure = f"one of {list(labels)!r:.300}" if labels else "a number"
@@ -100,7 +123,25 @@ def sample(
     values = (_given_value(rbm, pair) for pair in given)
     held = {names[k] if names else k: value for k, value in values}
     drawn = rbm.sample(rows, given=held, random_state=seed)
-    writing.write(writing.rounded(drawn, rbm._schema()), path, as_json)
+    drawn = writing.rounded(drawn, rbm._schema())
+    if kind_of(path) == "text" if path else not as_json:
+        for name, layout in rbm._date_layouts.items():
+            drawn[name] = [cells.date_text(day, layout) for day in drawn[name]]
+    _write(drawn, path, as_json)
+
+
+def _left_empty(loaded: TableFile) -> dict[str, list[int]]:
+    """For each column that the model lacks, the lines or rows, from 1, of its missing values."""
+    if loaded.kind in ("npy", "npz", "idx"):
+        return {}
+    whole, sheet = loaded.whole(), loaded.parser.sheet if loaded.parser else None
+    places, found = sheet.lines[sheet.rows] if sheet else np.arange(1, len(whole) + 1), {}
+    for number in sorted(set(range(whole.shape[1])) - set(loaded.positions)):
+        name, column = str(whole.columns[number]), whole.iloc[:, number]
+        is_empty = column.str.strip().map(sheet.options.is_missing) if sheet else column.isna()
+        if is_empty.any() and (name or not is_empty.all()):
+            found[name] = places[is_empty.to_numpy(bool)].tolist()
+    return found
 
 
 @click.command()
@@ -123,8 +164,17 @@ def impute(
     console.check_outputs([path], [model, data])
     rbm, loaded = _open(model, data, reading)
     filled = rbm.impute(loaded.X, n_draws=1, random_state=seed)[0] if draw else rbm.impute(loaded.X)
-    writing.write_filled(loaded, filled, rbm._schema(), path, as_json)
-    log(f"Filled {np.count_nonzero(pd.isna(loaded.X)):,} cells.")
+    writing.write_filled(loaded, filled, path, as_json)
+    log(f"Filled {(n_filled := int(np.count_nonzero(pd.isna(loaded.X)))):,} cells.")
+    left, unit = _left_empty(loaded), "line" if loaded.parser else "row"
+    for name, places in left.items():
+        shown = ", ".join(map(str, places[:SHOWN_LINES]))
+        if len(places) > SHOWN_LINES:
+            shown += f" and {len(places) - SHOWN_LINES:,} more, which --json lists with -o"
+        log(f"Column {name!r} is not in the model, and stays empty in {unit} {shown}.")
+    if path:
+        facts = {"output": path, "rows": len(loaded.X), "filled": n_filled, "left_empty": left}
+        print_result(as_json, facts)
 
 
 @click.command()
@@ -139,7 +189,7 @@ def transform(
     console.check_outputs([path], [model, data])
     rbm, loaded = _open(model, data, reading)
     features = np.asarray(rbm.transform(loaded.X), np.float32)
-    writing.write(pd.DataFrame(features, columns=rbm.get_feature_names_out()), path, as_json)
+    _write(pd.DataFrame(features, columns=rbm.get_feature_names_out()), path, as_json)
 
 
 def _open_all(paths: Sequence[Path], data: Path, reading: ReadOptions) -> tuple[list[RBM], Any]:

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from rbmkit.cli.tables.csv_file import ReadOptions
+from rbmkit.cli import log as log
+from rbmkit.cli import printable
+from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.io.files import check_writable
 from rbmkit.persistence.loading import load
 
@@ -27,11 +30,6 @@ seed_option = click.option("--seed", type=click.IntRange(0), default=0, help="Th
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
-def log(message: str) -> None:
-    """Print a message to stderr."""
-    click.echo(message, err=True)
-
-
 def _finite(value: Any) -> Any:
     """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, dict):
@@ -42,6 +40,7 @@ def _finite(value: Any) -> Any:
 def print_result(as_json: bool, facts: Any, text: str = "") -> None:
     """Print a command's result to stdout: ``facts`` as JSON, or else ``text``."""
     shown = json.dumps(_finite(facts), ensure_ascii=False, default=str) if as_json else text
+    shown = "\n".join(map(printable, shown.split("\n")))
     # UTF-8 whatever the locale, so that redirected output can be read back.
     sys.stdout.buffer.write(f"{shown}\n".encode() if shown else b"")
     sys.stdout.buffer.flush()
@@ -70,8 +69,8 @@ def load_as(path: Path, kind: Any) -> Any:
 
 
 def _delimiter(text: str) -> str:
-    if len(text := "\t" if text in ("tab", "\\t") else text) != 1:
-        raise ValueError("Give one character, or 'tab'.")
+    if len(text := {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)) != 1:
+        raise ValueError("Give one character, 'tab' or 'space'.")
     return text
 
 
@@ -80,6 +79,17 @@ def _encoding(name: str) -> str:
         return codecs.lookup(name).name.removesuffix("-sig")
     except LookupError as error:
         raise ValueError(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
+
+
+def _if_given(context: click.Context, option: click.Parameter, value: str) -> str | None:
+    is_default = context.get_parameter_source(str(option.name)) is ParameterSource.DEFAULT
+    return None if is_default else value
+
+
+encoding_option = click.option(
+    "--encoding", type=_encoding, metavar="NAME", default="utf-8", callback=_if_given,
+    help="The text encoding. Without it, that of a file which is not UTF-8 is guessed.",
+)  # fmt: skip
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -96,8 +106,10 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         help="Text that marks a missing value, in place of NA. May be repeated.",
     )
     @click.option(
-        "--encoding", type=_encoding, metavar="NAME", default="utf-8", help="The text encoding."
+        "--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."
     )
+    @encoding_option
+    @click.option("--sheet", metavar="NAME", help="Which sheet of a workbook.")
     @click.option("--array", metavar="NAME", help="Which array of an .npz file.")
     @wraps(command)
     def with_reading(**given: Any) -> None:

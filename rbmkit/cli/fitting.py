@@ -1,5 +1,7 @@
 """``rbmkit fit``: read a table, choose its columns, hold out rows, train, save and score."""
 
+import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ from rbmkit.backends.threads import kernels_for
 from rbmkit.cli import console
 from rbmkit.cli.console import COUNT, NEW_FILE, POSITIVE, log
 from rbmkit.cli.descriptions import describe_columns
+from rbmkit.cli.identifiers import usable
 from rbmkit.cli.report import require_matplotlib, write_report
-from rbmkit.cli.tables.csv_file import ReadOptions
-from rbmkit.cli.tables.reading import TableReader
-from rbmkit.data.columns import MIN_IDENTIFIERS
+from rbmkit.cli.tables.reading import TableFile
+from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.data import chunks
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.rbm import RBM
@@ -22,39 +25,9 @@ from rbmkit.estimators.scores import measure
 
 MAX_HELD_OUT, MIN_ROWS = 10_000, 20
 SHOWN_COLUMNS = 60
+MAX_NAME_BYTES = 255
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS, SMALL_UNITS, FEW_HIDDEN, MANY_HIDDEN = 1000, 24, 16, 256
-
-
-def _reason_to_drop(column: Any) -> str:
-    """The reason not to model a column, or an empty string if there is none."""
-    seen = column.dropna()
-    if seen.empty:
-        return "empty"
-    if seen.dtype.kind in "Mm":
-        return "dates or times"
-    if isinstance(seen.iloc[0], dict | np.ndarray):
-        return "lists or records"
-    n_values = seen.nunique()
-    if seen.dtype.kind not in "biuf":
-        is_identifier = MIN_IDENTIFIERS <= n_values > len(seen) / 2
-    elif is_identifier := n_values == len(seen) >= MIN_IDENTIFIERS and not (seen % 1).any():
-        is_dense = int(seen.max()) - int(seen.min()) < 2 * n_values
-        is_identifier = is_dense or seen.is_monotonic_increasing
-    return "looks like an identifier" if is_identifier else ""
-
-
-def _usable(X: Any, kept: dict[str, str]) -> Any:
-    """Drop the columns that cannot be modelled, and say so. Those named in ``kept`` stay."""
-    if not isinstance(X, pd.DataFrame):
-        return X
-    reasons = {name: why for name in X if name not in kept and (why := _reason_to_drop(X[name]))}
-    for name, why in reasons.items():
-        cure = "" if why in ("empty", "lists or records") else f" --type {name}=TYPE keeps it."
-        log(f"Column {name!r} is left out: {why}.{cure}")
-    if len(reasons) == X.shape[1]:
-        raise ValueError("No column is left to model. Check the file's --delimiter and --header.")
-    return X.drop(columns=list(reasons))
 
 
 def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
@@ -62,7 +35,7 @@ def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any,
     if not isinstance(X, pd.DataFrame):
         head = X[:: len(X) // 100_000 + 1]
         schema = Schema.learn([Table(head, kernels_for(None))], visible, binarize)
-        if not schema.columns or len(head) < len(X):
+        if not schema.columns or chunks.is_too_large(X):
             return X, visible, schema
         X = pd.DataFrame(X)
     schema = Schema.learn([Table(X, kernels_for(None))], visible, binarize)
@@ -77,7 +50,7 @@ def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any,
 def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
     """Choose held-out rows. Returns sample weights that are 0 for them, and the rows themselves.
 
-    Weights avoid a copy of X. Both results are None if the table is too small to split.
+    Weights leave an array on disk. Both results are None if the table is too small to split.
     """
     n_held_out = min(int(share * len(X)), MAX_HELD_OUT) if len(X) >= MIN_ROWS else 0
     if not n_held_out:
@@ -98,18 +71,19 @@ def _types(pairs: tuple[str, ...]) -> dict[str, str]:
 
 def _read(
     data: Path, reading: ReadOptions, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
-) -> tuple[Any, Any, Schema]:
-    """Read the training table. Returns it with the RBM's ``visible`` argument and its schema."""
+) -> tuple[Any, Any, Schema, dict[str, str]]:
+    """The training table, the RBM's ``visible`` argument, its schema and its dates' layouts."""
+    loaded = TableFile(data, reading, None, dropped, types)
     default = types.pop("", "auto")
-    loaded = TableReader(data, reading, None, dropped, lambda name: types.get(name, default)).read()
-    X = _usable(loaded.X, types)
+    X = usable(loaded.X, types)
     if types and not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.positions])
     if unknown := [name for name in types if name not in X]:
         raise ValueError(f"--type names {unknown[0]!r}, but the columns are {list(X)!r:.300}.")
-    return _with_declared_types(
-        X, dict.fromkeys(X, default) | types if types else default, binarize
-    )
+    visible = dict.fromkeys(X, default) | types if types else default
+    found = loaded.parser.date_layouts if loaded.parser else {}
+    layouts = {name: layout for name, layout in found.items() if name in X}
+    return *_with_declared_types(X, visible, binarize), layouts
 
 
 def _log_columns(columns: list[dict[str, Any]]) -> None:
@@ -118,6 +92,14 @@ def _log_columns(columns: list[dict[str, Any]]) -> None:
         log(f"  {column['name']}: {column['type']}, {column['values']}{missing}")
     if len(columns) > SHOWN_COLUMNS:
         log(f"  and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
+
+
+def _checkpoint_of(output: Path) -> Path:
+    """A name that would be too long for a file is cut, and ends in a digest of the whole."""
+    name = output.name
+    if len(encoded := os.fsencode(name)) + len(".checkpoint") > MAX_NAME_BYTES:
+        name = f"{name[:32]}-{zlib.crc32(encoded):08x}"
+    return output.with_name(f"{name}.checkpoint")
 
 
 def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
@@ -167,15 +149,16 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
 def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **given: Any) -> None:
     """Train a model on DATA, and score it on rows that it has not seen.
 
-    DATA is CSV or TSV (gzipped too), Parquet, .npy, .npz or idx. If the run is stopped, the same
-    command resumes it from OUTPUT.checkpoint.
+    DATA is CSV or other text (gzipped too), .xlsx, Parquet, .npy, .npz or idx. If the run is
+    stopped, the same command resumes it from OUTPUT.checkpoint.
     """
-    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    checkpoint = _checkpoint_of(output)
     console.check_outputs([output, checkpoint, report], [data])
     if report:
         require_matplotlib()
     binarize: Any = "auto" if given["binarize"] is None else given["binarize"]
-    X, visible, schema = _read(data, reading, _types(given["types"]), given["drop"], binarize)
+    types = _types(given["types"])
+    X, visible, schema, date_layouts = _read(data, reading, types, given["drop"], binarize)
     columns = describe_columns(schema, X)
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
     _log_columns(columns)
@@ -190,6 +173,7 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     )  # fmt: skip
     weights, test = _split(X, given["holdout"], given["seed"])
     _train(model, X, weights, checkpoint)
+    model._date_layouts = date_layouts
     model.set_params(checkpoint=None, n_threads=None, verbose=0).save(output)
     checkpoint.unlink()
 

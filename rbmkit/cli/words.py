@@ -9,6 +9,7 @@ import click
 from rbmkit.cli import console
 from rbmkit.cli.console import COUNT, FILE, model_argument, print_result
 from rbmkit.words import LanguageModel
+from rbmkit.words.corpus import lines_of
 
 text_argument = click.argument("text", type=FILE)
 count_option = click.option("-n", "count", type=COUNT, default=10, help="How many to print.")
@@ -16,7 +17,7 @@ count_option = click.option("-n", "count", type=COUNT, default=10, help="How man
 
 @click.group()
 def words() -> None:
-    """Next-word models. TEXT is a UTF-8 file, gzipped or not, with a sentence on each line."""
+    """Next-word models. TEXT is a text file, gzipped or not, with a sentence on each line."""
 
 
 @words.command()
@@ -29,14 +30,16 @@ def words() -> None:
 @click.option("--min-count", type=COUNT, default=1, help="Rarer words become <unk>.")
 @click.option("--epochs", type=COUNT, help="Passes over the text. Automatic by default.")
 @console.seed_option
+@console.encoding_option
 @console.quiet_option
 @console.json_option
 def fit(text: Path, output: Path, seed: int, quiet: bool, as_json: bool, **given: Any) -> None:
     """Train a model on TEXT."""
     console.check_outputs([output], [text])
     n_iter: Any = given.pop("epochs") or "auto"
+    lines = lines_of(text, given.pop("encoding"))
     model = LanguageModel(n_iter=n_iter, random_state=seed, verbose=not quiet, **given)
-    model.fit(text).set_params(verbose=0).save(output)
+    model.fit(lines).set_params(verbose=0).save(output)
     n_words = len(model.vocabulary_)
     print_result(as_json, {"model": output, "words": n_words}, f"{output}: {n_words:,} words")
 
@@ -44,10 +47,11 @@ def fit(text: Path, output: Path, seed: int, quiet: bool, as_json: bool, **given
 @words.command()
 @model_argument
 @text_argument
+@console.encoding_option
 @console.json_option
-def score(model: Path, text: Path, as_json: bool) -> None:
+def score(model: Path, text: Path, encoding: str | None, as_json: bool) -> None:
     """Compute the perplexity of TEXT. Lower is better."""
-    mean = console.load_as(model, LanguageModel).score(text)
+    mean = console.load_as(model, LanguageModel).score(lines_of(text, encoding))
     facts = {"perplexity": exp(-mean), "log_likelihood": mean}
     print_result(as_json, facts, f"perplexity: {exp(-mean):.2f}")
 

@@ -20,6 +20,7 @@ from rbmkit.data import chunks
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
+from rbmkit.io.files import naming_temporary_folder
 
 BLOCK_BYTES = 2**15
 
@@ -49,9 +50,11 @@ class RowFile:
     ) -> None:
         self._file, self._kernels = tempfile.TemporaryFile(), kernels  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._is_packed = may_pack and self._copy(X, visible, is_used, packs=True)
-        if not self._is_packed:
-            self._copy(X, visible, is_used, packs=False)
+        with naming_temporary_folder():
+            self._is_packed = may_pack and self._copy(X, visible, is_used, packs=True)
+            if not self._is_packed:
+                self._copy(X, visible, is_used, packs=False)
+            self._file.flush()
 
     def _copy(
         self, X: Any, visible: Visible, is_used: NDArray[np.bool_] | None, packs: bool

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from operator import is_
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import RULES, SEED
 from rbmkit.core.keys import fold
+from rbmkit.core.memory import require_memory
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
@@ -38,6 +40,8 @@ from rbmkit.units import Layer
 
 legacy_pickles.restore_lost_names()
 
+# Training holds at least this many float32 arrays of the size of the weights.
+WEIGHT_COPIES = {"sgd": 3, "adam": 7}
 PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
@@ -75,6 +79,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     _padded: PaddedParams
     _state: FittedState
+    # How the file that the command fitted this on spells each column of dates, for strftime.
+    _date_layouts: Mapping[str, str] = MappingProxyType({})
 
     def _train(
         self, prepare: Prepare, task: Task = "density", owner: Any = None, streaming: bool = False
@@ -91,6 +97,11 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         checkpoint = None
         with unchanged_on_error(self):
             data = prepare(config, old.schema if old else None, kernels)
+            n_weights = data.schema.layer.n_units * int(config.n_components)
+            n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
+            require_memory(
+                4 * n_copies * n_weights, "Lower n_components, or drop columns or labels"
+            )
             key = old.key if old else key_from(arguments["random_state"])
             if config.checkpoint:
                 checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
@@ -106,6 +117,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             else:
                 run.train()
             owner._adopt(run)
+        if not continues:
+            self.__dict__.pop("_date_layouts", None)
         return run
 
     def _argument(self, name: str, default: Any = None) -> Any:
@@ -207,10 +220,13 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())
-        return model_files.machine_tree(params, self._state)
+        layouts = {"date_layouts": list(self._date_layouts.items())} if self._date_layouts else {}
+        return model_files.machine_tree(params, self._state) | layouts
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         self._set_model(*model_files.machine_from(tree, self._layer_for))
+        if "date_layouts" in tree:
+            self._date_layouts = {str(name): str(layout) for name, layout in tree["date_layouts"]}
 
     def _to_plain(self, state: dict[str, Any]) -> None:
         if not self.__sklearn_is_fitted__():

@@ -13,13 +13,14 @@ from io import IOBase
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
-from rbmkit.io.files import open_text, unpacking
+from rbmkit.io.files import naming_temporary_folder, reading_text
 
 END, UNKNOWN = "</s>", "<unk>"
 
@@ -56,14 +57,23 @@ def tokens_of(sentence: Any, place: str) -> list[str]:
     return tokens
 
 
-def read(sentences: Any, name: str, *, splits_lines: bool = True) -> Iterator[list[str]]:
+def index_of(word: str, vocabulary: Mapping[str, int], unknown: int = UNKNOWN_WORD) -> int:
+    """The index of a word as it is written or, failing that, with its accents in another form."""
+    if word in vocabulary or not isinstance(word, str):
+        return vocabulary.get(word, unknown)
+    return vocabulary.get(normalize("NFC", word), vocabulary.get(normalize("NFD", word), unknown))
+
+
+def read(
+    sentences: Any, name: str, *, splits_lines: bool = True, composes: bool = False
+) -> Iterator[list[str]]:
     """Yield the tokens of each sentence, blank ones included, holding one at a time in memory.
 
     ``name`` is the argument's name in errors. With ``splits_lines``, each line of a string is a
-    sentence.
+    sentence. With ``composes``, the accents of such a line are put in Unicode's form NFC.
     """
     if isinstance(sentences, os.PathLike):
-        sentences = _lines(Path(sentences))
+        sentences = lines_of(Path(sentences))
     elif isinstance(sentences, str | bytes):
         raise ValueError(
             f"{name} is one string, where sentences are expected. Pass [text] for a sentence or "
@@ -76,18 +86,13 @@ def read(sentences: Any, name: str, *, splits_lines: bool = True) -> Iterator[li
     for number, sentence in enumerate(sentences):
         is_text = splits_lines and isinstance(sentence, str)
         for line in sentence.split("\n") if is_text else [sentence]:
+            line = normalize("NFC", line) if composes and is_text else line
             yield tokens_of(line, f"Item {number} of {name}")
 
 
-def _lines(path: Path) -> Iterator[str]:
-    try:
-        with unpacking(path), open_text(path, "utf-8") as lines:
-            yield from lines
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text. Save it as UTF-8; or, in Python, pass "
-            "open(path, encoding=...)."
-        ) from error
+def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
+    with reading_text(path, encoding) as lines:
+        yield from lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +111,7 @@ class Text:
     def of(cls, sentences: Iterable[list[str]], name: str) -> Self:
         numbers: dict[str, int] = defaultdict(count().__next__)
         end, lengths = array("i", [numbers[END]]), array("q")
-        with tempfile.TemporaryFile() as store:
+        with naming_temporary_folder(), tempfile.TemporaryFile() as store:
             for tokens in sentences:
                 if tokens[-1:] == [END]:
                     tokens.pop()
@@ -156,7 +161,7 @@ class Corpus:
 
     def __init__(self, text: Text, vocabulary: Mapping[str, int]) -> None:
         self._text, self.n_tokens = text, len(text.tokens)
-        self._columns = np.array([vocabulary.get(w, UNKNOWN_WORD) for w in text.words], np.int32)
+        self._columns = np.array([index_of(word, vocabulary) for word in text.words], np.int32)
         self.counts = np.bincount(self._columns, text.counts(), len(vocabulary))
         self._unknown_rates = _unknown_rates(self.counts)
 

@@ -14,6 +14,7 @@ from rbmkit.backends._kernels import END_OF_SENTENCE, NORMALIZER_ROWS, Kernels
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import SEED, integer
 from rbmkit.core.keys import Key, split
+from rbmkit.core.memory import require_memory
 from rbmkit.core.messages import progress_bar, warn
 from rbmkit.core.params import MAX_MAGNITUDE, Floats
 from rbmkit.io.archive import array_of, require
@@ -22,12 +23,12 @@ from rbmkit.words import vectors
 from rbmkit.words.corpus import (
     END,
     UNKNOWN,
-    UNKNOWN_WORD,
     Corpus,
     Sentence,
     Sentences,
     Text,
     Words,
+    index_of,
     read,
     tokens_of,
 )
@@ -153,13 +154,15 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         given = self.get_params()
         for name, rule in RULES.items():
             rule.check(name, given[name])
-        text = _read_text(X)
+        text = _read_text(X, composes=True)
         vocabulary = text.vocabulary(self.min_count)
         corpus = Corpus(text, vocabulary)
         config, correction = resolve(given, corpus, vocabulary)
         initial_key, training_key, check_key = split(key_from(self.random_state), 3)
         biases = np.log(corpus.frequencies()) - correction
         sizes = int(self.n_components), int(self.context_size)
+        # Each word has two vectors, in float32.
+        require_memory(8 * len(vocabulary) * sizes[0], "Lower n_components, or raise min_count")
         model = WordModel.initial(biases, *sizes, initial_key)
         interruption = None
         try:
@@ -181,7 +184,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         model, kernels = self._fitted(), self._kernels()
         text = _read_text(X)
         corpus = Corpus(text, self.vocabulary_)
-        is_new = np.array([word not in self.vocabulary_ for word in text.words])
+        is_new = np.array([index_of(word, self.vocabulary_, -1) < 0 for word in text.words])
         if (share := text.counts()[is_new].sum() / (corpus.n_tokens - len(text.lengths))) > 0.5:
             warn(
                 f"{share:.0%} of the words in X are unknown, and are scored as '<unk>'. That "
@@ -215,9 +218,9 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     def nearest_words(self, word: str, n_words: int = 10) -> dict[str, float]:
         """The words whose vectors lie nearest to this word's, best first, with their cosines."""
         inputs = self._fitted().inputs
-        if word not in self.vocabulary_:
+        if (index := index_of(word, self.vocabulary_, -1)) < 0:
             raise ValueError(f"{word!r} is not in vocabulary_. Ask about a word from the corpus.")
-        return self._best(vectors.cosines(inputs, self.vocabulary_[word]), n_words)
+        return self._best(vectors.cosines(inputs, index), n_words)
 
     def sample(
         self,
@@ -238,7 +241,10 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         return [start + [words[column] for column in sentence] for sentence in drawn]
 
     def export_word2vec(self, path: str | os.PathLike[str]) -> None:
-        """Write ``word_vectors_`` in the word2vec text format, as UTF-8; gzipped for ``.gz``."""
+        """Write ``word_vectors_`` in the word2vec text format, as UTF-8.
+
+        A name that ends in ``.gz``, ``.bz2`` or ``.xz`` gives a compressed file.
+        """
         inputs = self._fitted().inputs
         vectors.write_word2vec(path, self.vocabulary_, inputs)
 
@@ -290,7 +296,7 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         size = self._fitted().context_size
         rows = [
             [END_OF_SENTENCE] * (size - len(tokens))
-            + [self.vocabulary_.get(word, UNKNOWN_WORD) for word in tokens[-size:]]
+            + [index_of(word, self.vocabulary_) for word in tokens[-size:]]
             for tokens in starts
         ]
         return np.array(rows, np.int32).reshape(-1, size)
@@ -321,9 +327,9 @@ def _pairs(chunk: Words, model: WordModel) -> tuple[Words, Words]:
     return windows[:, :-1], windows[:, -1]
 
 
-def _read_text(X: Sentences) -> Text:
+def _read_text(X: Sentences, composes: bool = False) -> Text:
     """Read a corpus, and warn if nearly all its sentences are single words."""
-    text = Text.of(read(X, "X"), "X")
+    text = Text.of(read(X, "X", composes=composes), "X")
     is_suspect = len(text.lengths) > 1 or os.path.isfile(text.words[-1])
     if is_suspect and np.mean(text.lengths == 2) > 0.9:
         warn(

@@ -129,7 +129,7 @@ def test_other_formats_and_orders_agree(run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("utf-16"), "not UTF-8 text"),
+        (CLEAN.encode("utf-16")[:-1], "not utf-16 text"),
         (
             CLEAN.replace("1.5505,", "tall,", 1).encode(),
             "line 4 of bad.csv, column 'größe', 'tall' is not a number",
@@ -307,12 +307,24 @@ def test_a_failed_fit_does_not_block_the_next(run):
     run("fit clean.csv -o new --epochs 1")
 
 
+def test_a_model_may_have_a_name_of_250_bytes(run):
+    run("fit clean.csv --epochs 1 -o", name := "m" * 250)
+    assert load(name).n_iter_ == 1
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_made(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("rbmkit.core.memory.total_memory", lambda: 2**20)
+    (tmp_path / "text").write_text("cats chase mice")
+    for line in "fit clean.csv -o new --hidden 9000", "words fit text -o new --size 90000":
+        assert "needs at least" in run(line, status=1)
+
+
 def test_mistakes_are_caught_before_any_work(run):
     assert "in use" in run("fit clean.csv -o clean.csv", status=1)
     assert "nowhere/m: No such file" in run("fit clean.csv -o nowhere/m", status=1)
     assert "not an rbmkit model" in run("score clean.csv clean.csv", status=1)
     assert "--hidden" in run("fit clean.csv -o m --hidden 0", status=2)
-    for option in "--encoding foo", "--delimiter ab", "-o out.xlsx", "-o out.parquet.gz":
+    for option in "--encoding foo", "--delimiter ab", "-o out.xls", "-o out.parquet.gz":
         assert option.split()[0] in run(f"impute m clean.csv {option}", status=2)
     assert "--type names 'nope'" in run("fit clean.csv -o m --type nope=gaussian", status=1)
     assert "one of ['no', 'yes']" in run("sample m --given smokes=maybe", status=1)

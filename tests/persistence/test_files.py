@@ -101,6 +101,17 @@ def test_unusual_labels_and_settings_survive(tmp_path):
     assert load(tmp_path / "m").visible == rbm.visible
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes and long paths")
+def test_saving_needs_no_chmod_and_takes_a_name_of_250_bytes(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(1, "Operation not permitted")
+
+    (path := tmp_path / ("青" * 83 + "m")).touch(0o600)
+    monkeypatch.setattr("os.chmod", refuse)
+    RBM(3, n_iter=1).fit(BITS).save(path)
+    assert (load(path).n_components, path.stat().st_mode & 0o777) == (3, 0o600)
+
+
 def test_threads_can_share_a_model(digits):
     def work(rbm, seed):
         return rbm.score(digits.test), rbm.sample(3, random_state=seed).tolist()

@@ -212,8 +212,8 @@ def test_what_is_no_corpus_is_refused(model, X, words):
 
 
 def test_other_mistakes_are_named(model, tmp_path):
-    (tmp_path / "a.txt").write_text("café au lait", encoding="cp1252")
-    with pytest.raises(ValueError, match="not UTF-8"):
+    (tmp_path / "a.txt").write_bytes("café au lait".encode("utf-16")[:-1])
+    with pytest.raises(ValueError, match="not utf-16 text"):
         small().fit(tmp_path / "a.txt")
     with pytest.raises(ValueError, match="the word 'b' the weight None"):
         small(noise={"a": 1}).fit(["a b"])

@@ -1,10 +1,10 @@
-"""Guesses whether the first row of a table is a header, by comparing it with the rows below."""
+"""Guesses whether a table's ``first`` row is a header, from the values in ``columns`` below it."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from rbmkit.cli.tables.cells import BOOLEANS, MissingMarkers, is_number, number
+from rbmkit.cli.tables.cells import BOOLEANS, is_number, number
 
 # A column with this many rows for each distinct value is not expected to have a new value.
 MIN_ROWS_PER_VALUE = 8
@@ -14,20 +14,8 @@ def _is_value(text: str) -> bool:
     return is_number(text) or (len(text) > 1 and text.lower() in BOOLEANS)
 
 
-def _is_outlier(text: str, below: Collection[str], n_rows: int) -> bool:
-    """Whether a number is an outlier: new among few values, whole among fractions, or far off."""
-    if n_rows >= MIN_ROWS_PER_VALUE * len(below):
-        return True
-    value, values = number(text, "."), [number(other.replace(",", "."), ".") for other in below]
-    if n_rows < MIN_ROWS_PER_VALUE or value is None or None in values:
-        return False
-    low, *_, high = sorted(2 * [other for other in values if other is not None])
-    is_far = not 2 * low - high <= value <= 2 * high - low
-    return is_far or (text.isdecimal() and all(re.search("[.,]", other) for other in below))
-
-
 def _classify(text: str, below: Collection[str], n_rows: int) -> str:
-    """Classify a cell of the first row against the distinct, non-missing texts ``below`` it."""
+    """An odd value is new among few values, whole among fractions, or far from the others."""
     others = [other for other in below if other != text]
     if not _is_value(text) and others and all(map(_is_value, others)):
         return "word over values"
@@ -35,7 +23,12 @@ def _classify(text: str, below: Collection[str], n_rows: int) -> str:
         return "seen"
     if not _is_value(text):
         return "new word"
-    return "odd value" if _is_outlier(text, below, n_rows) else "new value"
+    is_odd = n_rows >= MIN_ROWS_PER_VALUE * len(below)
+    values = [x for other in below if (x := number(other.replace(",", "."), ".")) is not None]
+    if n_rows >= MIN_ROWS_PER_VALUE and values and (value := number(text, ".")) is not None:
+        is_odd |= not 2 * min(values) - max(values) <= value <= 2 * max(values) - min(values)
+        is_odd |= text.isdecimal() and all(re.search("[.,]", other) for other in below)
+    return "odd value" if is_odd else "new value"
 
 
 def is_numbering(texts: Iterable[str]) -> bool:
@@ -44,39 +37,25 @@ def is_numbering(texts: Iterable[str]) -> bool:
     return any(found == [str(start + n) for n in range(len(found))] for start in (0, 1))
 
 
-def guess_header_by_model(
-    first: list[str], names: Collection[str], labels: Collection[str], markers: MissingMarkers
+def guess(
+    first: list[str],
+    columns: list[set[str]],
+    n_rows: int,
+    names: Collection[str],
+    labels: Collection[str],
 ) -> bool | None:
-    """True if the row has a model's column names, False if it has its labels, and else None.
-
-    Small whole numbers could be names or values, so they decide nothing.
-    """
-    found = set(first) & set(names)
-    are_small = all(text.isdecimal() and int(text) <= len(first) for text in found)
-    if 2 * len(found) > len(names) and not are_small:
+    """None if it could be either. A model's ``names`` and ``labels`` decide, if the row has any."""
+    known, numbers = set(first) & set(names), list(filter(is_number, first))
+    if 2 * len(known) > len(names) and not all(
+        x.isdecimal() and int(x) <= len(first) for x in known
+    ):
         return True
-    words = {text for text in first if not (is_number(text) or markers.is_missing(text))}
-    return False if words and words <= set(labels) else None
-
-
-def guess_header(
-    first: list[str], columns: list[list[str]], n_rows: int, markers: MissingMarkers
-) -> bool | None:
-    """Whether ``first`` is a header, or None if it could be either.
-
-    ``columns`` has the distinct texts of each column in the ``n_rows`` rows below it.
-    """
-
-    def is_filled(text: str) -> bool:
-        return not (markers.is_missing(text) or markers.may_be_missing(text))
-
-    count = Counter(
-        _classify(text, set(filter(is_filled, below)), n_rows)
-        for text, below in zip(first, columns, strict=True)
-        if is_filled(text)
-    )
-    n_cells, numbers = count.total(), list(filter(is_number, first))
-    counts_up = len(numbers) > 2 and is_numbering(numbers)
+    if (words := set(first) - {"", *numbers}) and words <= set(labels):
+        return False
+    count = Counter(_classify(*x, n_rows) for x in zip(first, columns, strict=True) if x[0])
+    n_cells, counts_up = count.total(), len(numbers) > 2 and is_numbering(numbers)
+    years = [int(text) for text in numbers if re.fullmatch(r"(19|20)\d\d", text)]
+    are_years = len(numbers) == len(years) > 1 and sorted(set(years)) in (years, years[::-1])
     # For a frame with no names, pandas writes nothing above the index, and then 0, 1, …
     is_pandas = first[:2] == ["", "0"] and is_numbering(first[1:]) and len(columns[0]) == n_rows
     if is_pandas or count["new word"] == n_cells:
@@ -84,7 +63,18 @@ def guess_header(
     if counts_up and (count["odd value"] or 2 * count["seen"] < n_cells):
         return True
     if count["word over values"]:
-        is_mostly_data = 2 * (count["seen"] + count["new value"]) > n_cells and not counts_up
-        return None if is_mostly_data else True
-    is_odd = count["new word"] > count["seen"] or 2 * count["odd value"] > n_cells or counts_up
-    return None if is_odd and n_rows else False
+        is_mostly_data = 2 * (count["seen"] + count["new value"]) > n_cells
+        return None if is_mostly_data and not (counts_up or are_years) else True
+    is_odd = count["new word"] > count["seen"] or 2 * count["odd value"] > n_cells
+    return None if (is_odd or counts_up or are_years) and n_rows else False
+
+
+def is_second(
+    first: list[str], columns: list[set[str]], n_rows: int, labels: Collection[str]
+) -> bool:
+    """Whether a row under the header has only new words, where its columns have no such thing."""
+    pairs = [(text, below) for text, below in zip(first, columns, strict=True) if text]
+    if any(_is_value(text) or text in below or text in labels for text, below in pairs):
+        return False
+    n_rare = sum(0 < MIN_ROWS_PER_VALUE * len(below) <= n_rows for _, below in pairs)
+    return n_rare > 1 or any(2 * sum(map(_is_value, below)) > len(below) for _, below in pairs)

@@ -1,173 +1,158 @@
-"""Converts the text of a CSV file to columns of numbers, Booleans or labels, and values to text."""
+"""Converts the text of a sheet to columns of numbers, dates, Booleans or labels."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rbmkit.cli.tables import cells
-from rbmkit.cli.tables.cells import BOOLEANS, boolean_labels, escape_formula, normalize
-from rbmkit.cli.tables.csv_file import CsvFile
+from rbmkit.cli.tables.cells import boolean_labels, normalize, text_of
+from rbmkit.cli.tables.sheet import Sheet
+from rbmkit.core.messages import warn
 from rbmkit.data.columns import MAX_CODES, Column
 
-_WITH_UNIT = re.compile(r"[$€£¥(]\s*[-0-9.,]+\)?|[-0-9.,]+\s*[%$€£¥]|[+-]?inf(inity)?", re.I)
+_QUANTITY = re.compile(r"[<>~]? ?[-\d.,]+( [^\d\s]{1,6}|[a-z°µ/²³]{2,4})?|[+-]?(?i:inf(inity)?)")
 _PLAIN_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0)?")
-
-# The distinct texts of a column, keyed by their indices in `CsvFile.texts`.
-Texts = dict[int, str]
 
 
 class Parser:
-    """Parses the columns of one file, and remembers how each one spells its values.
+    """Parses the columns at ``positions``, which vote on the decimal mark, and spells values."""
 
-    If ``decimal`` is None, the columns at ``positions`` vote on the decimal mark.
-    """
+    def __init__(self, sheet: Sheet, positions: Sequence[int]) -> None:
+        self.sheet, self._options, is_present = sheet, sheet.options, sheet.options.is_present
+        self._texts = {k: sheet.spellings(k) for k in positions}
+        self._present = {k: list(filter(is_present, texts)) for k, texts in self._texts.items()}
+        self._marks = {k: cells.decimal_mark(texts) for k, texts in self._present.items()}
+        self._usual, votes = ".,"[sheet.source.delimiter == ";"], Counter(self._marks.values())
+        self._voted = set(votes) - {None}
+        self._decimal = sheet.options.decimal or max([self._usual, ".", ","], key=votes.__getitem__)
+        self._values: dict[int, dict[str, Any]] = {}
+        self.date_layouts: dict[str, str] = {}
 
-    def __init__(self, source: CsvFile, positions: Sequence[int], decimal: str | None) -> None:
-        self.source, self._markers, self._is_given = source, source.markers, decimal is not None
-        present = {k: self._present(self._texts(k)).values() for k in positions}
-        self._column_marks = {k: cells.decimal_mark(texts) for k, texts in present.items()}
-        self._usual = "," if source.delimiter == ";" else "."
-        votes = Counter(self._column_marks.values())
-        self._marks = set(votes) - {None}
-        self.decimal = decimal or max([self._usual, ".", ","], key=votes.__getitem__)
-        self._numbers = [cells.number(text, self.decimal) for text in source.texts]
-        # For each column, the count of each pair of a value and its raw text.
-        self._spellings: dict[int, Counter[tuple[Any, str]]] = {}
-
-    def _texts(self, number: int, labels: Sequence[Any] = ()) -> Texts:
-        """A column's texts, without missing values.
-
-        A text such as "NA" is kept if it is one of the model's ``labels``, unless --missing names
-        it.
-        """
+    def column(self, k: int, expected: Column | None, kind: str) -> Any:
+        """``expected`` is the model's column, if any, and ``kind`` the type that the user gave."""
+        labels, present = list(expected.labels) if expected else [], self._present[k]
+        # A text such as NA is kept if it is one of the model's labels, unless --missing names it.
         known = {normalize(x): x for x in labels if isinstance(x, str)}
-        for text in ("", *self._markers.custom):
-            known.pop(text, None)
-        texts = {c: self.source.texts[c] for c in np.unique(self.source.cells[:, number]).tolist()}
-        is_missing = self._markers.is_missing
-        return {c: known.get(t, t) for c, t in texts.items() if t in known or not is_missing(t)}
-
-    def _present(self, texts: Texts) -> Texts:
-        """Drop the texts that would mark a missing value in a column of numbers."""
-        return {c: text for c, text in texts.items() if not self._markers.may_be_missing(text)}
-
-    def column(self, number: int, title: str, expected: Column | None, is_labels: bool) -> Any:
-        """Parse column ``number`` into an array, with None or NaN for missing values.
-
-        ``expected`` is the model's column, if there is a model. ``is_labels`` is whether the user
-        declared the column categorical. ``title`` names it in errors.
-        """
-        texts = self._texts(number, expected.labels if expected else ())
-        labels = self._boolean_labels(texts, expected)
-        values: dict[int, Any]
-        if labels:
-            bits = {cell: self._bit(cell) for cell in texts}
-            values = {cell: labels[bit] for cell, bit in bits.items() if bit is not None}
-        elif self._is_text(texts, expected, is_labels):
-            values = texts
+        known = {text: x for text, x in known.items() if text not in ("", *self._options.missing)}
+        texts = [x for x in self._texts[k] if x in known or not self._options.is_missing(x)]
+        # A word such as "none" beside "yes" and "no" may be a third answer, so it is not missing.
+        answers = [*present, *filter(str.isalpha, texts)]
+        declared: Any = boolean_labels(list(map(str, labels)) if expected else answers)
+        declared = [0, 1] if expected and set(labels) <= {0, 1} else declared
+        if declared and len(labels) < 3 and all(cells.bit(text) is not None for text in answers):
+            values = {text: declared[cells.bit(text)] for text in answers}
+        elif declared := not expected and kind == "auto" and self._codes(present):
+            values = {text: text for text in declared}
+        elif known or (not expected and self._are_labels(present, texts, kind)):
+            values = {
+                x: known.get(x, x) for x in (present if "".join(known).isdecimal() else texts)
+            }
+            self._warn_of_lost_label(k, values)
         else:
-            self._check_numbers(number, title, present := self._present(texts))
-            values = {cell: self._numbers[cell] for cell in present}
+            values = self._dates(k) or self._numbers(k, expected)
+        self._values[k] = values
+        codes, inverse = np.unique(self.sheet.cells[:, k], return_inverse=True)
+        found = [values.get(text) for text in self.sheet.texts[codes]]
+        if any(isinstance(value, str) for value in found):
+            column = np.array(found, object)[inverse]
+            return pd.Categorical(column, declared) if declared and not expected else column
+        if any(isinstance(value, pd.Timestamp) for value in found):
+            return pd.DatetimeIndex(found)[inverse]
+        is_whole = not ((numbers := np.array(found, float)) % 1).any() and max(abs(numbers)) < 2**53
+        return (pd.to_numeric(numbers, downcast="integer") if is_whole else numbers)[inverse]
 
-        indices = self.source.cells[:, number]
-        distinct, inverse, counts = np.unique(indices, return_inverse=True, return_counts=True)
-        pairs = zip(distinct.tolist(), counts.tolist(), strict=True)
-        counted = {(values[c], self.source.raw[c]): n for c, n in pairs if c in values}
-        self._spellings[number] = Counter(counted)
-        found = [values.get(cell) for cell in distinct.tolist()]
-        if not any(isinstance(value, str) for value in found):
-            return _compact(np.array(found, np.float64))[inverse]
-        column = np.array(found, object)[inverse]
-        return pd.Categorical(column, labels) if labels else column
+    def _codes(self, texts: list[str]) -> list[str]:
+        """The texts, if digits are labels: 07030 by its zero, or 4711 among QX 12 and QX 13."""
+        words = [text for text in texts if not cells.is_number(text)]
+        n_codes = sum(bool(re.fullmatch(r"[A-Z][^a-z]*\d", word)) for word in words)
+        width = max((len(text) for text in texts if re.fullmatch(r"0\d+", text)), default=0)
+        repeat = len(texts) <= max(len(self.sheet.cells) / 2 * (width > 2), MAX_CODES)
+        is_padded = width > 0 and repeat and all(map(str.isdecimal, texts))
+        is_mixed = 2 * n_codes > max(len(words), 2) and 4 * len(words) < len(texts)
+        return sorted(texts) if is_padded or is_mixed else []
 
-    def _bit(self, cell: int) -> int | None:
-        value = BOOLEANS.get(self.source.texts[cell].lower(), self._numbers[cell])
-        return int(value) if value is not None and value in (0, 1) else None
+    def _are_labels(self, present: list[str], texts: list[str], kind: str) -> bool:
+        if kind == "categorical":
+            # As numbers, the codes 250.1 and 250.10 would be one.
+            return not all(map(_PLAIN_WHOLE.fullmatch, texts))
+        words = [text for text in present if cells.number(text, self._decimal) is None]
+        n_words = sum(not (_QUANTITY.fullmatch(word) or cells.is_number(word)) for word in words)
+        are_typos = len(present) > MAX_CODES and 4 * n_words < len(present)
+        return bool(words) and not are_typos and not (present[2:] and cells.date_layouts(present))
 
-    def _boolean_labels(self, texts: Texts, expected: Column | None) -> list[Any] | None:
-        """The labels for false and true, or None if the column is not Boolean.
+    def _warn_of_lost_label(self, k: int, labels: Collection[str]) -> None:
+        for text in filter(str.isalpha, () if self._options.missing else self._texts[k]):
+            is_alike = (x[1:] and (x + text).isupper() for x in labels)
+            if text not in labels and (text.istitle() or any(is_alike)):
+                fact = f"In column {self.sheet.titles[k]!r}, {text} is read as a missing value"
+                warn(f'{fact}. If it is a label, pass --missing "" to fit.')
 
-        A word such as "none" beside "yes" and "no" may be a third answer, so it is not missing.
-        """
-        answers = self._present(texts) | {c: text for c, text in texts.items() if text.isalpha()}
-        if any(self._bit(cell) is None for cell in answers):
-            return None
-        if expected is None:
-            return boolean_labels(answers.values())
-        labels = list(expected.labels)
-        if set(labels) <= {0, 1}:
-            return [0, 1]
-        if len(labels) == 2 and boolean_labels(list(map(str, labels))):
-            return sorted(labels, key=lambda label: BOOLEANS[label.lower()])
-        return None
+    def _refuse(self, k: int, texts: Collection[str], fault: str) -> None:
+        """Raise an error that locates the first of these texts, if there is any."""
+        if len(texts):
+            sheet, column = self.sheet, pd.Series(self.sheet.texts[self.sheet.cells[:, k]])
+            line = sheet.lines[sheet.rows[row := column.isin(texts).argmax()]]
+            place = f"line {line} of {sheet.path}, column {sheet.titles[k]!r}"
+            raise ValueError(f"In {place}, {column[row]!r} {fault}.")
 
-    def _is_text(self, texts: Texts, expected: Column | None, is_labels: bool) -> bool:
-        """Whether the column holds labels, and not numbers."""
-        if expected:
-            return any(isinstance(label, str) for label in expected.labels)
-        if is_labels:
-            # As numbers, the codes 250.1 and 250.10 would be one, and 0123 would lose its zero.
-            return not all(map(_PLAIN_WHOLE.fullmatch, texts.values()))
-        present = self._present(texts)
-        words = [text for cell, text in present.items() if self._numbers[cell] is None]
-        return bool(words) and not _are_typos(words, len(present))
+    def _dates(self, k: int) -> dict[str, Any]:
+        texts, order = self._present[k], self._options.dates
+        if all(map(cells.ISO_TIME.fullmatch, texts)):
+            return {text: text for text in texts}
+        if not (layouts := cells.date_layouts(texts)):
+            return {}
+        layouts.sort(key=lambda layout: (layout.lstrip("%-")[0] == "d") != (order == "day-first"))
+        days, *others = (cells.parse_dates(texts, layout) for layout in layouts)
+        self._refuse(k, np.array(texts)[days.isna()], "is unlike the other dates. Correct it")
+        unclear = np.array(texts)[days != others[0]] if others and not order else []
+        self._refuse(k, unclear, "has two readings. Pass --dates day-first or --dates month-first")
+        self.date_layouts[self.sheet.titles[k]] = layouts[0]
+        return dict(zip(texts, days, strict=True))
 
-    def _is_ambiguous(self, number: int, text: str) -> bool:
-        """Whether nothing in the file settles if this text has a decimal or a thousands mark.
+    def _is_unclear(self, k: int) -> bool:
+        """Whether the file leaves the decimal mark open, even given the usual one for its kind."""
+        is_shown = self._marks[k] == self._decimal or self._voted == {self._usual}
+        return not (self._options.decimal or is_shown or (not self._voted and self._usual == "."))
 
-        Another column settles it only if it uses the decimal mark that is usual with this
-        delimiter.
-        """
-        is_shown = self._column_marks[number] == self.decimal or self._marks == {self._usual}
-        is_plain = not self._marks and self._usual == "." and "," not in text
-        return not (self._is_given or is_shown or is_plain) and cells.is_ambiguous(text)
+    def _numbers(self, k: int, expected: Column | None) -> dict[str, Any]:
+        values: dict[str, Any] = {x: cells.number(x, self._decimal) for x in self._present[k]}
+        cure = "Correct it; or if it marks a missing value, pass it to --missing"
+        self._refuse(k, [x for x in values if values[x] is None], f"is not a number. {cure}")
+        units = {text: cells.unit_of(text) for text in values if values[text]}
+        usual = Counter(filter(None, units.values())).most_common(1)
+        odd = [x for x, u in units.items() if usual and u != usual[0][0] and (u or "%" in usual[0])]
+        self._refuse(k, odd, "has another unit than the rest of its column. Convert it")
+        if self._options.decimal or self._marks[k] == self._decimal:
+            return values
+        unclear, is_off = list(filter(cells.is_ambiguous, values)), False
+        if unclear and expected and (scale := abs(getattr(expected, "center", 0))) > 1:
+            # The two readings are a thousand times apart, so the model's scale speaks for one.
+            sizes = {m: np.median([abs(cells.number(x, m) or 0) for x in unclear]) for m in ".,"}
+            is_off = min(sizes, key=lambda m: abs(np.log(sizes[m] / scale))) != self._decimal
+        fault = 'could have a decimal or a thousands mark. Pass --decimal "." or --decimal ","'
+        self._refuse(k, unclear if is_off or self._is_unclear(k) else [], fault)
+        if unclear and not (self._voted or expected or self.sheet.source.worksheet):
+            fact = f"In numbers such as {unclear[0]}, the decimal mark is taken to be a point"
+            self.sheet.notes.append(f'{fact}. If it is a comma, pass --decimal ",".')
+        return values
 
-    def _check_numbers(self, number: int, title: str, present: Texts) -> None:
-        """Raise an error that locates the first invalid or ambiguous number of a column."""
-
-        invalid = [cell for cell in present if self._numbers[cell] is None]
-        fault = "is not a number. Correct it; or if it marks a missing value, pass it to --missing"
-        if not invalid:
-            invalid = [cell for cell, text in present.items() if self._is_ambiguous(number, text)]
-            fault = "could have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
-        if invalid:
-            row = np.isin(column := self.source.cells[:, number], invalid).argmax()
-            place = f"line {self.source.lines[row]} of {self.source.path}, column {title}"
-            raise ValueError(f"In {place}, {present[column[row]]!r} {fault}.")
-
-    def writer(self, number: int) -> Callable[[Any], str]:
-        """A function that formats a value as column ``number`` of the file usually does."""
-        usual = {value: raw for (value, raw), _ in reversed(self._spellings[number].most_common())}
+    def spell(self, k: int, fills: list[Any]) -> list[str]:
+        """Format values as column ``k`` of the file does."""
+        usual = {x: self._texts[k][text].strip() for text, x in reversed(self._values[k].items())}
+        styled = cells.in_style_of(self._values[k], self._decimal)
 
         def write(value: Any) -> str:
-            if value in usual:
-                return escape_formula(usual[value].strip())
-            text = text_of(value, self.decimal)
-            is_fraction = isinstance(value, float) and "e" not in text
+            if layout := self.date_layouts.get(self.sheet.titles[k]):
+                return cells.date_text(value, layout)
+            if styled and isinstance(value, int | float):
+                return styled(value)
+            text = text_of(value, self._decimal)
             # A fourth decimal shows that the mark is not a thousands separator.
-            return f"{text}0" if is_fraction and self._is_ambiguous(number, text) else text
+            is_unclear = isinstance(value, float) and self._is_unclear(k)
+            return f"{text}0" if is_unclear and cells.is_ambiguous(text) else text
 
-        return write
-
-
-def _are_typos(words: Collection[str], n_texts: int) -> bool:
-    """Whether ``words``, among a column's ``n_texts`` distinct texts, are mistyped numbers."""
-    n_words = sum(not (_WITH_UNIT.fullmatch(word) or cells.is_number(word)) for word in words)
-    return n_texts > MAX_CODES and 4 * n_words < n_texts
-
-
-def _compact(numbers: Any) -> Any:
-    """Store whole numbers in the smallest integer type."""
-    is_whole = not (numbers % 1).any() and abs(numbers).max() < 2**53
-    return pd.to_numeric(numbers, downcast="integer") if is_whole else numbers
-
-
-def text_of(value: Any, decimal: str = ".") -> str:
-    """Format a value. A float gets the fewest digits that read back as the same number."""
-    if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0").replace(".", decimal)
-    return escape_formula(str(value))
+        return [usual.get(value) or write(value) for value in fills]

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -15,15 +16,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli.console import print_result
-from rbmkit.cli.tables.cells import escape_formula
-from rbmkit.cli.tables.csv_file import BOM, CsvFile
+from rbmkit.cli import console, printable
+from rbmkit.cli.tables.cells import text_of
 from rbmkit.cli.tables.header import is_numbering
-from rbmkit.cli.tables.parsing import Parser, text_of
-from rbmkit.cli.tables.reading import Loaded, kind_of
+from rbmkit.cli.tables.parsing import Parser
+from rbmkit.cli.tables.reading import TableFile, kind_of
+from rbmkit.cli.tables.records import Source
 from rbmkit.data import frames
 from rbmkit.data.columns import GaussianColumn
-from rbmkit.data.frames import Fills
 from rbmkit.data.schema import Schema
 from rbmkit.io.files import replacing, replacing_by_name
 
@@ -31,155 +31,108 @@ from rbmkit.io.files import replacing, replacing_by_name
 STD_DIGITS = 4
 
 
-def _write_rows(rows: Iterable[Sequence[str]], path: Path | None, like: CsvFile | None) -> None:
-    """Write CSV to ``path`` or to stdout, in the dialect and encoding of the file ``like``."""
-    delimiter, line_end, encoding = ",", "\n", "utf-8"
-    if like:
-        delimiter, line_end, encoding = like.delimiter, like.line_end, like.encoding
-    name = path.name.lower().removesuffix(".gz") if path else ""
-    if name.endswith(".tsv"):
-        delimiter = "\t"
-    elif name.endswith(".csv") and delimiter == "\t":
-        delimiter = ","
-    with replacing_by_name(path) if path else nullcontext(sys.stdout.buffer) as file:
-        text = codecs.getwriter(encoding)(file)
-        text.write(BOM if like and like.has_bom else "")
-        csv.writer(text, delimiter=delimiter, lineterminator=line_end).writerows(rows)
-        file.flush()
-
-
 def as_frame(table: Any) -> Any:
-    """Convert a Polars frame or an array to a pandas frame."""
-    if hasattr(table, "to_dicts"):
-        return pd.DataFrame(table.to_dict(as_series=False))
-    if isinstance(table, pd.DataFrame):
-        return table
-    return pd.DataFrame(table).rename(columns=lambda k: f"x{k + 1}")
+    """A pandas frame of an array, or of a frame of either library."""
+    frame = pd.DataFrame(table.to_dict(as_series=False) if hasattr(table, "to_dicts") else table)
+    return frame if frames.is_frame(table) else frame.rename(columns=lambda k: f"x{k + 1}")
 
 
-def rounded(table: Any, schema: Schema) -> Any:
+def rounded(table: Any, schema: Schema | None) -> Any:
     """The table as a frame, with Gaussian columns rounded to the digits that matter."""
     frame = as_frame(table).copy()
-    for number, column in enumerate(schema.columns):
+    for k, column in enumerate(schema.columns if schema else ()):
         if isinstance(column, GaussianColumn):
             n_places = STD_DIGITS - floor(log10(column.std))
-            values = [round(float(value), n_places) for value in frame.iloc[:, number]]
-            frame.isetitem(number, values)
+            frame.isetitem(k, [round(float(value), n_places) for value in frame.iloc[:, k]])
     return frame
 
 
-def _texts(column: Any) -> list[str]:
-    values = column.to_numpy(None if column.dtype == np.float32 else object)
-    return ["" if is_na else text_of(x) for x, is_na in zip(values, column.isna(), strict=True)]
+def _write_rows(rows: Iterable[Sequence[str]], path: Path | None, like: Source) -> None:
+    """Write CSV to ``path`` or to stdout, in the dialect and encoding of the file ``like``."""
+    endings = Path(path.name.lower()).suffixes if path else []
+    delimiter = "," if ".csv" in endings and like.delimiter.isspace() else like.delimiter
+    delimiter = "\t" if ".tsv" in endings else delimiter
+    rows = rows if path or not sys.stdout.isatty() else ([*map(printable, row)] for row in rows)
+    with replacing_by_name(path) if path else nullcontext(sys.stdout.buffer) as file:
+        (text := codecs.getwriter(like.encoding)(file)).write(like.byte_order_mark)
+        csv.writer(text, delimiter=delimiter, lineterminator=like.line_end).writerows(rows)
+        file.flush()
+
+
+def _keep_text(worksheet: Any) -> None:
+    """openpyxl takes any text that begins with = for a formula."""
+    for cell in chain.from_iterable(worksheet.iter_rows()):
+        cell.data_type = "s" if cell.data_type == "f" else cell.data_type
 
 
 def write(table: Any, path: Path | None, as_json: bool) -> None:
     """Write in the format that the file's name implies or, with no file, CSV or JSON to stdout."""
-    frame, kind = as_frame(table), kind_of(path) if path else "text"
+    frame, kind, content = as_frame(table), kind_of(path) if path else "text", io.BytesIO()
     if kind != "parquet" and any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
+    # A header of mere column numbers would be read back as a row of data.
+    has_header = not is_numbering((frame := frame.rename(columns=str)).columns)
     if not path and as_json:
         cells = frame.astype(object).where(frame.notna(), None)
-        return print_result(
-            True, cells.set_axis(map(str, frame.columns), axis=1).to_dict("records")
-        )
-    if path and kind != "text":
-        _write_binary(frame, path, kind)
-    else:
-        header = [escape_formula(str(name)) for name in frame.columns]
-        rows = zip(*(_texts(column) for _, column in frame.items()), strict=True)
-        # A header of mere column numbers would be read back as a row of data.
-        _write_rows(rows if is_numbering(header) else chain([header], rows), path, None)
-    if path:
-        print_result(as_json, {"output": path, "rows": len(frame)})
-
-
-def _write_binary(frame: Any, path: Path, kind: str) -> None:
-    content = io.BytesIO()
+        return console.print_result(True, cells.to_dict("records"))
+    if not path or kind == "text":
+        columns = (c.to_numpy(None if c.dtype == np.float32 else object) for _, c in frame.items())
+        rows = chain([frame.columns] * has_header, zip(*columns, strict=True))
+        return _write_rows(([*map(text_of, row)] for row in rows), path, Source())
     if kind == "parquet":
-        frame.rename(columns=str).to_parquet(content)
-    elif (array := np.asarray(frame)).dtype == object:
+        frame.to_parquet(content)
+    elif kind == "xlsx":
+        with pd.ExcelWriter(content, "openpyxl") as writer:
+            frame.to_excel(writer, index=False, header=has_header)
+            _keep_text(writer.book.active)
+    elif (array := np.asarray(frame)).dtype.kind not in "biuf":
         raise ValueError(f"This table cannot be written to {path}. Name a .csv or .parquet file.")
-    elif kind == "npy":
-        np.save(content, array)
     else:
-        np.savez(content, X=array)
+        np.save(content, array) if kind == "npy" else np.savez(content, X=array)
     with replacing(path) as file:
         file.write(content.getbuffer())
 
 
-def write_filled(
-    loaded: Loaded, filled: Any, schema: Schema, path: Path | None, as_json: bool
-) -> None:
-    """Write the file that was ``loaded`` again, with missing values taken from ``filled``.
-
-    All other cells stay as they were. An array format can hold only the model's columns; the other
-    formats keep every column.
-    """
-    kind = kind_of(path) if path else "json" if as_json else "text"
-    if kind in ("npy", "npz") or not (loaded.parser or loaded.parquet):
+def write_filled(table: TableFile, filled: Any, path: Path | None, as_json: bool) -> None:
+    """Write the file of ``table`` again, with only its missing values taken from ``filled``."""
+    kind, parser = kind_of(path) if path else "json" if as_json else "text", table.parser
+    if {kind, table.kind} & {"npy", "npz", "idx"}:
         return write(filled, path, as_json)
-    fills = _fills(loaded, rounded(filled, schema))
-    if loaded.parser and kind == "text":
-        return _write_csv(loaded.parser, fills, path, as_json)
-    whole = _whole_csv(loaded, loaded.parser) if loaded.parser else _whole_parquet(loaded, fills)
+    filled, fills = rounded(filled, table.schema), {}
+    for own, k in enumerate(table.positions):
+        if len(rows := np.flatnonzero(table.X.iloc[:, own].isna())):
+            fills[k] = rows, np.asarray(filled.iloc[rows, own])
+    if parser and kind in ("text", table.kind):
+        return _write_sheet(parser, fills, path)
+    whole = table.whole()
+    for own, k in enumerate(table.positions):
+        if parser or (k in fills and whole.dtypes.iloc[k] == np.object_):
+            whole.isetitem(k, table.X.iloc[:, own])
     whole = frames.filled(whole, fills)
-    if not (loaded.parquet and path and kind == "parquet"):
+    if not (path and kind == table.kind):
         return write(whole, path, as_json)
-    _write_parquet(whole, loaded, fills, path)
-    print_result(as_json, {"output": path, "rows": len(whole)})
-
-
-def _fills(loaded: Loaded, filled: Any) -> Fills:
-    """For each column of the file with missing values, their rows and the values to put there."""
-    missing = (np.flatnonzero(column.isna()) for _, column in loaded.X.items())
-    return {
-        number: (rows, np.asarray(filled.iloc[rows, own]))
-        for own, (number, rows) in enumerate(zip(loaded.positions, missing, strict=True))
-        if len(rows)
-    }
-
-
-def _whole_parquet(loaded: Loaded, fills: Fills) -> Any:
-    # With NumPy's types, a column of integers that has a null would become floats.
-    whole = pd.read_parquet(loaded.parquet, dtype_backend="numpy_nullable")
-    for number, (_, values) in fills.items():
-        if values.dtype == float and pd.api.types.infer_dtype(whole.iloc[:, number]) == "decimal":
-            whole.isetitem(number, whole.iloc[:, number].astype(float))
-    return whole
-
-
-def _write_parquet(whole: Any, loaded: Loaded, fills: Fills, path: Path) -> None:
-    """Write Parquet, copying unfilled columns directly, since pandas would change nested values."""
+    # Parquet columns with no fills are copied directly, since pandas would change nested values.
     parquet = import_module("pyarrow.parquet")
-    old, new = parquet.read_table(loaded.parquet), import_module("pyarrow").table(whole)
-    for number in set(range(whole.shape[1])) - set(fills):
-        name = new.column_names[number]
-        new = new.set_column(number, old.field(name), old[name])
+    old, new = parquet.read_table(table.path), import_module("pyarrow").table(whole)
+    for k in set(range(whole.shape[1])) - set(fills):
+        new = new.set_column(k, old.field(name := new.column_names[k]), old[name])
     with replacing(path) as file:
         parquet.write_table(new, file)
 
 
-def _whole_csv(loaded: Loaded, parser: Parser) -> Any:
-    """All columns of a text file as a frame. Those that the model does not read stay text."""
-    source = parser.source
-    whole = pd.DataFrame(np.array(source.raw, object)[source.cells], columns=source.titles)
-    for own, number in enumerate(loaded.positions):
-        whole.isetitem(number, loaded.X.iloc[:, own])
-    return whole
-
-
-def _write_csv(parser: Parser, fills: Fills, path: Path | None, as_json: bool) -> None:
-    """Copy a text file record by record, changing only the filled cells."""
-    source = parser.source
-    changes: dict[tuple[int, int], str] = {}
-    for number, (rows, values) in fills.items():
-        texts = map(parser.writer(number), values.tolist())
-        changes |= {(k, number): text for k, text in zip(source.records[rows], texts, strict=True)}
-    lines = (
-        [changes.get((record, number), cell) for number, cell in enumerate(cells)]
-        for record, cells in enumerate(source.raw_rows())
-    )
-    _write_rows(lines, path, source)
-    if path:
-        print_result(as_json, {"output": path, "rows": len(source.cells), "filled": len(changes)})
+def _write_sheet(parser: Parser, fills: frames.Fills, path: Path | None) -> None:
+    """Copy a text file or a workbook, changing only the filled cells."""
+    sheet, source = parser.sheet, parser.sheet.source
+    records = [sheet.raw[np.array(record, int)] for record in sheet.records]
+    for k, (rows, array) in fills.items():
+        values = pd.Series(array).tolist()
+        for row, value, text in zip(sheet.rows[rows], values, parser.spell(k, values), strict=True):
+            records[row][k] = text
+            if source.worksheet:
+                value = pd.Timestamp(text) if re.fullmatch(r"\d{4}-\d\d-[\d :.]+", text) else value
+                source.worksheet.cell(row + 1, k + 1, source.values.get(text, value))
+    if not (path and kind_of(path) == "xlsx"):
+        return _write_rows(records, path, source)
+    _keep_text(source.worksheet)
+    with replacing(path) as file:
+        source.worksheet.parent.save(file)
