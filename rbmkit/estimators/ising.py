@@ -81,7 +81,12 @@ def from_ising(
     ends = np.array([[places[i], places[j]] for i, j in J], np.int32).reshape(-1, 2).T
     shape, values = (len(spins), len(spins)), np.array(list(J.values()), np.float64)
     if visible is None:
-        first = _first_layer(sparse.csr_array((np.ones(len(values)), tuple(ends)), shape))
+        first = _first_layer(ends, len(spins))
+        # A coupling of zero is no edge. But if J lists just the pairs between two layers, as
+        # `to_ising` does, it shows the layer of a spin that has no other couplings.
+        sides = np.isin(ends, first)
+        if len(J) != len(first) * (len(spins) - len(first)) or (sides[0] == sides[1]).any():
+            first = _first_layer(ends[:, values != 0], len(spins))
     elif len(set(visible) & set(spins)) == len(visible):
         first = [places[spin] for spin in visible]
     else:
@@ -100,8 +105,9 @@ def from_ising(
     return Params(W, biases[first] - W.sum(axis=1) / 2, biases[~is_visible] - W.sum(axis=0) / 2)
 
 
-def _first_layer(graph: Any) -> list[int]:
+def _first_layer(edges: Any, n_spins: int) -> list[int]:
     """The spins at an even distance from the first one that they are linked to."""
+    graph = sparse.csr_array((np.ones(edges.shape[1]), tuple(edges)), (n_spins, n_spins))
     _, parts = connected_components(graph, directed=False)
     firsts = np.unique(parts, return_index=True)[1]
     distances = dijkstra(graph, directed=False, indices=firsts, unweighted=True, min_only=True)

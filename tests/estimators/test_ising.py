@@ -35,6 +35,20 @@ def test_named_spins_keep_dimods_distribution():
     assert_allclose(found, logsumexp(scores, axis=0) - logsumexp(scores), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("J", "zeros"),
+    [({(0, 2): 1.0, (1, 2): -0.5}, [(0, 1)]), ({(0, 2): 1.0, (1, 3): -0.5}, [(0, 1)])],
+)
+def test_a_coupling_of_zero_is_no_edge(J, zeros):
+    found, expected = (RBM.from_ising({1: 0.3}, x) for x in (dict.fromkeys(zeros, 0.0) | J, J))
+    assert found.to_ising() == expected.to_ising()
+
+
+def test_a_round_trip_keeps_a_hidden_unit_that_has_no_weights():
+    rbm = RBM.from_params([[1.0, 0, 2], [0, 0, 0]], [0.5, 1, 0], [0, -1])
+    assert RBM.from_ising(*rbm.to_ising()).to_qubo() == rbm.to_qubo()
+
+
 def test_what_has_no_such_form_is_refused():
     with pytest.raises(ValueError, match=r"J couples \(1, 2\), which lie in one layer"):
         RBM.from_ising(np.zeros(3), {(0, 1): 1, (0, 2): 1, (1, 2): 1})
