@@ -214,6 +214,14 @@ def test_a_round_that_is_tried_again_waits_for_its_first_try(digits, monkeypatch
     assert (rbm.n_updates_, next(n_rounds)) == (3, 2)
 
 
+def test_an_adaptive_cluster_with_no_workers_starts_one(digits, monkeypatch):
+    monkeypatch.setattr("rbmkit.training.distributed.client.WAITING_SECONDS", 20)
+    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **LOCAL) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        with Client(cluster):
+            assert RBM(2, n_iter=1, device="dask").fit(digits.train[:300, :9]).n_updates_ == 3
+
+
 def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):
     rng = np.random.default_rng(1)
     X = rng.random((2000, 64)) < rng.choice([0.02, 0.3, 0.9], (2000, 1), p=[0.6, 0.3, 0.1])

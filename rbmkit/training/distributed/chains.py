@@ -9,7 +9,7 @@ from rbmkit.backends.native import NativeModel, choose_kernels
 from rbmkit.backends.protocols import ChainJob
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats
-from rbmkit.training.distributed.client import current_client, gather
+from rbmkit.training.distributed.client import current_client, gather, start_workers
 
 # Fewer chains than these do not repay fetching the weights.
 MIN_CHAINS = 16
@@ -41,7 +41,10 @@ class ChainDealer:
 
         def submit(is_retry: bool) -> list[Any]:
             if is_retry or self._shared is None:
-                self._shared = client.scatter(self._model, broadcast=True, hash=False)
+                self._first_task = start_workers(client)
+                # Workers fetch it as they need it. Dask's default replica policy would drop the
+                # copies of a broadcast, and its manual says not to combine the two.
+                self._shared = client.scatter(self._model, hash=False)
                 self._workers = _task_workers(client.nthreads())
             n_tasks = max(min(len(self._workers), len(start) // MIN_CHAINS), 1)
             edges = [len(start) * task // n_tasks for task in range(n_tasks + 1)]

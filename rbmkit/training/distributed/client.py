@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 N_TRIES, RETRY_SECONDS = 4, 0.5
+WAITING_SECONDS = 120
 
 
 def current_client() -> Any:
@@ -18,6 +19,23 @@ def current_client() -> Any:
             "device='dask' needs a Dask client. Install rbmkit[dask], and start one with "
             "distributed.Client(); or set device='cpu'."
         ) from error
+
+
+def start_workers(client: Any) -> Any:
+    """Wait for a worker if there is none. It is not retired while the result is held.
+
+    An adaptive cluster starts workers only for tasks, so waiting alone would never end.
+    """
+    if client.nthreads():
+        return None
+    future = client.submit(int, pure=False)
+    try:
+        future.result(timeout=WAITING_SECONDS)
+    except TimeoutError as error:
+        raise TimeoutError(
+            f"No Dask worker came in {WAITING_SECONDS} seconds. Start some, or set device='cpu'."
+        ) from error
+    return future
 
 
 def usable_device(device: str) -> str:

@@ -21,9 +21,8 @@ from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
-from rbmkit.training.distributed.client import current_client
+from rbmkit.training.distributed.client import current_client, start_workers
 
-WAITING_SECONDS = 120
 GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 
 
@@ -99,7 +98,7 @@ class Shards:
         self._weights = weights = check_weights(sample_weight, X.shape[0])
         if weights is not None and not weights.all():
             X, self._weights = X[np.flatnonzero(weights)], weights[weights > 0]
-        client.wait_for_workers(1, timeout=WAITING_SECONDS)
+        self._first_task = start_workers(client)
         self._workers, self.shape = sorted(client.nthreads())[: X.shape[0]], X.shape
         self._lengths, n = X.chunks[0], len(self._workers)
         shuffled = X.map_blocks(_shuffled, meta=X._meta)
