@@ -4,6 +4,7 @@ from glob import glob
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = "rbmkit/backends/kernels"
 
@@ -18,4 +19,18 @@ extension = Extension(
     libraries=["m"],
 )
 
-setup(ext_modules=cythonize([extension]))
+
+class BuildKernels(build_ext):
+    """Adds the flags for Windows. setuptools' MinGW compiler ignores CFLAGS and LDFLAGS."""
+
+    def build_extension(self, ext: Extension) -> None:
+        if self.compiler.compiler_type == "mingw32":
+            # GCC does not align the stack for AVX there, so no move may count on it. Python 3.11
+            # defines MS_WIN64 only for MSVC, and without it takes a pointer to have 32 bits.
+            ext.extra_compile_args += ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64"]
+            # Users have none of MinGW's own libraries.
+            ext.extra_link_args += ["-static"]
+        super().build_extension(ext)
+
+
+setup(ext_modules=cythonize([extension]), cmdclass={"build_ext": BuildKernels})
