@@ -12,6 +12,8 @@ from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import integer
 from rbmkit.core.params import Floats
 from rbmkit.data import decoding
+from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.series import Series
 from rbmkit.data.table import Table
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.rbm import RBM
@@ -139,8 +141,9 @@ def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Table]
         model._schema().column(number),
         {k: t.column(number) for k, t in tables.items()},
     )
-    if column.is_continuous:
-        values = {name: own.numbers()[~np.isnan(own.numbers())] for name, own in series.items()}
+    if column.is_continuous or isinstance(column, OrdinalColumn):
+        read = Series.numbers if column.is_continuous else column.encode
+        values = {name: (x := read(own))[~np.isnan(x)] for name, own in series.items()}
         edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 20)
         for name, own in values.items():
             axes.stairs(np.histogram(own, edges)[0] / max(len(own), 1), edges, label=name, lw=1.5)

@@ -268,6 +268,9 @@ class Trainable(EnergyModel, Protocol):
     def adopt(self, params: Params) -> Params:
         """A copy of ``params`` in this back end's own layout."""
 
+    def dense(self, gradient: Gradient) -> Params:
+        """The gradient as arrays."""
+
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         """θ ← θ − rate · (gradient + weight_decay · W)."""
 

@@ -61,7 +61,7 @@ GENERATOR = Rule(
     lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
 )
 INDEX_SETS = Rule(lambda x: _is_list(x) and all(map(_is_list, x)), "a list of lists of columns")
-KIND = one_of("auto", *KINDS)
+KIND = one_of("auto", "ordinal", *KINDS)
 KIND_LIST = Rule(
     lambda x: _is_list(x) and all(map(KIND.accepts, x.values() if isinstance(x, Mapping) else x)),
     "a list or a dict of those",
@@ -70,7 +70,9 @@ SEED = integer(0) | GENERATOR | NONE
 
 RULES = {
     "n_components": integer(1),
-    "method": one_of("sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf")
+    "method": one_of(
+        "sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf", "masked"
+    )
     | having("init", "step"),
     "n_iter": AUTO | integer(0),
     "max_time": POSITIVE | NONE,

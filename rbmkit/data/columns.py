@@ -1,4 +1,4 @@
-"""Column encoders, which map a column's values to codes and back, and the rules that choose one.
+"""Column encoders, which map a column's values to codes and back.
 
 A code is the index of a label, a probability or a standardised number, or NaN for a missing value.
 """
@@ -15,10 +15,11 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
 from rbmkit.data.encoding import Encoding, Extent
 from rbmkit.data.series import MISSING, Series, parsed_label
+from rbmkit.units.ordinal import Levels
 
 # The code of a label that was not seen in fit.
 UNKNOWN = -2
-# Whole numbers of up to this many values, each seen twice on average, are taken for categories.
+# Whole numbers of up to this many values, each seen twice on average, are listed as categories.
 MAX_CODES = 12
 MAX_CATEGORIES = 10_000
 # From this many values on, a column that seldom repeats one is taken for an identifier.
@@ -29,7 +30,7 @@ SHOWN_LABELS = 8
 
 
 class Column(ABC):
-    """``kind`` names the type of the column's units."""
+    """``kind`` names the column's type. The units of an ordinal one are categorical."""
 
     kind: str
     labels: tuple[Any, ...] = ()
@@ -38,7 +39,22 @@ class Column(ABC):
 
     @property
     def n_units(self) -> int:
-        return len(self.labels) if self.kind == "categorical" else 1
+        return 1 if self.kind in ("bernoulli", "gaussian") else len(self.labels)
+
+    @property
+    def categories(self) -> tuple[Any, ...]:
+        """The values that the user sees as this column's categories."""
+        return self.labels
+
+    @property
+    def levels(self) -> Levels | None:
+        """The order of its units, if they have one."""
+        return Levels(range(self.n_units), [1] * self.n_units) if self.kind == "ordinal" else None
+
+    @property
+    def outcome(self) -> object:
+        """What its score measures. Scores can be compared only if this is the same."""
+        return "density" if self.is_continuous else "probability"
 
     @abstractmethod
     def encode(self, series: Series, unknown_as_missing: bool = False) -> NDArray[Any]: ...
@@ -79,7 +95,7 @@ class LabelColumn(Column):
             if not unknown_as_missing:
                 raise ValueError(
                     f"{fact} Replace the value by NaN; or fit again, with all values declared in a "
-                    "categorical type, or with this column as 'gaussian' if it is a quantity."
+                    "categorical type, or with this column as 'ordinal' if it is a quantity."
                 )
             warn(f"{fact} Such cells are treated as missing.")
         return np.array([*levels, MISSING], np.min_scalar_type(-1 - len(self.labels)))[codes]
@@ -152,81 +168,22 @@ class GaussianColumn(Column):
         return f"mean {self.center:.4g}, standard deviation {self.std:.4g}"
 
 
-def empty_column_error(title: str) -> ValueError:
-    return ValueError(f"{title} is empty: every cell is missing. Drop the column.")
+@dataclass(frozen=True)
+class EmptyColumn(Column):
+    """A column in which an imputer saw no value. Its one unit is always on, and tells nothing."""
 
+    is_numeric: bool
+    kind = "categorical"
 
-def learn_column(series: Series, kind: str, binarize: float | str) -> Column:
-    """The encoder for a column of training data, whose type ``kind`` may be "auto"."""
-    if not series.labels:
-        raise empty_column_error(series.title)
-    if not series.text_labels:
-        series.numbers()  # This refuses infinity, whatever the type.
-    labels, is_guess = list(series.declared or series.labels), kind == "auto"
-    n_cells = int(np.count_nonzero(series.factorized[1] != MISSING))
-    if is_guess:
-        kind = _guess_kind(series, labels, n_cells, binarize)
-    if kind == "gaussian":
-        return GaussianColumn.learn(series)
-    if kind == "bernoulli" and len(labels) > 2:
-        if series.text_labels:
-            raise ValueError(
-                f"{series.title} has {len(labels)} values, and a Bernoulli column has two. Make it "
-                "'categorical' in visible."
-            )
-        extent = Extent.of(series.numbers())
-        return ProbabilityColumn(Encoding.learn(extent, binarize, series.title))
-    if kind == "bernoulli" and labels in ([0], [1]):
-        labels = [type(labels[0])(bit) for bit in (0, 1)]
-    if len(labels) > 2:
-        _check_categories(series, n_cells, is_guess)
-    kind = kind if len(labels) == 2 else "categorical"
-    return LabelColumn(kind, tuple(labels), series.declared is not None)
+    @property
+    def n_units(self) -> int:
+        return 1
 
+    def encode(self, series: Series, unknown_as_missing: bool = False) -> NDArray[Any]:
+        return np.where((series.factorized[1] == MISSING) & self.is_numeric, np.nan, 1)
 
-def _guess_kind(series: Series, labels: list[Any], n_cells: int, binarize: float | str) -> str:
-    if len(labels) <= 2:
-        return "bernoulli"
-    if series.declared or series.text_labels:
-        return "categorical"
-    if not isinstance(binarize, str):
-        return "bernoulli"
-    if not all(isinstance(label, int) for label in labels):
-        return "gaussian"
-    if len(labels) == n_cells >= 2 * MIN_IDENTIFIERS and labels[-1] - labels[0] < 2 * n_cells:
-        warn(
-            f"{series.title} looks like an identifier: it numbers the rows. It is modelled as a "
-            "quantity. Drop it, or name its type in visible."
-        )
-    return "categorical" if len(labels) <= min(MAX_CODES, n_cells / 2) else "gaussian"
+    def decode(self, codes: Floats) -> NDArray[Any]:
+        return np.zeros(len(codes), np.int64) if self.is_numeric else np.full(len(codes), None)
 
-
-def _is_number(label: Any) -> bool:
-    try:
-        float(label)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _check_categories(series: Series, n_cells: int, is_guess: bool) -> None:
-    """Refuse or warn about labels that are more likely numbers or identifiers."""
-    labels = series.labels
-    n_labels = len(series.declared or labels)
-    words = [label for label in labels if not _is_number(label)]
-    if len(set(map(str, labels))) < len(labels):
-        warn(f"{series.title} has some values both as numbers and as text. Convert it to one type.")
-    if is_guess and not series.declared and MAX_CODES < len(labels) > 4 * len(words):
-        raise ValueError(
-            f"{series.title} holds numbers as text"
-            + (f", beside {words[0]!r}" if words else "")
-            + ". Convert it to numbers, with NaN for missing values; or "
-            "make it 'categorical' in visible."
-        )
-    if n_labels > MAX_CATEGORIES or MIN_IDENTIFIERS <= len(labels) > n_cells / 2:
-        fact = f"{series.title} looks like an identifier: {n_labels:,} values in {n_cells:,} cells."
-        if n_labels > MAX_CATEGORIES:
-            raise ValueError(f"{fact} Drop it, or pool its values into at most {MAX_CATEGORIES:,}.")
-        if is_guess:
-            raise ValueError(f"{fact} Drop it, or make it 'categorical' in visible.")
-        warn(f"{fact} The model can learn little from it, and new rows will have new values.")
+    def describe(self) -> str:
+        return "empty"

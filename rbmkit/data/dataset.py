@@ -1,8 +1,8 @@
 """An encoded data set: the rows of a table as values of the model's visible units."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -36,6 +36,8 @@ class Dataset:
         Finds the cells that the user left empty. An unknown label is NaN too, but is not filled in.
     block_rows : int
         For rows on disk, how many neighbouring ones are best read together.
+    numbers : dict
+        The values of the ordinal columns of numbers, by column. The units know only their bins.
     """
 
     n_rows: int
@@ -47,6 +49,7 @@ class Dataset:
     is_view: bool = False
     find_empty_cells: Callable[[slice], NDArray[np.bool_]] | None = None
     block_rows: int = 0
+    numbers: Mapping[int, Floats] = field(default_factory=dict)
 
     def values(self, index: slice | Indices) -> Floats:
         """The rows in float32, even if they are bits."""

@@ -1,17 +1,22 @@
 """The way out: from values of units back to the user's own labels, scale and container."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
 from rbmkit.data import frames
 from rbmkit.data.frames import Fills
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import as_array
 from rbmkit.units import Layer
+
+# Separates the draws within bins from other uses of the same key.
+_WITHIN_BINS = 0xB175
 
 
 def likeliest_codes(layer: Layer, means: Floats) -> Floats:
@@ -26,17 +31,40 @@ def likeliest_codes(layer: Layer, means: Floats) -> Floats:
     return np.where(layer.columns_of("categorical"), levels, numbers)
 
 
-def to_table(schema: Schema, states: Floats, given: dict[int, Any] | None = None) -> Any:
-    """A table like the one that the model was fitted on.
+def drawn_codes(schema: Schema, states: Floats, key: Key) -> Floats:
+    """The codes of states of the units, with a number drawn from each ordinal column's bin."""
+    codes = likeliest_codes(schema.layer, states)
+    codes = codes.astype(np.float64) if schema.binned else codes
+    for k, column in schema.binned.items():
+        uniforms = np.random.default_rng(fold(fold(key, _WITHIN_BINS), k)).random(codes.shape[:-1])
+        codes[..., k] = column.bins.draw(codes[..., k].astype(np.intp), uniforms)
+    return codes
 
-    ``given`` has the values of constant columns by their numbers, which float32 would round.
+
+def best_codes(schema: Schema, means: Floats, is_interpolated: bool) -> Floats:
+    """From the means of units to each label's likeliest code, and each number's expectation."""
+    codes = likeliest_codes(schema.layer, means).astype(np.float64)
+    for k, column in schema.binned.items():
+        if column.is_ordered:
+            codes[..., k] = column.expectation(means[..., schema.units(k)], is_interpolated)
+        else:
+            codes[..., k] = np.take(column.bins.lows, codes[..., k].astype(np.intp))
+    return codes
+
+
+def to_table(
+    schema: Schema, states: Floats, key: Key, given: dict[int, NDArray[Any]] | None = None
+) -> Any:
+    """A table like the one that the model was fitted on. ``key`` draws numbers within their bins.
+
+    ``given`` has the value of each constant column by its number, which the units would round.
     """
-    frame, codes = schema.frame, likeliest_codes(schema.layer, states)
+    frame, codes = schema.frame, drawn_codes(schema, states, key)
     if not (schema.columns or frame):
         return schema.encoding.decode(codes)
     columns = [schema.column(k).decode(codes[:, k]) for k in range(schema.n_columns)]
     for number, value in (given or {}).items():
-        columns[number] = np.full(len(codes), float(value))
+        columns[number] = value.repeat(len(codes))
     if not frame:
         is_numeric = all(values.dtype != object for values in columns)
         return np.stack(columns, axis=1, dtype=np.float64 if is_numeric else object)
@@ -44,24 +72,48 @@ def to_table(schema: Schema, states: Floats, given: dict[int, Any] | None = None
         if schema.column(number).encoding and kind in "biu" and not (columns[number] % 1).any():
             columns[number] = columns[number].astype(bool if kind == "b" else np.int64)
     declared = {k: column.labels for k, column in enumerate(schema.columns) if column.is_declared}
-    return frame.build(columns, declared)
+    typed = {k for k, column in enumerate(schema.columns) if column.labels or k in schema.binned}
+    # A given float comes back as it was, even to a column of float32.
+    typed -= {k for k, value in (given or {}).items() if value.dtype.kind == "f"}
+    return frame.build(columns, declared, typed)
 
 
-def unstandardize(schema: Schema, means: Floats) -> Floats:
-    """Put the means of continuous units on the user's scale, in place. Probabilities stay."""
-    for column, start in zip(schema.columns, schema.layer.starts, strict=False):
-        if column.is_continuous:
-            means[:, start] = column.decode(means[:, start])
-    return means
+def column_means(
+    schema: Schema, means: Floats, is_interpolated: bool, known: Mapping[int, Floats]
+) -> Floats:
+    """From the means of units to a probability for each category, and a mean for each number.
+
+    ``known`` has numbers that are certain, by column, with NaN for the others.
+    """
+    parts = []
+    for k, column in enumerate(schema.columns):
+        own = means[:, schema.units(k)]
+        if k in schema.binned and not column.categories:
+            mean = (binned := schema.binned[k]).expectation(own, is_interpolated)
+            mean = np.where(np.isnan(known[k]), mean, known[k]) if k in known else mean
+            own = mean[:, None] + float(binned.origin)
+        parts.append(column.decode(own) if column.is_continuous else own)
+    return np.hstack(parts, dtype=means.dtype) if parts else means
+
+
+def mean_names(schema: Schema, names: list[Any]) -> list[Any]:
+    """From the names of columns to those of `column_means`."""
+    columns = map(schema.column, range(len(names)))
+    return _names(names, [() if c.kind == "bernoulli" else c.categories for c in columns])
 
 
 def unit_names(schema: Schema, names: list[Any]) -> list[Any]:
-    """From the names of columns to those of units. A categorical column has one for each label."""
-    return [
-        f"{name}={label}" if schema.column(k).kind == "categorical" else name
-        for k, name in enumerate(names)
-        for label in schema.column(k).labels[: schema.column(k).n_units] or [None]
-    ]
+    """From the names of columns to those of units: one for each label, or for each bin."""
+    columns = map(schema.column, range(len(names)))
+    labels = [() if column.kind == "bernoulli" else column.labels for column in columns]
+    for k, column in schema.binned.items():
+        labels[k] = column.bin_names()
+    return _names(names, labels)
+
+
+def _names(names: list[Any], labels: list[tuple[Any, ...]]) -> list[Any]:
+    pairs = zip(names, labels, strict=True)
+    return [x for name, own in pairs for x in [f"{name}={label}" for label in own] or [name]]
 
 
 def filled(X: Any, fills: Fills) -> Any:
@@ -75,7 +127,9 @@ def filled(X: Any, fills: Fills) -> Any:
         return changed.asformat(X.format)
     result: NDArray[Any] = np.array(as_array(X))
     for number, (rows, values) in fills.items():
-        if values.dtype == object or result.dtype.kind in "US":
+        if result.dtype.kind in "Mm":
+            values = values.astype(result.dtype)
+        elif values.dtype == object or result.dtype.kind in "US":
             result = result.astype(object, copy=False)
         elif result.dtype.kind in "biu" and (values.astype(result.dtype) != values).any():
             result = result.astype(np.float64)

@@ -4,9 +4,10 @@ narwhals recognises frames and describes polars' dtypes. pandas columns are read
 pandas, to keep what narwhals does not: their exact dtypes and labels, and names that are not text.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from importlib import import_module
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ from rbmkit.data.series import parsed_label
 
 # For the numbers of some columns: the rows to fill, and the values to put there.
 Fills = Mapping[int, tuple[Indices, NDArray[Any]]]
+# The name under which a `Frame` lists the dtype of an ordered categorical.
+ORDERED = "ordered"
 
 
 def is_frame(X: Any) -> bool:
@@ -55,37 +58,101 @@ def column_of(X: Any, number: int) -> tuple[NDArray[Any], tuple[Any, ...] | None
         return series.to_numpy(object) if has_nulls else np.asarray(series), None
     series = nw.from_native(X.to_series(number), series_only=True)
     has_nulls = (dtype := series.dtype).is_integer() and series.null_count()
-    values = np.array(series.to_list(), object) if has_nulls else series.to_native().to_numpy()
+    # NumPy has no time zones.
+    as_objects = has_nulls or getattr(dtype, "time_zone", None)
+    values = np.array(series.to_list(), object) if as_objects else series.to_native().to_numpy()
     # A polars Categorical declares nothing: its categories are shared with other columns.
     return values, tuple(dtype.categories) if isinstance(dtype, nw.Enum) else None
 
 
+def _pandas_name(dtype: Any) -> str:
+    return ORDERED if getattr(dtype, "ordered", False) else str(dtype)
+
+
+def _polars_name(dtype: Any) -> str:
+    """The name of its class, and then any arguments, with spaces between."""
+    arguments = (getattr(dtype, x, None) for x in ("time_unit", "time_zone", "precision", "scale"))
+    return " ".join([dtype.base_type().__name__, *(str(x) for x in arguments if x is not None)])
+
+
+def _as_polars(series: Any, name: str) -> Any:
+    """In the dtype that `_polars_name` has named, if that holds the values."""
+    polars, (class_name, *arguments) = import_module("polars"), name.split()
+    dtype = getattr(polars, class_name, None)
+    if not (isinstance(dtype, type) and issubclass(dtype, polars.DataType)):
+        return series
+    with suppress(TypeError, ValueError):
+        typed = _cast_polars(series, dtype(*(int(x) if x.isdigit() else x for x in arguments)))
+        return series if typed is None else typed
+    return series
+
+
+def _cast_polars(series: Any, dtype: Any) -> Any:
+    """None if the dtype cannot hold the values. A float may round them."""
+    with suppress(import_module("polars").exceptions.PolarsError):
+        typed = series.cast(dtype)
+        is_close = series.dtype.is_numeric() and (dtype.is_float() or dtype.is_decimal())
+        if is_close or typed.to_list() == series.to_list():
+            return typed
+    return None
+
+
+def _as_pandas(values: NDArray[Any], name: str) -> Any:
+    series = import_module("pandas").Series(values)
+    with suppress(TypeError, ValueError, OverflowError, ImportError):
+        typed = series.astype(name)
+        if typed.dtype.kind in "fMm" or typed.tolist() == series.tolist():
+            return typed
+    return series
+
+
 @dataclass(frozen=True)
 class Frame:
-    """The library and the column names of a frame. ``kinds`` has NumPy's letter for each dtype."""
+    """The library and the column names of a frame. ``kinds`` has NumPy's letter for each dtype.
+
+    ``dtypes`` has their names, and is empty in a model that the first release has saved.
+    """
 
     library: str
     names: tuple[Any, ...]
     kinds: str
+    dtypes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, X: Any) -> Self | None:
         if is_pandas_dataframe(X):
-            return cls("pandas", tuple(X.columns), "".join(dtype.kind for dtype in X.dtypes))
+            kinds = "".join(dtype.kind for dtype in X.dtypes)
+            return cls("pandas", tuple(X.columns), kinds, tuple(map(_pandas_name, X.dtypes)))
         if is_polars_dataframe(X):
             schema = nw.from_native(X).schema
-            return cls("polars", tuple(schema), "".join(map(_kind, schema.dtypes())))
+            kinds = "".join(map(_kind, schema.dtypes()))
+            return cls("polars", tuple(schema), kinds, tuple(map(_polars_name, X.dtypes)))
         return None
 
-    def build(self, columns: Sequence[NDArray[Any]], declared: Mapping[int, Sequence[Any]]) -> Any:
-        """A new frame of these columns. ``declared`` has the categories of some, by number."""
+    def build(
+        self,
+        columns: Sequence[NDArray[Any]],
+        declared: Mapping[int, Sequence[Any]],
+        typed: Collection[int] = (),
+    ) -> Any:
+        """A new frame of these columns. ``declared`` has the categories of some, by number.
+
+        Those whose numbers are in ``typed`` get the dtypes of this frame.
+        """
         module = import_module(self.library)
+        dtypes = {k: name for k, name in enumerate(self.dtypes) if k in typed and k not in declared}
         if self.library == "polars":
-            enums = {self.names[k]: module.Enum(labels) for k, labels in declared.items()}
-            lists = [values.tolist() for values in columns]
-            return module.DataFrame(lists, self.names, schema_overrides=enums, orient="col")
-        typed = {k: module.Categorical(columns[k], labels) for k, labels in declared.items()}
-        return module.DataFrame(dict(enumerate(columns)) | typed).set_axis(list(self.names), axis=1)
+            enums = {k: module.Enum(labels) for k, labels in declared.items()}
+            series = [
+                module.Series(name, values.tolist(), enums.get(k))
+                for k, (name, values) in enumerate(zip(self.names, columns, strict=True))
+            ]
+            cast = {k: _as_polars(series[k], name) for k, name in dtypes.items()}
+            return module.DataFrame([cast.get(k, own) for k, own in enumerate(series)])
+        cast = {k: _as_pandas(columns[k], name) for k, name in dtypes.items()}
+        for k, labels in declared.items():
+            cast[k] = module.Categorical(columns[k], labels, self.dtypes[k : k + 1] == (ORDERED,))
+        return module.DataFrame(dict(enumerate(columns)) | cast).set_axis(list(self.names), axis=1)
 
 
 def like(X: Any, values: NDArray[Any], names: Sequence[Any]) -> Any:
@@ -113,6 +180,17 @@ def _typed_like(labels: NDArray[Any], known: list[Any]) -> NDArray[Any]:
     return np.array(parsed) if all(isinstance(x, int | float) for x in parsed) else labels
 
 
+def _numbers_like(values: NDArray[Any], known: list[Any]) -> NDArray[Any]:
+    """As decimals beside decimals; and rounded beside integers that a float would change."""
+    if values.dtype.kind not in "iuf" or not known:
+        return values
+    if all(isinstance(x, Decimal) for x in known):
+        return np.array([Decimal(str(x)) for x in values.tolist()])
+    if values.dtype.kind == "f" and any(isinstance(x, int) and float(x) != x for x in known):
+        return np.array([round(x) for x in values.tolist()])
+    return values
+
+
 def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
     pandas, cells = import_module("pandas"), series.to_numpy(object, copy=True)
     known = (
@@ -126,24 +204,26 @@ def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
         )
     elif series.dtype.kind == "b" or set(map(type, known)) == {bool}:
         values = values.astype(bool)
-    cells[rows] = values
+    cells[rows] = values = _numbers_like(values, known)
     if series.dtype == "category":
         labels = known + [label for label in dict.fromkeys(values.tolist()) if label not in known]
         return pandas.Categorical(cells, labels, series.cat.ordered)
     if series.dtype.kind not in "iuf" or values.dtype.kind in "iuf":
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, OverflowError):
             typed = pandas.array(cells, series.dtype)
-            if series.dtype.kind == "f" or np.array_equal(typed[rows].astype(object), values):
+            if series.dtype.kind in "fMm" or np.array_equal(typed[rows].astype(object), values):
                 return pandas.Series(typed, series.index)
     return pandas.Series(cells, series.index).infer_objects()
 
 
 def _filled_polars(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
-    cells = np.array(series.to_list(), object)
-    if values.dtype == object:
-        values = _typed_like(values, series.drop_nulls().unique().to_list())
-    cells[rows] = values
-    plain = import_module("polars").Series(series.name, cells.tolist(), strict=False)
-    typed = plain.cast(series.dtype, strict=False)
-    is_same = series.dtype.is_float() and plain.dtype.is_numeric()
-    return typed if is_same or typed.gather(rows).to_list() == values.tolist() else plain
+    polars, known = import_module("polars"), series.drop_nulls().unique().to_list()
+    values = _typed_like(values, known) if values.dtype == object else _numbers_like(values, known)
+    new = _cast_polars(polars.Series(values.tolist(), strict=False), series.dtype)
+    if new is None or series.dtype == polars.Null:
+        cells = np.array(series.to_list(), object)
+        cells[rows] = values
+        return polars.Series(series.name, cells.tolist(), strict=False)
+    order = np.arange(len(series))
+    order[rows] = len(series) + np.arange(len(rows))
+    return polars.concat([series, new.alias(series.name)]).gather(order)

@@ -1,7 +1,7 @@
 """How a model reads tables. The first fit learns the schema, and later tables must follow it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from numbers import Integral
 from operator import or_
@@ -12,16 +12,13 @@ import numpy as np
 from rbmkit.core import bits
 from rbmkit.core.bits import WORD_BITS, Bits, Rows
 from rbmkit.core.params import Floats, Indices
-from rbmkit.data.columns import (
-    Column,
-    GaussianColumn,
-    ProbabilityColumn,
-    empty_column_error,
-    learn_column,
-)
+from rbmkit.data.column_types import learn_columns, report_empty_column
+from rbmkit.data.columns import Column, GaussianColumn, ProbabilityColumn
+from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
+from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import MISSING, Series
 from rbmkit.data.table import Table
 from rbmkit.units import Layer
@@ -30,6 +27,8 @@ Visible = str | Sequence[str] | Mapping[Any, str]
 
 # "auto" takes an array for images from this width on, if this share of its cells is black or white.
 MIN_PIXELS, MIN_BACKGROUND = 32, 0.3
+# In images, at least this share of the columns that vary have a grey level somewhere.
+MIN_GREY_COLUMNS = 0.5
 # A frame of bits that is this wide is read as one matrix, which is quicker than by columns.
 MIN_MATRIX_COLUMNS = 256
 
@@ -47,19 +46,26 @@ class Schema:
     frame: Frame | None = None
 
     @classmethod
-    def learn(cls, tables: Sequence[Table], visible: Visible, binarize: float | str) -> Self:
+    def learn(
+        cls,
+        tables: Sequence[Table],
+        visible: Visible,
+        binarize: float | str,
+        allows_empty: bool = False,
+    ) -> Self:
         """From the rows of one or more tables that have the same columns."""
         first, n_columns, frame = tables[0], tables[0].shape[1], tables[0].frame
         if _is_matrix(first, visible, binarize):
             n_observed = sum(table.shape[0] - table.summary.n_missing for table in tables)
-            if not np.all(n_observed):
-                raise empty_column_error(first.title(int(np.argmin(n_observed))))
-            extent = reduce(or_, (table.summary.extent for table in tables))
-            return cls(n_columns, Encoding.learn(extent, binarize), (), frame)
-        columns = tuple(
-            learn_column(Series.concatenate([table.column(k) for table in tables]), kind, binarize)
-            for k, kind in enumerate(column_kinds(visible, frame.names if frame else (), n_columns))
-        )
+            if np.all(n_observed):
+                extent = reduce(or_, (table.summary.extent for table in tables))
+                return cls(n_columns, Encoding.learn(extent, binarize), (), frame)
+            if not allows_empty:
+                report_empty_column(first.title(int(np.argmin(n_observed))), is_allowed=False)
+            visible = "bernoulli"
+        kinds = column_kinds(visible, frame.names if frame else (), n_columns)
+        series = [Series.concatenate([t.column(k) for t in tables]) for k in range(n_columns)]
+        columns = learn_columns(series, kinds, binarize, allows_empty)
         return cls(n_columns, Encoding.for_setting(binarize), columns, frame)
 
     @cached_property
@@ -68,7 +74,18 @@ class Schema:
         if not self.columns:
             return Layer.binary(self.n_columns)
         stds = [column.std for column in self.columns if isinstance(column, GaussianColumn)]
-        return Layer([c.kind for c in self.columns], [c.n_units for c in self.columns], stds)
+        kinds = [column.kind for column in self.columns]
+        levels = {k: own for k, column in enumerate(self.columns) if (own := column.levels)}
+        return Layer(kinds, [column.n_units for column in self.columns], stds, levels)
+
+    @cached_property
+    def binned(self) -> dict[int, OrdinalColumn]:
+        """The columns whose units are bins of numbers, by their own numbers."""
+        return {k: c for k, c in enumerate(self.columns) if isinstance(c, OrdinalColumn)}
+
+    def units(self, number: int) -> slice:
+        start = int(self.layer.starts[number])
+        return slice(start, start + int(self.layer.sizes[number]))
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -90,6 +107,40 @@ class Schema:
             self.encoding.check(table.summary.extent)
         return _encode_matrix(table, self.encoding, self.layer)
 
+    def log_within(self, dataset: Dataset) -> Floats:
+        """log p(a row's numbers | their bins), which completes the log-probability of its units."""
+        total = np.zeros(dataset.n_rows)
+        for k, numbers in dataset.numbers.items():
+            title = f"Column {self.names[k] if self.names else k!r}"
+            total += self.binned[k].log_within(numbers, title)
+        return total
+
+    def mean_log_within(self, counts: Counts | None) -> float:
+        """The mean of `log_within` over the training rows. A missing value adds nothing."""
+        if not (counts and self.binned):
+            return 0.0
+        shares = counts.observed[self.layer.starts] / counts.total_weight
+        return float(sum(shares[k] * column.mean_log_within for k, column in self.binned.items()))
+
+    def interpolated(self, dataset: Dataset) -> Dataset:
+        """With the means of units and not their states: each number is shared by two levels."""
+        places = {
+            k: self.layer.starts[k] + self.binned[k].positions(x)
+            for k, x in dataset.numbers.items()
+        }
+        positions = np.reshape([*places.values()], (len(places), dataset.n_rows)).T
+        is_binned = np.isin(np.arange(self.n_columns), list(places)).repeat(self.layer.sizes)
+
+        def fetch(index: slice | Indices) -> Floats:
+            values = dataset.values(index) * ~is_binned
+            rows, columns = np.nonzero(~np.isnan(own := positions[index]))
+            shares, below = np.modf(own[rows, columns])
+            values[rows, np.ceil(own[rows, columns]).astype(np.intp)] = shares
+            values[rows, below.astype(np.intp)] = 1 - shares
+            return values
+
+        return replace(dataset, fetch=fetch, has_probabilities=False, is_view=False)
+
     def check_settings(self, visible: Visible, binarize: float | str) -> None:
         """Refuse settings that ask a model which continues training to read its table otherwise."""
         self.encoding.check_setting(binarize)
@@ -97,7 +148,9 @@ class Schema:
             return
         for number, kind in enumerate(column_kinds(visible, self.names, self.n_columns)):
             column = self.column(number)
-            if kind not in ("auto", column.kind) and len(column.labels) != 1:
+            # One label, or a few integers, have the same units under more than one type.
+            is_alike = len(column.labels) == 1 or (number in self.binned and column.categories)
+            if kind not in ("auto", column.kind) and not (is_alike and kind != "gaussian"):
                 raise ValueError(
                     f"visible makes column {number} {kind!r}, but the model to continue from has "
                     f"it as {column.kind!r}. Set it back, or start afresh with fit and "
@@ -122,7 +175,11 @@ def _is_image(table: Table) -> bool:
     if not is_grey or table.shape[1] < MIN_PIXELS:
         return False
     rows = table.rows(next(table.chunks()))
-    return bool(np.sum((rows == low) | (rows == high)) > MIN_BACKGROUND * np.sum(rows == rows))
+    is_end, is_seen = (rows == low) | (rows == high), rows == rows
+    n_grey = np.count_nonzero((is_seen & ~is_end).any(axis=0))
+    n_varied = np.count_nonzero(np.fmin.reduce(rows) < np.fmax.reduce(rows))
+    is_among_bits = 0 < n_grey < MIN_GREY_COLUMNS * n_varied
+    return bool(is_end.sum() > MIN_BACKGROUND * is_seen.sum() and not is_among_bits)
 
 
 def column_number(column: Any, names: Sequence[Any], n_columns: int, argument: str) -> int:
@@ -194,13 +251,18 @@ def _encode_columns(
     table: Table, columns: Sequence[Column], layer: Layer, unknown_as_missing: bool
 ) -> Dataset:
     """One small number is kept for each cell, and labels become one-hot as they are fetched."""
-    n_rows, has_labels = table.shape[0], np.array([bool(column.labels) for column in columns])
-    level_type = np.min_scalar_type(-1 - max(len(column.labels) for column in columns))
+    binned = {k: column for k, column in enumerate(columns) if isinstance(column, OrdinalColumn)}
+    n_rows, exact = table.shape[0], {}
+    has_labels = np.array([bool(column.labels) or k in binned for k, column in enumerate(columns)])
+    level_type = np.min_scalar_type(-2 - max(column.n_units for column in columns))
     levels = np.empty((n_rows, np.count_nonzero(has_labels)), level_type)
     numbers = np.empty((n_rows, np.count_nonzero(~has_labels)), np.float32)
     for target, is_own in [(levels, has_labels), (numbers, ~has_labels)]:
-        for place, number in enumerate(np.flatnonzero(is_own).tolist()):
-            target[:, place] = columns[number].encode(table.column(number), unknown_as_missing)
+        for place, k in enumerate(np.flatnonzero(is_own).tolist()):
+            codes = columns[k].encode(table.column(k), unknown_as_missing)
+            if k in binned:
+                exact[k], codes = codes, binned[k].index(codes)
+            target[:, place] = codes
     has_missing = bool(levels.min(initial=0) < 0 or np.isnan(numbers).any())
     has_probabilities = any(column.encoding for column in columns)
     # For each unit: its column, and the level that turns it on.
@@ -225,5 +287,14 @@ def _encode_columns(
 
     dtype = np.float32 if table.dtype == np.float32 else np.float64
     return Dataset(
-        n_rows, layer, fetch, has_missing, has_probabilities, dtype, False, find_empty_cells
+        n_rows,
+        layer,
+        fetch,
+        has_missing,
+        has_probabilities,
+        dtype,
+        False,
+        find_empty_cells,
+        0,
+        exact,
     )

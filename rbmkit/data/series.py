@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -46,17 +46,22 @@ def infinity_error(title: str, row: int) -> ValueError:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """``title`` names the column in messages, and ``declared`` is the categories of its dtype."""
+    """``title`` names the column in messages, and ``declared`` is the categories of its dtype.
+
+    That dtype may say that they are ordered, and ``is_numeric`` that it is one for numbers.
+    """
 
     title: str
     values: NDArray[Any]
     declared: tuple[Any, ...] | None = None
+    is_ordered: bool = False
+    is_numeric: bool = False
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         is_text = any(part.values.dtype.kind not in "biuf" for part in parts)
         values = np.concatenate([p.values for p in parts], dtype=object if is_text else None)
-        return parts[0] if len(parts) == 1 else cls(parts[0].title, values, parts[0].declared)
+        return parts[0] if len(parts) == 1 else replace(parts[0], values=values)
 
     @cached_property
     def factorized(self) -> tuple[list[Any], Indices]:

@@ -21,7 +21,7 @@ from rbmkit.backends.native import pack_if_binary
 from rbmkit.core.bits import Bits
 from rbmkit.core.params import Indices
 from rbmkit.data.encoding import Extent
-from rbmkit.data.frames import Frame, column_of, converted
+from rbmkit.data.frames import ORDERED, Frame, column_of, converted
 from rbmkit.data.series import Series, infinity_error, is_missing
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
@@ -82,19 +82,25 @@ class Table:
         return self._X.tocsc() if self.is_sparse else self._X
 
     def column(self, number: int) -> Series:
-        declared = None
+        declared, dtype = None, self.frame.dtypes[number] if self.frame else ""
         if self.frame:
             values, declared = column_of(self._X, number)
         elif self.is_sparse:
             values = self._by_columns[:, [number]].toarray()[:, 0]
         else:
             values = _unmasked(self._X[:, number])
-        if values.dtype.kind in "Mmc" or values.ndim > 1:
+        if values.dtype.kind == "c" or values.ndim > 1:
             raise ValueError(
                 f"{self.title(number)} does not hold numbers or labels, but "
                 f"{values.dtype if values.ndim == 1 else 'nested'} values. Drop it, or convert it."
             )
-        return Series(self.title(number), values, declared)
+        if values.dtype.kind in "Mm":
+            # In a finer unit, NumPy would give integers and not dates or durations.
+            is_days = values.dtype == "M8[D]"
+            values = values.astype(values.dtype if is_days else f"{values.dtype.kind}8[us]")
+            values = values.astype(object)
+        kind = self.frame.kinds[number] if self.frame else self._X.dtype.kind
+        return Series(self.title(number), values, declared, dtype == ORDERED, kind in "biuf")
 
     @cached_property
     def _by_rows(self) -> Any:

@@ -26,10 +26,12 @@ from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
 from rbmkit.estimators.inputs import open_table
 from rbmkit.inference.cache import Inference
+from rbmkit.inference.conditionals import Posterior
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
+from rbmkit.inference.mean_field import MeanField
 from rbmkit.inference.sampling import find_chain_seeds
 from rbmkit.persistence import legacy_pickles, model_files, pickles
-from rbmkit.persistence.checkpoints import Checkpoint
+from rbmkit.persistence.checkpoints import Checkpoint, as_begun
 from rbmkit.persistence.saving import Saves
 from rbmkit.training import devices
 from rbmkit.training.config import Task, TrainConfig
@@ -96,6 +98,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         start, old = (self._params(), self._state) if continues else (None, None)
         checkpoint = None
         with unchanged_on_error(self):
+            config = as_begun(config)
             data = prepare(config, old.schema if old else None, kernels)
             n_weights = data.schema.layer.n_units * int(config.n_components)
             n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
@@ -147,7 +150,12 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     @property
     def categories_(self) -> list[list[Any] | None]:
         columns = map(self._schema().column, range(self.n_features_in_))
-        return [list(column.labels) or None for column in columns]
+        return [list(column.categories) or None for column in columns]
+
+    @property
+    def bin_edges_(self) -> list[Floats | None]:
+        binned = map(self._schema().binned.get, range(self.n_features_in_))
+        return [column.bins.edges + float(column.origin) if column else None for column in binned]
 
     @property
     def centers_(self) -> Floats:
@@ -217,6 +225,13 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             return Inference(model, state.seeds, tolerance, key, cache, to_device)
         seeds = find_chain_seeds(model, Batches.of(self._encode(data, "data")), np.inf, key)
         return Inference(model, seeds, tolerance, fold(key, 0), place=to_device)
+
+    def _posterior(self) -> Posterior | MeanField:
+        """How this model infers missing values."""
+        model, state = self._model(), self._state
+        if state.uses_mean_field and state.counts:
+            return MeanField(model, state.counts.base_rates)
+        return self._inference().posterior()
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())

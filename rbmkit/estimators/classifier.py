@@ -62,7 +62,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
     classes_ : ndarray
     components_, intercept_visible_, intercept_hidden_ : ndarray
         As in `RBM`. The last visible units are those of the classes.
-    visible_, categories_, centers_, scales_, n_features_in_, feature_names_in_
+    visible_, categories_, bin_edges_, centers_, scales_, n_features_in_, feature_names_in_
         As in `RBM`, for the features.
     n_iter_, batch_size_, learning_rate_, weight_decay_ : int or float
         The settings in use, with ``"auto"`` resolved.
@@ -151,7 +151,8 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
 
     def _layer_for(self, schema: Schema) -> Layer:
         own = schema.layer
-        return Layer([*own.kinds, "categorical"], [*own.sizes, len(self.classes_)], own.stds)
+        kinds, sizes = [*own.kinds, "categorical"], [*own.sizes, len(self.classes_)]
+        return Layer(kinds, sizes, own.stds, own.ordinals.columns)
 
     def _set_model(self, params: PaddedParams, state: FittedState) -> None:
         # A classifier cannot continue training, and its objective holds the unlabelled rows.

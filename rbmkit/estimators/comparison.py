@@ -102,8 +102,8 @@ def compare(
     if a._schema().columns != b._schema().columns or rows_a.layer.has_continuous:
         if method in ("importance", "bridge", "ais"):
             raise ValueError(
-                f"method={method!r} needs models with the same categories and no Gaussian column. "
-                "Use method='auto'."
+                f"method={method!r} needs models with the same categories and bins, and no "
+                "Gaussian column. Use method='auto'."
             )
         method = "exact" if method == "exact" else "separate"
     key = fold(inference_a.key, inference_b.key)
@@ -116,6 +116,7 @@ def compare(
     )
     # A row whose values are all missing scores 0 in both.
     gains = np.nan_to_num(masses_a[0] - masses_b[0] + log_ratio.value)
+    gains += a._schema().log_within(rows_a) - b._schema().log_within(rows_b)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
         difference=float(gains.mean()),
@@ -163,4 +164,4 @@ def _outcome(schema: Schema, rows: Dataset, number: int) -> object:
     """What a column's score is the probability of: its values, a density, or bits made of them."""
     column = schema.column(number)
     is_lossy = column.encoding and (column.encoding.cut is not None or rows.has_probabilities)
-    return column.encoding if is_lossy else column.is_continuous
+    return column.encoding if is_lossy else column.outcome

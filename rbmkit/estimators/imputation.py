@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.sums import Query, Side
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
@@ -18,8 +19,8 @@ from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, column_number
 from rbmkit.data.series import is_missing
 from rbmkit.data.table import Table
-from rbmkit.inference.cache import Inference
 from rbmkit.inference.conditionals import Answer, Posterior
+from rbmkit.inference.mean_field import MeanField
 
 
 def require_complete(dataset: Dataset, method: str) -> Dataset:
@@ -46,7 +47,7 @@ def warn_if_unreliable(n_rows: int) -> None:
 
 
 def incomplete_rows(
-    posterior: Posterior, dataset: Dataset, query: Query, skip_empty: bool = False
+    posterior: Posterior | MeanField, dataset: Dataset, query: Query, skip_empty: bool = False
 ) -> Iterator[tuple[slice, Indices, Answer]]:
     """For each chunk with missing values: the indices of such rows in it, and their answers."""
     n_unreliable = 0
@@ -60,47 +61,71 @@ def incomplete_rows(
     warn_if_unreliable(n_unreliable)
 
 
-def conditional_means(inference: Inference, dataset: Dataset, side: Side) -> Floats:
+def conditional_means(posterior: Posterior | MeanField, dataset: Dataset, side: Side) -> Floats:
     """The means of a layer's units given each row. An observed value is its own mean."""
 
     def if_complete(chunk: slice) -> Floats:
         if side == "visible":
             return dataset.values(chunk).copy()
-        return inference.model.hidden_means(zero_filled(dataset.fetch(chunk)))
+        return posterior.model.hidden_means(zero_filled(dataset.fetch(chunk)))
 
     result = dataset.map_chunks(if_complete, dataset.dtype)
-    for chunk, own, answer in incomplete_rows(inference.posterior(), dataset, Query(side)):
+    for chunk, own, answer in incomplete_rows(posterior, dataset, Query(side)):
         is_new = np.isnan(result[chunk][own]) if side == "visible" else True
         result[chunk][own] = np.where(is_new, answer.means.astype(np.float32), result[chunk][own])
     return result
 
 
+def _inputs(posterior: Posterior | MeanField, schema: Schema, dataset: Dataset) -> Dataset:
+    """Mean field takes numbers as they are. Exact conditionals take their bins."""
+    return schema.interpolated(dataset) if isinstance(posterior, MeanField) else dataset
+
+
+def probabilities(posterior: Posterior | MeanField, schema: Schema, dataset: Dataset) -> Floats:
+    """For each row: the probability of each category, and the mean of each number."""
+    means = conditional_means(posterior, _inputs(posterior, schema, dataset), "visible")
+    return decoding.column_means(schema, means, isinstance(posterior, MeanField), dataset.numbers)
+
+
 def impute(
-    inference: Inference, schema: Schema, dataset: Dataset, X: Any, n_draws: int, key: Key
+    posterior: Posterior | MeanField,
+    schema: Schema,
+    dataset: Dataset,
+    X: Any,
+    n_draws: int,
+    key: Key,
+    rounded: bool,
 ) -> list[Any]:
-    """Filled copies of X: one for each draw or, with no draws, one with the likeliest values."""
+    """Filled copies of X: one for each draw or, with no draws, one with the best guesses."""
     query = Query(n_draws=n_draws, key=key) if n_draws else Query("visible")
+    dataset = _inputs(posterior, schema, dataset)
     # For each empty cell: its row, its column, and a code for each copy.
     found: list[Any] = [(*np.zeros((2, 0), np.intp), np.zeros((0, max(n_draws, 1))))]
-    for chunk, own, answer in incomplete_rows(inference.posterior(), dataset, query):
-        values = answer.draws if n_draws else answer.means[:, None]
-        codes = decoding.likeliest_codes(schema.layer, values)
+    for chunk, own, answer in incomplete_rows(posterior, dataset, query):
+        if n_draws:
+            codes = decoding.drawn_codes(schema, answer.draws, fold(key, chunk.start))
+        else:
+            codes = decoding.best_codes(schema, answer.means, isinstance(posterior, MeanField))
+            codes = codes[:, None]
         rows, columns = np.nonzero(dataset.empty_cells(chunk)[own])
         found.append((chunk.start + own[rows], columns, codes[rows, :, columns]))
     rows, columns, codes = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(columns, kind="stable")
     numbers, starts = np.unique(columns[order], return_index=True)
     cells = dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
+    decoders = {k: schema.column(k).decode for k in cells}
+    for k in cells.keys() & schema.binned.keys():
+        if (column := schema.binned[k]).clock:
+            column = column.written_like(Table(X, choose_kernels()).column(k))
+        decoders[k] = column.decode if rounded or n_draws else column.decode_unrounded
     return [
-        decoding.filled(
-            X, {k: (rows[at], schema.column(k).decode(own[at])) for k, at in cells.items()}
-        )
+        decoding.filled(X, {k: (rows[at], decoders[k](own[at])) for k, at in cells.items()})
         for own in codes.T
     ]
 
 
 def sample_given(
-    inference: Inference,
+    posterior: Posterior | MeanField,
     schema: Schema,
     given: Mapping[Any, Any],
     n_samples: int,
@@ -124,8 +149,14 @@ def sample_given(
     row = schema.frame.build(list(cells.T), {}) if schema.frame else cells
     dataset = schema.encode(Table(row, kernels, "given"))
     query = Query(n_draws=n_samples, key=key)
-    answer = inference.posterior().ask(schema.layer.unpack(dataset.all_states()), query)
+    answer = posterior.ask(
+        schema.layer.unpack(_inputs(posterior, schema, dataset).all_states()), query
+    )
     warn_if_unreliable(int(answer.is_unreliable[0]))
-    is_empty = dataset.empty_cells(slice(None))[0]
-    exact = {k: v for k, v in known.items() if schema.column(k).is_continuous and not is_empty[k]}
-    return decoding.to_table(schema, answer.draws[0], exact)
+    exact = {}
+    for k in (k for k, value in known.items() if not is_missing(value)):
+        if k in schema.binned:
+            exact[k] = schema.binned[k].decode_unrounded(dataset.numbers[k])
+        elif schema.column(k).is_continuous:
+            exact[k] = np.full(1, float(known[k]))
+    return decoding.to_table(schema, answer.draws[0], key, exact)

@@ -1,15 +1,17 @@
 """An imputer for pipelines."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.threads import Seed
-from rbmkit.core.arguments import Auto
+from rbmkit.core.arguments import FLAG, Auto
 from rbmkit.data.schema import Visible
 from rbmkit.estimators.base import unchanged_on_error
+from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.archive import FilePath
 from rbmkit.persistence.saving import Saves
@@ -17,7 +19,7 @@ from rbmkit.training.run import Run
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Fill in missing cells with their likeliest values under an `RBM`, or a Gaussian one's mean.
+    """Fill in missing cells with an `RBM`: the likeliest label, or a number's expectation.
 
     A frame gives a frame, with its own labels. Cells that were not missing are left as they are.
 
@@ -26,15 +28,18 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
     n_components : int, default=128
         The number of hidden units.
     method : str, default="auto"
-        As in `RBM`. ``"auto"`` is the pseudolikelihood, which trains for just this task; or if some
-        column is Gaussian, which makes that slow, SML.
+        As in `RBM`. ``"auto"`` trains for just this task: it is ``"masked"``; or for a table of
+        bits the pseudolikelihood; or, if ``visible`` asks for a Gaussian column, SML.
     n_iter, max_time, learning_rate, weight_decay, binarize
         As in `RBM`.
     visible : str, list or dict, default="auto"
         The columns' types, as in `RBM`.
     early_stopping : bool or "auto", default="auto"
-        As in `RBM`. But where ``method="auto"`` chooses the pseudolikelihood, True follows that on
-        held-out rows, and ``"auto"`` means False.
+        As in `RBM`, but ``"masked"`` follows the log loss of cells that it hides in the held-out
+        rows. Where ``method="auto"`` chooses the pseudolikelihood, True follows that, and
+        ``"auto"`` means False.
+    rounded : bool, default=True
+        Whether the expectation of an ordinal column is rounded to that column's precision.
     checkpoint, n_threads, random_state, verbose
         As in `RBM`.
 
@@ -72,6 +77,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         verbose: int = 0,
         early_stopping: bool | Auto = "auto",
         checkpoint: FilePath | None = None,
+        rounded: bool = True,
     ) -> None:
         self.n_components = n_components
         self.visible = visible
@@ -86,21 +92,24 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         self.verbose = verbose
         self.early_stopping = early_stopping
         self.checkpoint = checkpoint
+        self.rounded = rounded
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Train on X, which may have missing values. Ctrl-C keeps the model trained so far."""
         is_auto = isinstance(self.method, str) and self.method == "auto"
-        rbm = RBM(**self.get_params(deep=False) | ({"method": "sml"} if is_auto else {}))
+        FLAG.check("rounded", (settings := self.get_params(deep=False)).pop("rounded"))
+        rbm = RBM(**settings | ({"method": "sml"} if is_auto else {}))
+        prepare = partial(prepare_training_data, rbm, X, None, None, allows_empty=True)
         with unchanged_on_error(self):
             self.rbm_ = rbm
-            run = rbm._train(rbm._prepare(X, None), "imputation" if is_auto else "density", self)
+            run = rbm._train(prepare, "imputation" if is_auto else "density", self)
         run.report_problems()
         return self
 
     def transform(self, X: Any) -> Any:
         """A copy of X with its missing values filled in."""
         check_is_fitted(self)
-        return self.rbm_.impute(X)
+        return self.rbm_.impute(X, rounded=self.rounded)
 
     def _adopt(self, run: Run) -> None:
         self.rbm_._adopt(run)

@@ -58,6 +58,7 @@ def prepare_training_data(
     config: TrainConfig,
     old: Schema | None,
     kernels: Kernels,
+    allows_empty: bool = False,
 ) -> TrainingData:
     """``old`` is the schema of a model that continues training. Without it, one is learned."""
 
@@ -75,7 +76,7 @@ def prepare_training_data(
         if old:
             old.encode(table)  # This checks the labels and the scale.
             return old
-        schema = Schema.learn([table], config.visible, config.binarize)
+        schema = Schema.learn([table], config.visible, config.binarize, allows_empty)
         return _standardized_on(schema, Table(source.sample, kernels))
 
     if config.device == "dask" and not config.streaming:
@@ -93,7 +94,7 @@ def prepare_training_data(
         batches = Batches.of(dataset, without_empty_rows(dataset, weights))
     else:
         table = open_first(np.asarray(X) if chunks.is_chunked(X) else X)
-        schema, batches = _in_memory(table, config, old, sample_weight)
+        schema, batches = _in_memory(table, config, old, sample_weight, allows_empty)
     if X_val is None:
         return TrainingData(schema, batches)
     table = open_table(estimator, X_val, "X_val", kernels, schema.n_columns, schema.frame)
@@ -108,7 +109,11 @@ def _is_bits(table: Table) -> bool:
 
 
 def _in_memory(
-    table: Table, config: TrainConfig, old: Schema | None, sample_weight: ArrayLike | None
+    table: Table,
+    config: TrainConfig,
+    old: Schema | None,
+    sample_weight: ArrayLike | None,
+    allows_empty: bool,
 ) -> tuple[Schema, Batches]:
     weights = check_weights(sample_weight, table.shape[0])
     max_sorted = 0 if config.streaming else MAX_SORTED_ROWS
@@ -118,7 +123,7 @@ def _in_memory(
     if weights is not None and not weights.all() and not _is_bits(table):
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         weights = check_weights(weights, len(weights))
-    schema = old or Schema.learn([table], config.visible, config.binarize)
+    schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty)
     dataset = schema.encode(table, check_scale=old is not None)
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
     return schema, batches.sorted() if dataset.n_rows <= max_sorted and weights is None else batches

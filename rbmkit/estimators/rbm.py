@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rbmkit.backends.native import native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import NONE, SEED, Auto, Rule, check_effort, integer
+from rbmkit.core.arguments import FLAG, NONE, SEED, Auto, Rule, check_effort, integer
 from rbmkit.core.keys import fold
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
@@ -47,11 +47,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     ----------
     n_components : int, default=256
         The number of hidden units.
-    method : {"sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf"} or object
+    method : {"sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf", "masked"}
         Stochastic maximum likelihood (the default; ``"pcd"`` is its other name), contrastive
         divergence, maximum pseudolikelihood, noise-contrastive estimation, ratio matching, minimum
-        probability flow, or an `rbmkit.objectives.Objective` of your own. A method ignores the
-        options of the others, so that a grid search can vary it.
+        probability flow, the prediction of masked cells (which trains for `impute` alone), or an
+        `rbmkit.objectives.Objective` of your own. A method ignores the options of the others, so
+        that a grid search can vary it.
     n_iter : int or "auto", default="auto"
         Passes over the data; 0 gives the initial model. ``"auto"`` fills ``max_time`` if that is
         set, and else depends on the size of the data.
@@ -83,9 +84,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         RBM, or anything with ``sample(n_samples)`` and ``score_samples(X)`` over rows of 0 and 1.
     noise_ratio : float, default=1.0
         NCE's noise samples per data row.
-    visible : {"bernoulli", "categorical", "gaussian", "auto"}, list or dict, default="bernoulli"
-        The type of all columns, or of each. ``"auto"`` goes by a column's dtype and values. A dict
-        maps the names or numbers of some columns to their types, and leaves the rest to ``"auto"``.
+    visible : {"bernoulli", "categorical", "ordinal", "gaussian", "auto"}, list or dict
+        The type of all columns, by default ``"bernoulli"``, or of each. ``"auto"`` goes by a
+        column's dtype and values. A dict maps the names or numbers of some columns to their types,
+        and leaves the rest to ``"auto"``.
     binarize : float or "auto", default="auto"
         A number is a cut: values above it are on. With ``"auto"``, values in [0, 1] are
         probabilities, and any other range is mapped linearly onto [0, 1]. The first fit fixes
@@ -110,13 +112,16 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_units)
-        A categorical column has a visible unit for each category, and any other column has one.
+        A categorical column has a visible unit for each category, an ordinal one for each bin, and
+        any other column has one.
     intercept_visible_ : ndarray of shape (n_units,)
     intercept_hidden_ : ndarray of shape (n_components,)
     visible_ : list of str
         The type of each column.
     categories_ : list
         Each column's labels in the order of its units, or as off and on; or None if it has none.
+    bin_edges_ : list
+        For an ordinal column of numbers or times, the edges between its bins; and otherwise None.
     centers_, scales_ : ndarray of shape (n_features,)
         A Gaussian column's unit is (x − center) / scale, and the scale is its standard deviation
         given the hidden layer. NaN for other columns.
@@ -238,7 +243,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         kernels = self._kernels()
         dataset = self._encode(X, unknown_as_missing=True, kernels=kernels)
         if dataset.has_missing:
-            return imputation.conditional_means(self._inference(), dataset, "hidden")
+            return imputation.conditional_means(self._posterior(), dataset, "hidden")
         # Checking the parameters would take longer than a few rows do, and NaN shows as NaN.
         model = native_model(self._params(), kernels, dataset.layer)
         return dataset.map_rows(model.hidden_means, dataset.dtype)
@@ -251,19 +256,21 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
         means = hidden.map_rows(model.visible_means, hidden.dtype)
         if schema.columns:
-            return decoding.unstandardize(schema, means.astype(np.float64))
+            return decoding.column_means(schema, means.astype(np.float64), False, {})
         return schema.encoding.decode(means)
 
     def free_energy(self, X: Any) -> Floats:
         """F(v) for each row, so that log p(v) = −F(v) − log Z. Exact and deterministic."""
         dataset = imputation.require_complete(self._encode(X), "free_energy")
-        return dataset.map_rows(self._model().free_energy, np.float64)
+        of_units = dataset.map_rows(self._model().free_energy, np.float64)
+        return of_units - self._schema().log_within(dataset)
 
     def pseudo_log_likelihood(self, X: Any) -> Floats:
         """Σ log p(a column | the others) for each row. Exact and deterministic."""
         dataset = imputation.require_complete(self._encode(X), "pseudo_log_likelihood")
         model = self._model()
-        return dataset.map_chunks(lambda c: model.pseudo_log_likelihood(dataset.scoring_states(c)))
+        logs = dataset.map_chunks(lambda c: model.pseudo_log_likelihood(dataset.scoring_states(c)))
+        return logs + self._schema().log_within(dataset)
 
     def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
         """log p(v) for each row, in nats. It warns if log Z is not reliable.
@@ -276,7 +283,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             log_z = scores.resolve_log_z(self._inference(), log_z)
             return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
         dataset = self._encode(X)
-        return scores.log_likelihoods(self._inference(), dataset, log_z)[0]
+        of_units = scores.log_likelihoods(self._inference(), dataset, log_z)[0]
+        return of_units + self._schema().log_within(dataset)
 
     def score(
         self,
@@ -299,33 +307,39 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
         return scores.log_likelihoods(self._inference(), dataset, log_z, weights)[1]
 
-    def impute(self, X: Any, *, n_draws: int | None = None, random_state: Seed = None) -> Any:
+    def impute(
+        self, X: Any, *, n_draws: int | None = None, rounded: bool = True, random_state: Seed = None
+    ) -> Any:
         """A copy of X with its missing cells filled in, given the rest of each row.
 
-        A cell gets its likeliest value or, in a Gaussian column, its mean. With ``n_draws``, a
-        row's missing values are drawn together, and the result has that many copies along its
-        first axis: a list, unless X is dense. ``random_state`` defaults to the model's own seed.
+        A label gets its likeliest value, and a number its expectation. In an ordinal column that is
+        ``rounded`` to the column's precision. With ``n_draws``, a row's missing values are drawn
+        together, and the result has that many copies along its first axis: a list, unless X is
+        dense. ``random_state`` defaults to the model's own seed.
         """
         (integer(1) | NONE).check("n_draws", n_draws)
+        FLAG.check("rounded", rounded)
         SEED.check("random_state", random_state)
-        dataset, inference = self._encode(X, unknown_as_missing=True), self._inference()
-        key = inference.key if random_state is None else key_from(random_state)
-        copies = imputation.impute(inference, self._schema(), dataset, X, int(n_draws or 0), key)
+        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        key = self._inference().key if random_state is None else key_from(random_state)
+        copies = imputation.impute(
+            self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded
+        )
         if n_draws is None:
             return copies[0]
         return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
 
     def impute_proba(self, X: Any) -> Any:
-        """For each row and visible unit, the probability that it is on, given the row's values.
+        """For each row, the probability of each category and the mean of each number.
 
-        A categorical column has one for each of its ``categories_``, and a Gaussian column gives
-        its mean. A cell that is not missing is certain. A frame gives a frame of named units.
+        A Bernoulli column gives the probability that it is on. Any other gives one for each of its
+        ``categories_`` or, if it has none, its mean. A cell that is not missing is certain. A frame
+        gives a frame with those names.
         """
         dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
-        means = imputation.conditional_means(self._inference(), dataset, "visible")
-        means = decoding.unstandardize(schema, means)
+        means = imputation.probabilities(self._posterior(), schema, dataset)
         if frames.is_frame(X := frames.converted(X)):
-            return frames.like(X, means, decoding.unit_names(schema, list(X.columns)))
+            return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
         return means
 
     def log_partition(
@@ -384,7 +398,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
         if given:
             return imputation.sample_given(
-                inference, self._schema(), given, int(n_samples), self._kernels(), key
+                self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
             )
         if (n_temperatures := self._argument("n_temperatures")) > 1:
             drawn = inference.tempered_sample(n_temperatures, int(n_samples), key)
@@ -395,7 +409,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
                 f"The samples may not follow the model: {drawn.warning}. Raise n_temperatures; or "
                 "train a smoother model, with method='sml' or more weight_decay."
             )
-        return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows))
+        return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows), key)
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
@@ -405,7 +419,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
         key, model = key_from(random_state), self._model(kernels)
         rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
-        return decoding.to_table(self._schema(), dataset.layer.unpack(rows))
+        return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)
 
     def diagnose_mixing(self) -> Mixing:
         """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.
@@ -431,7 +445,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     def _set_model(self, params: PaddedParams, state: FittedState) -> None:
         super()._set_model(params, state)
         if state.training:
-            self.history_ = history_of(state.training.records)
+            # Training scores the units alone, and a number's place within its bin adds a constant.
+            within = state.schema.mean_log_within(state.counts)
+            history = history_of(state.training.records)
+            self.history_ = {k: x + within if "likelihood" in k else x for k, x in history.items()}
 
     def _contents(self) -> dict[str, Any]:
         training = self._state.training

@@ -70,7 +70,7 @@ def log_likelihoods(
     log_z: LogZ | float | None,
     weights: Floats | None = None,
 ) -> tuple[Floats, float]:
-    """The score of each row, and the standard error of their mean."""
+    """The score of each row's units, and the standard error of their mean."""
     log_z = resolve_log_z(inference, log_z)
     log_z_stderr = getattr(log_z, "stderr", 0)
     masses, variance = log_masses(inference, dataset, weights)
@@ -133,7 +133,8 @@ def measure(model: BaseMachine, X: Any) -> Score:
     log_z, scores, independent, variance = inference.log_z(), [], 0.0, 0.0
     for dataset in map(model._encode, chunks.in_chunks(X)):
         own, stderr = log_likelihoods(inference, dataset, log_z)
-        scores.append(own)
+        scores.append(own + (within := model._schema().log_within(dataset)))
+        independent += within.sum()
         variance += max(stderr**2 - log_z.stderr**2, 0) * len(own) ** 2
         if counts:
             layer, fields = dataset.layer, dataset.layer.fields(counts.base_rates)

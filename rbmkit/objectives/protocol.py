@@ -19,7 +19,8 @@ class PackedObjective(Protocol):
     """A training method, on rows in the back end's form. State and randomness are explicit.
 
     An objective that does not support every unit type says so by a true ``needs_binary_visible`` or
-    ``needs_binary_hidden``. Both are optional, and false by default.
+    ``needs_binary_hidden``. One that ``takes_missing`` gets NaN where others get a draw. All three
+    are optional, and false by default.
     """
 
     def init(self, model: Model, data: Batches, key: Key) -> Any:

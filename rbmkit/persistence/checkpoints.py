@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rbmkit.io import archive
 from rbmkit.persistence.model_files import schema_tree
 from rbmkit.persistence.saving import plain_setting
 from rbmkit.persistence.snapshots import restore, snapshot
+from rbmkit.training.config import TrainConfig
 from rbmkit.training.run import Run, TrainingData
 
 # Raise this with any change to what a run's state holds or means. Its model still loads.
@@ -108,6 +110,23 @@ class Checkpoint:
         self._due = now + max(pause, (now - start) / TIME_SHARE)
 
 
+def as_begun(config: TrainConfig) -> TrainConfig:
+    """For a run that the first release began, the column types and method that it chose.
+
+    It had no ordinal columns, so "auto" would now read the same table otherwise.
+    """
+    if not (config.checkpoint and os.path.exists(config.checkpoint)):
+        return config
+    tree = archive.read(config.checkpoint)
+    with archive.checking(config.checkpoint):
+        machine = tree.get("rbm", tree)
+        if tree["format"] > 1 or "run" not in tree or not machine["schema"]["columns"]:
+            return config
+        kinds = [column["kind"] for column in machine["schema"]["columns"]]
+        method = machine["settings"]["method"] if config.task == "imputation" else config.method
+        return replace(config, visible=kinds, method=method)
+
+
 def _fixed_noise(run: Run) -> Any:
     return getattr(run.state.objective, "fixed", None)
 
@@ -117,7 +136,12 @@ def _stamp(setting: Any) -> str:
 
 
 def _digest_of(data: TrainingData) -> str:
-    summary = hashlib.sha256(json.dumps(schema_tree(data.schema)).encode())
+    schema = dict(schema_tree(data.schema))
+    # The dtypes do not affect training, and the first release did not record them.
+    schema["frame"] = schema["frame"] and {
+        k: x for k, x in schema["frame"].items() if k != "dtypes"
+    }
+    summary = hashlib.sha256(json.dumps(schema).encode())
     for rows in filter(None, [data.batches, data.validation, data.unlabeled]):
         summary.update(rows.digest())
     return summary.hexdigest()

@@ -4,7 +4,9 @@ Format 2 has every key of format 1, so one reader serves both. A key that it add
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import isfinite
+from operator import le, lt
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,14 @@ from rbmkit.backends.protocols import Model
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Params
-from rbmkit.data.columns import Column, GaussianColumn, LabelColumn, ProbabilityColumn
+from rbmkit.data.columns import Column, EmptyColumn, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
+from rbmkit.data.ordinal import times
+from rbmkit.data.ordinal.bins import Bins
+from rbmkit.data.ordinal.column import MAX_DECIMALS, OrdinalColumn
+from rbmkit.data.ordinal.times import Clock
 from rbmkit.data.schema import Schema
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds
@@ -58,20 +64,45 @@ def _encoding_from(saved: Tree) -> Encoding:
 
 def _column_tree(column: Column) -> Tree:
     tree = {"kind": column.kind, **stored_fields(column)}
+    if isinstance(column, OrdinalColumn):
+        return tree | {"bins": _fields(column.bins), "clock": _fields(column.clock)}
     if column.encoding:
         return tree | {"encoding": _fields(column.encoding)}
     return tree | {"labels": list(map(plain_label, column.labels))} if column.labels else tree
 
 
+def _ordinal_from(saved: Tree) -> OrdinalColumn:
+    own, decimals, clock = saved["bins"], saved["decimals"], saved["clock"]
+    lows, highs, means = (tuple(map(_number, own[key])) for key in ("lows", "highs", "means"))
+    counts, step = tuple(map(_count, own["counts"])), _number(own["step"], -1e-300)
+    require(0 < len(lows) == len(highs) == len(means) == len(counts) and all(counts), "bins")
+    require(all(map(lt, highs, lows[1:])) and all(map(le, lows + means, means + highs)), "bins")
+    require(decimals is None or (_count(decimals, MAX_DECIMALS) >= 0 and step > 0), "precision")
+    require(type(saved["origin"]) is int, "origin")
+    if clock is not None:
+        clock = Clock(clock["kind"], clock["unit"], str(clock["zone"]), str(clock["form"]))
+        require(clock.kind in times.KINDS and clock.unit in times.UNITS, "unit of time")
+    bins, flags = (
+        Bins(lows, highs, means, counts, step),
+        (saved["is_ordered"], saved["lists_values"]),
+    )
+    mean = _number(saved["mean_log_within"])
+    return OrdinalColumn(bins, decimals, mean, saved["origin"], clock, *map(bool, flags))
+
+
 def _column_from(saved: Tree) -> Column:
-    require((kind := saved["kind"]) in KINDS, "column type")
+    require((kind := saved["kind"]) in (*KINDS, "ordinal"), "column type")
+    if "bins" in saved:
+        return _ordinal_from(saved)
+    if "is_numeric" in saved:
+        return EmptyColumn(bool(saved["is_numeric"]))
     if kind == "gaussian":
         return GaussianColumn(_number(saved["center"]), _number(saved["spread"], 0))
     if kind == "bernoulli" and "encoding" in saved:
         return ProbabilityColumn(_encoding_from(saved["encoding"]))
     labels = tuple(map(label_from, saved["labels"]))
     require(0 < len(labels) == len(set(labels)), "labels")
-    require(kind == "categorical" or len(labels) == 2, "labels")
+    require(kind != "bernoulli" or len(labels) == 2, "labels")
     return LabelColumn(kind, labels, bool(saved["is_declared"]))
 
 
@@ -90,7 +121,9 @@ def _schema_from(saved: Tree, n_units: int) -> Schema:
     require(type(n_columns) is int and 0 < n_columns <= n_units, "number of columns")
     require(len(columns) in (0, n_columns), "number of columns")
     if (frame := saved["frame"]) is not None:
-        frame = Frame(frame["library"], tuple(map(label_from, frame["names"])), frame["kinds"])
+        names, dtypes = tuple(map(label_from, frame["names"])), frame.get("dtypes", ())
+        frame = Frame(frame["library"], names, frame["kinds"], tuple(map(str, dtypes)))
+        require(len(frame.dtypes) in (0, n_columns), "number of dtypes")
         require(frame.library in ("pandas", "polars") and isinstance(frame.kinds, str), "frame")
         require(len(frame.names) == len(frame.kinds) == n_columns, "number of names")
     return Schema(n_columns, _encoding_from(saved["encoding"]), columns, frame)
@@ -106,6 +139,7 @@ def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
         "schema": schema_tree(state.schema),
         "key": state.key,
         "is_stream": state.is_stream,
+        "uses_mean_field": state.uses_mean_field,
         "landmarks": _fields(state.seeds),
         "counts": _fields(state.counts),
         "log_z": [
@@ -132,6 +166,7 @@ def machine_from(
     seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], layer)
     counts = None if tree["counts"] is None else _counts_from(tree["counts"], layer)
     state = FittedState(schema, _count(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))
+    state = replace(state, uses_mean_field=bool(tree.get("uses_mean_field")))
     for saved in tree["log_z"]:
         cache = state.cache(params, _number(saved["tolerance"], 0), _count(saved["key"]))
         method, n_steps, n_chains = saved["request"]

@@ -4,6 +4,7 @@ Unlike a model file, it holds the whole state of training, and is trusted when i
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rbmkit.backends.native import choose_kernels, native_model
@@ -24,6 +25,7 @@ def machine_state(params: Params, state: FittedState) -> dict[str, Any]:
         "params": stored_arrays(params),
         "schema": snapshot(state.schema, for_pickle=True),
         "state": snapshot(parts, for_pickle=True),
+        "uses_mean_field": state.uses_mean_field,
     }
 
 
@@ -35,4 +37,5 @@ def machine_from(
     model = native_model(params, choose_kernels(), layer)
     key, seeds, counts, training, is_stream, estimates = restore(saved["state"], model, layer)
     caches = {key: InferenceCache(estimates=found) for key, found in estimates.items()}
-    return params, FittedState(schema, key, seeds, counts, training, is_stream, caches)
+    state = FittedState(schema, key, seeds, counts, training, is_stream, caches)
+    return params, replace(state, uses_mean_field=saved.get("uses_mean_field", False))

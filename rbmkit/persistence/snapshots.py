@@ -14,20 +14,26 @@ import numpy as np
 from rbmkit.backends.protocols import Base, Moments, WeightedRows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Floats, Params
-from rbmkit.data.columns import GaussianColumn, LabelColumn, ProbabilityColumn
+from rbmkit.data.columns import EmptyColumn, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
+from rbmkit.data.ordinal.bins import Bins
+from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.ordinal.times import Clock
 from rbmkit.data.schema import Schema
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import ChainSeeds
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives import cd, custom, mpf, nce, noise, pseudolikelihood, ratio_matching, sml
+from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.training.monitor import Evaluation, Record
 from rbmkit.training.optimizers import Adam, AdamState, Sgd
+from rbmkit.training.smooth import SmoothAdam, SmoothState
 from rbmkit.training.state import Cursor, TrainState
 from rbmkit.units import Layer
+from rbmkit.units.ordinal import Basis
 
 # For each stored name of a record: its class, and the stored names of its fields.
 RECORDS: dict[str, tuple[Any, str]] = {
@@ -36,7 +42,14 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "LabelColumn": (LabelColumn, "kind labels is_declared"),
     "ProbabilityColumn": (ProbabilityColumn, "encoding"),
     "GaussianColumn": (GaussianColumn, "center spread"),
-    "Frame": (Frame, "library names kinds"),
+    "OrdinalColumn": (
+        OrdinalColumn,
+        "bins decimals mean_log_within origin clock is_ordered lists_values",
+    ),
+    "Bins": (Bins, "lows highs means counts step"),
+    "Clock": (Clock, "kind unit zone form"),
+    "EmptyColumn": (EmptyColumn, "is_numeric"),
+    "Frame": (Frame, "library names kinds dtypes"),
     "Counts": (Counts, "on seen units total squares heaviest are_whole"),
     "Landmarks": (ChainSeeds, "base_rates chains"),
     "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),
@@ -72,6 +85,10 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "ForeignNoise": (noise.UserNoise, "distribution n_units"),
     "WeightedRows": (WeightedRows, "rows hidden_means weights"),
     "Adapted": (custom.Adapted, "objective"),
+    "MaskedPrediction": (MaskedPrediction, ""),
+    "SmoothAdam": (SmoothAdam, "learning_rate weight_decay momentum basis"),
+    "Basis": (Basis, "trend spread wave single constant"),
+    "SmoothState": (SmoothState, "coefficients first second average hidden_offset n_steps"),
     "RatioMatching": (ratio_matching.RatioMatching, ""),
     "MinimumProbabilityFlow": (mpf.MinimumProbabilityFlow, ""),
 }

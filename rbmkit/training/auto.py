@@ -15,6 +15,7 @@ from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
 from rbmkit.data.dependence import Dependence, bit_rates, measure, unit_entropies
 from rbmkit.training.config import AUTOMATIC, TrainConfig
+from rbmkit.training.table_rules import table_rules
 
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
@@ -59,11 +60,14 @@ GRID_LEVELS = 100
 
 
 def choose_method(config: TrainConfig, batches: Batches) -> TrainConfig:
-    """The imputer's method: the pseudolikelihood, unless continuous columns would make it slow."""
+    """The imputer's method: masked cells if it can, but the pseudolikelihood for bits."""
+    config = replace(config, has_ordinals=bool(batches.layer.ordinals.smooth))
     if config.task != "imputation":
         return config
     if batches.layer.has_continuous:
         return replace(config, task="density", method="sml")
+    if not batches.layer.is_binary and config.method != "pseudolikelihood":
+        return replace(config, method="masked")
     automatic = config.automatic - {"early_stopping"}
     return replace(config, method="pseudolikelihood", automatic=automatic)
 
@@ -95,7 +99,9 @@ def resolve(
     config = replace(config, blocks=blocks, has_validation=has_validation)
     rules = _RULES[config.task](config, batches, n_unlabeled)
     for name in filter(config.automatic.__contains__, AUTOMATIC):
-        rules.config = replace(rules.config, **{name: getattr(rules, name)()})
+        own = getattr(table_rules(config, batches), name, None)
+        value = own(rules.config) if own else getattr(rules, name)()
+        rules.config = replace(rules.config, **{name: value})
     return replace(rules.config, batch_size=rules.rows_per_batch)
 
 

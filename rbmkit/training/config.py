@@ -67,11 +67,18 @@ class TrainConfig:
     checkpoint: str | os.PathLike[str] | None = None
     device: str = "cpu"
     verbose: int = 0
+    has_ordinals: bool = False
 
     @property
     def follows_score(self) -> bool:
         """Whether the model is scored in the course of training, also within epochs."""
         return self.early_stopping or self.has_validation
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether Adam's place is taken by `SmoothAdam`, which runs only on this processor."""
+        is_needed = self.has_ordinals or self.method == "masked"
+        return is_needed and self.optimizer == "adam" and self.device == "cpu"
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], task: Task, streaming: bool) -> Self:

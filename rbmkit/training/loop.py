@@ -64,7 +64,8 @@ def _update(
     state: TrainState, config: TrainConfig, batch: Rows, rates: Floats, cursor: Cursor, key: Key
 ) -> None:
     model, key = state.model, fold(key, state.n_updates)
-    batch = fill_missing(model, batch, rates, key)
+    if not getattr(state.objective, "takes_missing", False):
+        batch = fill_missing(model, batch, rates, key)
     gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     done = None if config.streaming else cursor.fraction_done
     update = Update(batch, rates, len(batch) / config.batch_size, done)

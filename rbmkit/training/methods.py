@@ -7,6 +7,7 @@ from rbmkit.data.batches import Batches
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.custom import Adapted
 from rbmkit.objectives.hybrid import Hybrid
+from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.mpf import MinimumProbabilityFlow
 from rbmkit.objectives.nce import IndependentNoise, NoiseContrastiveEstimation
 from rbmkit.objectives.noise import RbmNoise, UserNoise
@@ -62,6 +63,13 @@ def _objective(config: TrainConfig, batches: Batches) -> PackedObjective:
             return NoiseContrastiveEstimation(IndependentNoise(), 1, n_noise)
         case "nce":
             return NoiseContrastiveEstimation(None, n_steps, n_noise, has_missing)
+        case "masked" if batches.layer.has_continuous or config.device != "cpu":
+            raise ValueError(
+                "method='masked' takes no Gaussian column, and runs only on device='cpu'. Make "
+                "such columns 'ordinal' in visible, or use method='sml'."
+            )
+        case "masked":
+            return MaskedPrediction()
         case "ratio_matching":
             return Adapted(RatioMatching())
         case "mpf":

@@ -16,6 +16,7 @@ from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing, rough_log_masses
 from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
+from rbmkit.objectives.masked import held_out_scores, masked_scores
 from rbmkit.training.config import TrainConfig
 from rbmkit.units import Layer
 
@@ -112,14 +113,17 @@ class Monitor:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
             self.n_scored_rows = LIKELIHOOD_ROWS if self.config.follows_score else int(n_rows)
         record, rates = Record(epoch, updates, seconds), self.batches.base_rates
-        if self.config.task != "classification":
+        if self.config.method == "masked":
+            own = masked_scores(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+            record = Record(epoch, updates, seconds, *(float(scores.mean()) for scores in own))
+        elif self.config.task != "classification":
             few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
             independent = _independent_score(self.batches.layer, few, rates)
             pseudo = float(model.pseudo_log_likelihood(few).mean())
             record = Record(epoch, updates, seconds, pseudo, independent)
         if not self.config.follows_score:
             return record
-        if self.config.task == "density":
+        if self.config.task == "density" and self.config.method != "masked":
             n_sweeps, key = SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
             latest = self._evaluate(model, record, quick_log_z(model, self.batches, n_sweeps, key))
         else:
@@ -135,6 +139,8 @@ class Monitor:
         """log p(y | x), or the pseudolikelihood. They may rise while the likelihood falls."""
         assert self.validation is not None
         rates = self.batches.base_rates
+        if self.config.method == "masked":
+            return held_out_scores(model, self.validation, rates, self.key)
         if self.config.task == "imputation":
             return model.pseudo_log_likelihood(
                 fill_missing(model, self.validation, rates, self.key)

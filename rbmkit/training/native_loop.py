@@ -23,7 +23,7 @@ def applies(state: TrainState, config: TrainConfig, rows: Rows) -> bool:
         return False
     n_rows = config.batch_size + max(config.batch_size, config.n_chains)
     is_native = isinstance(model, NativeModel) and model.can_train(n_rows, objective.n_steps)
-    return is_native and are_packed(rows)
+    return is_native and are_packed(rows) and not config.is_smooth
 
 
 def make_updates(

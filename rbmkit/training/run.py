@@ -36,6 +36,7 @@ from rbmkit.training.state import (
     FittedState,
     TrainState,
 )
+from rbmkit.training.table_rules import smooth_adam
 from rbmkit.units import Layer
 
 MAX_INITIAL_WEIGHT = 0.02
@@ -53,6 +54,12 @@ class TrainingData:
     batches: Batches
     validation: Dataset | None = None
     unlabeled: Batches | None = None
+
+    def interpolated(self) -> "TrainingData":
+        """With each number shared between two levels, as mean field takes it."""
+        batches = replace(self.batches, dataset=self.schema.interpolated(self.batches.dataset))
+        validation = self.validation and self.schema.interpolated(self.validation)
+        return replace(self, batches=batches, validation=validation)
 
 
 def initial_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
@@ -83,6 +90,8 @@ class Run:
         old: FittedState | None,
     ) -> None:
         self._data, self._key, self._kernels, self._old = data, key, kernels, old
+        if auto.choose_method(config, data.batches).method == "masked" and config.device == "cpu":
+            data = data.interpolated()
         batches = data.batches
         if config.streaming and start and old and old.counts:
             counts = batches.counts + old.counts
@@ -141,6 +150,8 @@ class Run:
         share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
         batches = all_rows.thinned(share, fold(fold(self._key, THINNING), state.n_epochs))
         optimizer = OPTIMIZERS[config.optimizer](config.learning_rate, config.weight_decay)
+        if config.is_smooth:
+            optimizer = smooth_adam(config, config.learning_rate)
         try:
             state.use(self._objective, optimizer, all_rows)
             with (
@@ -177,6 +188,8 @@ class Run:
 
     def _chain_seeds(self) -> ChainSeeds:
         model, batches, old = self.state.model.viewing(self.params), self._batches, self._old
+        if self.config.method == "masked":
+            batches = replace(batches, dataset=self._data.batches.dataset)
         key = fold(fold(self._key, CHAIN_SEEDS), self.state.n_updates)
         if self.config.streaming and old and old.seeds:
             share = self._data.batches.counts.total_weight / batches.counts.total_weight
@@ -193,7 +206,10 @@ class Run:
     def fitted_state(self) -> FittedState:
         is_stream = self.config.streaming and (not self._old or self._old.is_stream)
         counts = self._batches.counts
-        return FittedState(self._data.schema, self._key, self._seeds, counts, self.state, is_stream)
+        state = FittedState(
+            self._data.schema, self._key, self._seeds, counts, self.state, is_stream
+        )
+        return replace(state, uses_mean_field=self.config.method == "masked")
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class FittedState:
 
     ``is_stream`` says that only ``partial_fit`` has trained it. ``caches`` is keyed by the digest
     of the parameters, so that an edit of them cannot leave a stale result, and by the tolerance
-    and the key of scoring.
+    and the key of scoring. A model that was trained on masked cells ``uses_mean_field`` to impute.
     """
 
     schema: Schema
@@ -89,6 +89,7 @@ class FittedState:
     training: TrainState | None = None
     is_stream: bool = False
     caches: dict[tuple[bytes, float, Key], InferenceCache] = field(default_factory=dict)
+    uses_mean_field: bool = False
 
     def cache(self, params: Params, tolerance: float, key: Key) -> InferenceCache:
         cache = self.caches.setdefault((digest(params), tolerance, key), InferenceCache())

@@ -1,13 +1,14 @@
 """A layer of a model: columns of any types, whose units lie side by side."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
@@ -16,6 +17,7 @@ from rbmkit.core.params import Extras, Floats, Params
 from rbmkit.units.bernoulli import Bernoulli
 from rbmkit.units.categorical import Categorical
 from rbmkit.units.gaussian import Gaussian
+from rbmkit.units.ordinal import Levels, Ordinals
 from rbmkit.units.protocol import Array, UnitType, select, take
 
 # In the order of the list in `backends/kernels/units/types.h`.
@@ -36,12 +38,23 @@ class Layer:
     ``stds`` has, for each continuous unit, the standard deviation by which the user's column
     was divided. ``log_widths`` is each unit's log of scale times that standard deviation. Energies
     include it, so that densities are on the user's scale.
+
+    ``levels`` describes the ordinal columns, by their numbers.
     """
 
-    def __init__(self, kinds: Sequence[str], sizes: Sequence[int], stds: Sequence[float] = ()):
+    def __init__(
+        self,
+        kinds: Sequence[str],
+        sizes: Sequence[int],
+        stds: Sequence[float] = (),
+        levels: Mapping[int, Levels] | None = None,
+    ):
+        self.ordinals = Ordinals(levels or {}, list(sizes))
         self.kinds, self.stds = tuple(kinds), tuple(stds)
         self.sizes = np.array(sizes, np.intp)
         self.starts, self.n_units = np.cumsum(self.sizes) - self.sizes, int(self.sizes.sum())
+        # To chains and to annealing, an ordinal column is a softmax group like any other.
+        kinds = ["categorical" if kind == "ordinal" else kind for kind in kinds]
         self.type_numbers = np.array([KINDS.index(kind) for kind in kinds])
         self.is_continuous, types = np.zeros(self.n_units, bool), {}
         for kind in sorted(set(kinds), key=KINDS.index):
@@ -91,6 +104,12 @@ class Layer:
 
     def columns_of(self, kind: str) -> NDArray[np.bool_]:
         return np.asarray(self.type_numbers == KINDS.index(kind))
+
+    @cached_property
+    def column_indicators(self) -> Any:
+        """A sparse matrix of columns × units, which sums the units of each column."""
+        arrays = np.ones(self.n_units, np.float32), np.arange(self.n_units)
+        return sparse.csr_array((*arrays, np.append(self.starts, self.n_units)))
 
     def units_of(self, kind: str) -> NDArray[np.bool_]:
         return np.repeat(self.columns_of(kind), self.sizes)

@@ -155,7 +155,7 @@ def columns_read(run, tmp_path, lines, options=""):
 
 
 SMALL = [f"{4 + n / 1000 + 0.001:.3f}" for n in range(41)]
-MEAN = "mean 4.021, standard deviation 0.01183"
+MEAN = "mean 4.021, from 4.001 to 4.041"
 FEW = ["1", "2", "3"] * 13 + ["1", "2"]
 
 
@@ -303,7 +303,7 @@ def test_models_of_different_things_are_not_ranked(run):
 
 
 def test_a_failed_fit_does_not_block_the_next(run):
-    assert "diverged" in run("fit clean.csv -o new --learning-rate 1e9", status=1)
+    assert "diverged" in run("fit clean.csv -o new --learning-rate 1e16", status=1)
     run("fit clean.csv -o new --epochs 1")
 
 
@@ -335,7 +335,7 @@ def test_fit_says_how_it_read_each_column(run):
         "columns"
     ]
     assert [(c["name"], c["type"], c["missing"]) for c in columns] == [
-        ("größe", "gaussian", 1),
+        ("größe", "ordinal", 1),
         ("smokes", "bernoulli", 1),
         ("rating", "gaussian", 1),
     ]

@@ -36,7 +36,8 @@ def survey():
 
 def as_polars(X):
     cells = X.astype(object).where(X.notna(), None).to_dict("list")
-    return pl.DataFrame(cells, schema_overrides={"town": pl.Enum(X.town.cat.categories.tolist())})
+    dtypes = {"town": pl.Enum(X.town.cat.categories.tolist()), "height": pl.Float32}
+    return pl.DataFrame(cells, schema_overrides=dtypes)
 
 
 def fitted(X, **settings):
@@ -45,7 +46,7 @@ def fitted(X, **settings):
 
 def test_auto_goes_by_dtypes_and_values():
     rbm = fitted(survey())
-    assert rbm.visible_ == ["bernoulli"] * 2 + ["categorical"] * 2 + ["gaussian"] * 2
+    assert rbm.visible_ == ["bernoulli"] * 2 + ["categorical"] + ["ordinal"] * 3
     assert rbm.categories_ == [
         [False, True],
         ["f", "m"],
@@ -63,8 +64,8 @@ def test_pandas_and_polars_agree_and_get_their_own_kind_back():
     assert_array_equal(ours.score_samples(X), theirs.score_samples(as_polars(X)))
     rows, twins = ours.sample(50, random_state=0), theirs.sample(50, random_state=0)
     assert rows.to_dict("list") == twins.to_dict(as_series=False)
-    assert rows.town.dtype == X.town.dtype
-    assert twins.dtypes[:4] == as_polars(X).dtypes[:4]
+    assert rows.dtypes.equals(X.dtypes)
+    assert twins.dtypes == as_polars(X).dtypes
     assert 1.6 < rows.height.mean() < 1.8
     assert np.isfinite(ours.score(rows))
     assert ours.impute(X).to_dict("list")["sex"] == theirs.impute(as_polars(X))["sex"].to_list()
@@ -77,12 +78,12 @@ def test_impute_changes_the_missing_values_alone():
     assert filled.notna().all(axis=None)
     assert X.equals(survey())
     assert filled.astype(object).where(X.notna(), 0).equals(X.astype(object).where(X.notna(), 0))
-    assert filled.dtypes.drop("age").equals(X.dtypes.drop("age"))
+    assert filled.dtypes.equals(X.dtypes)
     assert filled.index.equals(probabilities.index)
-    assert (
-        filled.rating == 1 + probabilities.filter(like="rating=").to_numpy().argmax(axis=1)
-    ).all()
-    assert_allclose(filled.age.astype(float), probabilities.age, rtol=1e-6)
+    ratings = probabilities.filter(like="rating=").to_numpy() @ np.arange(1, 6)
+    assert_array_equal(filled.rating, ratings.round())
+    assert_array_equal(filled.age, probabilities.age.round())
+    assert_allclose(rbm.impute(X, rounded=False).age.astype(float), probabilities.age, rtol=1e-6)
     assert rbm.impute(as_polars(X)).null_count().sum_horizontal().item() == 0
 
 
@@ -139,7 +140,9 @@ def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
         (2.5, "gaussian", "is constant"),
         ([f"id{n}" for n in range(N_ROWS)], "auto", "looks like an identifier"),
         (["?", *map(str, range(N_ROWS - 1))], "auto", r"holds numbers as text, beside '\?'"),
-        (pd.Timestamp("2020-01-01"), "auto", "does not hold numbers or labels, but datetime"),
+        (1j, "auto", "does not hold numbers or labels, but complex"),
+        (["soon", *map(str, np.arange(1, N_ROWS).astype("M8[D]"))], "auto", "holds dates.*'soon'"),
+        (np.resize(list("abc"), N_ROWS), "ordinal", "has 'a'.*ordered categorical"),
         (np.resize([1.5, 2, np.inf], N_ROWS), "auto", "contains infinity in row 2"),
         (np.resize(list("abc"), N_ROWS), "bernoulli", "has 3 values"),
         (np.resize(list("abc"), N_ROWS), "gaussian", "must hold numbers"),

@@ -72,7 +72,8 @@ def fit(estimator):
         return tiny(kind=BernoulliRBM).partial_fit(BITS)
     if estimator == "LanguageModel":
         return tiny(kind=LanguageModel).fit(TEXT)
-    X, visible = FRAME.assign(grey=GREY[:, 0]), {"grey": "bernoulli"}
+    X, visible = FRAME.assign(grey=GREY[:, 0], real=GREY[:, 1]), {"grey": "bernoulli"}
+    visible |= {"real": "gaussian"}
     if estimator == "RBMClassifier":
         return tiny(kind=RBMClassifier, visible=visible).fit(X, LABELS)
     if estimator == "RBMImputer":

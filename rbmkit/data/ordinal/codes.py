@@ -1,0 +1,88 @@
+"""Tells integer codes that have no order, as in a coded alignment, from counts and ratings.
+
+Each value of a column goes with some shift in the other columns. If the values have an order, the
+shifts follow a smooth curve, and a low polynomial takes most of their χ². If they have none, each
+degree of freedom takes about as much as any other.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data.series import Series
+
+MAX_ROWS, MAX_INDICATORS = 2000, 512
+# Codes are small integers, which take at least this share of the values in their range.
+MAX_CODE, MAX_DISTINCT, MIN_DENSITY = 255, 64, 0.4
+# Rarer values and indicators would make χ² erratic.
+MIN_ROWS, MIN_SHARE = 5, 0.03
+# Another column of more values than MAX_DISTINCT is cut into this many parts.
+N_PARTS = 4
+# The rough part of χ² must pass this many standard errors, this much a row, and this share of the
+# smooth part for each degree of freedom.
+MIN_ERRORS, MIN_EFFECT, MIN_ROUGHNESS = 6, 0.15, 0.4
+# If most of at least this many columns are codes, so are the others in the same range.
+MIN_ALIGNED = 6
+
+
+def find_codes(table: Sequence[Series], candidates: Mapping[int, Series]) -> set[int]:
+    """The numbers of those ``candidates`` whose integers have no order."""
+    small = {k: series for k, series in candidates.items() if _are_small_integers(series.labels)}
+    dense = [k for k, s in small.items() if len(s.labels) > MIN_DENSITY * np.ptp(s.labels)]
+    if not dense:
+        return set()
+    n_rows = len(table[0].values)
+    rows = np.random.default_rng(0).permutation(n_rows)[:MAX_ROWS]
+    indicators, owners = _indicators(table, rows)
+    found = {k for k in dense if _is_rough(small[k].factorized[1][rows], indicators, owners != k)}
+    if len(dense) < MIN_ALIGNED or 2 * len(found) < len(dense):
+        return found
+    low, high = min(small[k].labels[0] for k in found), max(small[k].labels[-1] for k in found)
+    return {
+        k for k, series in small.items() if low <= series.labels[0] <= series.labels[-1] <= high
+    }
+
+
+def _are_small_integers(labels: Sequence[object]) -> bool:
+    is_few = 2 < len(labels) <= MAX_DISTINCT
+    return is_few and all(isinstance(x, int) and abs(x) <= MAX_CODE for x in labels)
+
+
+def _indicators(table: Sequence[Series], rows: Indices) -> tuple[Floats, Indices]:
+    """Standardised indicators of the common values of some columns, and the column of each."""
+    parts, owners = [np.zeros((len(rows), 0))], []
+    for number in np.random.default_rng(0).permutation(len(table)).tolist():
+        labels, codes = table[number].factorized
+        if not len(seen := (codes := codes[rows])[codes >= 0]):
+            continue
+        if len(labels) > MAX_DISTINCT:
+            seen = (codes := codes * N_PARTS // len(labels))[codes >= 0]
+        shares = np.bincount(seen) / len(seen)
+        common = np.flatnonzero((shares > MIN_SHARE) & (shares < 1 - MIN_SHARE))
+        centred = ((codes[:, None] == common) - shares[common]) * (codes >= 0)[:, None]
+        parts.append(centred / centred.std(axis=0))
+        owners += [number] * len(common)
+        if len(owners) >= MAX_INDICATORS:
+            break
+    return np.hstack(parts), np.array(owners, np.intp)
+
+
+def _is_rough(codes: Indices, indicators: Floats, is_other: NDArray[np.bool_]) -> bool:
+    counts = np.bincount(codes[codes >= 0])
+    if len(common := np.flatnonzero(counts >= MIN_ROWS)) < 3 or not is_other.any():
+        return False
+    roots = np.sqrt(counts := counts[common])
+    shifts = np.array([indicators[codes == code].sum(axis=0) for code in common])
+    shifts, ranks = shifts[:, is_other] / roots[:, None], counts.cumsum() - counts / 2
+    # Halfway between the values and their ranks, a curve is smooth for skewed counts too.
+    places = ranks / counts.sum() + common / common[-1]
+    degree = int(np.searchsorted([3, 5, 8], len(common), side="right"))
+    polynomials = np.linalg.qr(roots[:, None] * np.vander(places, degree + 1, increasing=True))[0]
+    explained = np.sum(np.einsum("kd,kj->dj", polynomials, shifts) ** 2, axis=1)
+    n_rough, n_others = len(common) - 1 - degree, shifts.shape[1]
+    smooth = explained[1:].sum() - degree * n_others
+    rough = np.sum(shifts**2) - explained.sum() - n_rough * n_others
+    is_clear = rough > max(MIN_ERRORS * (2 * n_rough * n_others) ** 0.5, MIN_EFFECT * counts.sum())
+    return bool(is_clear and rough / n_rough > MIN_ROUGHNESS * smooth / degree)

@@ -1,0 +1,70 @@
+"""The "auto" rules for runs that `SmoothAdam` trains: on ordinal columns, or on masked cells.
+
+As in `auto.py`, each rule is named after the field that it chooses. A field with no rule here gets
+the usual one. The constants were chosen on the first six tables of `benchmarks/tables`.
+"""
+
+from math import ceil
+
+import numpy as np
+
+from rbmkit.data.batches import Batches
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.optimizers import Adam
+from rbmkit.training.smooth import SmoothAdam
+from rbmkit.units.ordinal import Basis
+
+
+class SmoothRules:
+    """For the likelihood and its relatives."""
+
+    RATE, DECAY, MOMENTUM = 0.01, 5.0, Adam.BETA1
+    BASIS = Basis(trend=0.7, spread=0.3, wave=0.6, single=0.3)
+    # A run makes UPDATE_SCALE · rows^UPDATE_POWER updates, within these bounds.
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 100.0, 0.5, (1000, 10_000)
+
+    def __init__(self, batches: Batches) -> None:
+        self.batches, self.n_rows = batches, batches.counts.n_rows
+
+    def learning_rate(self, config: TrainConfig) -> float:
+        return self.RATE
+
+    def weight_decay(self, config: TrainConfig) -> float:
+        return self.DECAY / self.n_rows
+
+    def n_iter(self, config: TrainConfig) -> int | None:
+        n_updates = np.clip(self.UPDATE_SCALE * self.n_rows**self.UPDATE_POWER, *self.UPDATES)
+        n_batches = self.batches.n_batches(config.batch_size)
+        return None if config.max_time else ceil(n_updates / n_batches)
+
+
+class MaskedRules(SmoothRules):
+    """There are no chains to lag behind the model, so it can take more momentum."""
+
+    RATE, DECAY, MOMENTUM = 0.03, 5.0, 0.9
+    BASIS = Basis(trend=2.0, spread=1.5, wave=0.6, single=0.3, constant=5.0)
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 45.0, 0.5, (900, 10_000)
+    BATCH_SIZE = 128
+
+    def batch_size(self, config: TrainConfig) -> int:
+        return self.BATCH_SIZE
+
+
+class SmoothClassificationRules(SmoothRules):
+    RATE, DECAY = 0.01, 1.0
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 20.0, 0.5, (300, 30_000)
+
+
+def _rules_for(config: TrainConfig) -> type[SmoothRules]:
+    if config.method == "masked":
+        return MaskedRules
+    return SmoothClassificationRules if config.task == "classification" else SmoothRules
+
+
+def table_rules(config: TrainConfig, batches: Batches) -> SmoothRules | None:
+    return _rules_for(config)(batches) if config.is_smooth else None
+
+
+def smooth_adam(config: TrainConfig, rate: float) -> SmoothAdam:
+    rules = _rules_for(config)
+    return SmoothAdam(rate, config.weight_decay, rules.MOMENTUM, rules.BASIS)
