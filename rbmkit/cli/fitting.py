@@ -64,8 +64,10 @@ def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
 def _types(pairs: tuple[str, ...]) -> dict[str, str]:
     """Parse --type into a dict from column to type. The key "" stands for all columns."""
     types = {name: kind for name, _, kind in (pair.rpartition("=") for pair in pairs)}
-    if not set(types.values()) <= {"bernoulli", "categorical", "gaussian"}:
-        raise click.BadParameter("TYPE is bernoulli, categorical or gaussian.", param_hint="--type")
+    if not set(types.values()) <= {"bernoulli", "categorical", "ordinal", "gaussian"}:
+        raise click.BadParameter(
+            "TYPE is bernoulli, categorical, ordinal or gaussian.", param_hint="--type"
+        )
     return types
 
 
@@ -132,7 +134,7 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
     "types",
     multiple=True,
     metavar="[COLUMN=]TYPE",
-    help="bernoulli, categorical or gaussian, for one column or for all.",
+    help="bernoulli, categorical, ordinal or gaussian, for one column or for all.",
 )
 @click.option("--binarize", type=float, help="Make numbers above this 1, and the others 0.")
 @click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rbmkit.cli.console import log
 from rbmkit.data.columns import MAX_CODES, MIN_IDENTIFIERS
+from rbmkit.data.ordinal.times import parsed
 
 # What pandas and R call an index that was saved, read and saved again.
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|level_0|\.\.\.1")
@@ -22,8 +23,8 @@ def _reason_to_drop(name: str, column: Any) -> str:
     """The reason not to model a column, or an empty string if there is none."""
     if (seen := column.dropna()).empty:
         return "empty"
-    if seen.dtype.kind in "Mm":
-        return "dates or times"
+    if seen.dtype.kind in "Mm" or all(parsed(value) is not None for value in seen):
+        return ""
     if isinstance(seen.iloc[0], dict | np.ndarray):
         return "lists or records"
     n_values = seen.nunique()
@@ -52,8 +53,8 @@ def usable(X: Any, kept: Collection[str]) -> Any:
         return X
     reasons = {x: why for x in X if x not in kept and (why := _reason_to_drop(x, X[x]))}
     for name, why in reasons.items():
-        kind = "gaussian" if X[name].dtype.kind in "iuf" else "categorical"
-        can_stay = name and why not in ("empty", "lists or records", "dates or times")
+        kind = "ordinal" if X[name].dtype.kind in "iuf" else "categorical"
+        can_stay = name and why not in ("empty", "lists or records")
         cure = f" To keep it, pass --type {quote(f'{name}={kind}')}" if can_stay else ""
         log(f"Column {name!r} is left out: {why}.{cure}")
     if len(reasons) == X.shape[1]:

@@ -149,6 +149,41 @@ def test_dates_in_the_usual_spellings_are_dates(layout):
     assert list(read().day) == list(DAYS)
 
 
+@pytest.mark.parametrize(
+    ("cells", "pattern"),
+    [
+        ([f"{day.month}/{day.day}/{day.year}" for day in DAYS], r"[12]/[1-9]\d?/2024"),
+        (list(DAYS.strftime("%d.%m.%Y")), r"\d\d\.0[12]\.2024"),
+        (list(DAYS.strftime("%Y-%m-%d")), r"2024-0[12]-\d\d"),
+    ],
+    ids=range(3),
+)
+def test_fills_and_samples_of_dates_have_the_files_style(run, cells, pattern):
+    save(day=[*cells[:-1], ""])
+    run("fit t.csv")
+    assert load("m").visible_[-1] == "ordinal"
+    run("impute m t.csv -o out.csv")
+    run("sample m -n 30 -o drawn.csv")
+    for name in "out.csv", "drawn.csv":
+        assert written(name).day.str.fullmatch(pattern).all()
+    assert run(f"sample m -n 1 --given day={cells[1]}")[0].endswith(f",{cells[1]}\n")
+    # These two days have two readings, and take that of the training file.
+    expected = run("score m t.csv --rows")[0].splitlines()[:3]
+    written("t.csv")[:2].to_csv("two.csv", index=False)
+    assert run("score m two.csv --rows")[0].splitlines() == expected
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet"])
+def test_a_filled_date_is_a_date_in_a_typed_file(run, ending):
+    X, kind = TABLE.assign(day=DAYS.where(N != 7)), ending.replace("xlsx", "excel")
+    getattr(X, f"to_{kind}")(f"t.{ending}", index=False)
+    run(f"fit t.{ending}")
+    run(f"impute m t.{ending} -o out.{ending}")
+    days = getattr(pd, f"read_{kind}")(f"out.{ending}").day
+    assert list(days.drop(7)) == list(DAYS.delete(7))
+    assert DAYS.min() <= days[7] <= DAYS.max()
+
+
 def test_the_option_settles_the_order_of_day_and_month():
     save(day=["01/02/2024", "03/04/2024", "05/06/2024", "#VALUE!"] * 10)
     assert [read(dates=x).day[0].month for x in ("day-first", "month-first")] == [2, 1]
