@@ -44,7 +44,25 @@ static struct {
     stretch stretches[MAX_THREADS];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(_WIN32)
+/* MinGW's log and exp use the x87 unit, whose precision may differ from thread to thread. Its
+ * control word is kept in the upper half of the mode. */
+enum { X87_FULL_PRECISION = 0x300 };
+static void set_x87_mode(uint16_t word) { __asm__ volatile("fldcw %0" : : "m"(word)); }
+static unsigned flush_subnormals(void) {
+    uint16_t word;
+    __asm__ volatile("fnstcw %0" : "=m"(word));
+    set_x87_mode(word | X87_FULL_PRECISION);
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | FLUSH_SUBNORMALS);
+    return mode | (unsigned)word << 16;
+}
+static void restore_float_mode(unsigned mode) {
+    set_x87_mode(mode >> 16);
+    _mm_setcsr(mode & UINT16_MAX);
+}
+static void relax(void) { _mm_pause(); }
+#elif defined(__x86_64__)
 static unsigned flush_subnormals(void) {
     unsigned mode = _mm_getcsr();
     _mm_setcsr(mode | FLUSH_SUBNORMALS);
