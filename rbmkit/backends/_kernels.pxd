@@ -160,7 +160,7 @@ cdef extern from "kernels.h" nogil:
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
         bint (*condition_columns)(const column_run *, int) noexcept nogil
-        void (*add_product)(matrix, matrix, matrix, int) noexcept nogil
+        void (*add_product)(matrix, matrix, bit_rows, matrix, int) noexcept nogil
         bint (*enumerate)(const enumeration *, int) noexcept nogil
         void (*transpose)(matrix, matrix, int) noexcept nogil
         void (*draw_bits)(matrix, const uint64_t *, bit_rows, int) noexcept nogil

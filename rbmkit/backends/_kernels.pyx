@@ -322,11 +322,17 @@ cdef class Kernels:
                 PyErr_CheckSignals()
 
     def add_product(self, sums, left, right, size_t n_cols):
-        """sums += left · right, of which the first and the last are padded."""
+        """sums += left · right, of which the first and the last are padded. Left may be bits."""
         cdef matrix c = as_padded_matrix(sums, n_cols), b = as_padded_matrix(right, n_cols)
-        cdef matrix a = as_matrix(left, c.n_rows, b.n_rows)
+        cdef matrix a = matrix(NULL, 0, 0, 0, False)
+        cdef bit_rows bits = bit_rows(NULL, 0, 0)
+        if left.dtype.kind == "u":
+            bits = as_bits(left, b.n_rows)
+            require(bits.n_rows == c.n_rows)
+        else:
+            a = as_matrix(left, c.n_rows, b.n_rows)
         with nogil:
-            self.table.add_product(c, a, b, self.n_threads)
+            self.table.add_product(c, a, bits, b, self.n_threads)
 
     def condition_columns(
         self, Direction up not None, rows, fields, columns, double[:, ::1] values not None,

@@ -184,15 +184,19 @@ class NativeModel(BaseModel):
             self._fixed, self._fixed_is_current = fixed, True
         return self._fixed if self._fixed and self._fixed.scale else None
 
-    def product(self, left: Floats, right: Floats) -> Floats:
+    def product(self, left: Rows, right: Floats) -> Floats:
         sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
         self._add_product(sums, left, padded_rows(right), n_cols)
         return sums[:, :n_cols]
 
-    def _add_product(self, sums: Floats, left: Floats, right: Floats, n_cols: int) -> None:
+    def _add_product(self, sums: Floats, left: Rows, right: Floats, n_cols: int) -> None:
         for part in slices(len(left), SLICE_WORK // (4 * right.size) + 1):
-            values = np.ascontiguousarray(left[part], np.float32)
-            self.kernels.add_product(sums[part], values, right, n_cols)
+            self.kernels.add_product(sums[part], _contiguous(left[part]), right, n_cols)
+
+    def weighted_sums(self, visible: Rows) -> Floats:
+        sums = padded_matrix(len(visible), self._n_hidden)
+        self._add_product(sums, self.visible.inputs(visible), self.params.matrix, self._n_hidden)
+        return sums[:, : self._n_hidden]
 
     def _hidden_fields(self, visible: Rows) -> tuple[Floats, Floats]:
         """The visible inputs as floats, and the padded hidden fields."""
@@ -374,6 +378,11 @@ class NativeModel(BaseModel):
         self.params.weights[...] *= 1 - rate * weight_decay
         for value, derivative in zip(self.params.arrays, gradient.arrays, strict=True):
             value -= rate * derivative
+
+    def shift_biases(self, visible: Floats, hidden: Floats) -> None:
+        self._fixed_is_current = False
+        self.params.visible_bias[...] += visible
+        self.params.hidden_bias[...] += hidden
 
     def _padded(self, gradient: Gradient) -> PaddedParams:
         if isinstance(gradient, Params):

@@ -166,8 +166,11 @@ class EnergyModel(Protocol):
     def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         """The hidden means and F(v), from one pass."""
 
-    def product(self, left: Floats, right: Floats) -> Floats:
-        """A matrix product that does not depend on the number of threads."""
+    def product(self, left: Rows, right: Floats) -> Floats:
+        """A matrix product that does not depend on the number of threads. Left may be bits."""
+
+    def weighted_sums(self, visible: Rows) -> Floats:
+        """v·W, which is the hidden fields less their biases."""
 
     def exact_log_z(self) -> float:
         """log Z, by summing over the states of whichever layer costs less."""
@@ -273,6 +276,9 @@ class Trainable(EnergyModel, Protocol):
 
     def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
         """θ ← θ − rate · (gradient + weight_decay · W)."""
+
+    def shift_biases(self, visible: Floats, hidden: Floats) -> None:
+        """Add to b and to c."""
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         """Take a centred Adam step, and update ``moments`` in place."""

@@ -85,8 +85,11 @@ class ReferenceModel(BaseModel):
     def visible_means(self, hidden: Rows) -> Floats:
         return self._means(self.visible, self._down(self._inputs(self.hidden, hidden)))
 
-    def product(self, left: Floats, right: Floats) -> Floats:
-        return self.device.to_host(self.device.send(left) @ self.device.send(right))
+    def product(self, left: Rows, right: Floats) -> Floats:
+        return self.device.to_host(self.device.values(left, len(right)) @ self.device.send(right))
+
+    def weighted_sums(self, visible: Rows) -> Floats:
+        return self.device.to_host(self._inputs(self.visible, visible) @ self._W)
 
     def means_and_draws(
         self, visible: Rows, key: Key, *, approximate: bool = False
@@ -196,6 +199,10 @@ class ReferenceModel(BaseModel):
         self._W -= rate * (dW + weight_decay * self._W)
         self._b -= rate * db
         self._c -= rate * dc
+
+    def shift_biases(self, visible: Floats, hidden: Floats) -> None:
+        self._b += self.device.send(visible)
+        self._c += self.device.send(hidden)
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         # The step is taken in the parameters of (v − μ)·W (h − λ), where weights and biases are

@@ -68,6 +68,23 @@ class Batches:
         rows = np.arange(self.n_rows) if self.subset is None else self.subset
         return replace(self, subset=rows[~is_taken]), replace(self, subset=rows[is_taken])
 
+    def hold_out(self, n_rows: int, key: Key) -> tuple[Self, Rows]:
+        """Take ``n_rows`` for validation. Of a row with a count, only some repeats are taken."""
+        if self.weights is None or not (self.is_weighted and self.counts.has_integer_weights):
+            rest, taken = self.split(n_rows, key)
+            return rest, taken.pick(n_rows, key)
+        # Number all repeats in turn, and choose among the numbers.
+        ends, rng = np.cumsum(self.weights), np.random.default_rng(key)
+        numbers = rng.choice(int(min(ends[-1], 2**62)), n_rows, replace=False)
+        index = np.searchsorted(ends, numbers * (ends[-1] / min(ends[-1], 2**62)), side="right")
+        weights = np.maximum(self.weights - np.bincount(index, minlength=len(ends)), 0)
+        return replace(self, weights=weights), self.dataset.states(index, fold(key, 0))
+
+    @property
+    def n_observations(self) -> float:
+        """The rows, each as often as its count says."""
+        return self.counts.total_weight if self.counts.has_integer_weights else self.n_rows
+
     def thinned(self, probability: float, key: Key) -> Self:
         """Keep each row with this probability."""
         n_kept = int(probability * self.n_rows + np.random.default_rng(fold(key, 0)).random())
@@ -85,6 +102,12 @@ class Batches:
     def pick(self, n_rows: int, key: Key) -> Rows:
         """Random rows: ``n_rows`` of them, or as many as there are."""
         return self.dataset.states(self._random_order(min(n_rows, self.n_rows), key), fold(key, 0))
+
+    def draw(self, n_rows: int, key: Key) -> Rows:
+        """Like `pick`, but weighted rows are repeated until there are ``n_rows``."""
+        if not self.is_weighted:
+            return self.pick(n_rows, key)
+        return self.dataset.states(self._random_order(n_rows, key), fold(key, 0))
 
     def n_batches(self, batch_size: int) -> int:
         return -(-self.n_rows // batch_size)

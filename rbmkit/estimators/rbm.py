@@ -162,6 +162,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     _SAVED_ATTRIBUTES = (
         *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
         *("n_iter_", "n_updates_", "inverse_temperatures_", "swap_rates_"),
+        *("sampler_", "optimizer_"),
     )
 
     def __init__(
@@ -173,11 +174,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         max_time: float | None = None,
         batch_size: int | Auto = "auto",
         learning_rate: float | Auto = "auto",
-        optimizer: str = "adam",
+        optimizer: str = "auto",
         weight_decay: float | Auto = "auto",
         early_stopping: bool | Auto = "auto",
         gibbs_steps: int | Auto = "auto",
         n_chains: int | Auto = "auto",
+        sampler: str = "auto",
         n_temperatures: int = 1,
         blocks: Collection[Collection[int]] | None = None,
         noise: Any = "adaptive",
@@ -203,6 +205,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         self.early_stopping = early_stopping
         self.gibbs_steps = gibbs_steps
         self.n_chains = n_chains
+        self.sampler = sampler
         self.n_temperatures = n_temperatures
         self.blocks = blocks
         self.noise = noise

@@ -25,7 +25,7 @@ from rbmkit.inference.log_z.modes import far_from_data
 from rbmkit.inference.log_z.paths import base_for
 from rbmkit.inference.mixing import Mixing, diagnose_mixing
 from rbmkit.inference.samples import Samples
-from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds
+from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, FairSamples
 from rbmkit.inference.tempering import Ladder
 
 METHODS = ("auto", "exact", "ais", "importance", "bridge")
@@ -73,6 +73,10 @@ class Inference:
         """The model on the device that runs long chains."""
         return self.place() if self.place else self.model
 
+    @cached_property
+    def fair_samples(self) -> FairSamples | None:
+        return self.seeds.samples_for(self.model.params) if self.seeds else None
+
     def mixing(self) -> Mixing:
         """Diagnose whether plain Gibbs chains mix."""
         if self.cache.mixing is None:
@@ -102,7 +106,9 @@ class Inference:
         return annealed
 
     def sample(self, n_samples: int, key: Key) -> Samples:
-        """Draw by Gibbs sampling if the chains mix, and from the particles of AIS otherwise."""
+        """Draw from the trajectory's samples; else by Gibbs chains, if they mix; else by AIS."""
+        if fair := self.fair_samples:
+            return samples.from_trajectory(self._placed, fair, n_samples, key)
         if self.mixing().mixed:
             return samples.after_burn_in(self._placed, self.seeds, self.mixing(), n_samples, key)
         return samples.after_annealing(self._placed, self._anneal(None, None), n_samples, key)

@@ -13,6 +13,8 @@ from rbmkit.backends.protocols import Sampler
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
+from rbmkit.inference.clamping import fill_missing
+from rbmkit.inference.components import Components
 from rbmkit.inference.sampling import ChainSeeds, sweep_work, varied_starts
 
 N_CHAINS = 64
@@ -22,6 +24,10 @@ MAX_R_HAT = 1.05
 # The longest window may cost this much work (see `sweep_work`), within these bounds on its sweeps.
 WINDOW_WORK = 1.3e11
 WINDOW_SWEEPS = (N_RECORDS, 32 * N_RECORDS)
+# Chains are trapped if their place along a principal component of the data still has this
+# correlation with their start after so many sweeps.
+TRAPPED_CORRELATION, TRAPPED_SWEEPS = 0.7, 256
+TRAPPED_CHAINS, TRAPPED_AXES, SETTLING_SWEEPS = 256, 8, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +103,26 @@ def _trace(
         traces[0, :, record] = model.free_energy(chains)
         traces[1:, :, record] = np.einsum("ki,ri->kr", axes, states)
     return chains, traces
+
+
+def is_trapped(model: Sampler, rows: Rows, rates: Floats, key: Key) -> bool:
+    """A quick test of whether chains that start at these data rows stay in their own clusters."""
+    components = Components.of(model, model.visible.unpack(rows), TRAPPED_AXES, key)
+    chains = fill_missing(model, rows[:TRAPPED_CHAINS], rates, key)
+
+    def advance(n_sweeps: int, index: int) -> Floats:
+        nonlocal chains
+        chains = model.gibbs(chains, n_sweeps, fold(key, index))
+        places = components.project(model.visible.unpack(chains))
+        return np.asarray((places - places.mean(axis=0)) / (places.std(axis=0) + 1e-9))
+
+    start, n_sweeps = advance(SETTLING_SWEEPS, 0), 0
+    while n_sweeps < TRAPPED_SWEEPS:
+        n_more = n_sweeps or SETTLING_SWEEPS
+        n_sweeps += n_more
+        if (start * advance(n_more, n_sweeps)).mean(axis=0).max() < TRAPPED_CORRELATION:
+            return False
+    return True
 
 
 def diagnose_mixing(model: Sampler, seeds: ChainSeeds | None, key: Key) -> Mixing:

@@ -19,7 +19,7 @@ from rbmkit.inference.log_z.ais import AisResult
 from rbmkit.inference.log_z.estimate import Weights
 from rbmkit.inference.log_z.paths import exchange, run_pass
 from rbmkit.inference.mixing import Mixing
-from rbmkit.inference.sampling import ChainSeeds, sweep_work, varied_starts
+from rbmkit.inference.sampling import ChainSeeds, FairSamples, sweep_work, varied_starts
 from rbmkit.inference.tempering import Ladder
 
 # Burn-in lasts this many autocorrelation times, and at least this many sweeps.
@@ -66,6 +66,13 @@ def after_burn_in(
     starts = bits.repeat_to(np.random.default_rng(key).permutation(chains), n_samples)
     n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), MIN_BURN_IN)
     return Samples(np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2))), n_samples)
+
+
+def from_trajectory(model: Sampler, fair: FairSamples, n_samples: int, key: Key) -> Samples:
+    """Start chains from the samples that training left, which have each mode's share."""
+    starts = bits.repeat_to(np.random.default_rng(key).permutation(fair.rows), n_samples)
+    rows = model.gibbs(starts, DECORRELATION_SWEEPS[0], fold(key, 0))
+    return Samples(rows, min(n_samples, len(fair.rows)))
 
 
 def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Key) -> Samples:

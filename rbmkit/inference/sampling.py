@@ -12,7 +12,7 @@ from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, row_keys
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import FETCH_CELLS, Batches
 from rbmkit.inference.clamping import fill_missing
 from rbmkit.units import Layer
@@ -32,6 +32,19 @@ BURN_IN_WORK = 2e11
 
 
 @dataclass(frozen=True, eq=False)
+class FairSamples:
+    """What a model keeps of its trajectory: samples that weigh its modes rightly, and its log Z.
+
+    They hold only for the parameters whose digest is ``owner``.
+    """
+
+    rows: Rows
+    log_z: float
+    stderr: float
+    owner: str
+
+
+@dataclass(frozen=True, eq=False)
 class ChainSeeds:
     """What a model keeps of its data, for later chains to start from.
 
@@ -41,6 +54,11 @@ class ChainSeeds:
 
     base_rates: Floats
     chains: Rows
+    samples: FairSamples | None = None
+
+    def samples_for(self, params: Params) -> FairSamples | None:
+        """The fair samples, unless the parameters have been edited since."""
+        return self.samples if self.samples and self.samples.owner == digest(params).hex() else None
 
 
 def sweep_work(params: Params) -> int:

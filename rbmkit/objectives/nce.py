@@ -13,7 +13,7 @@ The normaliser is a parameter of the classifier and no estimate of log Z: scores
 
 from dataclasses import dataclass
 from math import log
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from scipy.optimize import brentq
@@ -25,6 +25,7 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
 from rbmkit.inference.sampling import draw_independent, weightless
+from rbmkit.inference.trajectory import Trajectory, exchange, first_chains
 from rbmkit.objectives.protocol import with_restarts
 
 # The overlap is a running mean over about this many updates. Below the minimum, the classifier is
@@ -73,6 +74,7 @@ class NceState:
     age: int = 0
     log_normalizer: float = 0.0
     overlap: float = 1.0
+    trajectory: Trajectory | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class NoiseContrastiveEstimation:
     n_steps: int
     n_noise: int
     has_missing: bool = False
+    follows_trajectory: bool = False
 
     RENEWAL_PERIOD = 2
 
@@ -100,19 +103,26 @@ class NoiseContrastiveEstimation:
         chains = draw_independent(model, model.visible.fields(data.base_rates), self.n_noise, key)
         return NceState(model.with_params(model.params), chains)
 
+    def init_at(self, model: Model, start: Trajectory, key: Key) -> NceState:
+        chains = first_chains(start, self.n_noise, key)
+        return NceState(model.with_params(model.params), chains, trajectory=start)
+
     def step(
         self, model: Model, batch: Rows, state: NceState, key: Key
     ) -> tuple[Gradient, NceState]:
         noise, age = state.noise, state.age
         if not self.fixed and age >= self.RENEWAL_PERIOD:
             noise, age = model.with_params(model.params), 0
-        chains = noise.gibbs(state.chains, self.n_steps, fold(key, 0))
+        chains, path = state.chains, state.trajectory
+        if path:
+            chains, path = exchange(path, cast("Model", noise), chains, batch, fold(key, 1))
+        chains = noise.gibbs(chains, self.n_steps, fold(key, 0))
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
         error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
         overlap = state.overlap + (error - state.overlap) / OVERLAP_WINDOW
-        if self.has_missing and not self.fixed:
+        if self.has_missing and not (self.fixed or path):
             chains = with_restarts(chains, batch, key)
-        return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap)
+        return gradient, NceState(noise, chains, age + 1, log_normalizer, overlap, path)
 
 
 def nce_gradient(

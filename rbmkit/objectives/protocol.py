@@ -20,7 +20,8 @@ class PackedObjective(Protocol):
 
     An objective that does not support every unit type says so by a true ``needs_binary_visible`` or
     ``needs_binary_hidden``. One that ``takes_missing`` gets NaN where others get a draw. All three
-    are optional, and false by default.
+    are optional, and false by default. One that ``follows_trajectory`` also has
+    ``init_at(model, trajectory, key)``, and a state with a ``trajectory``.
     """
 
     def init(self, model: Model, data: Batches, key: Key) -> Any:

@@ -30,6 +30,7 @@ _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
 # The stored names of the parts of a run, and of the attributes that are saved of each.
 _STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
 _MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
+_MONITOR |= {name: name for name in ("best_pool", "sound", "has_diverged")}
 _PARTS = {"progress": dict(zip(_STATE, _STATE, strict=True)), "tracker": _MONITOR}
 
 
@@ -50,14 +51,23 @@ class Checkpoint:
             "start": digest(start).hex() if start else None,
         }
         self.key: Key | None = None
+        self._has_restarted = False
         if os.path.exists(self._path):
             tree = archive.read(self._path)
             with archive.checking(self._path):
                 self._check(tree, saved_as)
                 self._saved, self.key = tree["run"]["state"], tree.get("rbm", tree)["key"]
+                self._has_restarted = tree["run"].get("has_restarted", False)
 
     def _check(self, tree: Mapping[str, Any], saved_as: str) -> None:
         run, own = tree.get("run"), self._identity
+        if (
+            run
+            and "sampler" not in run["settings"]
+            and own["settings"].get("optimizer") == '"auto"'
+        ):
+            # Before there was a choice of samplers, the default optimiser was called "adam".
+            own = own | {"settings": own["settings"] | {"optimizer": '"adam"'}}
         if run is None:
             fault = "holds a model and no run"
         elif tree["estimator"] != saved_as:
@@ -81,12 +91,14 @@ class Checkpoint:
     def resume(self, run: Run) -> None:
         if self._saved is None:
             return
+        if self._has_restarted:
+            run.restart()
         with archive.checking(self._path):
             model = run.state.model
             saved = restore(self._saved, model, model.visible, _fixed_noise(run))
             vars(run.cursor).update(vars(saved["cursor"]))
             for owner, (part, names) in zip([run.state, run.monitor], _PARTS.items(), strict=True):
-                vars(owner).update({name: saved[part][key] for key, name in names.items()})
+                vars(owner).update({names[key]: value for key, value in saved[part].items()})
 
     def save_if_due(self, run: Run, tree: Callable[[], dict[str, Any]]) -> None:
         """A failure of the first save is an error. A later one warns, and training goes on."""
@@ -100,7 +112,14 @@ class Checkpoint:
         }
         state = snapshot(parts | {"cursor": run.cursor}, _fixed_noise(run))
         try:
-            archive.write(self._path, tree() | {"run": self._identity | {"state": state}})
+            archive.write(
+                self._path,
+                tree()
+                | {
+                    "run": self._identity
+                    | {"state": state, "has_restarted": run.cursor.has_restarted}
+                },
+            )
         except OSError as error:
             if is_first:
                 raise

@@ -14,8 +14,9 @@ import numpy as np
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import Model
 from rbmkit.core import bits
+from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Params
+from rbmkit.core.params import Params, digest
 from rbmkit.data.columns import Column, EmptyColumn, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
@@ -26,7 +27,7 @@ from rbmkit.data.ordinal.column import MAX_DECIMALS, OrdinalColumn
 from rbmkit.data.ordinal.times import Clock
 from rbmkit.data.schema import Schema
 from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds
+from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, FairSamples
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.persistence.snapshots import (
@@ -129,6 +130,13 @@ def _schema_from(saved: Tree, n_units: int) -> Schema:
     return Schema(n_columns, _encoding_from(saved["encoding"]), columns, frame)
 
 
+def _seeds_tree(seeds: ChainSeeds, params: Params) -> Tree:
+    tree = {"base_rates": seeds.base_rates, "chains": seeds.chains}
+    if not (fair := seeds.samples_for(params)):
+        return tree
+    return tree | {"samples": {"rows": fair.rows, "log_z": fair.log_z, "stderr": fair.stderr}}
+
+
 def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
     W, b, c, log_scales = stored_arrays(params)
     return {
@@ -140,7 +148,7 @@ def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
         "key": state.key,
         "is_stream": state.is_stream,
         "uses_mean_field": state.uses_mean_field,
-        "landmarks": _fields(state.seeds),
+        "landmarks": state.seeds and _seeds_tree(state.seeds, params),
         "counts": _fields(state.counts),
         "log_z": [
             {"tolerance": tolerance, "key": key, "request": request, "result": stored_fields(log_z)}
@@ -163,7 +171,7 @@ def machine_from(
     )
     require(layer.n_units == n_units and params.is_in_range(), "parameters")
     require(layer.accepts_extras(params.visible_extras), "scales")
-    seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], layer)
+    seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], layer, params)
     counts = None if tree["counts"] is None else _counts_from(tree["counts"], layer)
     state = FittedState(schema, _count(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))
     state = replace(state, uses_mean_field=bool(tree.get("uses_mean_field")))
@@ -187,16 +195,23 @@ def training_from(saved: Tree, model: Model, key: Key, n_epochs: int) -> TrainSt
     )
 
 
-def _seeds_from(saved: Tree, layer: Layer) -> ChainSeeds:
+def _seeds_from(saved: Tree, layer: Layer, params: Params) -> ChainSeeds:
     rates = array_of(saved["base_rates"], np.float64, layer.n_units)
     with np.errstate(all="ignore"):
         require(np.isfinite(layer.fields(rates)).all(), "base rates")
+    chains, fair = _states_from(saved["chains"], layer, N_KEPT_CHAINS), saved.get("samples")
+    if fair is not None:
+        log_z, stderr = _number(fair["log_z"]), _number(fair["stderr"], -1e-300)
+        fair = FairSamples(_states_from(fair["rows"], layer), log_z, stderr, digest(params).hex())
+    return ChainSeeds(rates, chains, fair)
+
+
+def _states_from(saved: Any, layer: Layer, n_rows: int | None = None) -> Rows:
     blank = layer.pack(np.zeros((1, layer.n_units)))
-    chains = array_of(saved["chains"], blank.dtype, N_KEPT_CHAINS, blank.shape[1])
+    rows = array_of(saved, blank.dtype, n_rows, blank.shape[1])
     # The kernels count on the unused bits being zero.
-    is_clean = not bits.are_packed(chains) or (layer.pack(layer.unpack(chains)) == chains).all()
-    require(is_clean, "chains")
-    return ChainSeeds(rates, chains)
+    require(not bits.are_packed(rows) or (layer.pack(layer.unpack(rows)) == rows).all(), "chains")
+    return rows
 
 
 def _counts_from(saved: Tree, layer: Layer) -> Counts:

@@ -80,7 +80,7 @@ class Saves:
         estimator: Any = cls(**{k: _setting_from(v) for k, v in tree["settings"].items()})
         for name, value in tree["attributes"].items() if cls._SAVED_ATTRIBUTES else ():
             require(name in cls._SAVED_ATTRIBUTES, "attribute")
-            require(isinstance(value, int | float | np.ndarray), "attribute")
+            require(isinstance(value, int | float | str | np.ndarray), "attribute")
             setattr(estimator, name, value)
         estimator._restore(tree)
         if (names := tree["feature_names"]) is not None:

@@ -23,12 +23,15 @@ from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.ordinal.times import Clock
 from rbmkit.data.schema import Schema
 from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.inference.sampling import ChainSeeds
+from rbmkit.inference.sampling import ChainSeeds, FairSamples
 from rbmkit.inference.tempering import Ladder
+from rbmkit.inference.trajectory import Pool, Trajectory
 from rbmkit.objectives import cd, custom, mpf, nce, noise, pseudolikelihood, ratio_matching, sml
 from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
+from rbmkit.objectives.trajectory import TrajectoryChains, TrajectoryMaximumLikelihood
 from rbmkit.training.monitor import Evaluation, Record
+from rbmkit.training.natural import NaturalGradient, NaturalState
 from rbmkit.training.optimizers import Adam, AdamState, Sgd
 from rbmkit.training.smooth import SmoothAdam, SmoothState
 from rbmkit.training.state import Cursor, TrainState
@@ -51,13 +54,22 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "EmptyColumn": (EmptyColumn, "is_numeric"),
     "Frame": (Frame, "library names kinds dtypes"),
     "Counts": (Counts, "on seen units total squares heaviest are_whole"),
-    "Landmarks": (ChainSeeds, "base_rates chains"),
+    "Landmarks": (ChainSeeds, "base_rates chains samples"),
+    "FairSamples": (FairSamples, "rows log_z stderr owner"),
+    "Pool": (Pool, "rows energies log_z variance"),
+    "Trajectory": (Trajectory, "frozen training_pool check_pool acceptance age"),
+    "TrajectoryChains": (TrajectoryChains, "chains trajectory"),
+    "TrajectoryMaximumLikelihood": (TrajectoryMaximumLikelihood, "n_steps n_chains"),
     "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),
     "TrainState": (
         TrainState,
         "model key objective optimizer objective_state optimizer_state n_epochs n_updates records",
     ),
-    "Cursor": (Cursor, "first_update clock_zero seconds done n_records n_unrecorded is_over"),
+    "Cursor": (
+        Cursor,
+        "first_update clock_zero seconds done n_records n_unrecorded is_over n_rollbacks slowing "
+        "needs_trajectory has_restarted",
+    ),
     "Record": (
         Record,
         "epoch updates seconds pseudo_log_likelihood independent_log_likelihood log_likelihood "
@@ -67,6 +79,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Sgd": (Sgd, "learning_rate weight_decay"),
     "Adam": (Adam, "learning_rate weight_decay"),
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
+    "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
+    "NaturalState": (NaturalState, "average n_steps"),
     "Moments": (Moments, "first second average"),
     "StochasticMaximumLikelihood": (sml.StochasticMaximumLikelihood, "n_steps n_chains has_holes"),
     "TemperedMaximumLikelihood": (TemperedMaximumLikelihood, "n_steps n_chains n_temperatures"),
@@ -77,9 +91,9 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Blocks": (Blocks, "sets"),
     "NoiseContrastiveEstimation": (
         nce.NoiseContrastiveEstimation,
-        "fixed n_steps n_noise has_holes",
+        "fixed n_steps n_noise has_holes follows_trajectory",
     ),
-    "NceState": (nce.NceState, "noise chains age log_normalizer overlap"),
+    "NceState": (nce.NceState, "noise chains age log_normalizer overlap trajectory"),
     "IndependentNoise": (nce.IndependentNoise, ""),
     "RbmNoise": (noise.RbmNoise, "params landmarks digest"),
     "ForeignNoise": (noise.UserNoise, "distribution n_units"),

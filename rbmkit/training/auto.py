@@ -72,13 +72,51 @@ def choose_method(config: TrainConfig, batches: Batches) -> TrainConfig:
     return replace(config, method="pseudolikelihood", automatic=automatic)
 
 
+def choose_sampler(config: TrainConfig, is_fresh: bool, has_trajectory: bool) -> TrainConfig:
+    """The sampler and the optimiser. A model that ``has_trajectory`` continues along it."""
+    sampler = config.sampler if config.has_persistent_chains else "gibbs"
+    optimizer = config.optimizer
+    # A rate that the user chose was meant for Adam.
+    is_free = optimizer == "auto" and "learning_rate" in config.automatic
+    is_possible = config.n_temperatures == 1 and config.device == "cpu" and config.task == "density"
+    # The natural gradient would not keep the weights of ordinal columns smooth.
+    is_possible = is_possible and not config.has_ordinals
+    is_optional = sampler == "auto" and is_possible and (is_free or optimizer == "natural")
+    if sampler == "auto":
+        sampler = "trajectory" if is_optional and has_trajectory else "gibbs"
+    if optimizer == "auto":
+        optimizer = "natural" if sampler == "trajectory" and is_free else "adam"
+    may_change = is_optional and is_fresh and not config.streaming
+    config = replace(config, sampler=sampler, optimizer=optimizer, may_change_sampler=may_change)
+    _check_sampler(config)
+    return config
+
+
+def _check_sampler(config: TrainConfig) -> None:
+    if config.sampler == "trajectory" and config.n_temperatures > 1:
+        raise ValueError(
+            "sampler='trajectory' tempers over earlier models, and n_temperatures over "
+            "temperatures. Leave one of them at its default."
+        )
+    if config.optimizer == "natural" and config.method not in ("sml", "cd", "nce"):
+        raise ValueError(
+            "optimizer='natural' needs the samples of method='sml', 'cd' or 'nce'. Use one of "
+            "those, or optimizer='auto'."
+        )
+    for name, value in {"sampler": "trajectory", "optimizer": "natural"}.items():
+        if getattr(config, name) == value and config.device != "cpu":
+            raise ValueError(
+                f"{name}={value!r} does not run on device={config.device!r}. Set device='cpu', or "
+                f"{name}='auto'."
+            )
+
+
 def n_validation_rows(config: TrainConfig, batches: Batches) -> int:
     """How many rows to hold out for early stopping, if the user has passed none."""
-    n_rows = min(int(VALIDATION_SHARE * batches.n_rows), MAX_VALIDATION_ROWS)
+    n_rows = min(int(VALIDATION_SHARE * batches.n_observations), MAX_VALIDATION_ROWS)
     if "early_stopping" in config.automatic:
-        may_stop = "n_iter" in config.automatic and config.optimizer == "adam"
-        # Weighted rows are often distinct patterns with their counts, and none can be spared.
-        can_spare = batches.n_rows >= MIN_ROWS_TO_SPLIT and not batches.is_weighted
+        may_stop = "n_iter" in config.automatic and config.optimizer != "sgd"
+        can_spare = min(batches.n_observations, batches.counts.n_rows) >= MIN_ROWS_TO_SPLIT
         return n_rows * (may_stop and can_spare and batches.can_split)
     if config.early_stopping and not batches.can_split:
         raise ValueError("On a cluster, early_stopping=True cannot hold rows out. Pass X_val.")
@@ -97,12 +135,14 @@ def resolve(
     uses_blocks = config.method == "pseudolikelihood" and config.blocks is not None
     blocks = Blocks.of(config.blocks, len(batches.base_rates)) if uses_blocks else None
     config = replace(config, blocks=blocks, has_validation=has_validation)
-    rules = _RULES[config.task](config, batches, n_unlabeled)
+    kind = NaturalGradientRules if config.optimizer == "natural" else _RULES[config.task]
+    rules = kind(config, batches, n_unlabeled)
     for name in filter(config.automatic.__contains__, AUTOMATIC):
-        own = getattr(table_rules(config, batches), name, None)
+        own = getattr(table_rules(config, batches), name, None) if kind in _RULES.values() else None
         value = own(rules.config) if own else getattr(rules, name)()
         rules.config = replace(rules.config, **{name: value})
-    return replace(rules.config, batch_size=rules.rows_per_batch)
+    may_change = config.may_change_sampler and rules.is_long
+    return replace(rules.config, batch_size=rules.rows_per_batch, may_change_sampler=may_change)
 
 
 @dataclass
@@ -148,14 +188,20 @@ class DensityRules:
         return None if self.config.max_time else self._n_epochs()
 
     def early_stopping(self) -> bool:
+        return self.config.has_validation or (self.is_long and self.config.optimizer != "sgd")
+
+    @property
+    def is_long(self) -> bool:
         n_iter = self.config.n_iter
-        is_long = n_iter is None or n_iter * self._n_batches >= MIN_UPDATES_TO_STOP
-        return self.config.has_validation or (is_long and self.config.optimizer == "adam")
+        return n_iter is None or n_iter * self._n_batches >= MIN_UPDATES_TO_STOP
 
     def _n_epochs(self) -> int:
         row_work = self._n_weights * self._passes_per_row(self.config.gibbs_steps)
         needed = SMALL_MODEL_UPDATES + self._n_weights / 2
         n_updates = np.clip(min(WORK / (self.rows_per_batch * row_work), needed), *UPDATES)
+        return self._epochs_for(float(n_updates))
+
+    def _epochs_for(self, n_updates: float) -> int:
         repeats = max(self.batches.counts.n_rows / max(self.batches.n_rows, BATCH_SIZE), 1)
         return ceil(min(n_updates / self._n_batches, MAX_EPOCHS * repeats))
 
@@ -223,6 +269,25 @@ class DensityRules:
             return 60 * (1 + GRID_LEVELS * float(layer.is_continuous.mean()))
         passes = {"pseudolikelihood": 30, "ratio_matching": 150, "mpf": 150, "nce": 6}
         return passes.get(config.method, 3) + 2 * gibbs_steps * config.n_temperatures
+
+
+class NaturalGradientRules(DensityRules):
+    """A step is scaled by the curvature, so one rate suits all data. It costs more, and does more."""
+
+    RATE, N_UPDATES, N_STEPS = 0.5, 2000, 8
+
+    def batch_size(self) -> int:
+        return BATCH_SIZE
+
+    def learning_rate(self) -> float:
+        return self.RATE
+
+    def _n_epochs(self) -> int:
+        return self._epochs_for(self.N_UPDATES)
+
+    @property
+    def _usual_steps(self) -> int:
+        return self.N_STEPS if self.config.sampler == "trajectory" else super()._usual_steps
 
 
 class ImputationRules(DensityRules):

@@ -39,6 +39,8 @@ class TrainConfig:
         The name of a built-in method, or "custom" for the user's ``objective``.
     n_iter : int or None
         None trains until ``max_time``.
+    may_change_sampler : bool
+        Whether the run starts again along the trajectory if its plain chains fail.
     """
 
     task: Task = "density"
@@ -52,6 +54,8 @@ class TrainConfig:
     batch_size: int = 0
     learning_rate: float = 0.0
     optimizer: str = "adam"
+    sampler: str = "gibbs"
+    may_change_sampler: bool = False
     weight_decay: float = 0.0
     early_stopping: bool = False
     has_validation: bool = False
@@ -75,10 +79,24 @@ class TrainConfig:
         return self.early_stopping or self.has_validation
 
     @property
+    def follows_likelihood(self) -> bool:
+        return self.follows_score and self.task == "density" and self.method != "masked"
+
+    @property
     def is_smooth(self) -> bool:
         """Whether Adam's place is taken by `SmoothAdam`, which runs only on this processor."""
         is_needed = self.has_ordinals or self.method == "masked"
         return is_needed and self.optimizer == "adam" and self.device == "cpu"
+
+    @property
+    def could_use_trajectory(self) -> bool:
+        """Whether ``sampler="trajectory"`` would be a change, and would be accepted."""
+        is_plain = self.sampler != "trajectory" and self.n_temperatures == 1
+        return is_plain and self.has_persistent_chains and self.device == "cpu"
+
+    @property
+    def has_persistent_chains(self) -> bool:
+        return self.method == "sml" or (self.method == "nce" and self.noise == "adaptive")
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], task: Task, streaming: bool) -> Self:

@@ -7,12 +7,12 @@ import numpy as np
 
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
-from rbmkit.core.params import MAX_MAGNITUDE, Floats
+from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
-from rbmkit.training import native_loop
+from rbmkit.training import native_loop, recovery
 from rbmkit.training.config import TrainConfig
-from rbmkit.training.monitor import Monitor
+from rbmkit.training.monitor import Monitor, Record
 from rbmkit.training.optimizers import Update
 from rbmkit.training.state import Cursor, TrainState
 
@@ -118,6 +118,7 @@ def train(
             _record(state, monitor, cursor)
             cursor.n_records, cursor.n_unrecorded = int(done * MAX_RECORDS), 0
             cursor.is_finished = done >= 1 or monitor.should_stop
+            recovery.review(state, config, monitor, cursor)
         if cursor.is_finished or now > last_report + REPORT_SECONDS:
             last_report = now
             report()
@@ -126,10 +127,6 @@ def train(
 
 
 def _record(state: TrainState, monitor: Monitor, cursor: Cursor) -> None:
-    if not (params := state.result()).is_in_range():
-        raise ValueError(
-            f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch {state.n_epochs}. "
-            "Lower learning_rate or weight_decay, or leave them at 'auto'."
-        )
-    when = state.n_epochs, state.n_updates, cursor.earlier_seconds + cursor.seconds
-    state.records.append(monitor.measure(state.model.viewing(params), cursor.n_unrecorded, *when))
+    model, seconds = state.model.viewing(state.result()), cursor.earlier_seconds + cursor.seconds
+    record = Record(state.n_epochs, state.n_updates, seconds)
+    state.records.append(monitor.measure(model, record, cursor.n_unrecorded, state.trajectory))

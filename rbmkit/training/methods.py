@@ -1,4 +1,4 @@
-"""Builds the objective that a configuration names. A new training method is listed here."""
+"""Builds the objective and the optimiser that a configuration names. New ones are listed here."""
 
 import numpy as np
 
@@ -16,7 +16,22 @@ from rbmkit.objectives.pseudolikelihood import Pseudolikelihood
 from rbmkit.objectives.ratio_matching import RatioMatching
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
+from rbmkit.objectives.trajectory import TrajectoryMaximumLikelihood
 from rbmkit.training.config import TrainConfig
+from rbmkit.training.natural import NaturalGradient
+from rbmkit.training.optimizers import Adam, Optimizer, Sgd
+from rbmkit.training.table_rules import smooth_adam
+
+OPTIMIZERS = {"adam": Adam, "sgd": Sgd, "natural": NaturalGradient}
+
+
+def make_optimizer(config: TrainConfig, slowing: float = 1) -> Optimizer:
+    if config.is_smooth:
+        return smooth_adam(config, config.learning_rate / slowing)
+    optimizer: Optimizer = OPTIMIZERS[config.optimizer](
+        config.learning_rate / slowing, config.weight_decay
+    )
+    return optimizer
 
 
 def make_objective(
@@ -47,6 +62,8 @@ def _objective(config: TrainConfig, batches: Batches) -> PackedObjective:
     n_steps, noise, has_missing = config.gibbs_steps, config.noise, batches.counts.has_missing
     n_noise = max(round(config.noise_ratio * config.batch_size), 1)
     match config.method:
+        case "sml" if config.sampler == "trajectory":
+            return TrajectoryMaximumLikelihood(n_steps, config.n_chains)
         case "sml" if config.n_temperatures > 1:
             return TemperedMaximumLikelihood(n_steps, config.n_chains, config.n_temperatures)
         case "sml":
@@ -62,7 +79,10 @@ def _objective(config: TrainConfig, batches: Batches) -> PackedObjective:
         case "nce" if noise == "independent":
             return NoiseContrastiveEstimation(IndependentNoise(), 1, n_noise)
         case "nce":
-            return NoiseContrastiveEstimation(None, n_steps, n_noise, has_missing)
+            follows_trajectory = config.sampler == "trajectory"
+            return NoiseContrastiveEstimation(
+                None, n_steps, n_noise, has_missing, follows_trajectory
+            )
         case "masked" if batches.layer.has_continuous or config.device != "cpu":
             raise ValueError(
                 "method='masked' takes no Gaussian column, and runs only on device='cpu'. Make "

@@ -15,7 +15,8 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing, rough_log_masses
-from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
+from rbmkit.inference.log_z.quick import QuickLogZ, pooled_log_z, quick_log_z, thorough_log_z
+from rbmkit.inference.trajectory import Pool, Trajectory, samples_of
 from rbmkit.objectives.masked import held_out_scores, masked_scores
 from rbmkit.training.config import TrainConfig
 from rbmkit.units import Layer
@@ -29,6 +30,12 @@ SWEEPS_PER_TRAINED_ROW = 0.4
 MARGIN_ERRORS, MARGIN_NATS = 1.5, 0.01
 # Training stops after this many scores in a row that are clearly below the best.
 PATIENCE = 6
+# Training has diverged if the pseudolikelihood is this much worse than that of independent units.
+# A chunk of a stream may be unlike all before it, so it gets more slack.
+WORSE_SHARE, WORSE_STREAM_SHARE, WORSE_NATS = 0.25, 3.0, 1.0
+# A run has collapsed, and not just overfitted, if training rows too have lost this share. It rolls
+# back only if they have lost so many nats more.
+COLLAPSED_SHARE, COLLAPSED_SLACK = 0.05, 0.5
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,8 @@ class Monitor:
     """Follows one run by the score that suits its task.
 
     The ``validation`` rows decide which model is best. With none, some training rows do: those
-    cannot show overfitting, but they do show a collapse.
+    cannot show overfitting, but they do show a collapse. Until there is a ``best``, a run that
+    can roll back keeps its last ``sound`` model.
     """
 
     config: TrainConfig
@@ -100,40 +108,87 @@ class Monitor:
     best: tuple[Evaluation, Params] | None = None
     n_trained: int = 0
     n_scored_rows: int = 0
+    best_pool: Pool | None = None
+    sound: tuple[Evaluation, Params] | None = None
+    has_diverged: bool = False
 
     @cached_property
     def _rows(self) -> Rows:
-        return self.batches.pick(self.n_scored_rows, fold(self.key, 0))
+        return self.batches.draw(self.n_scored_rows, fold(self.key, 0))
 
     def measure(
-        self, model: Model, n_trained: int, epoch: int, updates: int, seconds: float
+        self, model: Model, record: Record, n_trained: int, path: Trajectory | None
     ) -> Record:
-        """``n_trained`` counts the rows of the updates since the last record."""
+        """Fill in ``record``. ``n_trained`` counts the rows of the updates since the last one."""
+        self.has_diverged = not model.params.is_in_range()
+        if self.has_diverged:
+            return record
         if not self.n_scored_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
             self.n_scored_rows = LIKELIHOOD_ROWS if self.config.follows_score else int(n_rows)
-        record, rates = Record(epoch, updates, seconds), self.batches.base_rates
+        if self.config.task != "classification":
+            record = self._with_pseudolikelihood(model, record)
+        self.has_diverged = self.is_below_independent(record)
+        latest, pool = Evaluation(record, np.zeros(1)), None
+        if self.config.follows_likelihood or path:
+            key = fold(self.key, record.updates)
+            if path:
+                log_z = pooled_log_z(model, pool := samples_of(path, model, key), key)
+            else:
+                log_z = quick_log_z(model, self.batches, SWEEPS_PER_TRAINED_ROW * n_trained, key)
+            latest = self._evaluate(model, record, log_z)
+        elif self.config.follows_score:
+            latest = Evaluation(record, self._conditional_scores(model))
+        if self.config.follows_score:
+            self.n_trained += n_trained
+            self.recent = [*self.recent, latest][-PATIENCE:]
+        if not self.has_diverged:
+            self._keep(latest, model, pool)
+        return latest.record
+
+    def _with_pseudolikelihood(self, model: Model, record: Record) -> Record:
+        rates = self.batches.base_rates
         if self.config.method == "masked":
             own = masked_scores(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
-            record = Record(epoch, updates, seconds, *(float(scores.mean()) for scores in own))
-        elif self.config.task != "classification":
-            few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
-            independent = _independent_score(self.batches.layer, few, rates)
-            pseudo = float(model.pseudo_log_likelihood(few).mean())
-            record = Record(epoch, updates, seconds, pseudo, independent)
-        if not self.config.follows_score:
-            return record
-        if self.config.task == "density" and self.config.method != "masked":
-            n_sweeps, key = SWEEPS_PER_TRAINED_ROW * n_trained, fold(self.key, updates)
-            latest = self._evaluate(model, record, quick_log_z(model, self.batches, n_sweeps, key))
-        else:
-            latest = Evaluation(record, self._conditional_scores(model))
-        self.n_trained += n_trained
-        self.recent = [*self.recent, latest][-PATIENCE:]
-        is_best = self.best is None or latest.lower_bound > self.best[0].lower_bound
-        if self.config.early_stopping and is_best:
-            self.best = latest, model.adopt(model.params)
-        return latest.record
+            pseudo, independent = (float(scores.mean()) for scores in own)
+            return replace(record, pseudo_log_likelihood=pseudo, independent_log_likelihood=independent)
+        few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+        return replace(
+            record,
+            pseudo_log_likelihood=float(model.pseudo_log_likelihood(few).mean()),
+            independent_log_likelihood=_independent_score(self.batches.layer, few, rates),
+        )
+
+    def _keep(self, latest: Evaluation, model: Model, pool: Pool | None) -> None:
+        if not self.config.early_stopping:
+            self.sound = self.sound and (latest, model.adopt(model.params))
+        elif self.best is None or latest.lower_bound > self.best[0].lower_bound:
+            self.best, self.best_pool, self.sound = (latest, model.adopt(model.params)), pool, None
+
+    @property
+    def _shift(self) -> float:
+        """The user's scale of a continuous column shifts all scores, but must not shift shares."""
+        return float(self.batches.layer.log_widths.sum())
+
+    def is_below_independent(self, record: Record) -> bool:
+        share = WORSE_STREAM_SHARE if self.config.streaming else WORSE_SHARE
+        slack = share * abs(record.independent_log_likelihood + self._shift) + WORSE_NATS
+        return record.pseudo_log_likelihood < record.independent_log_likelihood - slack
+
+    def collapse_nats(self, best: Record) -> float:
+        """How far the likelihood of the training rows must fall to count as a collapse."""
+        n_continuous = int(self.batches.layer.is_continuous.sum())
+        return COLLAPSED_SHARE * max(abs(best.log_likelihood + self._shift), n_continuous)
+
+    @property
+    def has_collapsed(self) -> bool:
+        """Whether the latest model has lost far more than the errors of log Z could explain."""
+        if not (self.best and self.recent):
+            return False
+        best, latest = self.best[0], self.recent[-1]
+        errors = 2 * (best.error_below + latest.error_above) + COLLAPSED_SLACK
+        loss = best.record.log_likelihood - latest.record.log_likelihood
+        return loss > self.collapse_nats(best.record) + errors
 
     def _conditional_scores(self, model: Model) -> Floats:
         """log p(y | x), or the pseudolikelihood. They may rise while the likelihood falls."""
@@ -171,6 +226,8 @@ class Monitor:
         """Score the best model and the last again, since the best quick estimate is often lucky."""
         if not (best := self.better_than_last) or not best[0].record.log_z_stderr > 0:
             return
+        if self.has_diverged or self.best_pool:
+            return
 
         def evaluate(model: Model, old: Evaluation) -> Evaluation:
             n_sweeps = SWEEPS_PER_TRAINED_ROW * self.n_trained
@@ -182,7 +239,11 @@ class Monitor:
 
     def _is_past_best(self, n_scores: int) -> bool:
         latest = self.recent[-n_scores:]
-        return self.best is not None and all(map(self.best[0].is_clearly_above, latest))
+        return (
+            self.best is not None
+            and len(latest) == n_scores
+            and all(map(self.best[0].is_clearly_above, latest))
+        )
 
     @property
     def should_stop(self) -> bool:
@@ -191,4 +252,6 @@ class Monitor:
     @property
     def better_than_last(self) -> tuple[Evaluation, Params] | None:
         """An earlier model, if it is clearly better than the last."""
+        if self.has_diverged:
+            return self.best or (self.sound if self.sound and self.sound[0].scores.size else None)
         return self.best if self._is_past_best(1) else None

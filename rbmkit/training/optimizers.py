@@ -1,6 +1,5 @@
 """Optimisers, each an ``init`` and a ``step`` over an explicit state."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any, Protocol
@@ -24,6 +23,12 @@ class Update:
     base_rates: Floats
     share: float
     fraction_done: float | None
+
+    def schedule(self, n_steps: int) -> float:
+        """The factor of the rate. It falls linearly to 0 or, with no known end, as 1 / √t."""
+        if self.fraction_done is None:
+            return 1 / sqrt(1 + n_steps / Adam.STREAM_UPDATES)
+        return 1 - self.fraction_done
 
 
 class Optimizer(Protocol):
@@ -93,10 +98,7 @@ class Adam:
             change = model.hidden_means(update.batch).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
         t = state.n_steps = state.n_steps + 1
-        if update.fraction_done is None:
-            schedule = 1 / sqrt(1 + t / self.STREAM_UPDATES)
-        else:
-            schedule = 1 - update.fraction_done
+        schedule = update.schedule(t)
         correction = sqrt(1 - self.BETA2**t)
         # Each batch pulls in proportion to its rows. Splitting the usual share evenly between the
         # gradient and the rate keeps the gradient's variance, and so the second moment, steady.
@@ -121,6 +123,3 @@ class Adam:
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average
-
-
-OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {"adam": Adam, "sgd": Sgd}

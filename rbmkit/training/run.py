@@ -1,6 +1,7 @@
 """One run of training: from encoded rows, and perhaps an earlier model, to a new fitted state."""
 
 import copy
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,22 +14,25 @@ from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import progress_bar, warn
-from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.core.params import Floats, Params, check_range, digest
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
-from rbmkit.inference.sampling import ChainSeeds, find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.sampling import ChainSeeds, FairSamples, find_chain_seeds, renew_chain_seeds
 from rbmkit.inference.tempering import Ladder
+from rbmkit.inference.trajectory import from_samples, samples_of
 from rbmkit.training import auto, devices
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.loop import train
-from rbmkit.training.methods import make_objective
-from rbmkit.training.monitor import Evaluation, Monitor
-from rbmkit.training.optimizers import OPTIMIZERS
+from rbmkit.training.low_rank import low_rank_start
+from rbmkit.training.methods import make_objective, make_optimizer
+from rbmkit.training.monitor import Evaluation, Monitor, Record
 from rbmkit.training.state import (
     CHAIN_SEEDS,
+    CHECKING,
     INITIAL,
+    LOW_RANK,
     THINNING,
     TRAINING,
     VALIDATION,
@@ -36,7 +40,6 @@ from rbmkit.training.state import (
     FittedState,
     TrainState,
 )
-from rbmkit.training.table_rules import smooth_adam
 from rbmkit.units import Layer
 
 MAX_INITIAL_WEIGHT = 0.02
@@ -100,22 +103,49 @@ class Run:
                 old_fields = batches.layer.fields(old.counts.base_rates)
                 change = batches.layer.fields(batches.base_rates) - old_fields
                 start = replace(start.map(np.asarray), visible_bias=start.visible_bias + change)
-        config, validation_key = auto.choose_method(config, batches), fold(key, VALIDATION)
-        validation = data.validation.all_states() if data.validation else None
-        if validation is None and (n_rows := auto.n_validation_rows(config, batches)):
-            batches, held_out = batches.split(n_rows, validation_key)
-            validation = held_out.pick(n_rows, validation_key)
-        n_unlabeled = data.unlabeled.n_rows if data.unlabeled else 0
-        self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
+        self._asked, self._start = auto.choose_method(config, batches), start
+        self._fair = old.seeds.samples_for(start) if start and old and old.seeds else None
+        config = auto.choose_sampler(self._asked, start is None, self._fair is not None)
+        self._validation = data.validation.all_states() if data.validation else None
+        if self._validation is None and (n_rows := auto.n_validation_rows(config, batches)):
+            batches, self._validation = batches.hold_out(n_rows, fold(key, VALIDATION))
         self._batches = batches
+        self._prepare(config)
         self._seeds: ChainSeeds | None = None
-        self._objective = make_objective(self.config, batches, data.unlabeled)
-        self.state = self._first_state(start)
-        self.monitor = Monitor(self.config, batches, validation, validation_key)
-        self.cursor = Cursor.at_start(self.state)
         self._best: tuple[Evaluation, Params] | None = None
         self._warnings: list[str] = []
         self._interruption: KeyboardInterrupt | None = None
+
+    def _prepare(self, config: TrainConfig) -> None:
+        batches, unlabeled, validation = self._batches, self._data.unlabeled, self._validation
+        n_unlabeled = unlabeled.n_rows if unlabeled else 0
+        self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
+        self._objective = make_objective(self.config, batches, unlabeled)
+        self.state = self._first_state(self._start)
+        self.monitor = Monitor(self.config, batches, validation, fold(self._key, VALIDATION))
+        self.cursor, self._first_epoch = Cursor.at_start(self.state), self.state.n_epochs
+
+    def _begin(self) -> None:
+        """Give the state its objective and its optimiser, and a trajectory if it needs one."""
+        config, state, fair, start = self.config, self.state, self._fair, None
+        began, key = time.perf_counter(), fold(self._key, LOW_RANK)
+        if config.sampler == "trajectory" and fair:
+            start = from_samples(state.model, fair.rows, fair.log_z, fair.stderr, key)
+        elif config.sampler == "trajectory" and self._start is None and config.n_iter != 0:
+            state.model, start = low_rank_start(state.model, config, self._batches, key)
+        state.use(self._objective, make_optimizer(config), self._batches, start)
+        if start:
+            self.cursor.seconds += time.perf_counter() - began
+        if config.n_iter not in (0, 1) or config.follows_score:
+            first = Evaluation(Record(state.n_epochs, state.n_updates, 0.0), np.zeros(0))
+            self.monitor.sound = first, state.model.adopt(state.result())
+
+    def restart(self) -> None:
+        """Start again along the trajectory. The time spent so far still counts."""
+        seconds, asked = self.cursor.seconds, replace(self._asked, sampler="trajectory")
+        self._prepare(auto.choose_sampler(asked, is_fresh=False, has_trajectory=False))
+        self.cursor.seconds, self.cursor.has_restarted = seconds, True
+        self._begin()
 
     def _first_state(self, start: Params | None) -> TrainState:
         n_hidden, old = self.config.n_components, self._old and self._old.training
@@ -145,39 +175,58 @@ class Run:
 
         After Ctrl-C, the results are those of the model trained so far.
         """
-        config, state, all_rows = self.config, self.state, self._batches
-        # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
-        share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
-        batches = all_rows.thinned(share, fold(fold(self._key, THINNING), state.n_epochs))
-        optimizer = OPTIMIZERS[config.optimizer](config.learning_rate, config.weight_decay)
-        if config.is_smooth:
-            optimizer = smooth_adam(config, config.learning_rate)
         try:
-            state.use(self._objective, optimizer, all_rows)
-            with (
-                devices.updates_on_device(state, config, batches, self.cursor) as updates,
-                progress_bar(config.verbose) as show,
-            ):
-
-                def report() -> None:
-                    facts = [f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
-                    done = 1 if self.cursor.is_finished else self.cursor.fraction_done
-                    show(done, ", ".join(filter(None, facts)))
-                    save(self)
-
-                resume(self)
-                report()
-                n_batches = batches.n_batches(config.batch_size)
-                train(state, config, n_batches, updates, self.monitor, self.cursor, report)
-                self.monitor.confirm(state.model.viewing(state.result()))
+            self._begin()
+            resume(self)
+            with progress_bar(self.config.verbose) as show:
+                self._take_updates(show, save)
+                if self.cursor.needs_trajectory:
+                    self.restart()
+                    self._take_updates(show, save)
             self._best = self.monitor.better_than_last
-            self._warnings = list(diagnose(state, config, self.monitor))
+            self._warnings = list(diagnose(self.state, self.config, self.monitor, self.cursor))
         except KeyboardInterrupt as error:
             self._interruption = error
         try:
             self._seeds = self._chain_seeds()
+            if not self._interruption:
+                self._check_shares()
         except KeyboardInterrupt as error:
             self._interruption = error
+
+    def _take_updates(self, show: Callable[[float, str], None], save: Hook) -> None:
+        config, state, cursor, all_rows = self.config, self.state, self.cursor, self._batches
+        # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
+        share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
+        batches = all_rows.thinned(share, fold(fold(self._key, THINNING), self._first_epoch))
+        state.optimizer = make_optimizer(config, cursor.slowing)
+
+        def report() -> None:
+            facts = [f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
+            show(1 if cursor.is_finished else cursor.fraction_done, ", ".join(filter(None, facts)))
+            save(self)
+
+        with devices.updates_on_device(state, config, batches, cursor) as updates:
+            report()
+            n_batches = batches.n_batches(config.batch_size)
+            train(state, config, n_batches, updates, self.monitor, cursor, report)
+            if not cursor.needs_trajectory:
+                self.monitor.confirm(state.model.viewing(state.result()))
+
+    def _check_shares(self) -> None:
+        """Keep the trajectory's samples, and warn if the model's are unlike the rows."""
+        model, path, key = (
+            self.state.model.viewing(self.params),
+            self.state.trajectory,
+            fold(self._key, CHECKING),
+        )
+        assert self._seeds
+        if path:
+            pool = (self._best and self.monitor.best_pool) or samples_of(path, model, key)
+            fair = FairSamples(
+                pool.rows, pool.log_z, pool.variance**0.5, digest(model.params).hex()
+            )
+            self._seeds = replace(self._seeds, samples=fair)
 
     def report_problems(self) -> None:
         """Raise Ctrl-C again, or give the run's warnings, once its results have been kept."""
@@ -218,10 +267,12 @@ class Run:
         ladder = state.objective_state if isinstance(state.objective_state, Ladder) else None
         return {
             "batch_size_": config.batch_size,
-            "learning_rate_": float(config.learning_rate),
+            "learning_rate_": float(config.learning_rate / self.cursor.slowing),
             "weight_decay_": float(config.weight_decay),
             "gibbs_steps_": config.gibbs_steps,
             "n_chains_": config.n_chains,
+            "sampler_": config.sampler,
+            "optimizer_": config.optimizer,
             "n_iter_": state.n_epochs,
             "n_updates_": self._best[0].record.updates if self._best else state.n_updates,
             "inverse_temperatures_": ladder.betas.copy() if ladder else np.ones(1),

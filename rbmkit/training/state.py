@@ -12,10 +12,11 @@ from rbmkit.data.schema import Schema
 from rbmkit.inference.cache import InferenceCache
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import ChainSeeds
+from rbmkit.inference.trajectory import Trajectory, by_annealing
 from rbmkit.training.monitor import Record
 
 # The indices at which a model's key is folded for each of its uses.
-INITIAL, TRAINING, CHAIN_SEEDS, SCORING, VALIDATION, THINNING = range(6)
+INITIAL, TRAINING, CHAIN_SEEDS, SCORING, VALIDATION, THINNING, LOW_RANK, CHECKING = range(8)
 MAX_CACHES = 4
 
 
@@ -36,13 +37,28 @@ class TrainState:
     n_updates: int = 0
     records: list[Record] = field(default_factory=list)
 
-    def use(self, objective: Any, optimizer: Any, batches: Batches) -> None:
-        """Train with these from now on. Chains and moments are kept if they still apply."""
+    def use(
+        self, objective: Any, optimizer: Any, batches: Batches, start: Trajectory | None = None
+    ) -> None:
+        """Train with these from now on. Chains and moments are kept if they still apply.
+
+        An objective that follows the trajectory continues the present one, or else ``start``.
+        """
         if self.objective != objective:
-            self.objective_state = objective.init(self.model, batches, fold(self.key, 0))
+            key = fold(self.key, 0)
+            if getattr(objective, "follows_trajectory", False):
+                start = self.trajectory or start or by_annealing(self.model, batches, key)
+                self.objective_state = objective.init_at(self.model, start, key)
+            else:
+                self.objective_state = objective.init(self.model, batches, key)
         if type(self.optimizer) is not type(optimizer):
             self.optimizer_state = optimizer.init(self.model)
         self.objective, self.optimizer = objective, optimizer
+
+    @property
+    def trajectory(self) -> Trajectory | None:
+        is_followed = getattr(self.objective, "follows_trajectory", False)
+        return self.objective_state.trajectory if is_followed else None
 
     def result(self) -> Params:
         """The parameters to report, which for Adam are an average over recent updates."""
@@ -57,7 +73,8 @@ class Cursor:
     """How far one run has come. With the `TrainState`, it is enough to resume the run.
 
     ``first_update`` and ``earlier_seconds`` count the work of earlier runs on the same model, and
-    ``n_unrecorded`` the rows that were trained on since the last record.
+    ``n_unrecorded`` the rows that were trained on since the last record. Rollbacks have divided the
+    rate by ``slowing``. A run that ``needs_trajectory`` ends, and is restarted with it.
     """
 
     first_update: int
@@ -67,6 +84,10 @@ class Cursor:
     n_records: int = 0
     n_unrecorded: int = 0
     is_finished: bool = False
+    n_rollbacks: int = 0
+    slowing: float = 1.0
+    needs_trajectory: bool = False
+    has_restarted: bool = False
 
     @classmethod
     def at_start(cls, state: TrainState) -> "Cursor":

@@ -272,7 +272,7 @@ typedef struct {
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);
     bool (*condition_columns)(const column_run *, int n_threads);
     /* sums += left · right, of which the first and the last are padded. */
-    void (*add_product)(matrix sums, matrix left, matrix right, int n_threads);
+    void (*add_product)(matrix sums, matrix left, bit_rows bits, matrix right, int n_threads);
     bool (*enumerate)(const enumeration *, int n_threads);
     void (*transpose)(matrix source, matrix target, int n_threads);
     void (*draw_bits)(matrix probabilities, const uint64_t *row_keys, bit_rows bits, int n_threads);

@@ -71,13 +71,15 @@ class Mode:
     state: Rows
 
 
-def mean_field(model: Sampler, rows: Rows) -> tuple[Floats, Floats]:
+def mean_field(
+    model: Sampler, rows: Rows, n_steps: int = MEAN_FIELD_STEPS
+) -> tuple[Floats, Floats]:
     """Iterate the mean-field equations from each row.
 
     Returns the visible means, and the variational lower bound on log Z that each row of them gives.
     """
     means = model.visible_means(model.hidden_means(rows))
-    for _ in range(MEAN_FIELD_STEPS):
+    for _ in range(n_steps):
         means = model.visible_means(model.hidden_means(means))
     return means, model.visible.entropy(means.astype(np.float64)) - model.free_energy(means)
 

@@ -1,0 +1,195 @@
+"""Parallel tempering along the training trajectory (Béreux, Decelle, Furtlehner & Seoane).
+
+Clusters appear gradually in training, but abruptly under cooling, so earlier models make a better
+ladder than temperatures do. A recent model is kept frozen, with pools of its samples. Chains take
+rows from one pool by Metropolis steps, which lets them cross between modes. Now and then the pools
+are moved on to the present model by sequential Monte Carlo, which also carries log Z along.
+
+The model learns to match the errors of the pool that feeds its chains. So there is a second pool,
+which training never sees, for log Z and for samples.
+"""
+
+from dataclasses import dataclass, replace
+from math import ceil, log, sqrt
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from rbmkit.backends.protocols import Sampler
+from rbmkit.core import bits
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data.batches import Batches
+from rbmkit.inference.log_z.ais import AisConfig, run_ais
+from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
+from rbmkit.inference.log_z.modes import mean_field
+from rbmkit.inference.sampling import find_chain_seeds, sweep_work
+
+# A pool has as many rows as one sweep of this much work can move, within these bounds.
+POOL_WORK, POOL_ROWS = 3e8, (2048, 8192)
+# The present model is frozen when acceptance falls below this, and at least every so many updates.
+MIN_ACCEPTANCE, MAX_AGE = 0.4, 100
+ACCEPTANCE_WINDOW = 4
+# A pool moves in steps whose log weights have about this variance, with some sweeps after each.
+STEP_VARIANCE, MAX_STEPS, STEP_SWEEPS = 0.3, 64, 4
+# Rows that descend from the same row are correlated, which adds this factor to a step's variance.
+VARIANCE_INFLATION = 2.0
+# Modes near the data are sought from so many rows, by so many mean-field steps.
+N_ANCHORS, ANCHOR_STEPS = 100, 4
+# Those within this many nats of log Z get new rows, as many as this share of the pool.
+ANCHOR_NATS, ANCHOR_SHARE = 8.0, 0.5
+FIRST_ANNEALING = AisConfig(tolerance=0.1, n_chains=1024, max_sweeps=250_000)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Samples of one model with their free energies, and its log Z with a variance.
+
+    Rows of common descent lie together, and so do those of one mode. Evenly spaced choices then
+    leave the modes' shares as they are.
+    """
+
+    rows: Rows
+    energies: Floats
+    log_z: float
+    variance: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """The frozen model, its two pools, and the chains' acceptance in the ``age`` updates since."""
+
+    frozen: Sampler
+    training_pool: Pool
+    check_pool: Pool
+    acceptance: float = 1.0
+    age: int = 0
+
+
+def pool_size(model: Sampler) -> int:
+    return int(np.clip(POOL_WORK / sweep_work(model.params), *POOL_ROWS))
+
+
+def evenly_spaced(shares: Floats, n_draws: int, key: Key) -> Indices:
+    """Systematic resampling that keeps the order of the rows."""
+    edges = np.cumsum(shares)
+    points = (np.arange(n_draws) + key / 2**64) / n_draws * edges[-1]
+    return np.searchsorted(edges[:-1], points, side="right")
+
+
+def from_samples(model: Sampler, rows: Rows, log_z: float, stderr: float, key: Key) -> Trajectory:
+    """Begin a trajectory at ``model``, given some samples of it and its log Z."""
+
+    def pool(key: Key) -> Pool:
+        own = rows[evenly_spaced(np.ones(len(rows)), pool_size(model), key)]
+        own = model.gibbs(own, STEP_SWEEPS, key)
+        return Pool(own, model.free_energy(own), log_z, stderr**2)
+
+    return Trajectory(model.with_params(model.params), pool(fold(key, 0)), pool(fold(key, 1)))
+
+
+def by_annealing(model: Sampler, data: Batches, key: Key) -> Trajectory:
+    """Begin a trajectory at a model whose past is not known, from the particles of AIS."""
+    seeds = find_chain_seeds(model, data, np.inf, fold(key, 0))
+    result = run_ais(model, seeds, FIRST_ANNEALING, fold(key, 1))
+    log_z = result.log_z
+    return from_samples(model, result.particles, log_z.value, log_z.stderr, fold(key, 2))
+
+
+def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> Pool:
+    """Move a pool of ``start`` to ``end``, along the straight line between their parameters."""
+    size = len(pool.rows)
+    for step in range(MAX_STEPS):
+        log_weights = pool.energies - end.free_energy(pool.rows)
+        n_steps = ceil(
+            min(sqrt(np.nan_to_num(log_weights.var()) / STEP_VARIANCE), MAX_STEPS - step)
+        )
+        if n_steps > 1:
+            between = start.params.map(lambda a, b, n=n_steps: a + (b - a) / n, end.params)
+            start = start.with_params(between)
+            log_weights = pool.energies - start.free_energy(pool.rows)
+        else:
+            start = end
+        rows = pool.rows[evenly_spaced(softmax(log_weights), size, fold(key, 2 * step))]
+        rows = start.gibbs(rows, STEP_SWEEPS, fold(key, 2 * step + 1))
+        variance = pool.variance + VARIANCE_INFLATION * (1 / ess_of(log_weights) - 1 / size)
+        pool = Pool(rows, start.free_energy(rows), pool.log_z + log_mean_exp(log_weights), variance)
+        if start is end:
+            break
+    return pool
+
+
+def _with_modes(pool: Pool, model: Sampler, means: Floats, key: Key) -> Pool:
+    """Resample a pool together with draws from mean-field solutions, which have these ``means``.
+
+    A narrow mode can grow under a few data rows with no row of the pool ever reaching it. The
+    mixture q of the solutions does. The balance heuristic (Veach & Guibas, 1995) weighs the n old
+    rows and the m new ones alike, by p / (n·p + m·q), so that no mode counts twice.
+    """
+    layer, (W, b, _), n_old = model.visible, model.params.arrays, len(pool.rows)
+    fields = b + model.product(model.hidden.inputs(model.hidden_means(means)), W.T)
+    n_each = ceil(ANCHOR_SHARE * n_old / len(fields))
+    inputs = layer.sample_inputs(np.repeat(fields, n_each, 0), row_keys(key, n_each * len(fields)))
+    new = layer.pack(layer.values(inputs))
+    rows, energies = (
+        np.concatenate([pool.rows, new]),
+        np.append(pool.energies, model.free_energy(new)),
+    )
+    log_qs = model.product(layer.inputs(rows), fields.T) - layer.cumulants(fields).sum(axis=1)
+    largest = log_qs.max(axis=1)
+    log_q = largest + np.log(np.exp(log_qs - largest[:, None]).sum(axis=1)) - layer.energy(rows)
+    log_weights = -np.logaddexp(log(n_old), log(n_each) + log_q + energies + pool.log_z)
+    chosen = evenly_spaced(softmax(log_weights), n_old, fold(key, 0))
+    log_z = pool.log_z + float(logsumexp(log_weights))
+    return Pool(rows[chosen], energies[chosen], log_z, pool.variance)
+
+
+def freeze(trajectory: Trajectory, model: Sampler, data: Rows, key: Key) -> Trajectory:
+    """Move both pools on to ``model``, and give them any modes near the rows ``data``."""
+    frozen, pools = model.with_params(model.params), []
+    means, bounds = mean_field(frozen, data[:N_ANCHORS], ANCHOR_STEPS)
+    # Sorted by their bounds, the solutions of one mode lie together.
+    means, bounds = means[np.argsort(bounds, kind="stable")], np.sort(bounds)
+    for number, old in enumerate([trajectory.training_pool, trajectory.check_pool]):
+        pool = moved(old, trajectory.frozen, frozen, fold(key, 2 * number))
+        if (is_heavy := bounds > pool.log_z - ANCHOR_NATS).any():
+            pool = _with_modes(pool, frozen, means[is_heavy], fold(key, 2 * number + 1))
+        pools.append(pool)
+    return Trajectory(frozen, pools[0], pools[1])
+
+
+def exchange(
+    trajectory: Trajectory, model: Sampler, chains: Rows, data: Rows, key: Key
+) -> tuple[Rows, Trajectory]:
+    """Offer each chain x a row y of the pool, to accept with min(1, r(y) / r(x)).
+
+    r is the ratio of ``model`` to the frozen one. Rejected and replaced states are not written back,
+    as lagging chains would pollute the pool. ``data`` is a batch of complete rows.
+    """
+    if trajectory.acceptance < MIN_ACCEPTANCE or trajectory.age >= MAX_AGE:
+        trajectory = freeze(trajectory, model, data, fold(key, 0))
+    pool, n_chains, rng = trajectory.training_pool, len(chains), np.random.default_rng(key)
+    chosen = rng.permutation(evenly_spaced(np.ones(len(pool.rows)), n_chains, fold(key, 1)))
+    offers = pool.rows[chosen]
+    own, offered = np.split(model.free_energy(np.concatenate([chains, offers])), 2)
+    log_ratios = own - trajectory.frozen.free_energy(chains) - offered + pool.energies[chosen]
+    accepted = log_ratios > -rng.standard_exponential(n_chains)
+    change = (float(accepted.mean()) - trajectory.acceptance) / ACCEPTANCE_WINDOW
+    trajectory = replace(
+        trajectory, acceptance=trajectory.acceptance + change, age=trajectory.age + 1
+    )
+    return np.where(accepted[:, None], offers, chains), trajectory
+
+
+def first_chains(trajectory: Trajectory, n_chains: int, key: Key) -> Rows:
+    return bits.repeat_to(
+        np.random.default_rng(key).permutation(trajectory.training_pool.rows), n_chains
+    )
+
+
+def samples_of(trajectory: Trajectory, model: Sampler, key: Key) -> Pool:
+    """The check pool, moved to a model near the frozen one. Both pools count towards its log Z."""
+    pool = moved(trajectory.check_pool, trajectory.frozen, model, key)
+    half_gap = (trajectory.training_pool.log_z - trajectory.check_pool.log_z) / 2
+    return replace(pool, log_z=pool.log_z + half_gap, variance=max(pool.variance / 2, half_gap**2))
