@@ -80,7 +80,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Adam": (Adam, "learning_rate weight_decay"),
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
     "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
-    "NaturalState": (NaturalState, "average n_steps"),
+    "NaturalState": (NaturalState, "average n_steps mean_square"),
     "Moments": (Moments, "first second average"),
     "StochasticMaximumLikelihood": (sml.StochasticMaximumLikelihood, "n_steps n_chains has_holes"),
     "TemperedMaximumLikelihood": (TemperedMaximumLikelihood, "n_steps n_chains n_temperatures"),

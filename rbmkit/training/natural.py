@@ -9,8 +9,9 @@ All of it is in the centred parameters of (v − μ)·W (h − η), where the in
 gradients at two rows is K = (u·u′ + 1)(h·h′ + 1) − 1, for centred states u and hidden means h.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from rbmkit.training.optimizers import Adam, Update
 MIN_DAMPING, DAMPING_SHARE = 0.03, 0.3
 # A step is shortened until the changes of the rows' free energies have this standard deviation.
 MAX_CHANGE = 1.5
+BIAS_SHARE = 0.5
+VB = 0
+DAMPING_WINDOW = 20
 MAX_ITERATIONS, TOLERANCE = 60, 0.1
 # The cost grows with the square of N, so a larger update is made in parts of about this many rows.
 MAX_ROWS = 512
@@ -35,6 +39,14 @@ SCALE_RATE = 0.1
 class NaturalState:
     average: Params
     n_steps: int = 0
+    # A running mean of the square of K's diagonal over N.
+    mean_square: float = 0.0
+
+    def damping_for(self, diagonal: Floats) -> float:
+        """λ. It follows K slowly, or rows that are rare would always meet a shorter step."""
+        square = float(np.mean(np.square(diagonal / len(diagonal), dtype=np.float64)))
+        self.mean_square += (square - self.mean_square) / min(self.n_steps, DAMPING_WINDOW)
+        return MIN_DAMPING + DAMPING_SHARE * sqrt(self.mean_square)
 
 
 @dataclass(frozen=True)
@@ -63,7 +75,7 @@ class NaturalGradient:
             weights[n_own:] *= weights[:n_own].sum() / max(-weights[n_own:].sum(), 1e-20)
             rows = np.ascontiguousarray(gradient.rows[part])
             own = WeightedRows(rows, gradient.hidden_means[part], weights)
-            natural_step(model, own, n_own, rate / n_parts, self.weight_decay)
+            natural_step(model, own, n_own, rate / n_parts, self.weight_decay, state.damping_for)
         if model.params.visible_extras:
             model.scale_step(update.batch, SCALE_RATE * rate)
         if t % AVERAGING_PERIOD == 0 or t < Adam.AVERAGING * AVERAGING_PERIOD:
@@ -98,7 +110,7 @@ def _solve(matrix: Floats, ridge: float, target: Floats) -> Floats:
 
 
 def natural_step(
-    model: Trainable, gradient: WeightedRows, n_data: int, rate: float, weight_decay: float
+    model: Trainable, gradient: WeightedRows, n_data: int, rate: float, weight_decay: float, damping_for: Callable[[Floats], float]
 ) -> None:
     """One step on rows of which the first ``n_data`` are data. Their weights must sum to zero."""
     rows, w, n_rows = gradient.rows, gradient.weights, len(gradient.rows)
@@ -109,8 +121,11 @@ def natural_step(
 
     overlaps = model.product(inputs, states.T)
     along_mu = overlaps.mean(axis=0)
-    overlaps = overlaps - along_mu - (along_mu[:, None] - along_mu.mean() - 1)
-    K = overlaps * (model.product(hidden, hidden.T) + 1) - 1
+    overlaps = overlaps - along_mu - (along_mu[:, None] - along_mu.mean())
+    hidden_overlaps = model.product(hidden, hidden.T)
+    s = 1 + BIAS_SHARE * float(overlaps.diagonal().max())
+    t = 1 + VB * float(hidden_overlaps.diagonal().mean())
+    K = (overlaps + s) * hidden_overlaps + t * overlaps
     fields = model.weighted_sums(rows)
     mean_field = fields.mean(axis=0)
     # What the plain gradient, with its decay, would do to each row's −F.
@@ -118,7 +133,7 @@ def natural_step(
     changes = np.einsum("rs,s->r", K, w) - decay
 
     within = _centred(_centred(K, n_data).T, n_data)
-    damping = MIN_DAMPING + DAMPING_SHARE * float(within.trace()) / n_rows**2
+    damping = damping_for(within.diagonal())
     a = w - _centred(_solve(within, n_rows * damping, _centred(changes, n_data)), n_data)
     spread = float(np.std(np.einsum("rs,s->r", K, a) - decay))
     length = rate / damping / max(rate / damping * spread / MAX_CHANGE, 1)
@@ -127,9 +142,10 @@ def natural_step(
     terms = a[:, None] * hidden
     hidden_step = terms.sum(axis=0)
     terms -= hidden_step / n_rows
+    hidden_step *= s
     ones = np.ones(n_rows, np.float32)
     # The biases undo the centring, and b also the Σ vₙ that `sgd_step` adds to it.
-    row_factors = a - np.einsum("rj,j->r", terms, eta) - ones
+    row_factors = t * a - np.einsum("rj,j->r", terms, eta) - ones
     visible_step = np.einsum("r,ri->i", row_factors, states, dtype=np.float64)
     visible_step += weight_decay * np.einsum("ij,j->i", W, eta)
     hidden_step += weight_decay * mean_field - np.einsum("r,rj->j", along_mu, terms)

@@ -37,13 +37,15 @@ INLINE void move_and_average(const adam_update *job, vec change, float *value, f
     store(average, load(average) + job->averaging * (moved - load(average)));
 }
 
-/* Step `n_cols` biases from `first` on, less the shift that undoes the centring. */
+/* Step `n_cols` biases from `first` on by `gain` times Adam's step, less the shift that undoes the
+ * centring. */
 static void step_biases(const adam_update *job, bool visible, size_t first, size_t n_cols,
-                        const float *shifts) {
+                        const float *shifts, float gain) {
 #define BIAS(record) ((visible ? job->record.input_bias : job->record.bias) + first + k)
     for (size_t k = 0; k < n_cols; k += LANES) {
         vec gradient = job->gradient_scale * load(BIAS(gradient));
-        vec change = adam_change(job, gradient, BIAS(first), BIAS(second)) - load(shifts + k);
+        vec change =
+            gain * adam_change(job, gradient, BIAS(first), BIAS(second)) - load(shifts + k);
         move_and_average(job, change, BIAS(params), BIAS(average));
     }
 #undef BIAS
@@ -76,7 +78,7 @@ static void step_block(const void *context, size_t block) {
         }
         visible_shifts[i - first] = sum_lanes(shift);
     }
-    step_biases(&job, true, first, n_rows, visible_shifts);
+    step_biases(&job, true, first, n_rows, visible_shifts, 1);
 }
 
 static void step_hidden_biases(const void *context, size_t unused) {
@@ -84,7 +86,11 @@ static void step_hidden_biases(const void *context, size_t unused) {
     matrix shifts = plan->hidden_shifts;
     for (size_t block = 1; block < shifts.n_rows; block++)
         add_scaled(shifts.data, 1, row_of(shifts, block), shifts.n_cols);
-    step_biases(plan->job, false, 0, shifts.n_cols, shifts.data);
+    const float *means = plan->job->visible_offset;
+    float variance = 0;
+    for (size_t i = 0; i < plan->job->params.weights.n_rows; i++)
+        variance += means[i] > 0 && means[i] < 1 ? means[i] * (1 - means[i]) : 0;
+    step_biases(plan->job, false, 0, shifts.n_cols, shifts.data, sqrtf(1 + variance));
 }
 
 static bool adam_step(const adam_update *job, int n_threads) {
