@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rbmkit.estimators.imputer import RBMImputer
     from rbmkit.estimators.ising import Ising, Qubo
     from rbmkit.estimators.rbm import RBM
+    from rbmkit.inference.fit_check import FitCheck
     from rbmkit.inference.log_z.estimate import LogZ
     from rbmkit.inference.mixing import Mixing
     from rbmkit.persistence.loading import load
@@ -29,6 +30,7 @@ __all__ = [
     "RBM",
     "BernoulliRBM",
     "Comparison",
+    "FitCheck",
     "Ising",
     "LogZ",
     "Mixing",
@@ -51,6 +53,7 @@ __all__ = [
 _DEFINED_IN = {
     "BernoulliRBM": "estimators.bernoulli",
     "Comparison": "estimators.comparison",
+    "FitCheck": "inference.fit_check",
     "Ising": "estimators.ising",
     "LogZ": "inference.log_z.estimate",
     "Mixing": "inference.mixing",

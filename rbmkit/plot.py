@@ -15,19 +15,22 @@ from rbmkit.data import decoding
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import Series
 from rbmkit.data.table import Table
+from rbmkit.estimators.checking import rows_and_samples
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import Score, measure
+from rbmkit.inference.components import Components
+from rbmkit.inference.fit_check import with_missing_like
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["annealing", "comparison", "filters", "learning_curve", "samples"]
+__all__ = ["annealing", "comparison", "components", "filters", "learning_curve", "samples"]
 
 Shape = tuple[int, int]
 
 _MIN_SIDE, _MAX_NAMED_UNITS, _MAX_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 12, 12, 28
-_TABLE_SAMPLES = 1000
+_TABLE_SAMPLES, _MAX_POINTS = 1000, 2000
 _ANNEALING_STEPS, _ANNEALING_CHAINS = (16, 64, 256, 1024), 64
 
 
@@ -159,6 +162,41 @@ def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Table]
         axes.barh(np.arange(len(shares)) + (place + 0.5) * height - 0.4, shares, height, label=name)
     axes.set_yticks(range(len(shares)), [_text(label) for label in labels[:_MAX_BARS]])
     axes.invert_yaxis()
+
+
+def components(model: RBM, X: Any, *, random_state: Seed = 0) -> "Figure":
+    """Rows of X and samples on the rows' first four principal components.
+
+    A cluster that the model has lost, or has given too large a share, is plain to see here.
+    """
+    rows, drawn, key = rows_and_samples(model, X, None, random_state)
+    axes_of = Components.of(model._model(), rows, 4, key)
+    n_shown = min(len(rows), len(drawn), _MAX_POINTS)
+    sets = {"data": rows, "model": with_missing_like(drawn, rows, key)}
+    points = {name: axes_of.project(values) for name, values in sets.items()}
+    n_axes = axes_of.axes.shape[1]
+    figure, grid = _figure(8, 5.2, 2, 2)
+    for axes, first in zip(grid[0], (0, 2), strict=True):
+        if first + 1 >= n_axes:
+            axes.remove()
+            continue
+        for name, own in points.items():
+            axes.scatter(
+                *own[:n_shown, first : first + 2].T, 6, alpha=0.4, lw=0, rasterized=True, label=name
+            )
+        axes.set(xlabel=f"component {first + 1}", ylabel=f"component {first + 2}")
+    for number, axes in enumerate(grid[1]):
+        if number >= n_axes:
+            axes.remove()
+            continue
+        edges = np.histogram_bin_edges(np.concatenate([x[:, number] for x in points.values()]), 40)
+        for name, own in points.items():
+            axes.stairs(
+                np.histogram(own[:, number], edges)[0] / len(own), edges, label=name, lw=1.5
+            )
+        axes.set(xlabel=f"component {number + 1}", ylabel="share")
+    figure.legend(*grid[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
 
 
 def learning_curve(model: RBM) -> "Figure":

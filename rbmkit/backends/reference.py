@@ -216,8 +216,8 @@ class ReferenceModel(BaseModel):
             m += (1 - step.beta1) * (step.gradient_scale * g - m)
             s += (1 - step.beta2) * ((step.gradient_scale * g) ** 2 - s)
             changes.append(-step.rate * m / self._xp.sqrt(s + step.epsilon**2))
-        # Steps of one size in a hidden unit's weights move its field by about the root of the visible
-        # units' total variance. Its bias keeps up with them only if it moves as far.
+        # Steps of one size in a hidden unit's weights move its field by about the root of the
+        # visible units' total variance. Its bias keeps up with them only if it moves as far.
         means = np.clip(step.visible_offset, 0, 1)
         changes[2] *= sqrt(1 + float(np.sum(means * (1 - means))))
         changes[1] -= changes[0] @ lam

@@ -12,6 +12,7 @@ from rbmkit import plot
 from rbmkit.cli.descriptions import describe_columns
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
+from rbmkit.inference.fit_check import MIN_ROWS
 from rbmkit.io.files import replacing
 from rbmkit.versions import __version__
 
@@ -78,12 +79,30 @@ def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
         yield _picture(plot._ranking(scores), "The bars span two standard errors each way.")
 
 
+def _fit_check(model: RBM, X: Any) -> Iterator[str]:
+    """The HTML that sets samples beside the rows, if there are enough of those."""
+    if X.shape[0] < 2 * MIN_ROWS:
+        return
+    check = model.check_fit(X)
+    errors = {
+        "means, in standard deviations": (check.mean_error, check.mean_noise),
+        "covariances, as correlations": (check.covariance_error, check.covariance_noise),
+        "shares of clusters": (check.share_error, check.share_noise),
+    }
+    rows = [[name, f"{error:.3f}", f"{noise:.3f}"] for name, (error, noise) in errors.items()]
+    yield _table(["samples against rows", "difference", "what noise allows"], rows)
+    if check.message:
+        yield f'<p class="warning">{escape(check.message)}</p>'
+    yield _picture(plot.components(model, X), "Samples should cover the rows' clusters evenly.")
+
+
 def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
     """The HTML of one model's section."""
     yield f"<h2>{escape(name)}</h2>"
     columns = describe_columns(model._schema(), X)
     yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
+    yield from _fit_check(model, X)
     yield _picture(plot.filters(model), "The weights of hidden units: red is +, and blue is −.")
     if len(getattr(model, "history_", {}).get("updates", ())):
         caption = "The model overfits if the validation score falls while the training score rises."

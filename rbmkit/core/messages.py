@@ -35,3 +35,12 @@ def progress_bar(is_shown: object) -> Iterator[Callable[[float, str], None]]:
             bar.update(min(done, 1.0) - bar.n)
 
         yield report
+
+
+def cure_for(method: object = None, could_use_trajectory: bool = False) -> str:
+    """Advice for a model whose modes are badly weighed. It names no setting that is in use."""
+    if could_use_trajectory:
+        return "Train with sampler='trajectory', or with more weight_decay."
+    if method in ("sml", "pcd"):
+        return "Train with more weight_decay, or with fewer n_components."
+    return "Train with method='sml', or with more weight_decay."

@@ -20,6 +20,7 @@ from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import RULES, SEED
 from rbmkit.core.keys import fold
 from rbmkit.core.memory import require_memory
+from rbmkit.core.messages import cure_for
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
@@ -222,9 +223,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         to_device = partial(devices.for_chains, self._argument("device", "cpu"), model)
         if data is None:
             cache = state.cache(model.params, tolerance, key)
-            return Inference(model, state.seeds, tolerance, key, cache, to_device)
+            return Inference(model, state.seeds, tolerance, key, cache, to_device, self._cure)
         seeds = find_chain_seeds(model, Batches.of(self._encode(data, "data")), np.inf, key)
-        return Inference(model, seeds, tolerance, fold(key, 0), place=to_device)
+        return Inference(model, seeds, tolerance, fold(key, 0), place=to_device, cure=self._cure)
 
     def _posterior(self) -> Posterior | MeanField:
         """How this model infers missing values."""
@@ -232,6 +233,16 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         if state.uses_mean_field and state.counts:
             return MeanField(model, state.counts.base_rates)
         return self._inference().posterior()
+
+    @property
+    def _cure(self) -> str:
+        """Advice that fits the way this model was trained, if that is known."""
+        method = getattr(self, "method", None) if self._state.training else None
+        is_plain = (
+            getattr(self, "sampler_", "gibbs") == "gibbs"
+            and getattr(self, "n_temperatures", 0) == 1
+        )
+        return cure_for(method, is_plain and method in ("sml", "pcd"))
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())

@@ -91,6 +91,20 @@ class Convertible(BaseMachine):
         ``visible`` names the visible spins, in the order of the columns. By default they are the
         first spin's layer. ``offset`` cannot change the distribution, and is ignored. The model
         reads 0 and 1, unless ``data``, which is as in `from_params`, holds −1 and +1.
+
+        `log_partition` is that of the model over bits. The log Z of the Ising model is
+        ``rbm.log_partition().value + rbm.to_ising().offset - offset``.
+
+        Examples
+        --------
+        Two spins with the energy −s·t have Z = 4 cosh 1.
+
+        >>> import numpy as np
+        >>> from rbmkit import RBM
+        >>> rbm = RBM.from_ising({}, {("s", "t"): -1.0})
+        >>> log_z = rbm.log_partition().value + rbm.to_ising().offset
+        >>> bool(np.isclose(log_z, np.log(4 * np.cosh(1))))
+        True
         """
         params = ising.from_ising(h, J, visible)
         return cls.from_params(params.weights.T, *params.arrays[1:], data=data)

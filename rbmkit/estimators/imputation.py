@@ -42,7 +42,7 @@ def warn_if_unreliable(n_rows: int) -> None:
         warn(
             f"Annealing could not settle the missing cells of {n_rows} row{'s' * (n_rows > 1)}, so "
             "their results are rough, and their scores likely too low. Train a smoother model, "
-            "with method='sml' or more weight_decay."
+            "with more weight_decay."
         )
 
 

@@ -25,9 +25,11 @@ from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
 from rbmkit.estimators import imputation, scores
 from rbmkit.estimators.base import Prepare
+from rbmkit.estimators.checking import rows_and_samples
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.inference.cache import METHODS
+from rbmkit.inference.fit_check import FitCheck, check_fit
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.mixing import Mixing
 from rbmkit.io.archive import FilePath
@@ -61,9 +63,11 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     batch_size : int or "auto", default="auto"
         The most rows per update. Batches are evened out, so that none is short.
     learning_rate : float or "auto", default="auto"
-    optimizer : {"adam", "sgd"}, default="adam"
+    optimizer : {"auto", "adam", "natural", "sgd"}, default="auto"
         ``"adam"`` centres the gradient, lets the rate fall to zero and averages the weights.
-        ``"sgd"`` is the textbook rule, with none of these.
+        ``"natural"`` does the same with a damped natural gradient, for SML, CD and NCE. ``"sgd"``
+        is the textbook rule, with none of these. ``"auto"`` is the natural gradient along the
+        trajectory, unless ``learning_rate`` is set, and otherwise Adam.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
     early_stopping : bool or "auto", default="auto"
@@ -74,6 +78,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         Sweeps per update: the k of CD-k, and likewise for SML and for NCE's adaptive noise.
     n_chains : int or "auto", default="auto"
         The persistent chains of SML.
+    sampler : {"auto", "gibbs", "trajectory"}, default="auto"
+        How the chains of SML and of NCE's adaptive noise move. ``"trajectory"`` is parallel
+        tempering over earlier models, which keeps the shares of well-separated clusters. ``"auto"``
+        begins with plain chains, and starts again along the trajectory if those fail.
     n_temperatures : int, default=1
         More than 1 turns on parallel tempering, for SML and for `sample`.
     blocks : list of lists of int, optional
@@ -139,6 +147,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         they are [1] and empty.
     batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_ : int or float
         The settings in use, with ``"auto"`` resolved.
+    sampler_, optimizer_ : str
+        Those that trained the model.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names that are all strings.
@@ -391,9 +401,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         ``given`` maps the names or numbers of columns to values. The other columns are then drawn
         given those, as by `impute`.
 
-        Each row has a chain of its own, with a burn-in of five autocorrelation times. If chains do
-        not mix, they start from annealed ones instead, which weigh each mode correctly. With
-        ``n_temperatures`` above 1, rows come from parallel tempering, unless that is seen to fail.
+        Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
+        from the trajectory's samples if there are any, or from annealed ones if they do not mix.
+        With ``n_temperatures`` above 1, rows come from parallel tempering, unless that fails.
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
@@ -408,10 +418,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         else:
             drawn = inference.sample(int(n_samples), key)
         if drawn.warning:
-            warn(
-                f"The samples may not follow the model: {drawn.warning}. Raise n_temperatures; or "
-                "train a smoother model, with method='sml' or more weight_decay."
-            )
+            more = " Or raise n_temperatures." if n_temperatures > 1 else ""
+            warn(f"The samples may not follow the model: {drawn.warning}. {inference.cure}{more}")
         return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows), key)
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
@@ -423,6 +431,16 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         key, model = key_from(random_state), self._model(kernels)
         rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
         return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)
+
+    def check_fit(
+        self, X: Any, sample_weight: ArrayLike | None = None, *, random_state: Seed = None
+    ) -> FitCheck:
+        """Set samples beside up to 4,000 rows of X, by means, covariances and shares of clusters.
+
+        It does not warn of a failure: read ``passed`` and ``message``. ``random_state`` defaults to
+        the model's own seed.
+        """
+        return check_fit(self._model(), *rows_and_samples(self, X, sample_weight, random_state))
 
     def diagnose_mixing(self) -> Mixing:
         """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.

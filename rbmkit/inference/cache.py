@@ -7,12 +7,14 @@ computation has its own fixed random key, so a result does not depend on what wa
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import hypot
 
 import numpy as np
 
 from rbmkit.backends.protocols import Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import cure_for
 from rbmkit.core.params import Floats
 from rbmkit.inference import samples, sampling, tempering
 from rbmkit.inference.conditionals import LOOSE_TOLERANCE, Posterior
@@ -32,6 +34,7 @@ METHODS = ("auto", "exact", "ais", "importance", "bridge")
 IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
+TRAJECTORY_NATS, TRAJECTORY_ERRORS = 0.3, 4.0
 
 # Indices that derive a separate random key for each computation.
 _ANNEALING, _MIXING, _FAR_MASS, _ONE_STEP, _LADDER, _UNTEMPERED, _POSTERIOR = range(7)
@@ -58,7 +61,7 @@ class Inference:
     ``seeds`` is None for a model that has seen no data. ``tolerance`` is the standard error of log
     Z to aim for. ``cache`` must come from the same model, seeds, tolerance and key. ``place``
     returns a copy of the model on the device that runs long chains, and is called only when they
-    are needed.
+    are needed. ``cure`` is advice on training, for the end of a message.
     """
 
     model: Model
@@ -67,6 +70,7 @@ class Inference:
     key: Key
     cache: InferenceCache = field(default_factory=InferenceCache)
     place: Callable[[], Model] | None = None
+    cure: str = cure_for()
 
     @cached_property
     def _placed(self) -> Model:
@@ -146,7 +150,10 @@ class Inference:
             method = "exact" if exact.is_cheap(self.model) else "ais"
         request = (method, None, None) if method == "exact" else (method, n_steps, n_chains)
         if request not in self.cache.estimates:
-            self.cache.estimates[request] = self._with_far_mass_message(self._estimate(*request))
+            log_z = self._with_far_mass_message(self._beside_trajectory(self._estimate(*request)))
+            if log_z.message and (log_z.reliable or method == "ais"):
+                log_z = replace(log_z, message=f"{log_z.message} {self.cure}")
+            self.cache.estimates[request] = log_z
         return self.cache.estimates[request]
 
     def _estimate(self, method: str, n_steps: int | None, n_chains: int | None) -> LogZ:
@@ -176,6 +183,16 @@ class Inference:
         if method == "importance":
             return importance_sampling(forward, lambda: reverse(CHECK_DRAWS))
         return bridge_sampling(forward, reverse(n_draws))
+
+    def _beside_trajectory(self, log_z: LogZ) -> LogZ:
+        """Doubt an estimate that is clearly below the one that training has carried along."""
+        if log_z.method == "exact" or not log_z.reliable or not (fair := self.fair_samples):
+            return log_z
+        margin = TRAJECTORY_NATS + TRAJECTORY_ERRORS * hypot(log_z.stderr, fair.stderr)
+        if (gap := fair.log_z - log_z.value) < margin:
+            return log_z
+        message = f"log Z is not reliable: it is {gap:.2g} below that of the training trajectory."
+        return replace(log_z, reliable=False, message=message)
 
     def _with_far_mass_message(self, log_z: LogZ) -> LogZ:
         """Add to the message if the model puts most of its mass far from the data."""

@@ -1,5 +1,6 @@
 """The principal components of some rows, and the clusters that the rows form along them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Indices
 
 POWER_STEPS, SPARE_AXES = 6, 4
-N_CLUSTERS, CLUSTER_AXES, KMEANS_STARTS = 5, 4, 10
+N_CLUSTERS, CLUSTER_AXES, KMEANS_STARTS = 5, 4, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +41,21 @@ class Components:
         return self.model.product(np.nan_to_num(values - self.mean), self.axes).astype(np.float64)
 
 
-def cluster_labels(rows: Floats, samples: Floats, key: Key) -> tuple[Indices, Indices]:
-    """Cluster the projections ``rows`` by k-means, and label them and the ``samples``.
+def cluster_labels(
+    points: Floats, key: Key, max_clusters: int = N_CLUSTERS
+) -> tuple[Callable[[Floats], Indices], int]:
+    """Cluster by k-means. Returns a function that labels points, and the number of clusters.
 
-    Cluster 0 has the most rows.
+    Cluster 0 is the largest. The starts are k-means++'s, which favour distant, rare clusters.
     """
-    rows, samples = rows[:, :CLUSTER_AXES], samples[:, :CLUSTER_AXES]
-    rng, points = np.random.default_rng(key), np.unique(rows.round(4), axis=0)
-    centres = points
-    if len(points) > N_CLUSTERS:
-        starts = (rng.choice(points, N_CLUSTERS, replace=False) for _ in range(KMEANS_STARTS))
-        centres = min((kmeans(rows, start, thresh=1e-3) for start in starts), key=lambda r: r[1])[0]
-    sizes = np.bincount(vq(rows, centres)[0], minlength=len(centres))
+    rng, results = np.random.default_rng(key), []
+    for _ in range(KMEANS_STARTS):
+        starts = points[rng.integers(len(points), size=1)]
+        while len(starts) < max_clusters and (squares := vq(points, starts)[1] ** 2).sum() > 1e-6:
+            starts = np.vstack([starts, rng.choice(points, p=squares / squares.sum())])
+        centres = kmeans(points, starts, thresh=1e-3)[0] if len(starts) > 1 else starts
+        results.append((float(np.sum(vq(points, centres)[1] ** 2)), centres))
+    centres = min(results, key=lambda result: result[0])[1]
+    sizes = np.bincount(vq(points, centres)[0], minlength=len(centres))
     centres = centres[np.argsort(-sizes, kind="stable")]
-    return vq(rows, centres)[0], vq(samples, centres)[0]
+    return lambda others: vq(others, centres)[0], len(centres)

@@ -105,8 +105,8 @@ def _trace(
     return chains, traces
 
 
-def is_trapped(model: Sampler, rows: Rows, rates: Floats, key: Key) -> bool:
-    """A quick test of whether chains that start at these data rows stay in their own clusters."""
+def follow_rows(model: Sampler, rows: Rows, rates: Floats, key: Key) -> tuple[Rows, bool]:
+    """Run chains from these data rows. Returns them, and whether they stay in their clusters."""
     components = Components.of(model, model.visible.unpack(rows), TRAPPED_AXES, key)
     chains = fill_missing(model, rows[:TRAPPED_CHAINS], rates, key)
 
@@ -121,8 +121,8 @@ def is_trapped(model: Sampler, rows: Rows, rates: Floats, key: Key) -> bool:
         n_more = n_sweeps or SETTLING_SWEEPS
         n_sweeps += n_more
         if (start * advance(n_more, n_sweeps)).mean(axis=0).max() < TRAPPED_CORRELATION:
-            return False
-    return True
+            return chains, False
+    return chains, True
 
 
 def diagnose_mixing(model: Sampler, seeds: ChainSeeds | None, key: Key) -> Mixing:

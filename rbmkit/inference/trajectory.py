@@ -19,26 +19,32 @@ from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, row_keys
-from rbmkit.core.params import Floats, Indices
+from rbmkit.core.params import Floats, Indices, digest
 from rbmkit.data.batches import Batches
 from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
 from rbmkit.inference.log_z.modes import mean_field
-from rbmkit.inference.sampling import find_chain_seeds, sweep_work
+from rbmkit.inference.sampling import FairSamples, find_chain_seeds, sweep_work
 
 # A pool has as many rows as one sweep of this much work can move, within these bounds.
 POOL_WORK, POOL_ROWS = 3e8, (2048, 8192)
 # The present model is frozen when acceptance falls below this, and at least every so many updates.
 MIN_ACCEPTANCE, MAX_AGE = 0.4, 100
 ACCEPTANCE_WINDOW = 4
+# If the pools need a step more often than once in so many updates, training slows by the first
+# factor, down to a floor. Otherwise it speeds up again by the second.
+UPDATES_PER_STEP, SLOWER, FASTER, MIN_PACE = 12, 0.6, 1.2, 0.01
+# Annealing contradicts a pool's log Z if it is this many nats and standard errors above it.
+CONTRADICTION_NATS, CONTRADICTION_ERRORS = 0.3, 3.0
 # A pool moves in steps whose log weights have about this variance, with some sweeps after each.
-STEP_VARIANCE, MAX_STEPS, STEP_SWEEPS = 0.3, 64, 4
+STEP_VARIANCE, MAX_STEPS, STEP_SWEEPS = 0.3, 16, 4
 # Rows that descend from the same row are correlated, which adds this factor to a step's variance.
 VARIANCE_INFLATION = 2.0
 # Modes near the data are sought from so many rows, by so many mean-field steps.
 N_ANCHORS, ANCHOR_STEPS = 100, 4
 # Those within this many nats of log Z get new rows, as many as this share of the pool.
 ANCHOR_NATS, ANCHOR_SHARE = 8.0, 0.5
+KEPT_BYTES, MIN_KEPT_ROWS = 2**20, 256
 FIRST_ANNEALING = AisConfig(tolerance=0.1, n_chains=1024, max_sweeps=250_000)
 
 
@@ -55,16 +61,26 @@ class Pool:
     log_z: float
     variance: float = 0.0
 
+    def kept(self, model: Sampler) -> FairSamples:
+        """What a fitted ``model`` keeps of its pool, in at most `KEPT_BYTES`."""
+        size = max(min(KEPT_BYTES // self.rows[0].nbytes, len(self.rows)), MIN_KEPT_ROWS)
+        rows = self.rows[evenly_spaced(np.ones(len(self.rows)), size, 0)]
+        return FairSamples(rows, self.log_z, sqrt(self.variance), digest(model.params).hex())
+
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """The frozen model, its two pools, and the chains' acceptance in the ``age`` updates since."""
+    """The frozen model, its two pools, and the chains' acceptance in the ``age`` updates since.
+
+    ``pace`` multiplies the rate. It is below 1 while the model moves too fast for the pools.
+    """
 
     frozen: Sampler
     training_pool: Pool
     check_pool: Pool
     acceptance: float = 1.0
     age: int = 0
+    pace: float = 1.0
 
 
 def pool_size(model: Sampler) -> int:
@@ -75,7 +91,7 @@ def evenly_spaced(shares: Floats, n_draws: int, key: Key) -> Indices:
     """Systematic resampling that keeps the order of the rows."""
     edges = np.cumsum(shares)
     points = (np.arange(n_draws) + key / 2**64) / n_draws * edges[-1]
-    return np.searchsorted(edges[:-1], points, side="right")
+    return np.asarray(np.searchsorted(edges[:-1], points, side="right"))
 
 
 def from_samples(model: Sampler, rows: Rows, log_z: float, stderr: float, key: Key) -> Trajectory:
@@ -97,8 +113,8 @@ def by_annealing(model: Sampler, data: Batches, key: Key) -> Trajectory:
     return from_samples(model, result.particles, log_z.value, log_z.stderr, fold(key, 2))
 
 
-def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> Pool:
-    """Move a pool of ``start`` to ``end``, along the straight line between their parameters."""
+def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> tuple[Pool, int]:
+    """Move a pool along the line from ``start`` to ``end``. Also returns the number of steps."""
     size = len(pool.rows)
     for step in range(MAX_STEPS):
         log_weights = pool.energies - end.free_energy(pool.rows)
@@ -117,7 +133,7 @@ def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> Pool:
         pool = Pool(rows, start.free_energy(rows), pool.log_z + log_mean_exp(log_weights), variance)
         if start is end:
             break
-    return pool
+    return pool, step + 1
 
 
 def _with_modes(pool: Pool, model: Sampler, means: Floats, key: Key) -> Pool:
@@ -152,11 +168,13 @@ def freeze(trajectory: Trajectory, model: Sampler, data: Rows, key: Key) -> Traj
     # Sorted by their bounds, the solutions of one mode lie together.
     means, bounds = means[np.argsort(bounds, kind="stable")], np.sort(bounds)
     for number, old in enumerate([trajectory.training_pool, trajectory.check_pool]):
-        pool = moved(old, trajectory.frozen, frozen, fold(key, 2 * number))
+        pool, n_steps = moved(old, trajectory.frozen, frozen, fold(key, 2 * number))
         if (is_heavy := bounds > pool.log_z - ANCHOR_NATS).any():
             pool = _with_modes(pool, frozen, means[is_heavy], fold(key, 2 * number + 1))
         pools.append(pool)
-    return Trajectory(frozen, pools[0], pools[1])
+    is_hasty = 0 < trajectory.age < UPDATES_PER_STEP * n_steps
+    pace = np.clip(trajectory.pace * (SLOWER if is_hasty else FASTER), MIN_PACE, 1)
+    return Trajectory(frozen, pools[0], pools[1], pace=float(pace))
 
 
 def exchange(
@@ -164,7 +182,7 @@ def exchange(
 ) -> tuple[Rows, Trajectory]:
     """Offer each chain x a row y of the pool, to accept with min(1, r(y) / r(x)).
 
-    r is the ratio of ``model`` to the frozen one. Rejected and replaced states are not written back,
+    r is the ratio of ``model`` to the frozen one. Replaced states are not written back,
     as lagging chains would pollute the pool. ``data`` is a batch of complete rows.
     """
     if trajectory.acceptance < MIN_ACCEPTANCE or trajectory.age >= MAX_AGE:
@@ -182,6 +200,12 @@ def exchange(
     return np.where(accepted[:, None], offers, chains), trajectory
 
 
+def contradicts(log_z: float, variance: float, forward: float, value: float, stderr: float) -> bool:
+    """Whether annealing's ``forward`` and two-sided estimates show mass that a pool lacks."""
+    margin = CONTRADICTION_NATS + CONTRADICTION_ERRORS * sqrt(min(variance, 0.01) + stderr**2)
+    return min(forward, value) > log_z + margin
+
+
 def first_chains(trajectory: Trajectory, n_chains: int, key: Key) -> Rows:
     return bits.repeat_to(
         np.random.default_rng(key).permutation(trajectory.training_pool.rows), n_chains
@@ -190,6 +214,6 @@ def first_chains(trajectory: Trajectory, n_chains: int, key: Key) -> Rows:
 
 def samples_of(trajectory: Trajectory, model: Sampler, key: Key) -> Pool:
     """The check pool, moved to a model near the frozen one. Both pools count towards its log Z."""
-    pool = moved(trajectory.check_pool, trajectory.frozen, model, key)
+    pool, _ = moved(trajectory.check_pool, trajectory.frozen, model, key)
     half_gap = (trajectory.training_pool.log_z - trajectory.check_pool.log_z) / 2
     return replace(pool, log_z=pool.log_z + half_gap, variance=max(pool.variance / 2, half_gap**2))

@@ -26,7 +26,7 @@ MIN_ROWS_TO_SPLIT, MIN_UPDATES_TO_STOP = 250, 500
 
 SGD_RATE = 0.05
 MIN_VARIANCE = 1e-9
-RATE_SCALE = 0.05
+RATE_SCALE = 0.036
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, so they get a low rate, which gives early stopping time to see it.
@@ -45,7 +45,7 @@ LOCAL_DECAY = 0.004
 # Up to this many weights, a sweep costs little beside the rest of an update.
 SMALL_MODEL = 100_000
 # Work is counted in passes of a row through a weight. A run gets this much, within the bounds.
-WORK, UPDATES = 4e12, (2000, 30_000)
+WORK, SML_WORK, UPDATES = 4e12, 2.5e12, (2000, 30_000)
 SMALL_MODEL_UPDATES = 10_000
 MAX_EPOCHS = 1000
 # A nominal speed, so that the settings for a given max_time are the same on every machine.
@@ -197,8 +197,9 @@ class DensityRules:
 
     def _n_epochs(self) -> int:
         row_work = self._n_weights * self._passes_per_row(self.config.gibbs_steps)
+        work = SML_WORK if self.config.method == "sml" else WORK
         needed = SMALL_MODEL_UPDATES + self._n_weights / 2
-        n_updates = np.clip(min(WORK / (self.rows_per_batch * row_work), needed), *UPDATES)
+        n_updates = np.clip(min(work / (self.rows_per_batch * row_work), needed), *UPDATES)
         return self._epochs_for(float(n_updates))
 
     def _epochs_for(self, n_updates: float) -> int:
@@ -272,9 +273,9 @@ class DensityRules:
 
 
 class NaturalGradientRules(DensityRules):
-    """A step is scaled by the curvature, so one rate suits all data. It costs more, and does more."""
+    """A step is scaled by the curvature, so one rate suits all data, and fewer are needed."""
 
-    RATE, N_UPDATES, N_STEPS = 0.5, 2000, 8
+    RATE, N_UPDATES, N_STEPS = 0.5, 1500, 4
 
     def batch_size(self) -> int:
         return BATCH_SIZE

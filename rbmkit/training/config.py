@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from rbmkit.core.messages import cure_for
 from rbmkit.data.schema import Visible
 
 Task = Literal["density", "imputation", "classification"]
@@ -93,6 +94,10 @@ class TrainConfig:
         """Whether ``sampler="trajectory"`` would be a change, and would be accepted."""
         is_plain = self.sampler != "trajectory" and self.n_temperatures == 1
         return is_plain and self.has_persistent_chains and self.device == "cpu"
+
+    @property
+    def cure(self) -> str:
+        return cure_for(self.method, self.could_use_trajectory)
 
     @property
     def has_persistent_chains(self) -> bool:

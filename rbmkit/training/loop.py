@@ -68,7 +68,8 @@ def _update(
         batch = fill_missing(model, batch, rates, key)
     gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     done = None if config.streaming else cursor.fraction_done
-    update = Update(batch, rates, len(batch) / config.batch_size, done)
+    pace = path.pace if (path := state.trajectory) else 1
+    update = Update(batch, rates, pace * len(batch) / config.batch_size, done)
     state.optimizer.step(model, gradient, state.optimizer_state, update)
 
 

@@ -1,5 +1,7 @@
 """Builds the objective and the optimiser that a configuration names. New ones are listed here."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rbmkit.core.messages import warn
@@ -22,16 +24,17 @@ from rbmkit.training.natural import NaturalGradient
 from rbmkit.training.optimizers import Adam, Optimizer, Sgd
 from rbmkit.training.table_rules import smooth_adam
 
-OPTIMIZERS = {"adam": Adam, "sgd": Sgd, "natural": NaturalGradient}
+OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {
+    "adam": Adam,
+    "sgd": Sgd,
+    "natural": NaturalGradient,
+}
 
 
 def make_optimizer(config: TrainConfig, slowing: float = 1) -> Optimizer:
     if config.is_smooth:
         return smooth_adam(config, config.learning_rate / slowing)
-    optimizer: Optimizer = OPTIMIZERS[config.optimizer](
-        config.learning_rate / slowing, config.weight_decay
-    )
-    return optimizer
+    return OPTIMIZERS[config.optimizer](config.learning_rate / slowing, config.weight_decay)
 
 
 def make_objective(

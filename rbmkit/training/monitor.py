@@ -15,8 +15,8 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing, rough_log_masses
-from rbmkit.inference.log_z.quick import QuickLogZ, pooled_log_z, quick_log_z, thorough_log_z
-from rbmkit.inference.trajectory import Pool, Trajectory, samples_of
+from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
+from rbmkit.inference.trajectory import Pool, Trajectory, contradicts, samples_of
 from rbmkit.objectives.masked import held_out_scores, masked_scores
 from rbmkit.training.config import TrainConfig
 from rbmkit.units import Layer
@@ -111,6 +111,7 @@ class Monitor:
     best_pool: Pool | None = None
     sound: tuple[Evaluation, Params] | None = None
     has_diverged: bool = False
+    pool_is_wrong: bool = False
 
     @cached_property
     def _rows(self) -> Rows:
@@ -132,10 +133,9 @@ class Monitor:
         latest, pool = Evaluation(record, np.zeros(1)), None
         if self.config.follows_likelihood or path:
             key = fold(self.key, record.updates)
+            log_z = quick_log_z(model, self.batches, SWEEPS_PER_TRAINED_ROW * n_trained, key)
             if path:
-                log_z = pooled_log_z(model, pool := samples_of(path, model, key), key)
-            else:
-                log_z = quick_log_z(model, self.batches, SWEEPS_PER_TRAINED_ROW * n_trained, key)
+                pool, log_z = self._by_trajectory(samples_of(path, model, key), log_z)
             latest = self._evaluate(model, record, log_z)
         elif self.config.follows_score:
             latest = Evaluation(record, self._conditional_scores(model))
@@ -146,12 +146,25 @@ class Monitor:
             self._keep(latest, model, pool)
         return latest.record
 
+    def _by_trajectory(self, pool: Pool, quick: QuickLogZ) -> tuple[Pool | None, QuickLogZ]:
+        """The pool's log Z is the more precise, unless annealing has found mass that it lacks."""
+        self.pool_is_wrong = contradicts(
+            pool.log_z, pool.variance, quick.forward, quick.value, quick.stderr
+        )
+        if self.pool_is_wrong:
+            return None, quick
+        return pool, QuickLogZ(
+            pool.log_z, pool.variance**0.5, quick.lower_bound
+        ) if quick.stderr else quick
+
     def _with_pseudolikelihood(self, model: Model, record: Record) -> Record:
         rates = self.batches.base_rates
         if self.config.method == "masked":
             own = masked_scores(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
             pseudo, independent = (float(scores.mean()) for scores in own)
-            return replace(record, pseudo_log_likelihood=pseudo, independent_log_likelihood=independent)
+            return replace(
+                record, pseudo_log_likelihood=pseudo, independent_log_likelihood=independent
+            )
         few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
         return replace(
             record,
@@ -220,7 +233,9 @@ class Monitor:
         )
         scores = training if self.validation is None else validation
         margin = MARGIN_ERRORS * log_z.stderr
-        return Evaluation(record, scores, margin, min(margin, log_z.value - log_z.lower_bound))
+        return Evaluation(
+            record, scores, margin, min(margin, max(log_z.value - log_z.lower_bound, 0))
+        )
 
     def confirm(self, last: Model) -> None:
         """Score the best model and the last again, since the best quick estimate is often lucky."""

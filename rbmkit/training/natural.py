@@ -6,7 +6,9 @@ moves one by many nats. The step (S + λ)⁻¹ g takes that stiffness out. S is 
 Woodbury's identity only an N × N system has to be solved.
 
 All of it is in the centred parameters of (v − μ)·W (h − η), where the inner product of the
-gradients at two rows is K = (u·u′ + 1)(h·h′ + 1) − 1, for centred states u and hidden means h.
+gradients at two rows is K = (u·u′ + s)(h·h′) + u·u′, for centred states u and hidden means h. The
+factor s lets a hidden bias move as far as the weights move its field. With s = 1, a cluster cannot
+grow sharper without growing heavier, and so hardly changes.
 """
 
 from collections.abc import Callable
@@ -19,13 +21,13 @@ from rbmkit.backends.protocols import Gradient, Trainable, WeightedRows
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers import Adam, Update
 
-# λ is this floor, plus this share of the mean of K's diagonal over N. N rows cannot resolve a
+# λ is this floor, plus this share of the root mean square of K's diagonal over N. N rows cannot resolve a
 # curvature below the latter, so it makes one rate suit models of any size.
 MIN_DAMPING, DAMPING_SHARE = 0.03, 0.3
 # A step is shortened until the changes of the rows' free energies have this standard deviation.
 MAX_CHANGE = 1.5
+# s is 1 plus this share of the largest u·u.
 BIAS_SHARE = 0.5
-VB = 0
 DAMPING_WINDOW = 20
 MAX_ITERATIONS, TOLERANCE = 60, 0.1
 # The cost grows with the square of N, so a larger update is made in parts of about this many rows.
@@ -110,7 +112,12 @@ def _solve(matrix: Floats, ridge: float, target: Floats) -> Floats:
 
 
 def natural_step(
-    model: Trainable, gradient: WeightedRows, n_data: int, rate: float, weight_decay: float, damping_for: Callable[[Floats], float]
+    model: Trainable,
+    gradient: WeightedRows,
+    n_data: int,
+    rate: float,
+    weight_decay: float,
+    damping_for: Callable[[Floats], float],
 ) -> None:
     """One step on rows of which the first ``n_data`` are data. Their weights must sum to zero."""
     rows, w, n_rows = gradient.rows, gradient.weights, len(gradient.rows)
@@ -124,8 +131,7 @@ def natural_step(
     overlaps = overlaps - along_mu - (along_mu[:, None] - along_mu.mean())
     hidden_overlaps = model.product(hidden, hidden.T)
     s = 1 + BIAS_SHARE * float(overlaps.diagonal().max())
-    t = 1 + VB * float(hidden_overlaps.diagonal().mean())
-    K = (overlaps + s) * hidden_overlaps + t * overlaps
+    K = (overlaps + s) * hidden_overlaps + overlaps
     fields = model.weighted_sums(rows)
     mean_field = fields.mean(axis=0)
     # What the plain gradient, with its decay, would do to each row's −F.
@@ -145,7 +151,7 @@ def natural_step(
     hidden_step *= s
     ones = np.ones(n_rows, np.float32)
     # The biases undo the centring, and b also the Σ vₙ that `sgd_step` adds to it.
-    row_factors = t * a - np.einsum("rj,j->r", terms, eta) - ones
+    row_factors = a - np.einsum("rj,j->r", terms, eta) - ones
     visible_step = np.einsum("r,ri->i", row_factors, states, dtype=np.float64)
     visible_step += weight_decay * np.einsum("ij,j->i", W, eta)
     hidden_step += weight_decay * mean_field - np.einsum("r,rj->j", along_mu, terms)

@@ -1,10 +1,18 @@
-"""What a run does when it goes wrong: it changes to the trajectory, or rolls back and slows down."""
+"""What a run does when it goes wrong: it takes the trajectory, or rolls back and slows down."""
 
 from dataclasses import replace
+from math import log
 
-from rbmkit.core.keys import fold
+import numpy as np
+
+from rbmkit.backends.protocols import Model
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats
 from rbmkit.inference import trajectory
-from rbmkit.inference.mixing import is_trapped
+from rbmkit.inference.clamping import fill_missing
+from rbmkit.inference.components import Components, cluster_labels
+from rbmkit.inference.log_z.quick import quick_log_z
+from rbmkit.inference.mixing import follow_rows
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor
 from rbmkit.training.state import Cursor, TrainState
@@ -14,7 +22,9 @@ MAX_ROLLBACKS = 4
 SLOWING, FIRST_SLOWING = 2, 4
 # Plain chains are tested after these records, of 20. A later change would waste too much of a run.
 TESTED_RECORDS = (1, 2, 4)
-TESTED_ROWS = 1000
+TESTED_ROWS, QUICK_SWEEPS = 1000, 20_000
+# So many clusters must gain this share of what the model has gained over independent units.
+N_CLUSTERS, MIXTURE_SHARE = 12, 0.85
 
 
 def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:
@@ -27,14 +37,45 @@ def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cur
             _roll_back(state, config, monitor, cursor)
         elif monitor.has_diverged:
             cursor.is_finished = True
+    elif monitor.pool_is_wrong and not cursor.is_finished:
+        # Begin the trajectory afresh, from the particles of annealing.
+        objective, state.objective = state.objective, None
+        state.use(objective, state.optimizer, monitor.batches)
 
 
 def _chains_are_trapped(state: TrainState, monitor: Monitor, cursor: Cursor) -> bool:
+    """Whether chains stay in their clusters, and a few clusters are most of what the model knows.
+
+    Among a great many small modes, as on images, the pools of a trajectory cannot keep up either.
+    """
     if len(state.records) not in TESTED_RECORDS or cursor.fraction_done >= 1:
         return False
     key, batches = fold(monitor.key, state.n_updates + 1), monitor.batches
-    model = state.model.viewing(state.result())
-    return is_trapped(model, batches.draw(TESTED_ROWS, key), batches.base_rates, key)
+    model, rates = state.model.viewing(state.result()), batches.base_rates
+    rows = fill_missing(model, batches.draw(TESTED_ROWS, key), rates, key)
+    values, layer = model.visible.unpack(rows), batches.layer
+    independent = float(layer.log_independent(values, layer.fields(rates)).mean())
+    log_likelihood = state.records[-1].log_likelihood
+    if np.isnan(log_likelihood):
+        log_z = quick_log_z(model, batches, QUICK_SWEEPS, key).value
+        log_likelihood = -float(model.free_energy(rows).mean()) - log_z
+    gain = _mixture_score(model, values, rates, key) - independent
+    return (
+        gain > MIXTURE_SHARE * (log_likelihood - independent)
+        and follow_rows(model, rows, rates, key)[1]
+    )
+
+
+def _mixture_score(model: Model, values: Floats, rates: Floats, key: Key) -> float:
+    """The log-likelihood of the rows, with independent units in each of their k-means clusters."""
+    points = Components.of(model, values, N_CLUSTERS, key).project(values)
+    labels, total = cluster_labels(points, key, N_CLUSTERS)[0](points), 0.0
+    for own in (values[labels == label] for label in np.unique(labels)):
+        fields = model.visible.fields((own.sum(axis=0) + rates) / (len(own) + 1))
+        total += model.visible.log_independent(own, fields).sum() + len(own) * log(
+            len(own) / len(values)
+        )
+    return total / len(values)
 
 
 def _roll_back(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:

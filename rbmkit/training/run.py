@@ -14,16 +14,17 @@ from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import progress_bar, warn
-from rbmkit.core.params import Floats, Params, check_range, digest
+from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
-from rbmkit.inference.sampling import ChainSeeds, FairSamples, find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.sampling import ChainSeeds, find_chain_seeds, renew_chain_seeds
 from rbmkit.inference.tempering import Ladder
 from rbmkit.inference.trajectory import from_samples, samples_of
 from rbmkit.training import auto, devices
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.diagnostics import diagnose
+from rbmkit.training.final_check import check_shares
 from rbmkit.training.loop import train
 from rbmkit.training.low_rank import low_rank_start
 from rbmkit.training.methods import make_objective, make_optimizer
@@ -215,18 +216,24 @@ class Run:
 
     def _check_shares(self) -> None:
         """Keep the trajectory's samples, and warn if the model's are unlike the rows."""
-        model, path, key = (
-            self.state.model.viewing(self.params),
-            self.state.trajectory,
-            fold(self._key, CHECKING),
-        )
-        assert self._seeds
-        if path:
-            pool = (self._best and self.monitor.best_pool) or samples_of(path, model, key)
-            fair = FairSamples(
-                pool.rows, pool.log_z, pool.variance**0.5, digest(model.params).hex()
+        config, path, key = self.config, self.state.trajectory, fold(self._key, CHECKING)
+        model, pool = self.state.model.viewing(self.params), self.monitor.best_pool
+        if not self._best:
+            pool = samples_of(path, model, key) if path else None
+        fair = pool.kept(model) if pool else None
+        if (
+            config.follows_likelihood
+            and self.state.n_updates >= auto.MIN_UPDATES_TO_STOP
+            and not self._warnings
+            and not config.streaming
+        ):
+            assert self._seeds
+            is_confirmed, warning = check_shares(
+                model, config, self._batches, self._seeds, pool, self.state.n_updates, key
             )
-            self._seeds = replace(self._seeds, samples=fair)
+            fair = fair if is_confirmed else None
+            self._warnings += [warning] if warning else []
+        self._seeds = self._seeds and replace(self._seeds, samples=fair)
 
     def report_problems(self) -> None:
         """Raise Ctrl-C again, or give the run's warnings, once its results have been kept."""

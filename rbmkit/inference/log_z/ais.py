@@ -199,8 +199,7 @@ class AisRun:
             warning = "the model has more separate modes than annealing can follow"
         message = (
             f"log Z is not reliable after {self.n_sweeps:,} sweeps: {warning}. Spend more, with "
-            f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps}); or train a smoother "
-            "model, with method='sml' or more weight_decay."
+            f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps})."
         )
         return LogZ(
             value=max(bennett.value, self.search.omitted_log_mass),

@@ -154,7 +154,7 @@ def far_from_data(model: Sampler, seeds: ChainSeeds, log_z: float, key: Key) -> 
         return ""
     return (
         f"The model puts most of its mass far from the data, which costs each row {cost:,.0f} nats "
-        "or more. The score counts this. Train with method='sml', or with more weight_decay."
+        "or more. The score counts this."
     )
 
 

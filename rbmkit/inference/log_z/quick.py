@@ -14,7 +14,6 @@ from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.bridge import bennett_ratio
 from rbmkit.inference.log_z.paths import AnnealingPath, base_for, run_pass
 from rbmkit.inference.sampling import find_chain_seeds, sweep_work, varied_starts
-from rbmkit.inference.trajectory import Pool
 
 N_CHAINS = 32
 STEPS = (16, 1024)
@@ -33,6 +32,7 @@ class QuickLogZ:
     value: float
     stderr: float
     lower_bound: float
+    forward: float = -np.inf
 
 
 def thorough_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
@@ -58,30 +58,16 @@ def quick_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> Qui
     work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
     if exact.count_terms(model) <= max(work / TERM_WORK, FREE_TERMS):
         value = model.exact_log_z()
-        return QuickLogZ(value, 0.0, value)
+        return QuickLogZ(value, 0.0, value, value)
     rows_key, chains_key, pass_key, starts_key, probes_key = split(key, 5)
     rows = fill_missing(model, data.pick(N_CHAINS, rows_key), data.base_rates, rows_key)
     chains = model.gibbs(bits.repeat_to(rows, N_CHAINS), n_steps // 4, chains_key)
     path = AnnealingPath(base_for(model, chains, data.base_rates))
     ais_pass = run_pass(model, [path], chains, n_steps, pass_key)
     bennett = bennett_ratio(ais_pass.forward[None], ais_pass.reverse[None])
+    probes = model.gibbs(varied_starts(model, N_CHAINS, starts_key), PROBE_SWEEPS, probes_key)
+    bound = float(modes.mean_field(model, probes)[1].max())
     # By Markov's inequality, a forward estimate is seldom many nats too high.
-    lower_bound = max(
-        _probes_bound(model, starts_key, probes_key), bennett.forward - modes.REACHED_NATS
-    )
-    return QuickLogZ(max(bennett.value, lower_bound), bennett.stderr, lower_bound)
-
-
-def pooled_log_z(model: Sampler, pool: Pool, key: Key) -> QuickLogZ:
-    """The log Z that a trajectory's pool has carried, with the same guard against far modes."""
-    if exact.count_terms(model) <= FREE_TERMS:
-        value = model.exact_log_z()
-        return QuickLogZ(value, 0.0, value)
-    bound = _probes_bound(model, fold(key, 1), fold(key, 2))
-    lower_bound = max(bound, pool.log_z - modes.REACHED_NATS)
-    return QuickLogZ(max(pool.log_z, bound), pool.variance**0.5, lower_bound)
-
-
-def _probes_bound(model: Sampler, starts_key: Key, key: Key) -> float:
-    probes = model.gibbs(varied_starts(model, N_CHAINS, starts_key), PROBE_SWEEPS, key)
-    return float(modes.mean_field(model, probes)[1].max())
+    lower_bound = max(bound, bennett.forward - modes.REACHED_NATS)
+    value, forward = max(bennett.value, lower_bound), max(bennett.forward, bound)
+    return QuickLogZ(value, bennett.stderr, lower_bound, forward)
