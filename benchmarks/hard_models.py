@@ -101,6 +101,24 @@ def random_weights(rng):
         yield _known(estimator((W, -W.sum(axis=1) / 2, -W.sum(axis=0) / 2)))
 
 
+def random_blocks(rng):
+    """Products of eight small spin glasses, whose modes combine."""
+    for scale, is_centred, _ in product((1.0, 2.0, 3.0), (False, True), range(8)):
+        parts = []
+        for W in rng.normal(0, scale, (8, 12, 6)):
+            b, c = (rng.normal(0, 0.5, n) - is_centred * W.sum(k) / 2 for k, n in [(1, 12), (0, 6)])
+            parts.append((W, b, c))
+        W, b, c = zip(*parts, strict=True)
+        rbm = estimator((block_diag(*W), np.concatenate(b), np.concatenate(c)))
+        yield rbm, sum(_known(estimator(part))[1] for part in parts)
+
+
+def narrow_modes(rng):
+    """A mode that the biases hide from every random start, beside its lighter mirror image."""
+    params = report.published_params("narrow_mode")
+    return (_known(estimator(params)) for _ in range(10))
+
+
 def independent_blocks(rng):
     """Up to 768 × 240: small trained models side by side, so that log Z is the sum of theirs."""
     digits = load_binarized_digits().train
@@ -114,4 +132,13 @@ def independent_blocks(rng):
         yield rbm, sum(log_z for _, log_z in chosen)
 
 
-FAMILIES = (trained, badly_trained, multimodal, switches, random_weights, independent_blocks)
+FAMILIES = (
+    trained,
+    badly_trained,
+    multimodal,
+    switches,
+    random_weights,
+    random_blocks,
+    narrow_modes,
+    independent_blocks,
+)

@@ -44,7 +44,7 @@ from rbmkit.units import Layer
 legacy_pickles.restore_lost_names()
 
 # Training holds at least this many float32 arrays of the size of the weights.
-WEIGHT_COPIES = {"sgd": 3, "adam": 7}
+WEIGHT_COPIES = {"sgd": 3, "natural": 4, "adam": 7, "auto": 7}
 PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.

@@ -21,8 +21,8 @@ from rbmkit.backends.protocols import Gradient, Trainable, WeightedRows
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers import Adam, Update
 
-# λ is this floor, plus this share of the root mean square of K's diagonal over N. N rows cannot resolve a
-# curvature below the latter, so it makes one rate suit models of any size.
+# λ is this floor, plus this share of the root mean square of K's diagonal over N. N rows cannot
+# resolve a curvature below the latter, so it makes one rate suit models of any size.
 MIN_DAMPING, DAMPING_SHARE = 0.03, 0.3
 # A step is shortened until the changes of the rows' free energies have this standard deviation.
 MAX_CHANGE = 1.5

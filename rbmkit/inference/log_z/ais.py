@@ -39,6 +39,8 @@ CHEAP_WARMUPS = 4
 # The largest standard error that counts as reliable when the caller fixes the number of steps.
 LOOSE_TOLERANCE = 0.2
 MAX_RESAMPLINGS = 8
+# After a pass, so much work may go to sweeps of the particles with one layer summed out.
+COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 6e9, 32
 
 
 @dataclass(frozen=True)
@@ -160,9 +162,22 @@ class AisRun:
             moved = paths.resampled(self.particles, ais_pass, log_z, fold(key, 0))
         else:
             moved = paths.exchange(self.particles, ais_pass, fold(key, 0))
+        if n_sweeps := self._collapsed_sweeps():
+            moved = paths.collapsed_sweeps(self.model, moved, n_sweeps, fold(key, 2))
         base, n_steps = self.paths[0].base, self.n_steps // 4 + 1
         self.particles = paths.metropolis_sweeps(self.model, moved, base, n_steps, fold(key, 1))
         return must_resample
+
+    def _collapsed_sweeps(self) -> int:
+        """Particles that linger in modes which annealing seldom reaches bias log Z upwards."""
+        model, has_modes = (
+            self.model,
+            len(self.paths) > 1 or self.pool.bennett.overlap < GOOD_OVERLAP,
+        )
+        if not (has_modes and model.visible.is_binary and model.hidden.is_binary):
+            return 0
+        work = model.params.n_hidden * len(self.particles) * sweep_work(model.params)
+        return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 4)
 
     def _next_length(self) -> int:
         """The number of steps for the next pass, which grows until the two directions overlap."""

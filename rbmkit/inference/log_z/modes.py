@@ -1,6 +1,7 @@
 """The search for modes that AIS from the data's means would miss.
 
-Probe chains run from overdispersed states, and from states next to the particles. A state that
+Probe chains run from overdispersed states, from states next to the particles and opposite to
+them, and from states that the weights alone would favour. A state that
 forward chains cannot reach has a reverse weight far above log Z. The mass of its mode is then
 estimated by AIS from a base fitted to that mode. A heavy mode gets an annealing path of its own,
 and the mass of the others is added to the standard error. `ModeSearch` makes these decisions after
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 N_PROBES, N_NEAR_PROBES = 128, 64
 PROBE_SWEEPS = 64
+N_MIRRORED, COUPLED_STEPS = 16, 4
 N_KEPT_PROBES = 24
 MEAN_FIELD_STEPS = 20
 MAX_MODES = 8
@@ -93,7 +95,22 @@ def run_probes(model: Sampler, particles: Rows, key: Key) -> Rows:
     flipped = np.resize(np.random.default_rng(key).permutation(n_hidden), len(rows))
     hidden = np.where(np.arange(n_hidden) == flipped[:, None], 1 - hidden, hidden)
     near = model.gibbs(model.hidden.pack(hidden), PROBE_SWEEPS, fold(key, 3), from_hidden=True)
+    mirrored = model.hidden.pack(np.vstack([1 - hidden[:N_MIRRORED], _coupled_states(model, key)]))
+    mirrored = model.gibbs(mirrored, PROBE_SWEEPS, fold(key, 4), from_hidden=True)
+    far = np.concatenate([far, mirrored])
     return np.concatenate([_best_distinct(model, far), _best_distinct(model, near)])
+
+
+def _coupled_states(model: Sampler, key: Key) -> Floats:
+    """Hidden states that satisfy the weights best if the biases are ignored, and their opposites.
+
+    The biases may lead every random start away from such a state, however much mass it has.
+    """
+    W = np.asarray(model.params.weights)
+    spins = np.random.default_rng(fold(key, 5)).normal(size=(N_MIRRORED, W.shape[1]))
+    for _ in range(COUPLED_STEPS):
+        spins = np.sign(model.product(np.sign(model.product(spins, W.T)), W))
+    return np.vstack([spins > 0, spins < 0]).astype(np.float32)
 
 
 def _best_distinct(model: Sampler, probes: Rows) -> Rows:

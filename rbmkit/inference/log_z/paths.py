@@ -18,9 +18,10 @@ import numpy as np
 from scipy.special import log_expit, logsumexp, softmax
 
 from rbmkit.backends.protocols import Base, ChainRun, Sampler
+from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import resample
 from rbmkit.inference.sampling import draw_independent
 
@@ -188,6 +189,24 @@ def metropolis_sweeps(model: Sampler, particles: Rows, base: Base, n_steps: int,
     proposals, log_ratios = model.map_chains(run, particles, n_steps)
     thresholds = -np.random.default_rng(key).standard_exponential(len(particles))
     return np.where((log_ratios > thresholds)[:, None], proposals, particles)
+
+
+def collapsed_sweeps(model: Sampler, particles: Rows, n_sweeps: int, key: Key) -> Rows:
+    """Draw each hidden unit in turn with the visible layer summed out. Both must be Bernoulli.
+
+    A Gibbs sweep cannot flip a unit that the visible states hold in place. This can, as they follow.
+    """
+    (W, b, c), rng = model.params.arrays, np.random.default_rng(key)
+    transposed = model.with_params(Params(np.asarray(W).T, c, b))
+    hidden = np.array(model.means_and_draws(particles, fold(key, 0))[1])
+    energies, flips = transposed.free_energy(hidden), bits.pack(np.eye(len(c)))
+    for _ in range(n_sweeps):
+        for flip, noise in zip(flips, rng.logistic(size=(len(c), len(hidden))), strict=True):
+            flipped = transposed.free_energy(hidden ^ flip)
+            accepted = energies - flipped > noise
+            hidden[accepted] ^= flip
+            energies[accepted] = flipped[accepted]
+    return model.gibbs(hidden, 1, fold(key, 1), from_hidden=True)
 
 
 def resampled(particles: Rows, ais_pass: AisPass, log_z: float, key: Key) -> Rows:
