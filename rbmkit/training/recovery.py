@@ -30,7 +30,12 @@ N_CLUSTERS, MIXTURE_SHARE = 12, 0.85
 def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:
     """Act on the record that has just been made."""
     has_failed = monitor.has_diverged or monitor.has_collapsed
-    if config.may_change_sampler and (has_failed or _chains_are_trapped(state, monitor, cursor)):
+    is_due = len(state.records) in TESTED_RECORDS and cursor.fraction_done < 1
+    if (
+        config.may_change_sampler
+        and (has_failed or is_due)
+        and _needs_trajectory(state, monitor, has_failed)
+    ):
         cursor.needs_trajectory = cursor.is_finished = True
     elif has_failed and cursor.fraction_done < 1 and config.device != "dask":
         if cursor.n_rollbacks < MAX_ROLLBACKS:
@@ -43,27 +48,27 @@ def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cur
         state.use(objective, state.optimizer, monitor.batches)
 
 
-def _chains_are_trapped(state: TrainState, monitor: Monitor, cursor: Cursor) -> bool:
-    """Whether chains stay in their clusters, and a few clusters are most of what the model knows.
+def _needs_trajectory(state: TrainState, monitor: Monitor, has_failed: bool) -> bool:
+    """Whether a few clusters are most of what the model knows, and chains fail to cross between them.
 
     Among a great many small modes, as on images, the pools of a trajectory cannot keep up either.
     """
-    if len(state.records) not in TESTED_RECORDS or cursor.fraction_done >= 1:
-        return False
+    earlier = monitor.best or monitor.sound
+    params = earlier[1] if earlier and has_failed else state.result()
+    record = monitor.best[0].record if monitor.best else state.records[-1]
     key, batches = fold(monitor.key, state.n_updates + 1), monitor.batches
-    model, rates = state.model.viewing(state.result()), batches.base_rates
+    model, rates = state.model.viewing(params), batches.base_rates
     rows = fill_missing(model, batches.draw(TESTED_ROWS, key), rates, key)
     values, layer = model.visible.unpack(rows), batches.layer
     independent = float(layer.log_independent(values, layer.fields(rates)).mean())
-    log_likelihood = state.records[-1].log_likelihood
+    log_likelihood = record.log_likelihood
     if np.isnan(log_likelihood):
         log_z = quick_log_z(model, batches, QUICK_SWEEPS, key).value
         log_likelihood = -float(model.free_energy(rows).mean()) - log_z
     gain = _mixture_score(model, values, rates, key) - independent
-    return (
-        gain > MIXTURE_SHARE * (log_likelihood - independent)
-        and follow_rows(model, rows, rates, key)[1]
-    )
+    if gain < MIXTURE_SHARE * (log_likelihood - independent):
+        return False
+    return has_failed or follow_rows(model, rows, rates, key)[1]
 
 
 def _mixture_score(model: Model, values: Floats, rates: Floats, key: Key) -> float:

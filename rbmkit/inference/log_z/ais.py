@@ -40,7 +40,7 @@ CHEAP_WARMUPS = 4
 LOOSE_TOLERANCE = 0.2
 MAX_RESAMPLINGS = 8
 # After a pass, so much work may go to sweeps of the particles with one layer summed out.
-COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 6e9, 32
+COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 8e9, 64
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class AisRun:
         if not (has_modes and model.visible.is_binary and model.hidden.is_binary):
             return 0
         work = model.params.n_hidden * len(self.particles) * sweep_work(model.params)
-        return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 4)
+        return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 2)
 
     def _next_length(self) -> int:
         """The number of steps for the next pass, which grows until the two directions overlap."""

@@ -29,6 +29,9 @@ N_STAGES = 16
 # When a schedule is adapted, this fraction of its steps keeps the old spacing.
 INERTIA = 0.3
 RATE_SMOOTHING = 1e-3
+# Collapsed sweeps choose among so many sets of at most so many units, each of which takes a share
+# within these bounds of a unit's closest neighbours.
+N_FLIP_SETS, MAX_FLIPS, FLIPPED_SHARES = 4096, 16, (0.5, 1.1)
 
 
 def base_for(model: Sampler, chains: Rows, base_rates: Floats | None) -> Base:
@@ -191,21 +194,33 @@ def metropolis_sweeps(model: Sampler, particles: Rows, base: Base, n_steps: int,
     return np.where((log_ratios > thresholds)[:, None], proposals, particles)
 
 
-def collapsed_sweeps(model: Sampler, particles: Rows, n_sweeps: int, key: Key) -> Rows:
-    """Draw each hidden unit in turn with the visible layer summed out. Both must be Bernoulli.
+def _coupled_flips(model: Sampler, n_flips: int, rng: np.random.Generator) -> Rows:
+    """Random sets of hidden units: one unit, and most of those that it is most coupled to."""
+    W, n_hidden = np.asarray(model.params.weights), model.params.n_hidden
+    couplings = abs(model.product(W.T, W))
+    np.fill_diagonal(couplings, np.inf)
+    ranks = np.argsort(np.argsort(-couplings, axis=1, kind="stable"), axis=1)
+    ranks = ranks[rng.integers(n_hidden, size=n_flips)]
+    sizes = np.exp(rng.uniform(0, np.log(MAX_FLIPS + 1), (n_flips, 1))).astype(int)
+    is_kept = rng.random(ranks.shape) < rng.uniform(*FLIPPED_SHARES, (n_flips, 1))
+    return bits.pack((ranks == 0) | ((ranks < sizes) & is_kept))
 
-    A Gibbs sweep cannot flip a unit that the visible states hold in place. This can, as they follow.
+
+def collapsed_sweeps(model: Sampler, particles: Rows, n_sweeps: int, key: Key) -> Rows:
+    """Metropolis flips of hidden units, with the visible layer summed out. Both must be Bernoulli.
+
+    Gibbs sweeps cannot flip units that the visible states hold in place, nor those that hold each
+    other. A sweep here tries as many sets of units as there are hidden units.
     """
     (W, b, c), rng = model.params.arrays, np.random.default_rng(key)
     transposed = model.with_params(Params(np.asarray(W).T, c, b))
     hidden = np.array(model.means_and_draws(particles, fold(key, 0))[1])
-    energies, flips = transposed.free_energy(hidden), bits.pack(np.eye(len(c)))
-    for _ in range(n_sweeps):
-        for flip, noise in zip(flips, rng.logistic(size=(len(c), len(hidden))), strict=True):
-            flipped = transposed.free_energy(hidden ^ flip)
-            accepted = energies - flipped > noise
-            hidden[accepted] ^= flip
-            energies[accepted] = flipped[accepted]
+    energies, flips = transposed.free_energy(hidden), _coupled_flips(model, N_FLIP_SETS, rng)
+    for _ in range(n_sweeps * len(c)):
+        proposals = hidden ^ flips[rng.integers(len(flips), size=len(hidden))]
+        proposed = transposed.free_energy(proposals)
+        accepted = proposed - energies < rng.standard_exponential(len(hidden))
+        hidden[accepted], energies[accepted] = proposals[accepted], proposed[accepted]
     return model.gibbs(hidden, 1, fold(key, 1), from_hidden=True)
 
 

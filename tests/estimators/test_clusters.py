@@ -1,0 +1,218 @@
+"""Fits on well-separated clusters, where plain chains fail, and the checks that say so."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logsumexp
+from sklearn.exceptions import ConvergenceWarning
+
+import rbmkit
+from rbmkit import RBM
+from rbmkit.data.batches import Batches
+from rbmkit.inference import trajectory
+from rbmkit.training import low_rank, run
+
+N_BITS, FLIP = 40, 0.01
+
+
+def two_clusters(share, n_rows=2000, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.uint8((rng.random((n_rows, 1)) < share) ^ (rng.random((n_rows, N_BITS)) < FLIP))
+
+
+def true_score(X, share):
+    flips = np.stack([X.sum(axis=1), N_BITS - X.sum(axis=1)]).astype(float)
+    logs = flips * np.log(FLIP) + (N_BITS - flips) * np.log1p(-FLIP)
+    return logsumexp(logs, axis=0, b=[[1 - share], [share]]).mean()
+
+
+def share_on(rows):
+    return float(np.mean(np.nanmean(np.asarray(rows, float), axis=1) > 0.5))
+
+
+def exact_share_on(rbm):
+    """From the hidden layer's marginal, with no sampling."""
+    W, n_hidden = rbm.components_.astype(float), len(rbm.components_)
+    hidden = np.arange(2**n_hidden)[:, None] >> np.arange(n_hidden) & 1
+    fields = rbm.intercept_visible_ + hidden @ W
+    logs = hidden @ rbm.intercept_hidden_ + np.logaddexp(0, fields).sum(axis=1)
+    return np.exp(logsumexp(logs[fields.mean(axis=1) > 0]) - logsumexp(logs))
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(low_rank, "N_UPDATES", 150)
+    monkeypatch.setattr(trajectory, "POOL_ROWS", (1024, 1024))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return RBM(32, random_state=0).fit(two_clusters(0.3))
+
+
+def test_the_defaults_take_the_trajectory_and_reach_the_truth(fitted):
+    assert (fitted.sampler_, fitted.optimizer_) == ("trajectory", "natural")
+    test = two_clusters(0.3, seed=1)
+    assert fitted.score(test) == pytest.approx(true_score(test, 0.3), abs=0.15)
+    assert share_on(fitted.sample(3000, random_state=0)) == pytest.approx(0.3, abs=0.04)
+    last = fitted.history_["log_likelihood"][-1]
+    assert last == pytest.approx(fitted.score(two_clusters(0.3)), abs=0.25)
+
+
+def test_a_cluster_of_two_percent_keeps_its_share():
+    X = two_clusters(0.02, 4000)
+    assert exact_share_on(RBM(14, random_state=0).fit(X)) == pytest.approx(share_on(X), rel=0.25)
+
+
+def test_the_defaults_keep_plain_chains_where_those_mix():
+    rbm = RBM(8, n_iter=100, random_state=0).fit(np.random.default_rng(0).random((600, 10)) < 0.3)
+    assert (rbm.sampler_, rbm.optimizer_) == ("gibbs", "adam")
+
+
+@pytest.mark.parametrize("case", ["nce", "missing", "counts"])
+def test_the_trajectory_serves_nce_missing_cells_and_weights(case, quick):
+    X, weights = np.float32(two_clusters(0.3, 1000)), None
+    if case == "missing":
+        X[np.random.default_rng(0).random(X.shape) < 0.2] = np.nan
+    if case == "counts":
+        X, weights = np.unique(X, axis=0, return_counts=True)
+    settings = {"method": "nce" if case == "nce" else "sml", "n_iter": 300 // -(-len(X) // 100)}
+    rbm = RBM(12, sampler="trajectory", random_state=0, **settings).fit(X, sample_weight=weights)
+    assert exact_share_on(rbm) == pytest.approx(0.3, abs=0.05)
+
+
+def test_the_trajectory_s_log_z_is_the_exact_one_for_every_type_of_column(quick):
+    rng = np.random.default_rng(0)
+    cluster = rng.random(600) < 0.25
+    table = pd.DataFrame(
+        {f"label {k}": np.where(cluster, "a", rng.choice(["b", "c"], 600)) for k in range(6)}
+    )
+    table = table.assign(size=4 * cluster + rng.normal(size=600), flag=cluster)
+    rbm = RBM(12, visible={"size": "gaussian"}, sampler="trajectory", n_iter=50, random_state=0)
+    carried = rbm.fit(table)._inference().fair_samples.log_z
+    assert carried == pytest.approx(rbm.log_partition("exact").value, abs=0.2)
+    assert rbm.sample(2000, random_state=0)["flag"].mean() == pytest.approx(
+        cluster.mean(), abs=0.06
+    )
+
+
+def test_a_pool_finds_a_mode_that_it_lacks():
+    W = np.full((1, N_BITS), 9.0)
+    rbm = RBM.from_params(W, np.full(N_BITS, -4.5), [-4.5 * N_BITS + np.log(0.25)])
+    model, data = rbm._model(), rbm._encode(two_clusters(0.2, 100)).all_states()
+    log_z = model.exact_log_z()
+    path = trajectory.from_samples(model, 0 * data, log_z + np.log(0.8), 0.0, 0)
+    for key in range(15):
+        path = trajectory.freeze(path, model, data, key)
+    assert share_on(model.visible.unpack(path.check_pool.rows)) == pytest.approx(0.2, abs=0.01)
+    assert path.check_pool.log_z == pytest.approx(log_z, abs=0.1)
+
+
+def test_fair_samples_outlive_a_file_and_a_pickle_but_not_an_edit(fitted, tmp_path):
+    fitted.save(tmp_path / "model.rbm")
+    expected = fitted.sample(50, random_state=0)
+    for twin in (rbmkit.load(tmp_path / "model.rbm"), pickle.loads(pickle.dumps(fitted))):
+        np.testing.assert_array_equal(twin.sample(50, random_state=0), expected)
+        assert twin.sampler_ == "trajectory"
+    twin.intercept_visible_ += 0.25
+    assert share_on(twin.sample(200, random_state=0)) > 0.95
+
+
+def test_more_training_extends_the_trajectory(fitted, tmp_path):
+    fitted.save(tmp_path / "model.rbm")
+    X = two_clusters(0.7, seed=2)
+    loaded = rbmkit.load(tmp_path / "model.rbm").set_params(warm_start=True, n_iter=5).fit(X)
+    for rbm in (loaded, copy.deepcopy(fitted).partial_fit(X).partial_fit(X)):
+        assert rbm.sampler_ == "trajectory"
+        assert share_on(rbm.sample(2000, random_state=0)) == pytest.approx(0.7, abs=0.1)
+
+
+def test_a_run_resumes_after_its_change_of_sampler_on_any_threads(tmp_path, monkeypatch, quick):
+    X, settings = two_clusters(0.5, 1000), {"n_iter": 50, "random_state": 0}
+    whole = RBM(12, n_threads=2, **settings).fit(X)
+    assert whole.sampler_ == "trajectory"
+    monkeypatch.setattr("rbmkit.training.loop.REPORT_SECONDS", 0)
+    take_updates = run.Run._take_updates
+
+    def interrupted(self, show, save):
+        def save_and_stop(run):
+            if run.cursor.has_restarted and run.state.n_updates == 130:
+                save(run)
+                raise KeyboardInterrupt
+
+        take_updates(self, show, save_and_stop)
+
+    rbm = RBM(12, n_threads=1, checkpoint=tmp_path / "run.rbm", **settings)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(run.Run, "_take_updates", interrupted)
+        rbm.fit(X)
+    np.testing.assert_array_equal(rbm.fit(X).components_, whole.components_)
+
+
+def test_check_fit_passes_the_right_shares_and_names_wrong_ones(fitted):
+    good, bad = (fitted.check_fit(two_clusters(share, seed=3)) for share in (0.3, 0.6))
+    assert (good.passed, good.message, bad.passed) == (True, "", False)
+    assert good.covariance_correlation > 0 and good.mean_error < good.mean_noise
+    assert bad.share_error == pytest.approx(0.3, abs=0.06)
+    assert bad.mean_error == pytest.approx(0.3 / np.sqrt(0.45 * 0.55), abs=0.08)
+    assert "a cluster that has" in bad.message and "means are off" in bad.message
+
+
+def test_check_fit_sees_a_lost_cluster_of_two_percent_and_wrong_covariances():
+    off = RBM.from_params(np.zeros((1, N_BITS)), np.full(N_BITS, np.log(FLIP)), [0.0])
+    assert "0.0% of the samples" in off.check_fit(two_clusters(0.02, 4000)).message
+    twins = np.repeat(np.random.default_rng(0).random((1000, 3)) < 0.5, 2, axis=1)
+    check = RBM.from_params(np.zeros((1, 6)), np.zeros(6), [0.0]).check_fit(twins)
+    assert check.covariance_error == pytest.approx(np.sqrt(3 / 15), abs=0.04)
+    assert check.mean_error < check.mean_noise
+
+
+def test_check_fit_seldom_finds_more_than_noise_in_a_model_s_own_samples():
+    rng = np.random.default_rng(0)
+    rbm = RBM.from_params(rng.normal(0, 0.7, (4, 12)), rng.normal(size=12), rng.normal(size=4))
+    n_alarms = 0
+    for seed in range(10):
+        X = np.where(rng.random((300, 12)) < 0.1, np.nan, rbm.sample(300, random_state=seed))
+        c = rbm.check_fit(X, random_state=100 + seed)
+        assert c.passed
+        n_alarms += c.mean_error > c.mean_noise or c.share_error > c.share_noise
+    assert n_alarms <= 2
+
+
+def test_a_plain_fit_that_loses_a_cluster_warns_with_advice_that_is_new():
+    with pytest.warns(ConvergenceWarning, match="sampler='trajectory'") as caught:
+        RBM(32, sampler="gibbs", random_state=1).fit(two_clusters(0.5))
+    assert not any("method='sml'" in str(warning.message) for warning in caught)
+
+
+def test_a_run_that_diverges_rolls_back_and_slows_down():
+    X = np.repeat(np.random.default_rng(0).random((500, 5)) < 0.5, 2, axis=1)
+    rbm = RBM(8, optimizer="sgd", learning_rate=40.0, gibbs_steps=1, n_iter=100, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="went back to an earlier model"):
+        rbm.fit(X)
+    assert rbm.learning_rate_ <= 10
+    assert rbm.score(X) > -10 * np.log(2)
+
+
+def test_counts_are_held_out_as_counts():
+    rbm, counts = RBM.from_params(np.zeros((1, 3)), np.zeros(3), [0.0]), np.array([900.0, 90, 10])
+    rest, held_out = Batches.of(rbm._encode(np.eye(3)), counts).hold_out(100, 0)
+    taken = rest.layer.unpack(held_out).sum(axis=0)
+    np.testing.assert_array_equal(rest.weights + taken, counts)
+    assert taken.sum() == 100 and rest.weights.all() and 80 < taken[0] < 98
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"sampler": "trajectory", "n_temperatures": 3}, "n_temperatures"),
+        ({"optimizer": "natural", "method": "pseudolikelihood"}, "needs the samples"),
+        ({"sampler": "tempered"}, "'gibbs' or 'trajectory'"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        RBM(4, **settings).fit(two_clusters(0.5, 50))
