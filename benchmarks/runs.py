@@ -18,6 +18,9 @@ PUBLISHED = {
     "dna_twenty": ("", ""),
     "nltcs": ("", ""),
     "plants": ("", ""),
+    "baudio": ("", ""),
+    "jester": ("", ""),
+    "accidents": ("", ""),
 }
 # Chosen on the validation splits.
 _ALL_ROWS = {"early_stopping": False}

@@ -418,8 +418,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         else:
             drawn = inference.sample(int(n_samples), key)
         if drawn.warning:
-            more = " Or raise n_temperatures." if n_temperatures > 1 else ""
-            warn(f"The samples may not follow the model: {drawn.warning}. {inference.cure}{more}")
+            cure = "Raise n_temperatures." if n_temperatures > 1 else inference.cure
+            warn(f"The samples may not follow the model: {drawn.warning}. {cure}")
         return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows), key)
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:

@@ -49,7 +49,7 @@ def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cur
 
 
 def _needs_trajectory(state: TrainState, monitor: Monitor, has_failed: bool) -> bool:
-    """Whether a few clusters are most of what the model knows, and chains fail to cross between them.
+    """Whether a few clusters are most of what the model knows, and chains stay within them.
 
     Among a great many small modes, as on images, the pools of a trajectory cannot keep up either.
     """

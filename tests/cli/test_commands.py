@@ -368,7 +368,7 @@ def test_names_and_labels_stay_text(run, tmp_path):
     page.feed((tmp_path / "page.html").read_text("utf-8"))
     assert name in texts
     assert not {"script", "b", "link"} & {tag for tag, _ in tags}
-    assert [dict(given)["src"][:5] for tag, given in tags if tag == "img"] == ["data:"] * 9
+    assert [dict(given)["src"][:5] for tag, given in tags if tag == "img"] == ["data:"] * 11
 
 
 def test_the_word_commands(run, tmp_path):

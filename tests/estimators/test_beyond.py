@@ -328,7 +328,9 @@ def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypat
     assert_array_equal(there.gibbs(X, random_state=0), here.gibbs(X, random_state=0))
     there.save(tmp_path / "model")
     assert load(tmp_path / "model").fit(X).partial_fit(X).fit_transform(X).shape == (20, 2)
-    others = "to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit partial_fit"
+    assert there.check_fit(X).mean_error < 1
+    others = "check_fit to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit"
+    others += " partial_fit"
     public = {name for name in vars(RBM) | vars(Convertible) if not name.startswith(("_", "from"))}
     assert {name for name in public if not name.endswith("_request")} <= {*same, *others.split()}
 

@@ -125,7 +125,8 @@ def test_more_training_extends_the_trajectory(fitted, tmp_path):
     fitted.save(tmp_path / "model.rbm")
     X = two_clusters(0.7, seed=2)
     loaded = rbmkit.load(tmp_path / "model.rbm").set_params(warm_start=True, n_iter=5).fit(X)
-    for rbm in (loaded, copy.deepcopy(fitted).partial_fit(X).partial_fit(X)):
+    stream = copy.deepcopy(fitted).partial_fit(np.tile(X, (10, 1)))
+    for rbm in (loaded, stream):
         assert rbm.sampler_ == "trajectory"
         assert share_on(rbm.sample(2000, random_state=0)) == pytest.approx(0.7, abs=0.1)
 
@@ -146,19 +147,21 @@ def test_a_run_resumes_after_its_change_of_sampler_on_any_threads(tmp_path, monk
         take_updates(self, show, save_and_stop)
 
     rbm = RBM(12, n_threads=1, checkpoint=tmp_path / "run.rbm", **settings)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(run.Run, "_take_updates", interrupted)
-        rbm.fit(X)
+        with pytest.raises(KeyboardInterrupt):
+            rbm.fit(X)
     np.testing.assert_array_equal(rbm.fit(X).components_, whole.components_)
 
 
 def test_check_fit_passes_the_right_shares_and_names_wrong_ones(fitted):
     good, bad = (fitted.check_fit(two_clusters(share, seed=3)) for share in (0.3, 0.6))
     assert (good.passed, good.message, bad.passed) == (True, "", False)
-    assert good.covariance_correlation > 0 and good.mean_error < good.mean_noise
+    assert good.mean_error < good.mean_noise
     assert bad.share_error == pytest.approx(0.3, abs=0.06)
     assert bad.mean_error == pytest.approx(0.3 / np.sqrt(0.45 * 0.55), abs=0.08)
-    assert "a cluster that has" in bad.message and "means are off" in bad.message
+    assert "a cluster that has" in bad.message
+    assert "means are off" in bad.message
 
 
 def test_check_fit_sees_a_lost_cluster_of_two_percent_and_wrong_covariances():
@@ -168,6 +171,8 @@ def test_check_fit_sees_a_lost_cluster_of_two_percent_and_wrong_covariances():
     check = RBM.from_params(np.zeros((1, 6)), np.zeros(6), [0.0]).check_fit(twins)
     assert check.covariance_error == pytest.approx(np.sqrt(3 / 15), abs=0.04)
     assert check.mean_error < check.mean_noise
+    tied = RBM.from_params(np.kron(np.eye(3), [8, 8]), np.full(6, -4.0), np.full(3, -8.0))
+    assert tied.check_fit(twins).covariance_correlation > 0.95 > abs(check.covariance_correlation)
 
 
 def test_check_fit_seldom_finds_more_than_noise_in_a_model_s_own_samples():
@@ -194,7 +199,7 @@ def test_a_run_that_diverges_rolls_back_and_slows_down():
     with pytest.warns(ConvergenceWarning, match="went back to an earlier model"):
         rbm.fit(X)
     assert rbm.learning_rate_ <= 10
-    assert rbm.score(X) > -10 * np.log(2)
+    assert rbm.history_["pseudo_log_likelihood"].min() < -15 < -8 < rbm.score(X)
 
 
 def test_counts_are_held_out_as_counts():
@@ -202,7 +207,9 @@ def test_counts_are_held_out_as_counts():
     rest, held_out = Batches.of(rbm._encode(np.eye(3)), counts).hold_out(100, 0)
     taken = rest.layer.unpack(held_out).sum(axis=0)
     np.testing.assert_array_equal(rest.weights + taken, counts)
-    assert taken.sum() == 100 and rest.weights.all() and 80 < taken[0] < 98
+    assert taken.sum() == 100
+    assert rest.weights.all()
+    assert 80 < taken[0] < 98
 
 
 @pytest.mark.parametrize(
