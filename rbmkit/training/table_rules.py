@@ -18,10 +18,10 @@ from rbmkit.units.ordinal import Basis
 class SmoothRules:
     """For the likelihood and its relatives."""
 
-    RATE, DECAY, MOMENTUM = 0.01, 5.0, Adam.BETA1
-    BASIS = Basis(trend=0.7, spread=0.3, wave=0.6, single=0.3)
+    RATE, DECAY, MOMENTUM = 0.01, 3.0, Adam.BETA1
+    BASIS = Basis(trend=1.5, spread=0.4, wave=0.6, single=0.3)
     # A run makes UPDATE_SCALE · rows^UPDATE_POWER updates, within these bounds.
-    UPDATE_SCALE, UPDATE_POWER, UPDATES = 100.0, 0.5, (1000, 10_000)
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 80.0, 0.5, (1000, 10_000)
 
     def __init__(self, batches: Batches) -> None:
         self.batches, self.n_rows = batches, batches.counts.n_rows
@@ -51,8 +51,9 @@ class MaskedRules(SmoothRules):
 
 
 class SmoothClassificationRules(SmoothRules):
-    RATE, DECAY = 0.01, 1.0
-    UPDATE_SCALE, UPDATE_POWER, UPDATES = 20.0, 0.5, (300, 30_000)
+    RATE, DECAY = 0.03, 1.0
+    BASIS = Basis(trend=0.4, spread=0.1, wave=0.2, single=0.2)
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 40.0, 0.5, (500, 30_000)
 
 
 def _rules_for(config: TrainConfig) -> type[SmoothRules]:

@@ -19,7 +19,7 @@ from rbmkit.core.params import Floats, Indices
 # A column of n values aims at BINS_SCALE · √n bins, within these bounds. Spikes may add more.
 BINS_SCALE, N_BINS = 1.0, (2, 32)
 # A value is a spike if it has this share of a bin's rows, and at least so many.
-SPIKE_SHARE, MIN_SPIKE = 0.6, 3
+SPIKE_SHARE, MIN_SPIKE = 0.4, 3
 # This share of the bins is spaced by value and not by rank, which keeps those in the tails narrow.
 VALUE_SHARE = 0.3
 MIN_BIN_ROWS = 3
