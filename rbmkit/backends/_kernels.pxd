@@ -67,6 +67,14 @@ cdef extern from "kernels.h" nogil:
         double *log_probabilities
         float gradient_scale
 
+    ctypedef struct mean_field_run:
+        layer up, gradient
+        matrix rows, weights, means, hidden_means
+        column_set columns
+        const float *rates
+        size_t n_steps
+        float damping
+
     ctypedef struct outer_sum:
         bit_rows rows
         matrix means
@@ -157,6 +165,7 @@ cdef extern from "kernels.h" nogil:
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
         bint (*train_contrastive)(const training_run *, int) noexcept nogil
+        bint (*run_mean_field)(const mean_field_run *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil
         bint (*condition_columns)(const column_run *, int) noexcept nogil

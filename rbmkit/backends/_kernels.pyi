@@ -65,6 +65,17 @@ class Kernels:
         shifts: Floats | None,
         gradient_scale: float,
     ) -> None: ...
+    def run_mean_field(
+        self,
+        up: Direction,
+        columns: NDArray[Any],
+        steps: Any,
+        rows: Floats,
+        weights: Floats | None,
+        means: Floats | None,
+        hidden_means: Floats | None,
+        gradient: Direction | None,
+    ) -> None: ...
     def add_outer_sum(
         self,
         target: Direction,

@@ -361,6 +361,33 @@ cdef class Kernels:
         with nogil:
             succeed(self.table.condition_columns(&job, self.n_threads))
 
+    def run_mean_field(
+        self, Direction up not None, columns, steps, rows, weights, means, hidden_means,
+        Direction gradient,
+    ):
+        """Make the `MeanFieldSteps`, and fill in the means or add to the gradient."""
+        cdef mean_field_run job
+        cdef column own
+        cdef size_t end = 0
+        cdef const float[::1] rates = steps.rates
+        memset(&job, 0, sizeof(job))
+        job.up, job.rows = up.c, as_matrix(rows, len(rows), up.n_inputs)
+        job.columns = self.as_columns(columns, up.n_inputs)
+        for own in job.columns.columns[:job.columns.n_columns]:
+            require(own.first_unit == end)
+            end += own.n_units
+        job.n_steps, job.damping, job.rates = steps.n_steps, steps.damping, &rates[0]
+        require(end == up.n_inputs == <size_t>rates.shape[0] and job.n_steps > 0)
+        if weights is not None:
+            job.weights = as_matrix(weights, job.rows.n_rows, job.columns.n_columns)
+        if means is not None:
+            job.means = as_matrix(means, job.rows.n_rows, up.n_inputs)
+            job.hidden_means = as_matrix(hidden_means, job.rows.n_rows, up.n_units)
+        if gradient is not None:
+            job.gradient = up.same_shape(gradient)
+        with nogil:
+            succeed(self.table.run_mean_field(&job, self.n_threads))
+
     def add_outer_sum(
         self, Direction target not None, rows, means, const float[::1] weights not None, float keep,
         float scale,

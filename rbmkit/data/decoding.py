@@ -38,6 +38,9 @@ def drawn_codes(schema: Schema, states: Floats, key: Key) -> Floats:
     for k, column in schema.binned.items():
         uniforms = np.random.default_rng(fold(fold(key, _WITHIN_BINS), k)).random(codes.shape[:-1])
         codes[..., k] = column.bins.draw(codes[..., k].astype(np.intp), uniforms)
+        # Mean field may place a draw between two levels.
+        is_shared = (own := states[..., schema.units(k)]).max(axis=-1) < 1
+        codes[..., k][is_shared] = column.expectation(own[is_shared], is_interpolated=True)
     return codes
 
 

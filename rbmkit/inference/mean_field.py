@@ -1,17 +1,17 @@
 """Missing values by a few steps of mean field, for models that were trained through those steps.
 
 Such a model is a recurrent network with the weights of an RBM (Goodfellow et al., 2013; Raiko et
-al., 2014). Its own steps give calibrated conditionals, and the RBM's exact ones need not. Arrays
-here are units × rows, so that the sums over a column's units run along whole vectors.
+al., 2014). Its own steps give calibrated conditionals, and the RBM's exact ones need not.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbmkit.backends import sums
+from rbmkit.backends.mean_field import MeanFieldSteps
+from rbmkit.backends.native import NativeModel
 from rbmkit.backends.protocols import EnergyModel
 from rbmkit.backends.sums import Query
 from rbmkit.core.bits import slices
@@ -22,19 +22,27 @@ from rbmkit.inference.conditionals import Answer
 # Inferred means count for only this share of an observed value. The hidden units can then tell that
 # a value is missing, and be less sure of the others. Stored models depend on both numbers.
 N_STEPS, DAMPING = 3, 0.5
-# Rows are taken in chunks of about this many cells, which stay in the cache.
-CHUNK_CELLS = 2**17
-# Lower fields are raised to this, because subnormal probabilities are slow to multiply.
-MIN_FIELD = -30.0
+# Draws are made in chunks of about this many units.
+CHUNK_CELLS = 2**20
+MIN_PROBABILITY = 1e-13
+# In squared bins: the variance that comes of sharing a value between two levels (1/6) and of drawing
+# it within a bin (1/12); the variance below which that matters; and the least share that is left.
+BLUR, NARROW, MIN_SHARE = 1 / 4, 2.0, 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    """The visible means that went in, the hidden means, and each column's means given those."""
+def _sharpened(drawn: Floats, means: Floats, wide: Sequence[int], rng: np.random.Generator) -> Floats:
+    """Take the blur of the bins out of draws from narrow distributions, by moving them inwards.
 
-    inputs: Floats
-    hidden: Floats
-    outputs: Floats
+    Such a draw is then shared between two levels, as an observed number is.
+    """
+    levels = np.arange(means.shape[1])
+    center = np.sum(means * levels, axis=1)
+    variance = np.sum(means * (levels - center[:, None]) ** 2, axis=1) + 1 / 12
+    offsets = (level := drawn.argmax(axis=1)) + rng.uniform(-0.5, 0.5, len(drawn)) - center
+    places = center + offsets * np.sqrt(np.maximum(1 - BLUR / variance, MIN_SHARE))
+    is_free = np.isin([level, np.floor(places), np.ceil(places)], wide).all(axis=0)
+    shared = np.maximum(1 - abs(places[:, None] - levels), 0)
+    return np.where((is_free & (variance < NARROW))[:, None], shared, drawn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,55 +53,9 @@ class MeanField:
     rates: Floats
 
     @cached_property
-    def weights(self) -> tuple[Floats, Floats]:
-        """W and its transpose, each contiguous."""
-        W = self.model.params.weights
-        return np.ascontiguousarray(W), np.ascontiguousarray(W.T)
-
-    def per_unit(self, values: NDArray[np.generic]) -> Floats:
-        return values.repeat(self.model.visible.sizes, axis=0)  # type: ignore[return-value]
-
-    def column_sums(self, values: Floats) -> Floats:
-        return np.asarray(self.model.visible.column_indicators @ values)
-
-    def _column_means(self, fields: Floats) -> Floats:
-        """The softmax of each column. A Bernoulli unit competes with a field of zero."""
-        layer = self.model.visible
-        is_bit = layer.columns_of("bernoulli")
-        largest = fields[layer.starts]
-        largest[is_bit] = np.maximum(largest[is_bit], 0)
-        for k in np.flatnonzero(layer.sizes > 1).tolist():
-            fields[(start := layer.starts[k]) : start + layer.sizes[k]].max(axis=0, out=largest[k])
-        odds = fields - self.per_unit(largest)
-        totals = self.column_sums(np.exp(np.maximum(odds, MIN_FIELD, out=odds), out=odds))
-        totals[is_bit] += np.exp(-largest[is_bit])
-        odds *= self.per_unit(1 / totals)
-        return np.asarray(odds)
-
-    def unroll(self, values: Floats, is_free: Floats) -> list[Step]:
-        """``is_free`` is 1 for the units to infer and otherwise 0. ``values`` holds no NaN."""
-        (W, transposed), (_, b, c) = self.weights, self.model.params.arrays
-        fixed, means = values * (1 - is_free), self.rates.astype(np.float32)[:, None]
-        steps = []
-        for _ in range(N_STEPS):
-            inputs = fixed + is_free * (DAMPING * means)
-            hidden = 0.5 + 0.5 * np.tanh(
-                0.5 * (self.model.product(transposed, inputs) + c[:, None])
-            )
-            means = self._column_means(self.model.product(W, hidden) + b[:, None])
-            steps.append(Step(inputs, hidden, means))
-        return steps
-
-    def means(self, rows: Floats, side: sums.Side = "visible") -> Floats:
-        """For rows × units with NaN where missing: the means of one layer, as rows × units."""
-        parts = []
-        for part in slices(len(rows), CHUNK_CELLS // rows.shape[1] + 16):
-            is_free = np.isnan(values := np.ascontiguousarray(rows[part].T))
-            last = self.unroll(np.where(is_free, 0, values), is_free.astype(np.float32))[-1]
-            parts.append(
-                np.where(is_free, last.outputs, values) if side == "visible" else last.hidden
-            )
-        return np.concatenate([part.T for part in parts])
+    def steps(self) -> MeanFieldSteps:
+        assert isinstance(self.model, NativeModel)
+        return MeanFieldSteps(self.model, self.rates.astype(np.float32), N_STEPS, DAMPING)
 
     def draw(self, rows: Floats, key: Key) -> Floats:
         """Draw the missing columns one at a time in a random order, each given those before it."""
@@ -103,17 +65,24 @@ class MeanField:
         owners, n_missing = np.arange(len(layer.sizes)).repeat(layer.sizes), is_missing.sum(axis=1)
         for turn in range(n_missing.max(initial=0)):
             own = np.flatnonzero(n_missing > turn)
-            means = self.means(rows[own]).clip(np.exp(MIN_FIELD), 1 - 2**-24)
+            means = self.steps.means(rows[own])[0].clip(MIN_PROBABILITY, 1 - 2**-24)
             drawn = layer.sample_inputs(layer.fields(means), row_keys(fold(key, turn), len(own)))
+            for k, levels in layer.ordinals.smooth.items():
+                at, units = np.flatnonzero(order[own, turn] == k), owners == k
+                if levels.wide and len(at):
+                    cells = np.ix_(at, units)
+                    drawn[cells] = _sharpened(drawn[cells], means[cells], levels.wide, rng)
             rows[own] = np.where(owners == order[own, turn, None], drawn, rows[own])
         return rows
 
     def ask(self, rows: Floats, query: Query) -> Answer:
         """Means or draws. Mean field gives no log mass."""
         zeros = np.zeros(len(rows))
-        means = self.means(rows, query.means_of) if query.means_of else np.zeros((len(rows), 0))
+        means: Floats = np.zeros((len(rows), 0))
+        if query.means_of:
+            means = self.steps.means(rows)[query.means_of == "hidden"]
         draws = rows.repeat(query.n_draws, axis=0)
-        for part in slices(len(draws), 8 * CHUNK_CELLS // rows.shape[1] + 16):
+        for part in slices(len(draws), CHUNK_CELLS // rows.shape[1] + 1):
             draws[part] = self.draw(draws[part], fold(query.key, part.start))
         draws = draws.reshape(len(rows), query.n_draws, rows.shape[1])
         return Answer(zeros + np.nan, zeros, zeros, means, draws)

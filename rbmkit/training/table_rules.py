@@ -41,13 +41,17 @@ class SmoothRules:
 class MaskedRules(SmoothRules):
     """There are no chains to lag behind the model, so it can take more momentum."""
 
-    RATE, DECAY, MOMENTUM = 0.03, 5.0, 0.9
+    RATE, DECAY, MOMENTUM = 0.03, 0.7, 0.9
     BASIS = Basis(trend=2.0, spread=1.5, wave=0.6, single=0.3, constant=5.0)
     UPDATE_SCALE, UPDATE_POWER, UPDATES = 45.0, 0.5, (900, 10_000)
-    BATCH_SIZE = 128
+    BATCH_SIZE, MAX_COLUMNS = 128, 30
 
     def batch_size(self, config: TrainConfig) -> int:
         return self.BATCH_SIZE
+
+    def weight_decay(self, config: TrainConfig) -> float:
+        """The more columns there are to predict from, the more noise there is to fit."""
+        return self.DECAY * min(len(self.batches.layer.sizes), self.MAX_COLUMNS) / self.n_rows
 
 
 class SmoothClassificationRules(SmoothRules):

@@ -3,12 +3,11 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
@@ -104,12 +103,6 @@ class Layer:
 
     def columns_of(self, kind: str) -> NDArray[np.bool_]:
         return np.asarray(self.type_numbers == KINDS.index(kind))
-
-    @cached_property
-    def column_indicators(self) -> Any:
-        """A sparse matrix of columns × units, which sums the units of each column."""
-        arrays = np.ones(self.n_units, np.float32), np.arange(self.n_units)
-        return sparse.csr_array((*arrays, np.append(self.starts, self.n_units)))
 
     def units_of(self, kind: str) -> NDArray[np.bool_]:
         return np.repeat(self.columns_of(kind), self.sizes)

@@ -49,11 +49,15 @@ class Basis:
 
 @dataclass(frozen=True)
 class Levels:
-    """The value of each level of a column, and the number of training rows at it."""
+    """The value of each level of a column, and the number of training rows at it.
+
+    ``wide`` lists the levels that stand for a range of values, and not for a single one.
+    """
 
     values: Sequence[float]
     counts: Sequence[float]
     is_ordered: bool = True
+    wide: Sequence[int] = ()
 
     def functions(self, basis: Basis) -> tuple[Floats, Floats]:
         """The basis functions for the weights and for the biases, as levels × functions."""

@@ -1,49 +1,49 @@
 """The loss of masked cells, against a plain mean-field loop and its finite differences."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends._kernels import Kernels, instruction_sets
+from rbmkit.backends.native import native_model
 from rbmkit.core.params import Params
 from rbmkit.inference.mean_field import DAMPING, N_STEPS, MeanField
-from rbmkit.objectives.masked import Masking, backpropagate
+from rbmkit.objectives.masked import log_probabilities, mask
 from rbmkit.units import Layer
 
-LAYER = Layer(["categorical", "bernoulli", "ordinal"], [3, 1, 4])
-RATES = np.array([0.2, 0.3, 0.5, 0.4, 0.1, 0.2, 0.3, 0.4])
+LAYER = Layer(["categorical", "bernoulli", "ordinal"], [3, 1, 20])
+RATES = np.r_[0.2, 0.3, 0.5, 0.4, np.full(20, 0.05)]
 
 
-def true_loss(W, b, c, masking):
-    values, is_free, means = masking.values.T, masking.is_free.T > 0, RATES
+def true_loss(W, b, c, rows, weights):
+    weights, means = weights.repeat(LAYER.sizes, axis=1), RATES
     for _ in range(N_STEPS):
-        x = expit(np.where(is_free, DAMPING * means, values) @ W + c) @ W.T + b
+        x = expit(np.where(np.isnan(rows) | (weights > 0), DAMPING * means, rows) @ W + c) @ W.T + b
         means = np.c_[softmax(x[:, :3], axis=1), expit(x[:, 3]), softmax(x[:, 4:], axis=1)]
-    logs = values * np.log(means)
-    logs[:, 3] += (1 - values[:, 3]) * np.log(1 - means[:, 3])
-    return -np.sum(masking.weights.T.repeat(LAYER.sizes, axis=1) * logs)
+    logs = rows * np.log(means)
+    logs[:, 3] += (1 - rows[:, 3]) * np.log(1 - means[:, 3])
+    return -np.nansum(weights * logs)
 
 
-def test_the_gradient_is_that_of_the_loss_through_all_steps(rng):
-    arrays = [rng.normal(size=shape) for shape in [(8, 5), 8, 5]]
-    rows = np.c_[
-        np.eye(3)[rng.integers(0, 3, 30)], rng.random(30) < 0.5, rng.dirichlet([1] * 4, 30)
-    ]
+@pytest.mark.parametrize("n_hidden", [5, 150])
+@pytest.mark.parametrize("instruction_set", instruction_sets())
+def test_the_gradient_is_that_of_the_loss_through_all_steps(instruction_set, n_hidden, rng):
+    arrays = [rng.normal(size=shape) * n_hidden**-0.4 for shape in [(24, n_hidden), 24, n_hidden]]
+    labels, bits = np.eye(3)[rng.integers(0, 3, 37)], rng.random(37) < 0.5
+    rows = np.c_[labels, bits, rng.dirichlet([1] * 20, 37)]
     rows[:9, :3] = np.nan
-    field = MeanField(native_model(Params(*arrays), choose_kernels(), LAYER), RATES)
-    masking = Masking.of(field, rows.astype(np.float32), 0)
-    assert masking.weights.any()
-    assert not masking.weights[0, :9].any()
-    means = field.unroll(masking.values, masking.is_free)[-1].outputs
-    assert_allclose(
-        -masking.log_probabilities(field, means).sum(), true_loss(*arrays, masking), 1e-5
-    )
-    gradient = backpropagate(field, masking, masking.weights)
-    for array, derivatives in zip(arrays, gradient.arrays, strict=True):
-        for index in np.ndindex(array.shape):
+    model = native_model(Params(*arrays), Kernels(instruction_set, 2), LAYER)
+    steps, weights = MeanField(model, RATES).steps, mask(LAYER, rows, 0)
+    assert weights.any(axis=0).all()
+    assert not weights[:9, 0].any()
+    scores = log_probabilities(LAYER, rows, steps.means(rows, weights)[0], weights)
+    assert_allclose(-scores.sum(), true_loss(*arrays, rows, weights), 1e-5)
+    for array, derivatives in zip(arrays, steps.gradient(rows, weights).arrays, strict=True):
+        for index in rng.permutation(list(np.ndindex(array.shape)))[:60]:
             losses = []
             for shift in 1e-5, -2e-5:
-                array[index] += shift
-                losses.append(true_loss(*arrays, masking))
-            array[index] += 1e-5
-            assert_allclose(derivatives[index], (losses[0] - losses[1]) / 2e-5, 1e-3, 1e-3)
+                array[*index] += shift
+                losses.append(true_loss(*arrays, rows, weights))
+            array[*index] += 1e-5
+            assert_allclose(derivatives[*index], (losses[0] - losses[1]) / 2e-5, 1e-3, 1e-3)

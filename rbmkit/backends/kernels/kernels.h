@@ -138,6 +138,18 @@ typedef struct {
     float gradient_scale;
 } column_run;
 
+/* Mean field over the cells of `rows` that are NaN, or whose entry of `weights` (rows × columns) is
+ * positive. It fills in the two layers' means if they are given. If there is a `gradient`, it adds
+ * that of the weighted log loss. */
+typedef struct {
+    layer up, gradient;
+    matrix rows, weights, means, hidden_means;
+    column_set columns;
+    const float *rates;
+    size_t n_steps;
+    float damping;
+} mean_field_run;
+
 /* target = keep · target + scale · Σ weights[r] · rows[r] ⊗ means[r], and likewise the biases. */
 typedef struct {
     bit_rows rows;
@@ -268,6 +280,7 @@ typedef struct {
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
     bool (*train_contrastive)(const training_run *, int n_threads);
+    bool (*run_mean_field)(const mean_field_run *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);
     bool (*condition_columns)(const column_run *, int n_threads);

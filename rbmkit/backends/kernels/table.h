@@ -6,6 +6,7 @@
 #include "models/columns.h"
 #include "models/enumerate.h"
 #include "models/infer.h"
+#include "models/mean_field.h"
 #include "models/training.h"
 #include "products/multiply.h"
 #include "products/outer_sum.h"
@@ -28,6 +29,7 @@ const kernel_table TABLE = {
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
     .train_contrastive = train_contrastive,
+    .run_mean_field = run_mean_field,
     .pseudolikelihood = pseudolikelihood,
     .block_pseudolikelihood = block_pseudolikelihood,
     .condition_columns = condition_columns,

@@ -90,7 +90,8 @@ class OrdinalColumn(Column):
 
     @property
     def levels(self) -> Levels:
-        return Levels(self.bins.means, self.bins.counts, self.is_ordered)
+        wide = np.flatnonzero(np.less(self.bins.lows, self.bins.highs)).tolist()
+        return Levels(self.bins.means, self.bins.counts, self.is_ordered, wide)
 
     @property
     def outcome(self) -> object:

@@ -22,4 +22,4 @@ static const unit_type UNIT_TYPES[] = {
     {.cumulant = gaussian_cumulant, .draw = draw_gaussian, .energy = gaussian_energy},
 };
 
-enum { N_UNIT_TYPES = sizeof UNIT_TYPES / sizeof *UNIT_TYPES };
+enum { BERNOULLI_TYPE = 0, N_UNIT_TYPES = sizeof UNIT_TYPES / sizeof *UNIT_TYPES };
