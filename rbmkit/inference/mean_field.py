@@ -21,7 +21,7 @@ from rbmkit.inference.conditionals import Answer
 
 # Inferred means count for only this share of an observed value. The hidden units can then tell that
 # a value is missing, and be less sure of the others. Stored models depend on both numbers.
-N_STEPS, DAMPING = 3, 0.5
+N_STEPS, DAMPING = 2, 0.5
 # Draws are made in chunks of about this many units.
 CHUNK_CELLS = 2**20
 MIN_PROBABILITY = 1e-13

@@ -41,8 +41,8 @@ class SmoothRules:
 class MaskedRules(SmoothRules):
     """There are no chains to lag behind the model, so it can take more momentum."""
 
-    RATE, DECAY, MOMENTUM = 0.03, 0.7, 0.9
-    BASIS = Basis(trend=2.0, spread=1.5, wave=0.6, single=0.3, constant=5.0)
+    RATE, DECAY, MOMENTUM = 0.02, 0.7, 0.9
+    BASIS = Basis(trend=1.2, spread=0.6, wave=0.45, single=0.3, constant=3.0)
     UPDATE_SCALE, UPDATE_POWER, UPDATES = 45.0, 0.5, (900, 10_000)
     BATCH_SIZE, MAX_COLUMNS = 128, 30
 

@@ -1,0 +1,115 @@
+"""How well each column is filled: on cells that are hidden for the purpose, beside a constant."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rbmkit.data.columns import Column
+from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.series import Series
+from rbmkit.data.table import Table
+from rbmkit.estimators.rbm import RBM
+
+HEADER = ("column", "hidden cells", "error", "model", "mean or mode")
+# A column is filled no better than by a constant if its error is at least this share of that one's.
+NO_BETTER = 0.97
+
+
+@dataclass(frozen=True)
+class FillQuality:
+    """The ``error`` is the RMSE of a number, or the share of wrong labels.
+
+    ``baseline`` is the error of the column's mean or mode. For times both are in seconds.
+    """
+
+    column: str
+    cells: int
+    measure: str
+    error: float
+    baseline: float
+
+    def row(self) -> tuple[str, ...]:
+        """The cells under `HEADER`."""
+        errors = [self.error, self.baseline]
+        if self.measure == "wrong":
+            texts = [f"{x:.0%}" for x in errors]
+        elif self.measure == "RMSE":
+            texts = [f"{x:,.0f}" if 1000 <= x < 1e12 else f"{x:.3g}" for x in errors]
+        else:
+            texts = [_duration(x) for x in errors]
+        return self.column, f"{self.cells:,}", self.measure.removesuffix(" in seconds"), *texts
+
+
+def _duration(seconds: float) -> str:
+    units = {"days": timedelta(1), "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
+    counts = {name: seconds / unit.total_seconds() for name, unit in units.items()}
+    return next((f"{x:.4g} {name}" for name, x in counts.items() if x >= 2), f"{seconds:.3g} seconds")
+
+
+def verdict(found: list[FillQuality]) -> str:
+    """A sentence that names the columns which the others do not help to fill, if there are any."""
+    names = [repr(own.column) for own in found if own.error >= NO_BETTER * own.baseline > 0]
+    if not names:
+        return ""
+    return f"The other columns tell little or nothing about {', '.join(names)}."
+
+
+def hide_cells(X: Any, share: float, max_cells: int, seed: int) -> NDArray[np.bool_]:
+    """Choose a share of each column's observed cells, and at most ``max_cells`` of them."""
+    is_observed, rng = np.asarray(pd.notna(X)), np.random.default_rng(seed)
+    is_hidden = np.zeros_like(is_observed)
+    for number, own in enumerate(is_observed.T):
+        n_cells = min(int(share * own.sum()), max_cells)
+        is_hidden[rng.choice(np.flatnonzero(own), n_cells, replace=False), number] = True
+    return is_hidden
+
+
+def without(X: Any, is_hidden: NDArray[np.bool_]) -> Any:
+    if isinstance(X, pd.DataFrame):
+        # Booleans and integers have no missing value of their own, and would become floats.
+        kinds = {name: "boolean" for name in X if X[name].dtype == bool}
+        return X.astype(kinds).mask(is_hidden)
+    return np.where(is_hidden, np.nan, X)
+
+
+def fill_quality(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> list[FillQuality]:
+    """Fill the hidden cells of X, an array or a pandas frame. The model must not have seen them."""
+    return list(_by_column(model, X, is_hidden)) if is_hidden.any() else []
+
+
+def _by_column(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> Iterator[FillQuality]:
+    schema, rows = model._schema(), np.flatnonzero(is_hidden.any(axis=1))
+    holed = without(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows], is_hidden[rows])
+    whole, filled = (Table(table, model._kernels()) for table in (X, model.impute(holed)))
+    for k in np.flatnonzero(is_hidden.any(axis=0)).tolist():
+        column, own = schema.column(k), is_hidden[:, k]
+        truth, fills = (values_of(column, table.column(k)) for table in (whole, filled))
+        others, truth, fills = truth[~own & ~np.isnan(truth)], truth[own], fills[own[rows]]
+        if is_number(column):
+            is_time = isinstance(column, OrdinalColumn) and column.clock
+            measure = "RMSE in seconds" if is_time else "RMSE"
+            errors = [np.sqrt(np.mean((x - truth) ** 2)) for x in (fills, others.mean())]
+        else:
+            values, counts = np.unique(others, return_counts=True)
+            measure, errors = "wrong", [np.mean(x != truth) for x in (fills, values[counts.argmax()])]
+        name = str(schema.names[k] if schema.names else k + 1)
+        yield FillQuality(name, len(truth), measure, *map(float, errors))
+
+
+def is_number(column: Column) -> bool:
+    return column.is_continuous or (isinstance(column, OrdinalColumn) and column.is_ordered)
+
+
+def values_of(column: Column, series: Series) -> NDArray[np.float64]:
+    """Numbers as they are, times in seconds, labels by their index, and bits. NaN is missing."""
+    if column.is_continuous:
+        return np.asarray(series.numbers(), np.float64)
+    codes = np.asarray(column.encode(series, unknown_as_missing=True), np.float64)
+    if isinstance(column, OrdinalColumn):
+        return codes * column.clock.unit / 1e6 if column.clock else codes
+    return np.where(series.factorized[1] < 0, np.nan, codes.round())
