@@ -12,6 +12,8 @@ from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import integer
 from rbmkit.core.params import Floats
 from rbmkit.data import decoding
+from rbmkit.data.columns import Column
+from rbmkit.data.counts import Counts
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import Series
 from rbmkit.data.table import Table
@@ -29,8 +31,9 @@ __all__ = ["annealing", "comparison", "components", "filters", "learning_curve",
 
 Shape = tuple[int, int]
 
-_MIN_SIDE, _MAX_NAMED_UNITS, _MAX_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 12, 12, 28
 _TABLE_SAMPLES, _MAX_POINTS = 1000, 2000
+_MIN_SIDE, _MAX_NAMED_UNITS, _MAX_BIT_COLUMNS, _MAX_BARS, _LABEL_LENGTH = 8, 60, 30, 12, 28
+_HISTOGRAM_BARS = 20
 _ANNEALING_STEPS, _ANNEALING_CHAINS = (16, 64, 256, 1024), 64
 
 
@@ -115,7 +118,7 @@ def samples(
 ) -> "Figure":
     """Rows drawn from the model: as images if rows are, as in `filters`.
 
-    Otherwise it shows how the first columns are distributed in them, and in X if that is given.
+    Otherwise it shows how each column is distributed in them, and in X if that is given.
     """
     if shape := _image_shape(model, shape):
         rows = np.asarray(model.sample(n_images, random_state=random_state), float)
@@ -125,7 +128,8 @@ def samples(
         model._encode(X, unknown_as_missing=True)
         tables["data"] = X
     cells = {name: Table(table, model._kernels()) for name, table in tables.items()}
-    names = _column_names(model)[:_MAX_COLUMNS]
+    if len(names := _column_names(model)) > _MAX_BIT_COLUMNS and not model._schema().columns:
+        return _rates(model, cells)
     n_down = ceil(len(names) / 3)
     figure, grid = _figure(8, 0.5 + 2 * n_down, n_down, 3)
     for number, axes in enumerate(grid.flat):
@@ -139,28 +143,60 @@ def samples(
     return figure
 
 
+def _rates(model: RBM, tables: Mapping[str, Table]) -> "Figure":
+    figure, axes = _figure(8, 3.6)
+    for name, table in tables.items():
+        counts = Counts.of(model._schema().encode(table), None)
+        axes.plot(counts.sums / np.maximum(counts.observed, 1), ".", label=name)
+    axes.set(title="Samples", xlabel="column", ylabel="share of rows that are on")
+    axes.legend()
+    return figure
+
+
+def _draw_histograms(axes: Any, column: Column, series: Mapping[str, Series]) -> None:
+    """The outermost bars take the few values beyond them, which would squeeze the rest."""
+    read = Series.numbers if column.is_continuous else column.encode
+    values = {name: (x := read(own))[~np.isnan(x)] for name, own in series.items()}
+    low, high = np.quantile(np.concatenate([*values.values()]), [0.005, 0.995], method="nearest")
+    edges, clock = np.histogram_bin_edges([low, high], _HISTOGRAM_BARS), None
+    if isinstance(column, OrdinalColumn):
+        clock = column.clock
+        if step := column.bins.step:
+            # Each bar holds equally many of the values that can occur.
+            width = step * ceil((high - low + step) / step / _HISTOGRAM_BARS)
+            edges = np.arange(low - step / 2, high + width, width)
+    shown: Any = edges
+    if clock and clock.kind == "date":
+        shown = (edges * clock.unit).astype("M8[us]")
+        axes.tick_params(axis="x", rotation=40)
+    elif clock:
+        shown = edges * clock.unit / 3.6e9
+        axes.set_xlabel("hours", fontsize=8)
+    for name, own in values.items():
+        counts = np.histogram(own.clip(low, high), edges)[0]
+        axes.stairs(counts / max(len(own), 1), shown, label=name, lw=1.5)
+
+
 def _draw_column(axes: Any, model: RBM, number: int, tables: Mapping[str, Table]) -> None:
     column, series = (
         model._schema().column(number),
         {k: t.column(number) for k, t in tables.items()},
     )
     if column.is_continuous or isinstance(column, OrdinalColumn):
-        read = Series.numbers if column.is_continuous else column.encode
-        values = {name: (x := read(own))[~np.isnan(x)] for name, own in series.items()}
-        edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 20)
-        for name, own in values.items():
-            axes.stairs(np.histogram(own, edges)[0] / max(len(own), 1), edges, label=name, lw=1.5)
-        return
+        return _draw_histograms(axes, column, series)
     labels, height = column.labels or ("off", "on"), 0.8 / len(series)
+    shown = np.arange(len(labels))
     for place, (name, one) in enumerate(series.items()):
         if column.labels:
             levels = column.encode(one, unknown_as_missing=True)
             counts = np.bincount(levels[levels >= 0], minlength=len(labels)).astype(float)
         else:
             counts = np.array([np.nansum(1 - column.encode(one)), np.nansum(column.encode(one))])
-        shares = counts[:_MAX_BARS] / max(counts.sum(), 1)
+        if not place and len(labels) > _MAX_BARS:
+            shown = np.sort(np.argsort(-counts, kind="stable")[:_MAX_BARS])
+        shares = counts[shown] / max(counts.sum(), 1)
         axes.barh(np.arange(len(shares)) + (place + 0.5) * height - 0.4, shares, height, label=name)
-    axes.set_yticks(range(len(shares)), [_text(label) for label in labels[:_MAX_BARS]])
+    axes.set_yticks(range(len(shown)), [_text(labels[k]) for k in shown])
     axes.invert_yaxis()
 
 

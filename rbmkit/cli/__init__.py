@@ -21,7 +21,7 @@ COMMANDS = {
     "fit": ("fitting", "Train a model on a table, and score it."),
     "score": ("commands", "Compute the log-likelihood of a table."),
     "sample": ("commands", "Draw new rows from a model."),
-    "impute": ("commands", "Fill in the missing values of a table."),
+    "impute": ("imputing", "Fill in the missing values of a table."),
     "transform": ("commands", "Compute the hidden features of each row."),
     "compare": ("commands", "Find which of two models fits a table better."),
     "report": ("commands", "Write an HTML page of scores and pictures."),

@@ -1,4 +1,4 @@
-"""The commands that use a fitted RBM: score, sample, impute, transform, compare and report."""
+"""The commands that use a fitted RBM: score, sample, transform, compare and report."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,6 @@ from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 
-SHOWN_LINES = 20
 OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
 
 
@@ -47,7 +46,7 @@ def _write(table: Any, path: Path | None, as_json: bool) -> None:
         print_result(as_json, {"output": path, "rows": len(table)})
 
 
-def _open(model: Path, data: Path, reading: ReadOptions) -> tuple[RBM, TableFile]:
+def open_with_model(model: Path, data: Path, reading: ReadOptions) -> tuple[RBM, TableFile]:
     """Load a model, and read the columns of ``data`` that it was fitted on."""
     rbm = console.load_as(model, RBM)
     # Where a file's dates have two readings, they take that of the training file.
@@ -71,7 +70,7 @@ def score(
 ) -> None:
     """Compute the log-likelihood of DATA, in nats a row. Higher is better."""
     console.check_outputs([path], [model, data])
-    rbm, loaded = _open(model, data, reading)
+    rbm, loaded = open_with_model(model, data, reading)
     if by_row or path:
         sheet = loaded.parser.sheet if loaded.parser else None
         lines = {"line": sheet.lines[sheet.rows]} if sheet else {}
@@ -130,53 +129,6 @@ def sample(
     _write(drawn, path, as_json)
 
 
-def _left_empty(loaded: TableFile) -> dict[str, list[int]]:
-    """For each column that the model lacks, the lines or rows, from 1, of its missing values."""
-    if loaded.kind in ("npy", "npz", "idx"):
-        return {}
-    whole, sheet = loaded.whole(), loaded.parser.sheet if loaded.parser else None
-    places, found = sheet.lines[sheet.rows] if sheet else np.arange(1, len(whole) + 1), {}
-    for number in sorted(set(range(whole.shape[1])) - set(loaded.positions)):
-        name, column = str(whole.columns[number]), whole.iloc[:, number]
-        is_empty = column.str.strip().map(sheet.options.is_missing) if sheet else column.isna()
-        if is_empty.any() and (name or not is_empty.all()):
-            found[name] = places[is_empty.to_numpy(bool)].tolist()
-    return found
-
-
-@click.command()
-@model_argument
-@data_argument
-@click.option("--draw", is_flag=True, help="Sample the values, instead of taking the best guess.")
-@output_option
-@console.seed_option
-@console.reading_options
-def impute(
-    model: Path,
-    data: Path,
-    draw: bool,
-    path: Path | None,
-    seed: int,
-    as_json: bool,
-    reading: ReadOptions,
-) -> None:
-    """Fill in the missing values of DATA. All other cells stay exactly as they were."""
-    console.check_outputs([path], [model, data])
-    rbm, loaded = _open(model, data, reading)
-    filled = rbm.impute(loaded.X, n_draws=1, random_state=seed)[0] if draw else rbm.impute(loaded.X)
-    writing.write_filled(loaded, filled, path, as_json)
-    log(f"Filled {(n_filled := int(np.count_nonzero(pd.isna(loaded.X)))):,} cells.")
-    left, unit = _left_empty(loaded), "line" if loaded.parser else "row"
-    for name, places in left.items():
-        shown = ", ".join(map(str, places[:SHOWN_LINES]))
-        if len(places) > SHOWN_LINES:
-            shown += f" and {len(places) - SHOWN_LINES:,} more, which --json lists with -o"
-        log(f"Column {name!r} is not in the model, and stays empty in {unit} {shown}.")
-    if path:
-        facts = {"output": path, "rows": len(loaded.X), "filled": n_filled, "left_empty": left}
-        print_result(as_json, facts)
-
-
 @click.command()
 @model_argument
 @data_argument
@@ -187,14 +139,14 @@ def transform(
 ) -> None:
     """Compute the hidden features of each row of DATA."""
     console.check_outputs([path], [model, data])
-    rbm, loaded = _open(model, data, reading)
+    rbm, loaded = open_with_model(model, data, reading)
     features = np.asarray(rbm.transform(loaded.X), np.float32)
     _write(pd.DataFrame(features, columns=rbm.get_feature_names_out()), path, as_json)
 
 
 def _open_all(paths: Sequence[Path], data: Path, reading: ReadOptions) -> tuple[list[RBM], Any]:
     """Load several models and one table, and check that their scores on it can be compared."""
-    first, loaded = _open(paths[0], data, reading)
+    first, loaded = open_with_model(paths[0], data, reading)
     models = [first, *(console.load_as(path, RBM) for path in paths[1:])]
     columns = [(model.n_features_in_, model._schema().names) for model in models]
     for path, own in zip(paths, columns, strict=True):

@@ -1,6 +1,6 @@
 """Says in words where a model's samples differ from real rows, by more than chance explains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from rbmkit.estimators.rbm import RBM
 
 N_SAMPLES, MAX_SENTENCES = 2000, 10
 # A difference is told if it is this large, and chance would make one so large anywhere this seldom.
-MIN_SHARE, MIN_CORRELATION, CHANCE = 0.03, 0.1, 0.05
+MIN_SHARE, MIN_CORRELATION, CHANCE = 0.03, 0.1, 0.01
 # Pairs are taken of this many numbers and common labels.
 MAX_FEATURES, MIN_LABEL_SHARE, MIN_PAIRED_ROWS = 200, 0.05, 10
 
@@ -68,18 +68,20 @@ def _in_column(
 
 
 def _in_pairs(
-    names: list[str], columns: list[Column], drawn: list[Floats], real: list[Floats]
+    names: list[str], columns: list[Column], drawn: Sequence[Floats], real: Sequence[Floats]
 ) -> Iterator[tuple[float, str]]:
     """For each pair of columns, the rank correlation that differs most."""
     features: list[tuple[int, float | None]] = []
     for k, column in enumerate(columns):
         values, counts = np.unique(drawn[k], return_counts=True)
         common = values[counts > MIN_LABEL_SHARE * N_SAMPLES].tolist()
-        features += [(k, None)] if is_number(column) else [(k, x) for x in common[len(values) < 3 :]]
+        features += (
+            [(k, None)] if is_number(column) else [(k, x) for x in common[len(values) < 3 :]]
+        )
     if len(features := features[:MAX_FEATURES]) < 2:
         return
 
-    def ranks(table: list[Floats]) -> Any:
+    def ranks(table: Sequence[Floats]) -> Any:
         parts = (
             table[k] if x is None else np.where(np.isnan(table[k]), np.nan, table[k] == x)
             for k, x in features
@@ -88,7 +90,7 @@ def _in_pairs(
 
     ours, theirs = (ranks(x).corr(min_periods=MIN_PAIRED_ROWS).to_numpy() for x in (drawn, real))
     is_seen = ranks(real).notna().to_numpy(float)
-    # Rare labels make a correlation far noisier than Fisher's formula says, so take it at its widest.
+    # Take the widest error of a correlation, as rare labels defy the usual formula.
     errors = np.sqrt(1 / np.maximum(is_seen.T @ is_seen - 1, 1) + 1 / N_SAMPLES)
     limit = stats.norm.isf(CHANCE / len(features) ** 2) * errors
     gaps, told = np.triu(np.nan_to_num(abs(ours - theirs))), set()

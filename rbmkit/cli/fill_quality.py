@@ -15,9 +15,10 @@ from rbmkit.data.series import Series
 from rbmkit.data.table import Table
 from rbmkit.estimators.rbm import RBM
 
-HEADER = ("column", "hidden cells", "error", "model", "mean or mode")
+HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
 NO_BETTER = 0.97
+HIDDEN_SHARE, MAX_ROWS, MAX_NAMED = 0.1, 3000, 20
 
 
 @dataclass(frozen=True)
@@ -48,37 +49,41 @@ class FillQuality:
 def _duration(seconds: float) -> str:
     units = {"days": timedelta(1), "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
     counts = {name: seconds / unit.total_seconds() for name, unit in units.items()}
-    return next((f"{x:.4g} {name}" for name, x in counts.items() if x >= 2), f"{seconds:.3g} seconds")
+    return next(
+        (f"{x:.4g} {name}" for name, x in counts.items() if x >= 2), f"{seconds:.3g} seconds"
+    )
 
 
 def verdict(found: list[FillQuality]) -> str:
-    """A sentence that names the columns which the others do not help to fill, if there are any."""
+    """A sentence that names the columns which a constant fills as well, if there are any."""
     names = [repr(own.column) for own in found if own.error >= NO_BETTER * own.baseline > 0]
     if not names:
         return ""
-    return f"The other columns tell little or nothing about {', '.join(names)}."
+    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    return f"The model does little or no better than that for {', '.join(names[:MAX_NAMED])}{more}."
 
 
-def hide_cells(X: Any, share: float, max_cells: int, seed: int) -> NDArray[np.bool_]:
-    """Choose a share of each column's observed cells, and at most ``max_cells`` of them."""
-    is_observed, rng = np.asarray(pd.notna(X)), np.random.default_rng(seed)
+def hide_cells(X: Any, seed: int) -> NDArray[np.bool_]:
+    """Choose `HIDDEN_SHARE` of each column's observed cells, among at most `MAX_ROWS` rows."""
+    is_observed, rng = np.array(pd.notna(X)), np.random.default_rng(seed)
+    is_observed[rng.permutation(len(is_observed))[MAX_ROWS:]] = False
     is_hidden = np.zeros_like(is_observed)
     for number, own in enumerate(is_observed.T):
-        n_cells = min(int(share * own.sum()), max_cells)
+        n_cells = int(HIDDEN_SHARE * own.sum())
         is_hidden[rng.choice(np.flatnonzero(own), n_cells, replace=False), number] = True
     return is_hidden
 
 
 def without(X: Any, is_hidden: NDArray[np.bool_]) -> Any:
     if isinstance(X, pd.DataFrame):
-        # Booleans and integers have no missing value of their own, and would become floats.
+        # Plain Booleans have no missing value.
         kinds = {name: "boolean" for name in X if X[name].dtype == bool}
         return X.astype(kinds).mask(is_hidden)
     return np.where(is_hidden, np.nan, X)
 
 
 def fill_quality(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> list[FillQuality]:
-    """Fill the hidden cells of X, an array or a pandas frame. The model must not have seen them."""
+    """Fill the hidden cells of X, which is an array or a pandas frame."""
     return list(_by_column(model, X, is_hidden)) if is_hidden.any() else []
 
 
@@ -96,7 +101,10 @@ def _by_column(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> Iterator[Fil
             errors = [np.sqrt(np.mean((x - truth) ** 2)) for x in (fills, others.mean())]
         else:
             values, counts = np.unique(others, return_counts=True)
-            measure, errors = "wrong", [np.mean(x != truth) for x in (fills, values[counts.argmax()])]
+            measure, errors = (
+                "wrong",
+                [np.mean(x != truth) for x in (fills, values[counts.argmax()])],
+            )
         name = str(schema.names[k] if schema.names else k + 1)
         yield FillQuality(name, len(truth), measure, *map(float, errors))
 

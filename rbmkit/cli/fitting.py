@@ -22,6 +22,7 @@ from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
+from rbmkit.persistence.checkpoints import kinds_of_first_release
 
 MAX_HELD_OUT, MIN_ROWS = 10_000, 20
 SHOWN_COLUMNS = 60
@@ -29,8 +30,17 @@ MAX_NAME_BYTES = 255
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS, SMALL_UNITS, FEW_HIDDEN, MANY_HIDDEN = 1000, 24, 16, 256
 
+types_option = click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="[COLUMN=]TYPE",
+    help="bernoulli, categorical, ordinal or gaussian, for one column or for all.",
+)
+drop_option = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")
 
-def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
+
+def with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, Schema]:
     """Learn types and categories from all rows, so that held-out rows have no unknown label."""
     if not isinstance(X, pd.DataFrame):
         head = X[:: len(X) // 100_000 + 1]
@@ -40,9 +50,11 @@ def _with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any,
         X = pd.DataFrame(X)
     schema = Schema.learn([Table(X, kernels_for(None))], visible, binarize)
     labelled = {
-        name: pd.CategoricalDtype(list(c.labels))
+        name: pd.CategoricalDtype(
+            list(c.labels or np.unique(X[name].dropna())), c.kind == "ordinal"
+        )
         for name, c in zip(X, schema.columns, strict=False)
-        if c.labels
+        if c.labels or c.kind == "categorical"
     }
     return X.astype(labelled), list(schema.layer.kinds) if schema.columns else "bernoulli", schema
 
@@ -61,7 +73,7 @@ def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
     return weights, X.iloc[held_out] if isinstance(X, pd.DataFrame) else X[held_out]
 
 
-def _types(pairs: tuple[str, ...]) -> dict[str, str]:
+def parse_types(pairs: tuple[str, ...]) -> dict[str, str]:
     """Parse --type into a dict from column to type. The key "" stands for all columns."""
     types = {name: kind for name, _, kind in (pair.rpartition("=") for pair in pairs)}
     if not set(types.values()) <= {"bernoulli", "categorical", "ordinal", "gaussian"}:
@@ -71,21 +83,26 @@ def _types(pairs: tuple[str, ...]) -> dict[str, str]:
     return types
 
 
-def _read(
-    data: Path, reading: ReadOptions, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
-) -> tuple[Any, Any, Schema, dict[str, str]]:
-    """The training table, the RBM's ``visible`` argument, its schema and its dates' layouts."""
-    loaded = TableFile(data, reading, None, dropped, types)
+def typed_columns(loaded: TableFile, types: dict[str, str]) -> tuple[Any, Any]:
+    """The columns that can be modelled, and the RBM's ``visible`` argument for them."""
     default = types.pop("", "auto")
     X = usable(loaded.X, types)
     if types and not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.positions])
     if unknown := [name for name in types if name not in X]:
         raise ValueError(f"--type names {unknown[0]!r}, but the columns are {list(X)!r:.300}.")
-    visible = dict.fromkeys(X, default) | types if types else default
+    return X, dict.fromkeys(X, default) | types if types else default
+
+
+def _read(
+    data: Path, reading: ReadOptions, types: dict[str, str], dropped: tuple[str, ...], binarize: Any
+) -> tuple[Any, Any, Schema, dict[str, str]]:
+    """The training table, the RBM's ``visible`` argument, its schema and its dates' layouts."""
+    loaded = TableFile(data, reading, None, dropped, types)
+    X, visible = typed_columns(loaded, types)
     found = loaded.parser.date_layouts if loaded.parser else {}
     layouts = {name: layout for name, layout in found.items() if name in X}
-    return *_with_declared_types(X, visible, binarize), layouts
+    return *with_declared_types(X, visible, binarize), layouts
 
 
 def _log_columns(columns: list[dict[str, Any]]) -> None:
@@ -129,15 +146,9 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
 @click.option("--max-time", type=POSITIVE, help="Seconds to train for.")
 @click.option("--learning-rate", type=POSITIVE)
 @click.option("--weight-decay", type=click.FloatRange(0))
-@click.option(
-    "--type",
-    "types",
-    multiple=True,
-    metavar="[COLUMN=]TYPE",
-    help="bernoulli, categorical, ordinal or gaussian, for one column or for all.",
-)
+@types_option
 @click.option("--binarize", type=float, help="Make numbers above this 1, and the others 0.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")
+@drop_option
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
@@ -159,7 +170,9 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     if report:
         require_matplotlib()
     binarize: Any = "auto" if given["binarize"] is None else given["binarize"]
-    types = _types(given["types"])
+    begun = kinds_of_first_release(checkpoint)
+    types = {name: kind for name, kind in begun.items() if isinstance(name, str)}
+    types |= parse_types(given["types"])
     X, visible, schema, date_layouts = _read(data, reading, types, given["drop"], binarize)
     columns = describe_columns(schema, X)
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")

@@ -8,13 +8,19 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rbmkit import plot
 from rbmkit.cli.descriptions import describe_columns
+from rbmkit.cli.differences import differences
+from rbmkit.cli.fill_quality import HEADER, fill_quality, hide_cells, verdict
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.fit_check import MIN_ROWS
 from rbmkit.io.files import replacing
 from rbmkit.versions import __version__
+
+COMPARED_ROWS, FILLED_ROWS = 5000, 1000
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -96,13 +102,45 @@ def _fit_check(model: RBM, X: Any) -> Iterator[str]:
     yield _picture(plot.components(model, X), "Samples should cover the rows' clusters evenly.")
 
 
-def _model(name: str, model: RBM, X: Any) -> Iterator[str]:
+def _differences(model: RBM, X: Any) -> Iterator[str]:
+    found = "".join(f"<li>{escape(text)}</li>" for text in differences(model, X))
+    yield "<h3>Where samples and rows differ</h3>"
+    yield (
+        f"<ul>{found}</ul>"
+        if found
+        else (f"<p>No column and no pair of columns differs clearly, in {len(X):,} rows.</p>")
+    )
+
+
+def _fills(model: RBM, X: Any, which: str) -> Iterator[str]:
+    if found := fill_quality(model, X, hide_cells(X, 0)):
+        yield "<h3>How well each column is filled</h3>"
+        yield (
+            f"<p>Cells were hidden in {len(X):,} {escape(which)}, and filled in by the model. The "
+            "error is the root mean square error, or the share of wrong labels; rows that the "
+            "model was fitted on flatter it. The last column is the error of a constant fill. "
+            f"{escape(verdict(found))}</p>"
+        )
+        yield _table(HEADER, (own.row() for own in found))
+
+
+def _some_rows(X: Any, n_rows: int) -> Any:
+    rows = np.sort(np.random.default_rng(0).permutation(len(X))[:n_rows])
+    return X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X[rows])
+
+
+def _model(name: str, model: RBM, X: Any, which: str) -> Iterator[str]:
     """The HTML of one model's section."""
     yield f"<h2>{escape(name)}</h2>"
     columns = describe_columns(model._schema(), X)
     yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
     yield from _fit_check(model, X)
+    if not plot._image_shape(model, None):
+        yield from _differences(model, _some_rows(X, COMPARED_ROWS))
+    # Wide matrices of bits are described as a whole.
+    if len(columns) == model.n_features_in_:
+        yield from _fills(model, _some_rows(X, FILLED_ROWS), which)
     yield _picture(plot.filters(model), "The weights of hidden units: red is +, and blue is −.")
     if len(getattr(model, "history_", {}).get("updates", ())):
         caption = "The model overfits if the validation score falls while the training score rises."
@@ -117,7 +155,7 @@ def write_report(path: Path, models: Mapping[str, RBM], X: Any, which: str) -> N
     """
     parts = [_HEAD, *_scores(models, X, which)]
     for name, model in models.items():
-        parts += _model(name, model, X)
+        parts += _model(name, model, X, which)
     parts.append(f"<footer>Made by rbmkit {__version__}.</footer></body></html>\n")
     with replacing(path) as file:
         file.write("\n".join(parts).encode())

@@ -25,12 +25,14 @@ N_STEPS, DAMPING = 2, 0.5
 # Draws are made in chunks of about this many units.
 CHUNK_CELLS = 2**20
 MIN_PROBABILITY = 1e-13
-# In squared bins: the variance that comes of sharing a value between two levels (1/6) and of drawing
-# it within a bin (1/12); the variance below which that matters; and the least share that is left.
+# In squared bins: the variance that comes of sharing a value between two levels (1/6) and of
+# drawing it within a bin (1/12), and that below which it matters. A draw keeps at least MIN_SHARE.
 BLUR, NARROW, MIN_SHARE = 1 / 4, 2.0, 0.1
 
 
-def _sharpened(drawn: Floats, means: Floats, wide: Sequence[int], rng: np.random.Generator) -> Floats:
+def _sharpened(
+    drawn: Floats, means: Floats, wide: Sequence[int], rng: np.random.Generator
+) -> Floats:
     """Take the blur of the bins out of draws from narrow distributions, by moving them inwards.
 
     Such a draw is then shared between two levels, as an observed number is.

@@ -14,8 +14,9 @@ from rbmkit.core.keys import Key
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Params, digest
 from rbmkit.io import archive
+from rbmkit.io.archive import FilePath
 from rbmkit.persistence.model_files import schema_tree
-from rbmkit.persistence.saving import plain_setting
+from rbmkit.persistence.saving import label_from, plain_setting
 from rbmkit.persistence.snapshots import restore, snapshot
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.run import Run, TrainingData
@@ -129,21 +130,34 @@ class Checkpoint:
         self._due = now + max(pause, (now - start) / TIME_SHARE)
 
 
-def as_begun(config: TrainConfig) -> TrainConfig:
-    """For a run that the first release began, the column types and method that it chose.
-
-    It had no ordinal columns, so "auto" would now read the same table otherwise.
-    """
-    if not (config.checkpoint and os.path.exists(config.checkpoint)):
-        return config
-    tree = archive.read(config.checkpoint)
-    with archive.checking(config.checkpoint):
+def _first_release(path: FilePath | None) -> Any:
+    """The model in a checkpoint of the first release, if there is one and it has typed columns."""
+    if not (path and os.path.exists(path)):
+        return None
+    tree = archive.read(path)
+    with archive.checking(path):
         machine = tree.get("rbm", tree)
-        if tree["format"] > 1 or "run" not in tree or not machine["schema"]["columns"]:
-            return config
-        kinds = [column["kind"] for column in machine["schema"]["columns"]]
-        method = machine["settings"]["method"] if config.task == "imputation" else config.method
-        return replace(config, visible=kinds, method=method)
+        is_old_run = tree["format"] == 1 and "run" in tree
+        return machine if is_old_run and machine["schema"]["columns"] else None
+
+
+def kinds_of_first_release(path: FilePath | None) -> dict[Any, str]:
+    """The types of such a run's columns, by name or number. "auto" would now make some ordinal."""
+    if not (path and (machine := _first_release(path))):
+        return {}
+    with archive.checking(path):
+        columns, frame = machine["schema"]["columns"], machine["schema"]["frame"]
+        names = map(label_from, frame["names"]) if frame else range(len(columns))
+        return {name: column["kind"] for name, column in zip(names, columns, strict=True)}
+
+
+def as_begun(config: TrainConfig) -> TrainConfig:
+    """With the column types and the imputer's method that the first release chose for this run."""
+    if not (kinds := kinds_of_first_release(config.checkpoint)):
+        return config
+    if config.task == "imputation":
+        config = replace(config, method=_first_release(config.checkpoint)["settings"]["method"])
+    return replace(config, visible=list(kinds.values()))
 
 
 def _fixed_noise(run: Run) -> Any:

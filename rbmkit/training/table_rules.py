@@ -43,8 +43,8 @@ class MaskedRules(SmoothRules):
 
     RATE, DECAY, MOMENTUM = 0.02, 0.7, 0.9
     BASIS = Basis(trend=1.2, spread=0.6, wave=0.45, single=0.3, constant=3.0)
-    UPDATE_SCALE, UPDATE_POWER, UPDATES = 45.0, 0.5, (900, 10_000)
-    BATCH_SIZE, MAX_COLUMNS = 128, 30
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 48.0, 0.5, (1000, 10_000)
+    BATCH_SIZE, MAX_COLUMNS = 96, 30
 
     def batch_size(self, config: TrainConfig) -> int:
         return self.BATCH_SIZE

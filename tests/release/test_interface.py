@@ -93,6 +93,9 @@ def describe_interface():
 def test_the_interface_has_all_that_the_release_had_in_the_same_order():
     released, current = json.loads((FILES / "interface.json").read_text()), describe_interface()
     current["rbmkit.RBM()"] = [NEW_DEFAULTS.get(line, line) for line in current["rbmkit.RBM()"]]
+    # A command may come to require less than it did: `impute` can do without its second file.
+    assert current["$ rbmkit impute"][0] == "requires ['model']"
+    current["$ rbmkit impute"][0] = "requires ['data', 'model']"
     kept = {
         name: [line for line in current.get(name, []) if line in lines]
         for name, lines in released.items()

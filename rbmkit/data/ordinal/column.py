@@ -155,20 +155,20 @@ class OrdinalColumn(Column):
         """To write times as this series does, which may be text though those in fit were not."""
         return replace(self, clock=self.clock.written_like(series.labels)) if self.clock else self
 
-    def _texts(self, codes: Sequence[float]) -> list[str]:
+    def texts(self, codes: Sequence[float]) -> list[str]:
         values = self.decode(np.array(codes)).tolist()
         texts = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in values]
         is_daily = self.clock and self.clock.kind == "date" and UNITS[self.clock.unit] == "days"
         return [text[: len("1970-01-01")] for text in texts] if is_daily else texts
 
     def bin_names(self) -> tuple[str, ...]:
-        ends = zip(self._texts(self.bins.lows), self._texts(self.bins.highs), strict=True)
+        ends = zip(self.texts(self.bins.lows), self.texts(self.bins.highs), strict=True)
         return tuple(low if low == high else f"{low} to {high}" for low, high in ends)
 
     def describe(self) -> str:
         if self.lists_values:
             return LabelColumn(self.kind, self.categories).describe()
-        span = " to ".join(self._texts([self.bins.lows[0], self.bins.highs[-1]]))
+        span = " to ".join(self.texts([self.bins.lows[0], self.bins.highs[-1]]))
         if not self.is_ordered:
             return f"codes with no order, from {span}"
         return f"from {span}" if self.clock else f"mean {self.center:.4g}, from {span}"
