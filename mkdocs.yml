@@ -28,6 +28,7 @@ nav:
   - command.md
   - usage.md
   - training.md
+  - clusters.md
   - scoring.md
   - tables.md
   - migrating.md
