@@ -68,9 +68,12 @@ class Series:
         """The sorted distinct values, as Python objects, and each cell's index among them."""
         if self.values.dtype.kind in "biuf":
             numbers, codes = np.unique(self.values, return_inverse=True)
-            found = numbers.tolist()
-        else:
-            found, codes = self._factorize_objects()
+            # NaN sorts last. Integers beside a missing value arrive as floats.
+            if len(numbers := numbers[numbers == numbers]) and numbers.dtype.kind == "f":
+                is_whole = abs(numbers).max() < np.float64(2**53) and not (numbers % 1).any()
+                numbers = numbers.astype(np.int64) if is_whole else numbers
+            return numbers.tolist(), np.where(codes < len(numbers), codes, MISSING)
+        found, codes = self._factorize_objects()
         labels = _sorted_labels([value for value in found if not is_missing(value)])
         order = {label: index for index, label in enumerate(labels)}
         return labels, np.array([MISSING if is_missing(v) else order[v] for v in found])[codes]

@@ -32,6 +32,7 @@ _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
 _STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
 _MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
 _MONITOR |= {name: name for name in ("best_pool", "sound", "has_diverged")}
+_MONITOR |= {name: name for name in ("n_pseudo_rows", "max_likelihood_rows")}
 _PARTS = {"progress": dict(zip(_STATE, _STATE, strict=True)), "tracker": _MONITOR}
 
 

@@ -9,6 +9,8 @@ from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor
 from rbmkit.training.state import Cursor, TrainState
 
+MIN_TIMED_UPDATES = 20
+
 
 def diagnose(
     state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor
@@ -17,6 +19,13 @@ def diagnose(
         return
     if problem := _instability(state, config, monitor, cursor):
         yield problem
+    n_updates = state.n_updates - cursor.first_update
+    if config.n_iter is None and n_updates < MIN_TIMED_UPDATES:
+        yield (
+            f"max_time={config.max_time:g} allowed only {n_updates} updates of this model's "
+            f"{state.model.params.weights.size:,} weights, so it has learned little. Raise "
+            "max_time; or lower n_components, or the number of labels."
+        )
     chains = state.objective_state
     if isinstance(chains, nce.NceState) and chains.overlap < nce.MIN_OVERLAP:
         is_adaptive = config.noise == "adaptive"

@@ -15,6 +15,7 @@ from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor, Record
 from rbmkit.training.optimizers import Update
 from rbmkit.training.state import Cursor, TrainState
+from rbmkit.training.timing import HistoryClock
 
 # A record is made in each of this many equal parts of the run. Unless a score is followed,
 # that happens only at the end of an epoch.
@@ -108,15 +109,17 @@ def train(
         return
     last_report = time.perf_counter()
     start = last_report - cursor.seconds
-    n_planned = _n_planned(config, n_batches)
+    n_planned, clock = _n_planned(config, n_batches), HistoryClock(config.max_time)
     for n_rows, ends_epoch in updates:
         now = time.perf_counter()
         cursor.seconds, cursor.n_unrecorded = now - start, cursor.n_unrecorded + n_rows
         done = (state.n_updates - cursor.first_update) / n_planned
-        cursor.fraction_done = done = max(done, cursor.seconds / (config.max_time or np.inf))
-        may_record = config.follows_score or ends_epoch or done >= 1
+        cursor.fraction_done = done = max(done, clock.fraction_done(cursor.seconds))
+        may_record = (config.follows_score or ends_epoch) and clock.allows_record(cursor.seconds)
+        may_record |= done >= 1
         if may_record and int(done * MAX_RECORDS) > cursor.n_records:
             _record(state, monitor, cursor)
+            clock.count(now)
             cursor.n_records, cursor.n_unrecorded = int(done * MAX_RECORDS), 0
             cursor.is_finished = done >= 1 or monitor.should_stop
             recovery.review(state, config, monitor, cursor)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from math import nan, sqrt
+from math import ceil, nan, sqrt
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
 from rbmkit.inference.trajectory import Pool, Trajectory, contradicts, samples_of
 from rbmkit.objectives.masked import held_out_scores, masked_scores
 from rbmkit.training.config import TrainConfig
+from rbmkit.training.timing import affordable_rows
 from rbmkit.units import Layer
 
 # The pseudolikelihood is taken of one row for so many that are trained on, within these bounds.
 PSEUDO_ROWS, TRAINED_ROWS_PER_PSEUDO_ROW = (8, 128), 32
-LIKELIHOOD_ROWS = 1000
+LIKELIHOOD_ROWS, MIN_LIKELIHOOD_ROWS = 1000, 50
 # An update costs five sweeps a row or more, so annealing for this long adds under a tenth.
 SWEEPS_PER_TRAINED_ROW = 0.4
 # One score is clearly above another by this many standard errors, plus this many nats.
@@ -111,6 +112,8 @@ class Monitor:
     best_pool: Pool | None = None
     sound: tuple[Evaluation, Params] | None = None
     has_diverged: bool = False
+    n_pseudo_rows: int = PSEUDO_ROWS[1]
+    max_likelihood_rows: int | None = None
     pool_is_wrong: bool = False
 
     @cached_property
@@ -127,6 +130,7 @@ class Monitor:
         if not self.n_scored_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
             self.n_scored_rows = LIKELIHOOD_ROWS if self.config.follows_score else int(n_rows)
+            self._fit_into_max_time(model)
         if self.config.task != "classification":
             record = self._with_pseudolikelihood(model, record)
         self.has_diverged = self.is_below_independent(record)
@@ -145,6 +149,23 @@ class Monitor:
         if not self.has_diverged:
             self._keep(latest, model, pool)
         return latest.record
+
+    def _fit_into_max_time(self, model: Model) -> None:
+        """Score fewer rows if they are costly, as with missing values or many labels."""
+        rates, rows, config = self.batches.base_rates, self._rows, self.config
+        if config.task == "classification" or config.method == "masked":
+            return
+
+        def pseudo(n_rows: int) -> object:
+            return model.pseudo_log_likelihood(fill_missing(model, rows[:n_rows], rates, self.key))
+
+        def masses(n_rows: int) -> object:
+            return rough_log_masses(model, rows[:n_rows], rates, self.key)
+
+        self.n_pseudo_rows = affordable_rows(pseudo, config.max_time, *PSEUDO_ROWS)
+        if config.follows_likelihood:
+            n_rows = affordable_rows(masses, config.max_time, MIN_LIKELIHOOD_ROWS, len(rows))
+            self.max_likelihood_rows = n_rows if n_rows < len(rows) else None
 
     def _by_trajectory(self, pool: Pool, quick: QuickLogZ) -> tuple[Pool | None, QuickLogZ]:
         """The pool's log Z is the more precise, unless annealing has found mass that it lacks."""
@@ -165,7 +186,7 @@ class Monitor:
             return replace(
                 record, pseudo_log_likelihood=pseudo, independent_log_likelihood=independent
             )
-        few = fill_missing(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+        few = fill_missing(model, self._rows[: self.n_pseudo_rows], rates, self.key)
         return replace(
             record,
             pseudo_log_likelihood=float(model.pseudo_log_likelihood(few).mean()),
@@ -222,6 +243,7 @@ class Monitor:
         def scores_of(rows: Rows | None) -> Floats:
             if rows is None:
                 return np.full(1, nan)
+            rows = rows[:: ceil(len(rows) / (self.max_likelihood_rows or len(rows)))].copy()
             return rough_log_masses(model, rows, self.batches.base_rates, self.key) - log_z.value
 
         training, validation = scores_of(self._rows), scores_of(self.validation)

@@ -1,0 +1,37 @@
+"""``max_time`` on a clock that only updates and scored rows advance."""
+
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+from rbmkit import RBM
+from rbmkit.training import loop, monitor
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [0.0]
+
+    def costing(function, seconds):
+        def timed(*arguments):
+            now[0] += seconds(*arguments)
+            return function(*arguments)
+
+        return timed
+
+    masses = costing(monitor.rough_log_masses, lambda model, rows, *_: len(rows) / 2000)
+    monkeypatch.setattr(monitor, "rough_log_masses", masses)
+    monkeypatch.setattr(loop, "_update", costing(loop._update, lambda *_: 0.01))
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    return now
+
+
+def test_a_costly_history_leaves_most_of_the_time_to_the_updates(clock, rng):
+    rbm = RBM(2, visible="auto", max_time=2, random_state=0).fit(rng.normal(size=(2000, 2)))
+    assert clock[0] == pytest.approx(2, rel=0.05)
+    assert rbm.history_["updates"][-1] > 145
+    assert len(rbm.history_["updates"]) > 4
+
+
+def test_a_time_that_allows_few_updates_is_named(clock, rng):
+    with pytest.warns(ConvergenceWarning, match=r"max_time=0.1 allowed only \d updates"):
+        RBM(2, visible="auto", max_time=0.1).fit(rng.normal(size=(2000, 2)))
