@@ -87,6 +87,7 @@ cdef extern from "kernels.h" nogil:
         const float *visible_offset
         const float *hidden_offset
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
+        float hidden_bias_gain
 
     ctypedef struct adam_state:
         adam_update arrays

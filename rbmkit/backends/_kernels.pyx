@@ -407,6 +407,7 @@ cdef class Kernels:
         job.hidden_offset = as_padded(lam, params.n_units)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
+        job.hidden_bias_gain = step.hidden_bias_gain
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))
@@ -444,6 +445,7 @@ cdef class Kernels:
         job.learning_rate, job.weight_decay = optimizer.learning_rate, optimizer.weight_decay
         if state is not None:
             adam = as_adam_state(as_adam_arrays(up, gradient, state.moments, mu), optimizer, state)
+            adam.arrays.hidden_bias_gain = optimizer.hidden_bias_gain
             job.adam = &adam
         with nogil:
             succeed(self.table.train_contrastive(&job, self.n_threads))

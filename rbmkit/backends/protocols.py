@@ -109,6 +109,7 @@ class AdamStep:
     beta2: float
     epsilon: float
     averaging: float
+    hidden_bias_gain: float = 1.0
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,7 +6,6 @@ Inside this module v and h are on the device, and are the units' inputs (see `La
 """
 
 from copy import deepcopy
-from math import sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -216,10 +215,7 @@ class ReferenceModel(BaseModel):
             m += (1 - step.beta1) * (step.gradient_scale * g - m)
             s += (1 - step.beta2) * ((step.gradient_scale * g) ** 2 - s)
             changes.append(-step.rate * m / self._xp.sqrt(s + step.epsilon**2))
-        # Steps of one size in a hidden unit's weights move its field by about the root of the
-        # visible units' total variance. Its bias keeps up with them only if it moves as far.
-        means = np.clip(step.visible_offset, 0, 1)
-        changes[2] *= sqrt(1 + float(np.sum(means * (1 - means))))
+        changes[2] *= step.hidden_bias_gain
         changes[1] -= changes[0] @ lam
         changes[2] -= mu @ changes[0]
         values, averages = self._arrays(self.params), self._arrays(moments.average)

@@ -26,7 +26,8 @@ MIN_ROWS_TO_SPLIT, MIN_UPDATES_TO_STOP = 250, 500
 
 SGD_RATE = 0.05
 MIN_VARIANCE = 1e-9
-RATE_SCALE = 0.036
+# A large model that SML trains has faster biases, and with them a lower rate and less work.
+RATE_SCALE, LARGE_RATE_SCALE = 0.05, 0.036
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, so they get a low rate, which gives early stopping time to see it.
@@ -45,7 +46,7 @@ LOCAL_DECAY = 0.004
 # Up to this many weights, a sweep costs little beside the rest of an update.
 SMALL_MODEL = 100_000
 # Work is counted in passes of a row through a weight. A run gets this much, within the bounds.
-WORK, SML_WORK, UPDATES = 4e12, 2.5e12, (2000, 30_000)
+WORK, LARGE_WORK, UPDATES = 4e12, 2.5e12, (2000, 30_000)
 SMALL_MODEL_UPDATES = 10_000
 MAX_EPOCHS = 1000
 # A nominal speed, so that the settings for a given max_time are the same on every machine.
@@ -169,8 +170,18 @@ class DensityRules:
         ceiling = np.clip(CEILING_SCALE / variance, *CEILINGS)
         # Most of a stream's rows are yet to come.
         n_rows = np.inf if self.config.streaming else self.batches.counts.n_rows
-        rate = RATE_SCALE / (self._dependence.top_share * variance)
+        scale = RATE_SCALE if self.hidden_bias_gain() == 1 else LARGE_RATE_SCALE
+        rate = scale / (self._dependence.top_share * variance)
         return float(min(rate, RATE_PER_ROW * max(n_rows, MIN_RATED_ROWS), ceiling))
+
+    def hidden_bias_gain(self) -> float:
+        """Adam's steps in a unit's weights move its field by about the root of the total variance.
+
+        A bias that keeps up with them saves a large model many updates. A small model has updates
+        to spare, and there it would only make the shares of modes swing.
+        """
+        is_sml = self.config.method == "sml" and self.config.task == "density"
+        return sqrt(1 + self._total_variance) if is_sml and self._n_weights > SMALL_MODEL else 1.0
 
     def weight_decay(self) -> float:
         if self.config.method not in LOCAL_METHODS:
@@ -197,7 +208,7 @@ class DensityRules:
 
     def _n_epochs(self) -> int:
         row_work = self._n_weights * self._passes_per_row(self.config.gibbs_steps)
-        work = SML_WORK if self.config.method == "sml" else WORK
+        work = WORK if self.hidden_bias_gain() == 1 else LARGE_WORK
         needed = SMALL_MODEL_UPDATES + self._n_weights / 2
         n_updates = np.clip(min(work / (self.rows_per_batch * row_work), needed), *UPDATES)
         return self._epochs_for(float(n_updates))

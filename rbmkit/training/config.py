@@ -17,6 +17,7 @@ AUTOMATIC = (
     "batch_size",
     "n_chains",
     "learning_rate",
+    "hidden_bias_gain",
     "weight_decay",
     "gibbs_steps",
     "n_iter",
@@ -57,6 +58,7 @@ class TrainConfig:
     optimizer: str = "adam"
     sampler: str = "gibbs"
     may_change_sampler: bool = False
+    hidden_bias_gain: float = 1.0
     weight_decay: float = 0.0
     early_stopping: bool = False
     has_validation: bool = False

@@ -25,7 +25,6 @@ from rbmkit.training.optimizers import Adam, Optimizer, Sgd
 from rbmkit.training.table_rules import smooth_adam
 
 OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {
-    "adam": Adam,
     "sgd": Sgd,
     "natural": NaturalGradient,
 }
@@ -34,6 +33,8 @@ OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {
 def make_optimizer(config: TrainConfig, slowing: float = 1) -> Optimizer:
     if config.is_smooth:
         return smooth_adam(config, config.learning_rate / slowing)
+    if config.optimizer == "adam":
+        return Adam(config.learning_rate / slowing, config.weight_decay, config.hidden_bias_gain)
     return OPTIMIZERS[config.optimizer](config.learning_rate / slowing, config.weight_decay)
 
 

@@ -214,15 +214,16 @@ class Monitor:
         n_continuous = int(self.batches.layer.is_continuous.sum())
         return COLLAPSED_SHARE * max(abs(best.log_likelihood + self._shift), n_continuous)
 
-    @property
-    def has_collapsed(self) -> bool:
-        """Whether the latest model has lost far more than the errors of log Z could explain."""
-        if not (self.best and self.recent):
+    def has_collapsed(self, n_records: int = 1) -> bool:
+        """Whether the latest models have lost far more than the errors of log Z could explain."""
+        if not self.best or len(self.recent) < n_records:
             return False
-        best, latest = self.best[0], self.recent[-1]
-        errors = 2 * (best.error_below + latest.error_above) + COLLAPSED_SLACK
-        loss = best.record.log_likelihood - latest.record.log_likelihood
-        return loss > self.collapse_nats(best.record) + errors
+        best = self.best[0]
+        limit = best.record.log_likelihood - self.collapse_nats(best.record) - COLLAPSED_SLACK
+        return all(
+            own.record.log_likelihood + 2 * (best.error_below + own.error_above) < limit
+            for own in self.recent[-n_records:]
+        )
 
     def _conditional_scores(self, model: Model) -> Floats:
         """log p(y | x), or the pseudolikelihood. They may rise while the likelihood falls."""

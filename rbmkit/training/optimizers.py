@@ -74,6 +74,7 @@ class Adam:
 
     learning_rate: float
     weight_decay: float
+    hidden_bias_gain: float = 1.0
 
     # Momentum is low, because persistent chains lag behind a model that keeps moving one way.
     BETA1 = 0.5
@@ -114,6 +115,7 @@ class Adam:
             beta2=self.BETA2,
             epsilon=self.EPSILON * correction,
             averaging=self.AVERAGING / (t + self.AVERAGING - 1),
+            hidden_bias_gain=self.hidden_bias_gain,
         )
         model.adam_step(gradient, state.moments, step)
         if model.params.visible_extras:

@@ -18,18 +18,22 @@ from rbmkit.training.monitor import Monitor
 from rbmkit.training.state import Cursor, TrainState
 
 MAX_ROLLBACKS = 4
+# Plain chains often recover from a swing of the shares, and at a lower rate they recover later. So a
+# collapse must last this many records.
+COLLAPSED_RECORDS = 3
 # A rollback divides the rate by the first of these; or by the second, if no record was sound.
 SLOWING, FIRST_SLOWING = 2, 4
 # Plain chains are tested after these records, of 20. A later change would waste too much of a run.
 TESTED_RECORDS = (1, 2, 4)
 TESTED_ROWS, QUICK_SWEEPS = 1000, 20_000
 # So many clusters must gain this share of what the model has gained over independent units.
-N_CLUSTERS, MIXTURE_SHARE = 12, 0.85
+N_CLUSTERS, MIXTURE_SHARE = 12, 0.92
 
 
 def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:
     """Act on the record that has just been made."""
-    has_failed = monitor.has_diverged or monitor.has_collapsed
+    has_failed = monitor.has_diverged or monitor.has_collapsed()
+    must_roll_back = monitor.has_diverged or monitor.has_collapsed(COLLAPSED_RECORDS)
     is_due = len(state.records) in TESTED_RECORDS and cursor.fraction_done < 1
     if (
         config.may_change_sampler
@@ -37,7 +41,7 @@ def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cur
         and _needs_trajectory(state, monitor, has_failed)
     ):
         cursor.needs_trajectory = cursor.is_finished = True
-    elif has_failed and cursor.fraction_done < 1 and config.device != "dask":
+    elif must_roll_back and cursor.fraction_done < 1 and config.device != "dask":
         if cursor.n_rollbacks < MAX_ROLLBACKS:
             _roll_back(state, config, monitor, cursor)
         elif monitor.has_diverged:

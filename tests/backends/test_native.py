@@ -165,7 +165,7 @@ def adam_steps(model, gradient):
     moments = Moments(model.adopt(ones), model.adopt(ones), model.adopt(model.params))
     mu, lam = np.linspace(0, 1, ones.n_visible), np.linspace(1, 0, ones.n_hidden)
     for _ in range(2):
-        model.adam_step(gradient, moments, AdamStep(mu, lam, 0.1, 0.7, 0.2, 0.5, 0.6, 0.3, 0.4))
+        model.adam_step(gradient, moments, AdamStep(mu, lam, 0.1, 0.7, 0.2, 0.5, 0.6, 0.3, 0.4, 3))
     records = model.params, moments.first, moments.second, moments.average
     return np.concatenate([flatten(record) for record in records])
 

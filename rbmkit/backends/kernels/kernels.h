@@ -163,7 +163,7 @@ typedef struct {
 typedef struct {
     layer params, gradient, first, second, average;
     const float *visible_offset, *hidden_offset;
-    float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging;
+    float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging, hidden_bias_gain;
 } adam_update;
 
 /* The constants of `optimizers.Adam`, and the state that its steps change. Of `arrays`, only the

@@ -86,11 +86,7 @@ static void step_hidden_biases(const void *context, size_t unused) {
     matrix shifts = plan->hidden_shifts;
     for (size_t block = 1; block < shifts.n_rows; block++)
         add_scaled(shifts.data, 1, row_of(shifts, block), shifts.n_cols);
-    const float *means = plan->job->visible_offset;
-    float variance = 0;
-    for (size_t i = 0; i < plan->job->params.weights.n_rows; i++)
-        variance += means[i] > 0 && means[i] < 1 ? means[i] * (1 - means[i]) : 0;
-    step_biases(plan->job, false, 0, shifts.n_cols, shifts.data, sqrtf(1 + variance));
+    step_biases(plan->job, false, 0, shifts.n_cols, shifts.data, plan->job->hidden_bias_gain);
 }
 
 static bool adam_step(const adam_update *job, int n_threads) {
