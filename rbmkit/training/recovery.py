@@ -18,8 +18,8 @@ from rbmkit.training.monitor import Monitor
 from rbmkit.training.state import Cursor, TrainState
 
 MAX_ROLLBACKS = 4
-# Plain chains often recover from a swing of the shares, and at a lower rate they recover later. So a
-# collapse must last this many records.
+# Plain chains often recover from a swing of the shares, and at a lower rate they recover later. So
+# a collapse must last this many records.
 COLLAPSED_RECORDS = 3
 # A rollback divides the rate by the first of these; or by the second, if no record was sound.
 SLOWING, FIRST_SLOWING = 2, 4
