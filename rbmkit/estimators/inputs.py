@@ -16,6 +16,7 @@ from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
+from rbmkit.persistence.checkpoints import first_release
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.distributed.shards import Shards
 from rbmkit.training.run import TrainingData
@@ -120,7 +121,10 @@ def _in_memory(
     if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
         table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
     # A row of weight zero must not set a range or add a label. Bits cannot, which saves a copy.
-    if weights is not None and not weights.all() and not _is_bits(table):
+    # The first release kept such rows in its batches, and so does a run that it began.
+    if not (
+        weights is None or weights.all() or _is_bits(table) or first_release(config.checkpoint)
+    ):
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         weights = check_weights(weights, len(weights))
     schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty)

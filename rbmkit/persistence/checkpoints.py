@@ -58,6 +58,7 @@ class Checkpoint:
             tree = archive.read(self._path)
             with archive.checking(self._path):
                 self._check(tree, saved_as)
+                self._identity["began_in_format_1"] = _is_old_run(tree)
                 self._saved, self.key = tree["run"]["state"], tree.get("rbm", tree)["key"]
                 self._has_restarted = tree["run"].get("has_restarted", False)
 
@@ -80,6 +81,7 @@ class Checkpoint:
             fault = f"is from a run with another {changed[0]}"
         elif run["data"] != own["data"]:
             fault = "is from a run on other data"
+            fault += ", or on this data as an older rbmkit read it" * _is_old_run(tree)
         elif run["start"] != own["start"]:
             fault = "is from a run that began at another model"
         else:
@@ -131,24 +133,27 @@ class Checkpoint:
         self._due = now + max(pause, (now - start) / TIME_SHARE)
 
 
-def _first_release(path: FilePath | None) -> Any:
-    """The model in a checkpoint of the first release, if there is one and it has typed columns."""
+def _is_old_run(tree: Mapping[str, Any]) -> bool:
+    """Whether the first release began the run, which this one may have saved again since."""
+    return "run" in tree and bool(tree["format"] == 1 or tree["run"].get("began_in_format_1"))
+
+
+def first_release(path: FilePath | None) -> Any:
+    """The model in a checkpoint whose run the first release began, if there is one."""
     if not (path and os.path.exists(path)):
         return None
     tree = archive.read(path)
     with archive.checking(path):
-        machine = tree.get("rbm", tree)
-        is_old_run = tree["format"] == 1 and "run" in tree
-        return machine if is_old_run and machine["schema"]["columns"] else None
+        return tree.get("rbm", tree) if _is_old_run(tree) else None
 
 
 def kinds_of_first_release(path: FilePath | None) -> dict[Any, str]:
     """The types of such a run's columns, by name or number. "auto" would now make some ordinal."""
-    if not (path and (machine := _first_release(path))):
+    if not (path and (machine := first_release(path))):
         return {}
     with archive.checking(path):
         columns, frame = machine["schema"]["columns"], machine["schema"]["frame"]
-        names = map(label_from, frame["names"]) if frame else range(len(columns))
+        names = map(label_from, frame["names"]) if frame and columns else range(len(columns))
         return {name: column["kind"] for name, column in zip(names, columns, strict=True)}
 
 
@@ -157,7 +162,7 @@ def as_begun(config: TrainConfig) -> TrainConfig:
     if not (kinds := kinds_of_first_release(config.checkpoint)):
         return config
     if config.task == "imputation":
-        config = replace(config, method=_first_release(config.checkpoint)["settings"]["method"])
+        config = replace(config, method=first_release(config.checkpoint)["settings"]["method"])
     return replace(config, visible=list(kinds.values()))
 
 

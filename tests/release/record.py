@@ -50,6 +50,9 @@ def record_checkpoints():
             Path(f"{run}.rbm").unlink(missing_ok=True)
             with suppress(Stopped):
                 test_checkpoints.fit(run, f"{run}.rbm")
+    with chdir(FILES / "checkpoints"):
+        Path("zero-weights.rbm").unlink(missing_ok=True)
+        test_checkpoints.fit_with_zero_weights("zero-weights.rbm")
     best = {"components_": test_checkpoints.fit("past-its-best", None).components_}
     answers = {run: test_checkpoints.answers(run) for run in test_checkpoints.RUNS}
     write("checkpoints", answers | {"best": best})

@@ -1,6 +1,8 @@
 """Checkpoints that the release wrote in the middle of a run still load, and the run goes on."""
 
+import json
 import shutil
+from zipfile import ZipFile
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -37,6 +39,11 @@ def resume(run, folder):
     return fit(run, shutil.copy(FILES / "checkpoints" / f"{run}.rbm", folder))
 
 
+def fit_with_zero_weights(checkpoint, X=FRAME):
+    """The command holds rows out by giving them a weight of zero."""
+    return tiny(visible="auto", checkpoint=checkpoint).fit(X, sample_weight=WEIGHTS * (WEIGHTS > 1))
+
+
 def answers(run):
     rbm = load(FILES / "checkpoints" / f"{run}.rbm")
     return {"n_updates_": rbm.n_updates_, "transform": rbm.transform(RUNS[run][1]["X"][:4])}
@@ -57,6 +64,16 @@ def test_a_resumed_run_keeps_the_history_so_far_and_adds_to_it(run, tmp_path):
         assert_array_equal(after.history_[name][:n_entries], column, err_msg=name)
     assert after.history_["updates"][n_entries] > N_UPDATES
     assert after.n_iter_ == after.n_iter or run in ("held-out", "past-its-best")
+
+
+def test_a_run_with_weights_of_zero_resumes_and_does_so_again_once_saved_anew(tmp_path):
+    path = shutil.copy(FILES / "checkpoints" / "zero-weights.rbm", tmp_path)
+    expected = load(path).components_
+    for _ in range(2):
+        assert_array_equal(fit_with_zero_weights(path).components_, expected)
+    assert json.loads(ZipFile(path).read("rbmkit.json"))["format"] == 2
+    with pytest.raises(ValueError, match=r"as an older rbmkit read it.*warm_start"):
+        fit_with_zero_weights(path, FRAME.replace("yes", "Yes"))
 
 
 def test_a_resumed_run_ends_with_the_best_model_from_before_it_stopped(tmp_path):
