@@ -16,7 +16,8 @@ from rbmkit.data.ordinal.times import parsed
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|level_0|\.\.\.1")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[Dd]$")
 _SERIAL = re.compile(r"(?i)^(|index|idx|row)$|(^|[\W_])(key|code|no|nr|#)\.?$")
-_COUNTS_TIME = re.compile(r"(?i)(^|[\W_])(year|month|week|day|hour|time|age)s?($|[\W_])")
+_QUANTITIES = "year|month|week|day|hour|time|age|rank|score|dose|height|weight|price|pay|salary"
+_QUANTITY = re.compile(rf"(?i)(^|[\W_])({_QUANTITIES})s?($|[\W_])")
 
 
 def _reason_to_drop(name: str, column: Any) -> str:
@@ -39,7 +40,7 @@ def _reason_to_drop(name: str, column: Any) -> str:
         return "a saved index"
     else:
         is_dense = int(seen.max()) - int(seen.min()) < 2 * n_values
-        is_serial = _SERIAL.search(name) or (is_dense and not _COUNTS_TIME.search(name))
+        is_serial = _SERIAL.search(name) or (is_dense and not _QUANTITY.search(name))
         is_identifier = is_named or bool(is_serial and n_values == len(seen) >= MIN_IDENTIFIERS)
         if not is_identifier and n_values == len(seen) >= MIN_IDENTIFIERS:
             doubt = f"Column {name!r} never repeats a number, and is modelled as a quantity"

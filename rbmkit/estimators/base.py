@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -25,7 +26,9 @@ from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
+from rbmkit.data.table import Table
 from rbmkit.estimators.inputs import open_table
+from rbmkit.estimators.text_columns import with_text_parsed
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.conditionals import Posterior
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
@@ -83,6 +86,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     _padded: PaddedParams
     _state: FittedState
     # How the file that the command fitted this on spells each column of dates, for strftime.
+    # Such a model has a mapping of its own, even an empty one, and takes that file's notation.
     _date_layouts: Mapping[str, str] = MappingProxyType({})
 
     def _train(
@@ -200,6 +204,10 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         check_range(params := self._params())
         return native_model(params, kernels or self._kernels(), layer)
 
+    @property
+    def _is_from_file(self) -> bool:
+        return "_date_layouts" in vars(self)
+
     def _encode(
         self,
         X: Any,
@@ -210,6 +218,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     ) -> Dataset:
         schema, kernels = self._schema(), kernels or self._kernels()
         table = open_table(self, X, name, kernels, schema.n_columns, schema.frame)
+        if self._is_from_file and is_pandas_dataframe(X):
+            table = Table(with_text_parsed(X, schema, self._date_layouts), kernels, name)
         return schema.encode(table, unknown_as_missing=unknown_as_missing)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:
@@ -246,7 +256,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())
-        layouts = {"date_layouts": list(self._date_layouts.items())} if self._date_layouts else {}
+        layouts = {"date_layouts": list(self._date_layouts.items())} if self._is_from_file else {}
         return model_files.machine_tree(params, self._state) | layouts
 
     def _restore(self, tree: Mapping[str, Any]) -> None:

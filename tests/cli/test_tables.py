@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from datetime import datetime
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,12 @@ def written(name="out.csv"):
     return pd.read_csv(name, dtype=str, keep_default_na=False)
 
 
+def assert_scores_what_pandas_reads(run):
+    expected = json.loads(run("score m t.csv --json")[0])["log_likelihood"]
+    assert load("m").score(X := pd.read_csv("t.csv")) == pytest.approx(expected)
+    assert load("m").impute(X).notna().all(axis=None)
+
+
 def assert_is_table(X):
     assert X.to_dict("list") == TABLE.to_dict("list")
 
@@ -76,12 +83,21 @@ def test_the_option_overrules_a_guessed_encoding():
     assert read(encoding="cp1250").city[0] == "Łódź"
 
 
+def test_a_fill_that_the_files_encoding_lacks_is_named(run):
+    save(city=["Łódź"] * 39 + ["Köln"])
+    run("fit t.csv")
+    TABLE.replace("Paris", "").to_csv("t.csv", index=False, encoding="cp1252")
+    assert "'Ł', which cp1252 lacks" in run("impute m t.csv -o out.csv", status=1)[1]
+
+
 def test_columns_may_be_parted_by_spaces():
     rows = (f'"{k + 1}" "{c}" {a} {p}' for k, c, a, p in TABLE.itertuples())
     Path("r.txt").write_text("\n".join(['"city" "age" "pay"', *rows]), "utf-8")
     assert_is_table(read("r.txt"))
     numbers = 100 + np.arange(120).reshape(40, 3) * 37 % 150
-    for options in {}, {"fmt": "%d"}, {"fmt": "%8.1f", "header": "a b c"}:
+    Path("r.txt").write_text('"disk" "n"\n' + "".join(f'"{n}" "5\\" x" 7\n' for n in N))
+    assert set(read("r.txt").disk) == {'5" x'}
+    for options in {"footer": "the very end"}, {"fmt": "%d"}, {"fmt": "%8.1f", "header": "a b c"}:
         np.savetxt("n.txt", numbers, **options)
         assert_array_equal(read("n.txt"), numbers)
 
@@ -114,6 +130,7 @@ def test_formatted_numbers_are_numbers_and_fills_share_their_style(run, style, p
     run("impute m t.csv -o out.csv")
     assert written().pay.str.fullmatch(pattern).all()
     assert min(values) <= read("out.csv").pay.iloc[-1] <= max(values)
+    assert_scores_what_pandas_reads(run)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +141,9 @@ def test_formatted_numbers_are_numbers_and_fills_share_their_style(run, style, p
         ([f"{x} kg" for x in PAY], "kg' is not a number"),
         ([f"0{1 + n % 9}/1{n % 3}/2024" for n in N], "--dates day-first"),
         ([*DAYS[1:].strftime("%d/%m/%Y"), "soon"], "'soon' is unlike the other dates"),
+        ([*DAYS[1:].strftime("%Y-%m-%d"), "2024-02-30"], "'2024-02-30' is unlike the other dates"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_column_with_two_readings_names_the_cell(run, cells, message):
     save(pay=cells)
@@ -142,7 +160,18 @@ def test_a_models_scale_shows_that_a_point_may_mark_thousands(run):
 
 
 @pytest.mark.parametrize(
-    "layout", ["%m/%d/%Y", "%d/%m/%y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y", "%Y/%m/%d %H:%M"]
+    "layout",
+    [
+        "%m/%d/%Y",
+        "%d/%m/%y",
+        "%d.%m.%Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%Y/%m/%d %H:%M",
+        "%A, %B %d, %Y",
+        "%d%b%Y",
+        "%Y.%m.%d",
+    ],
 )
 def test_dates_in_the_usual_spellings_are_dates(layout):
     save(day=DAYS.strftime(layout))
@@ -162,6 +191,7 @@ def test_fills_and_samples_of_dates_have_the_files_style(run, cells, pattern):
     save(day=[*cells[:-1], ""])
     run("fit t.csv")
     assert load("m").visible_[-1] == "ordinal"
+    assert_scores_what_pandas_reads(run)
     run("impute m t.csv -o out.csv")
     run("sample m -n 30 -o drawn.csv")
     for name in "out.csv", "drawn.csv":
@@ -189,9 +219,62 @@ def test_the_option_settles_the_order_of_day_and_month():
     assert [read(dates=x).day[0].month for x in ("day-first", "month-first")] == [2, 1]
 
 
-def test_spreadsheet_errors_are_missing_values():
-    save(age=["#DIV/0!", "#REF!", "1", "2"] * 10, city=["#NAME?", "a"] * 20)
+@pytest.mark.parametrize("error", ["#REF!", "#WERT!", "#NV", "#ERROR!", "Err:502", "########"])
+def test_spreadsheet_errors_are_missing_values(error):
+    save(age=["#DIV/0!", error, "1", "2"] * 10, city=["#NAME?", "#1"] * 20)
     assert list(read().count()) == [20, 20, 40]
+
+
+def test_a_model_takes_the_spreadsheet_errors_that_pandas_leaves_as_text(run):
+    save(age=["#DIV/0!", "3", "1", "2"] * 10, city=["#NAME?", "a", "b", "c"] * 10)
+    run("fit t.csv")
+    assert_scores_what_pandas_reads(run)
+
+
+def test_an_accountants_dash_is_zero_and_other_groupings_are_numbers():
+    save(
+        age=["₹1,23,456", "₹7"] * 20, pay=[" $-   ", " $ (5.50)"] * 20, fee=["1\u2009234 SEK"] * 40
+    )
+    assert list(read().iloc[0, 1:]) == [123456, 0, 1234]
+
+
+def test_a_year_of_two_digits_that_may_be_in_either_century_gets_a_warning(run):
+    save(born=[f"1/13/{41 + n}" for n in N])
+    assert "68 is read as 2068. If it is 1968" in run("fit t.csv")[1]
+
+
+def test_none_among_numbers_is_not_overwritten_in_silence(run):
+    save(children=["None", 1, 2, 3] * 10)
+    assert "None is read as a missing value" in run("fit t.csv")[1]
+
+
+@pytest.mark.parametrize("is_above", [False, True])
+@pytest.mark.parametrize("label", ["Part {} Total", "Subtotal", ""])
+def test_subtotals_of_several_levels_are_not_data(capsys, label, is_above):
+    def with_total(lines, start, end):
+        total = f"{label.format(start)},{TABLE.age[start:end].sum()},{PAY[start:end].sum()}"
+        return [total, *lines] if is_above else [*lines, total]
+
+    head, *lines = TABLE.to_csv(index=False).splitlines()
+    parts = [with_total(lines[a:b], a, b) for a, b in pairwise([0, 1, 9, 20, 27, 33, 40])]
+    halves = with_total([*chain(*parts[:3])], 0, 20) + with_total([*chain(*parts[3:])], 20, 40)
+    Path("t.csv").write_text("\n".join([head, *with_total(halves, 0, 40)]), "utf-8")
+    assert_is_table(read())
+    assert "holds the totals" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"dose": 2**N},
+        {"wave": 1 + (N + 2) % 3},
+        {"city": ["Total knee", "Total hip", "", "a"] * 10},
+    ],
+    ids=range(3),
+)
+def test_rows_that_only_resemble_totals_are_data(columns):
+    save(**columns)
+    assert len(read()) == len(TABLE)
 
 
 @pytest.mark.parametrize(
@@ -241,7 +324,9 @@ def test_an_identifier_is_left_out_with_an_option_that_can_be_pasted(run, name, 
     assert name in load("m").feature_names_in_
 
 
-@pytest.mark.parametrize(("name", "values"), [("net pay", np.sort(PAY // 1)), ("year", 1980 + N)])
+@pytest.mark.parametrize(
+    ("name", "values"), [("net pay", np.sort(PAY // 1)), ("year", 1980 + N), ("height", 150 + N)]
+)
 def test_a_quantity_that_never_repeats_is_kept_with_a_note(run, name, values):
     save(**{name: values})
     note = run("fit t.csv")[1].splitlines()[0]
@@ -278,16 +363,15 @@ def test_a_model_keeps_the_files_spelling_and_scores_what_pandas_reads(run):
     run("fit t.csv")
     drawn = written(io.StringIO(run("sample m -n 60")[0]))
     assert {name: sorted(set(drawn[name])) for name in spelled} == spelled
-    expected = json.loads(run("score m t.csv --json")[0])["log_likelihood"]
-    assert load("m").score(pd.read_csv("t.csv")) == pytest.approx(expected)
+    assert_scores_what_pandas_reads(run)
 
 
 @pytest.mark.parametrize("label", ["=1+1", "'=1+1"])
-def test_a_filled_label_is_spelled_as_the_file_has_it_and_is_never_a_new_formula(run, label):
+def test_a_filled_label_has_one_spelling_and_is_never_a_new_formula(run, label):
     save(city=[label] * 38 + ["b", ""])
     run("fit t.csv")
     run("impute m t.csv -o out.csv")
-    assert list(written().city) == [label] * 38 + ["b", label]
+    assert list(written().city) == ["'=1+1"] * 38 + ["b", "'=1+1"]
     save(city=["b", ""] * 20)
     run("impute m t.csv -o out.csv")
     assert set(written().city) == {"b", "'=1+1"}
@@ -321,6 +405,16 @@ def test_a_workbook_gives_its_only_table_or_the_sheet_that_is_named(run):
     workbook(old=rows[:9], new=rows).save("t.xlsx")
     assert "['old', 'new']. Name one with --sheet" in run("fit t.xlsx", status=1)[1]
     assert_is_table(read("t.xlsx", sheet="new"))
+
+
+def test_cells_merged_down_a_column_share_their_value(run):
+    book = workbook(data=[TABLE.columns, *TABLE.to_numpy()])
+    book["data"].merge_cells("A2:A4")
+    book["data"].merge_cells("B9:C9")
+    book.save("t.xlsx")
+    assert list(read("t.xlsx").city[:4]) == ["Köln", "Köln", "Köln", "Paris"]
+    run("fit t.xlsx")
+    assert "Filled 1 cells" in run("impute m t.xlsx -o out.xlsx")[1]
 
 
 def test_a_filled_workbook_keeps_its_other_cells_and_its_text_stays_text(run):

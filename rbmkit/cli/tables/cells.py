@@ -3,29 +3,25 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection
-from decimal import Decimal
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rbmkit.io.notation import NUMBERS, is_number
+from rbmkit.io.notation import number as number
+from rbmkit.io.notation import parse_dates as parse_dates
+
 BOOLEANS = {"no": 0, "yes": 1, "false": 0, "true": 1, "n": 0, "y": 1, "f": 0, "t": 1}
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?|\d\d:\d\d(:[\d.]+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CAD|AUD|kr\.?|zł|Kč)"
-_UNIT = re.compile(f"%|{_CURRENCY}")
-# For each decimal mark, a pattern of what stands before a number, its digits, and what follows.
-_NUMBERS = {
-    mark: re.compile(
-        rf"([(+−-]?(?:{_CURRENCY} *)?[(−-]?)((?=[{mark}]?\d)(?:\d*|[1-9]\d{{0,2}}"
-        rf"(?:[{other} \u202f'’]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][+-]?\d{{1,3}})?)"
-        rf"(\)?(?: *%| *{_CURRENCY})?[)-]?)"
-    )
-    for mark, other in [(".", ","), (",", ".")]
-}
-_ORDERS = "%m/%d/", "%d/%m/", "%m-%d-", "%d-%m-", "%d.%m.", "%d-%b-", "%d %b ", "%d %B "
-_DAYS = [*map("".join, product([*_ORDERS, "%b %d, ", "%B %d, "], ["%y", "%Y"])), "%Y/%m/%d"]
+# The layouts of a date up to its year, which may have two digits; and those that need four.
+_ORDERS = "%m/%d/|%d/%m/|%m-%d-|%d-%m-|%d.%m.|%d. %m. |%d-%b-|%d-%B-|%d/%b/|%d%b|%d %b |%d %B "
+_ORDERS += "|%b %d, |%B %d, |%b %d |%B %d |%A, %B %d, |%a, %d %b "
+_DAYS = [*map("".join, product(_ORDERS.split("|"), ["%y", "%Y"]))]
+_DAYS += ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%b %Y", "%B %Y"]
+_LIKE_A_DATE = re.compile(r"\d[-/.] ?\d+[-/.] ?\d|(?i:[a-z]{3}[-/ ]?\d+(, | |\d))")
 _TIMES = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 
 
@@ -42,46 +38,13 @@ def text_of(value: Any, decimal: str = ".") -> str:
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0").replace(".", decimal)
     text = str(value) if isinstance(value, str) else str(value).removesuffix(" 00:00:00")
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) and not is_number(text) else text
-
-
-def number(text: str, decimal: str) -> float | None:
-    """Parse a number with this decimal mark, such as 1,234.5, 24% or ($7), or return None."""
-    if text.removeprefix("-").replace(decimal, "", 1).isdecimal():
-        return float(text.replace(decimal, "."))
-    if not (found := _NUMBERS[decimal].fullmatch(text)):
-        return None
-    signs = re.sub("[^-−()]", "", found[1] + found[3])
-    digits = re.sub(rf"[^\deE+\-{decimal}]", "", found[2]).replace(decimal, ".")
-    size = float(Decimal(digits) / 100 if "%" in text else digits)
-    return {"": size, "-": -size, "−": -size, "()": -size}.get(signs)
-
-
-def is_number(text: str) -> bool:
-    """Whether the text is a number under either decimal mark."""
-    return number(text, ".") is not None or number(text, ",") is not None
-
-
-def is_ambiguous(text: str) -> bool:
-    """Whether the number depends on the decimal mark, as 1,234 does."""
-    return not text.isdecimal() and len({number(text, mark) for mark in _NUMBERS} - {None}) > 1
-
-
-def unit_of(text: str) -> str:
-    """The currency or percent sign of a number."""
-    return "".join(_UNIT.findall(text))
-
-
-def decimal_mark(texts: Collection[str]) -> str | None:
-    """The decimal mark that makes most of a column numbers, or None if neither does better."""
-    counts = {mark: sum(map(bool, map(_NUMBERS[mark].fullmatch, texts))) for mark in _NUMBERS}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts["."] != counts[","] and 2 * counts[best] > len(texts) else None
+    is_formula = text.startswith(_FORMULA_STARTS) and text.strip("+-") and not is_number(text)
+    return f"'{text}" if is_formula else text
 
 
 def in_style_of(texts: Collection[str], decimal: str) -> Callable[[float], str] | None:
     """A function that gives a number the marks that these have, or None if they have none."""
-    parts = [found.groups() for found in map(_NUMBERS[decimal].fullmatch, texts) if found]
+    parts = [found.groups() for found in map(NUMBERS[decimal].fullmatch, texts) if found]
     frames = [f"{before}{{}}{after}" for before, _, after in parts]
     groupers = re.findall(rf"[^\deE+\-{decimal}]", "".join(digits for _, digits, _ in parts))
     if not groupers and set(frames) <= {"{}", "-{}", "+{}"}:
@@ -111,11 +74,6 @@ def boolean_labels(texts: Collection[str]) -> list[str] | None:
     return None
 
 
-def parse_dates(texts: Collection[str], layout: str) -> Any:
-    """NaT stands for a text that does not fit. In ``layout``, %-d has no leading zero."""
-    return pd.to_datetime(list(texts), format=layout.replace("%-", "%"), errors="coerce")
-
-
 def date_text(value: Any, layout: str) -> str:
     day = pd.Timestamp(value)
     return str(day.strftime(layout.replace("%-d", str(day.day)).replace("%-m", str(day.month))))
@@ -123,7 +81,7 @@ def date_text(value: Any, layout: str) -> str:
 
 def date_layouts(texts: Collection[str]) -> list[str]:
     """The layouts under which the most texts are dates, if that is over half of them."""
-    alike = [text for text in texts if re.match(r"\w+[-/. ]\w+,?[-/. ]\d\d", text)]
+    alike = [text for text in texts if _LIKE_A_DATE.search(text)]
     layouts = map("".join, product(_DAYS, _TIMES)) if 2 * len(alike) > len(texts) else []
     layouts = [layout for layout in layouts if parse_dates(alike[:9], layout).notna().any()]
     counts = {layout: parse_dates(alike, layout).notna().sum() for layout in layouts}

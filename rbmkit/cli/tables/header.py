@@ -4,8 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from rbmkit.cli.tables.cells import BOOLEANS, is_number, number
+from rbmkit.cli.tables.cells import BOOLEANS
+from rbmkit.io.notation import is_number, number
 
+Row = list[str]
+Columns = list[set[str]]
+Texts = Collection[str]
 # A column with this many rows for each distinct value is not expected to have a new value.
 MIN_ROWS_PER_VALUE = 8
 
@@ -14,7 +18,7 @@ def _is_value(text: str) -> bool:
     return is_number(text) or (len(text) > 1 and text.lower() in BOOLEANS)
 
 
-def _classify(text: str, below: Collection[str], n_rows: int) -> str:
+def _classify(text: str, below: Texts, n_rows: int) -> str:
     """An odd value is new among few values, whole among fractions, or far from the others."""
     others = [other for other in below if other != text]
     if not _is_value(text) and others and all(map(_is_value, others)):
@@ -37,18 +41,11 @@ def is_numbering(texts: Iterable[str]) -> bool:
     return any(found == [str(start + n) for n in range(len(found))] for start in (0, 1))
 
 
-def guess(
-    first: list[str],
-    columns: list[set[str]],
-    n_rows: int,
-    names: Collection[str],
-    labels: Collection[str],
-) -> bool | None:
+def guess(first: Row, columns: Columns, n_rows: int, names: Texts, labels: Texts) -> bool | None:
     """None if it could be either. A model's ``names`` and ``labels`` decide, if the row has any."""
     known, numbers = set(first) & set(names), list(filter(is_number, first))
-    if 2 * len(known) > len(names) and not all(
-        x.isdecimal() and int(x) <= len(first) for x in known
-    ):
+    are_positions = all(x.isdecimal() and int(x) <= len(first) for x in known)
+    if 2 * len(known) > len(names) and not are_positions:
         return True
     if (words := set(first) - {"", *numbers}) and words <= set(labels):
         return False
@@ -69,9 +66,7 @@ def guess(
     return None if (is_odd or counts_up or are_years) and n_rows else False
 
 
-def is_second(
-    first: list[str], columns: list[set[str]], n_rows: int, labels: Collection[str]
-) -> bool:
+def is_second(first: Row, columns: Columns, n_rows: int, labels: Texts) -> bool:
     """Whether a row under the header has only new words, where its columns have no such thing."""
     pairs = [(text, below) for text, below in zip(first, columns, strict=True) if text]
     if any(_is_value(text) or text in below or text in labels for text, below in pairs):

@@ -13,8 +13,11 @@ from rbmkit.cli.tables.cells import boolean_labels, normalize, text_of
 from rbmkit.cli.tables.sheet import Sheet
 from rbmkit.core.messages import warn
 from rbmkit.data.columns import MAX_CODES, Column
+from rbmkit.data.ordinal import times
+from rbmkit.io import notation
 
 _QUANTITY = re.compile(r"[<>~]? ?[-\d.,]+( [^\d\s]{1,6}|[a-z°µ/²³]{2,4})?|[+-]?(?i:inf(inity)?)")
+_CURE = "Correct it; or if it marks a missing value, pass it to --missing"
 _PLAIN_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0)?")
 
 
@@ -25,7 +28,7 @@ class Parser:
         self.sheet, self._options, is_present = sheet, sheet.options, sheet.options.is_present
         self._texts = {k: sheet.spellings(k) for k in positions}
         self._present = {k: list(filter(is_present, texts)) for k, texts in self._texts.items()}
-        self._marks = {k: cells.decimal_mark(texts) for k, texts in self._present.items()}
+        self._marks = {k: notation.decimal_mark(texts) for k, texts in self._present.items()}
         self._usual, votes = ".,"[sheet.source.delimiter == ";"], Counter(self._marks.values())
         self._voted = set(votes) - {None}
         self._decimal = sheet.options.decimal or max([self._usual, ".", ","], key=votes.__getitem__)
@@ -51,10 +54,10 @@ class Parser:
             values = {
                 x: known.get(x, x) for x in (present if "".join(known).isdecimal() else texts)
             }
-            self._warn_of_lost_label(k, values)
         else:
             values = self._dates(k) or self._numbers(k, expected)
         self._values[k] = values
+        self._warn_of_lost_label(k, values)
         codes, inverse = np.unique(self.sheet.cells[:, k], return_inverse=True)
         found = [values.get(text) for text in self.sheet.texts[codes]]
         if any(isinstance(value, str) for value in found):
@@ -67,7 +70,7 @@ class Parser:
 
     def _codes(self, texts: list[str]) -> list[str]:
         """The texts, if digits are labels: 07030 by its zero, or 4711 among QX 12 and QX 13."""
-        words = [text for text in texts if not cells.is_number(text)]
+        words = [text for text in texts if not notation.is_number(text)]
         n_codes = sum(bool(re.fullmatch(r"[A-Z][^a-z]*\d", word)) for word in words)
         width = max((len(text) for text in texts if re.fullmatch(r"0\d+", text)), default=0)
         repeat = len(texts) <= max(len(self.sheet.cells) / 2 * (width > 2), MAX_CODES)
@@ -79,15 +82,15 @@ class Parser:
         if kind == "categorical":
             # As numbers, the codes 250.1 and 250.10 would be one.
             return not all(map(_PLAIN_WHOLE.fullmatch, texts))
-        words = [text for text in present if cells.number(text, self._decimal) is None]
-        n_words = sum(not (_QUANTITY.fullmatch(word) or cells.is_number(word)) for word in words)
+        words = [text for text in present if notation.number(text, self._decimal) is None]
+        n_words = sum(not (_QUANTITY.fullmatch(word) or notation.is_number(word)) for word in words)
         are_typos = len(present) > MAX_CODES and 4 * n_words < len(present)
         return bool(words) and not are_typos and not (present[2:] and cells.date_layouts(present))
 
-    def _warn_of_lost_label(self, k: int, labels: Collection[str]) -> None:
+    def _warn_of_lost_label(self, k: int, values: dict[str, Any]) -> None:
         for text in filter(str.isalpha, () if self._options.missing else self._texts[k]):
-            is_alike = (x[1:] and (x + text).isupper() for x in labels)
-            if text not in labels and (text.istitle() or any(is_alike)):
+            is_alike = (x == value and x[1:] and x.isupper() for x, value in values.items())
+            if text not in values and (text.istitle() or (text.isupper() and any(is_alike))):
                 fact = f"In column {self.sheet.titles[k]!r}, {text} is read as a missing value"
                 warn(f'{fact}. If it is a label, pass --missing "" to fit.')
 
@@ -101,15 +104,18 @@ class Parser:
 
     def _dates(self, k: int) -> dict[str, Any]:
         texts, order = self._present[k], self._options.dates
-        if all(map(cells.ISO_TIME.fullmatch, texts)):
+        if all(times.parsed(text) is not None for text in texts):
             return {text: text for text in texts}
         if not (layouts := cells.date_layouts(texts)):
             return {}
         layouts.sort(key=lambda layout: (layout.lstrip("%-")[0] == "d") != (order == "day-first"))
-        days, *others = (cells.parse_dates(texts, layout) for layout in layouts)
-        self._refuse(k, np.array(texts)[days.isna()], "is unlike the other dates. Correct it")
+        days, *others = (notation.parse_dates(texts, layout) for layout in layouts)
+        self._refuse(k, np.array(texts)[days.isna()], f"is unlike the other dates. {_CURE}")
         unclear = np.array(texts)[days != others[0]] if others and not order else []
         self._refuse(k, unclear, "has two readings. Pass --dates day-first or --dates month-first")
+        if "%y" in layouts[0] and (year := days.year.max()) >= 2030:
+            fact = f"In column {self.sheet.titles[k]!r}, the year {year % 100} is read as {year}"
+            warn(f"{fact}. If it is {year - 100}, save the file with years of four digits.")
         self.date_layouts[self.sheet.titles[k]] = layouts[0]
         return dict(zip(texts, days, strict=True))
 
@@ -119,20 +125,17 @@ class Parser:
         return not (self._options.decimal or is_shown or (not self._voted and self._usual == "."))
 
     def _numbers(self, k: int, expected: Column | None) -> dict[str, Any]:
-        values: dict[str, Any] = {x: cells.number(x, self._decimal) for x in self._present[k]}
-        cure = "Correct it; or if it marks a missing value, pass it to --missing"
-        self._refuse(k, [x for x in values if values[x] is None], f"is not a number. {cure}")
-        units = {text: cells.unit_of(text) for text in values if values[text]}
+        values: dict[str, Any] = {x: notation.number(x, self._decimal) for x in self._present[k]}
+        self._refuse(k, [x for x in values if values[x] is None], f"is not a number. {_CURE}")
+        units = {text: "".join(notation.UNIT.findall(text)) for text in values if values[text]}
         usual = Counter(filter(None, units.values())).most_common(1)
         odd = [x for x, u in units.items() if usual and u != usual[0][0] and (u or "%" in usual[0])]
         self._refuse(k, odd, "has another unit than the rest of its column. Convert it")
         if self._options.decimal or self._marks[k] == self._decimal:
             return values
-        unclear, is_off = list(filter(cells.is_ambiguous, values)), False
+        unclear, is_off = list(filter(notation.is_ambiguous, values)), False
         if unclear and expected and (scale := abs(getattr(expected, "center", 0))) > 1:
-            # The two readings are a thousand times apart, so the model's scale speaks for one.
-            sizes = {m: np.median([abs(cells.number(x, m) or 0) for x in unclear]) for m in ".,"}
-            is_off = min(sizes, key=lambda m: abs(np.log(sizes[m] / scale))) != self._decimal
+            is_off = notation.mark_by_scale(unclear, scale) != self._decimal
         fault = 'could have a decimal or a thousands mark. Pass --decimal "." or --decimal ","'
         self._refuse(k, unclear if is_off or self._is_unclear(k) else [], fault)
         if unclear and not (self._voted or expected or self.sheet.source.worksheet):
@@ -153,6 +156,6 @@ class Parser:
             text = text_of(value, self._decimal)
             # A fourth decimal shows that the mark is not a thousands separator.
             is_unclear = isinstance(value, float) and self._is_unclear(k)
-            return f"{text}0" if is_unclear and cells.is_ambiguous(text) else text
+            return f"{text}0" if is_unclear and notation.is_ambiguous(text) else text
 
-        return [usual.get(value) or write(value) for value in fills]
+        return [text_of(usual[value]) if value in usual else write(value) for value in fills]

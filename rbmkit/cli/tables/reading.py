@@ -87,18 +87,18 @@ class TableFile:
         schema, columns = self.schema, {}
         labels = {normalize(str(x)) for c in schema.columns for x in c.labels} if schema else ()
         sheet.take_header(self._wanted, labels)
+        sheet.skip_totals()
         fillers = list(filter(sheet.is_filler, range(sheet.cells.shape[1])))
         self.positions = self._choose(sheet.names, sheet.cells.shape[1], fillers)
         self.parser, names = Parser(sheet, self.positions), sheet.titles
         for own, k in enumerate(self.positions):
             kind = types.get(names[k], types.get("", "auto"))
             columns[k] = self.parser.column(k, schema.column(own) if schema else None, kind)
-        X = sheet.without_totals(pd.DataFrame(columns))
         if 0 in fillers and 0 not in self.positions and any(sheet.spellings(0)):
             sheet.notes.append("The first column numbers or names the rows, and is left out.")
         for note in sheet.notes:
             log(note)
-        return X.rename(columns=names.__getitem__)
+        return pd.DataFrame(columns).rename(columns=names.__getitem__)
 
     def _choose(self, names: list[str] | None, width: int, fillers: Collection[int] = ()) -> Any:
         """The positions to read, matched to the model's columns by name or else by order."""

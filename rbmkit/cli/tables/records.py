@@ -8,13 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rbmkit.cli.tables.cells import is_number, text_of
+from rbmkit.cli.tables.cells import text_of
 from rbmkit.io.files import reading_text
+from rbmkit.io.notation import SPREADSHEET_ERROR, is_number
 
 # The first wins a tie. The comma is last, since only it may also be a decimal mark.
 DELIMITERS, SNIFFED_LINES = "\t;|,", 200
 MISSING = {"na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", "\\n", "?"}
-ERRORS = {"", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 # These mark a missing value among numbers and dates. Those that are no words do among Booleans too.
 MAYBE_MISSING = {"-", "--", "–", "—", ".", "none", "nil", "missing"}
 
@@ -34,7 +34,8 @@ class ReadOptions:
     array: str | None = None
 
     def is_missing(self, text: str) -> bool:
-        return text in ERRORS or (text in self.missing if self.missing else text.lower() in MISSING)
+        is_marker = text in self.missing if self.missing else text.lower() in MISSING
+        return is_marker or not text or bool(SPREADSHEET_ERROR.fullmatch(text))
 
     def is_present(self, text: str) -> bool:
         """Whether the text would be a value even in a column of numbers."""
@@ -69,8 +70,13 @@ def read_workbook(path: Path, options: ReadOptions) -> Source:
         source.values[shown := shown.zfill(is_padded * len(cell.number_format))] = value
         return shown
 
-    source = Source(worksheet=book[name])
-    source.records = enumerate((list(map(text, row)) for row in book[name].iter_rows()), 1)
+    source = Source(worksheet=(sheet := book[name]))
+    for merged in list(sheet.merged_cells):
+        sheet.unmerge_cells(merged.coord)
+        # Cells that are merged down a column show one value for all their rows.
+        for place in merged.left if merged.min_col == merged.max_col else ():
+            sheet.cell(*place, merged.start_cell.value)
+    source.records = enumerate((list(map(text, row)) for row in sheet.iter_rows()), 1)
     return source
 
 
@@ -91,7 +97,8 @@ def read_text(path: Path, options: ReadOptions) -> Source:
 def _split(lines: list[str], delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
     """With no ``path`` to name in an error, it stops at a broken quotation."""
     is_space, line = delimiter == " ", 0
-    lines = [f"{text.strip()}\n" for text in lines] if is_space else lines
+    # R's write.table puts a backslash before a quotation mark, where CSV doubles it.
+    lines = [text.strip().replace('\\"', '""') + "\n" for text in lines] if is_space else lines
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_space, strict=bool(path))
     try:
         yield from ((line := reader.line_num, row) for row in reader)

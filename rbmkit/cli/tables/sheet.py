@@ -1,6 +1,7 @@
 """Finds the table among a file's records, and tells it from titles, headers and footnotes."""
 
 import re
+import textwrap
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -10,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.cli.tables import header
-from rbmkit.cli.tables.cells import is_number, normalize
+from rbmkit.cli.tables import header, totals
+from rbmkit.cli.tables.cells import normalize
 from rbmkit.cli.tables.records import ReadOptions, Source
+from rbmkit.io.notation import is_number
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean|median|std\W*dev):?")
 
 
 class Sheet:
@@ -73,6 +75,7 @@ class Sheet:
         columns, widths = np.flatnonzero(is_filled.any(0)), self._widths[self.rows]
         leads = self.texts[self.cells[:, columns[0]]]
         is_alone = ~is_filled[:, columns[1:]].any(1) & (width > 1)
+        is_comment = np.isin(leads.astype("U2"), ["#", "# "]) & ((widths != width) | (width == 1))
         last, counts = len(leads) - 1 - is_alone[::-1].argmin(), Counter(leads)
         usual = set(leads[~is_alone][1:])
         n_words = max((len(x.split()) for x in usual if not is_number(x)), default=0)
@@ -82,23 +85,24 @@ class Sheet:
             return is_alone[k] and counts[leads[k]] == 1 and is_word and not is_alone.all()
 
         def is_title(k: int) -> bool:
-            is_comment = leads[k].partition(" ")[0] == "#" and (widths[k] != width or width == 1)
             is_short = 2 * widths[k] <= width and not is_number(leads[k])
-            return is_lone_word(k) or is_comment or (is_short and width > 2)
+            return is_lone_word(k) or is_comment[k] or (is_short and width > 2)
 
         def is_footer(k: int) -> bool:
             """A name whose other cells are missing is a row, unless it stands apart."""
             is_apart = widths[k] < width or self.rows[k] - self.rows[last] > k - last
             is_remark = is_apart or ": " in leads[k] or len(leads[k].split()) > n_words
             is_total = _TOTAL.fullmatch(leads[k]) and counts[leads[k]] == 1
-            return bool(is_total) or (is_lone_word(k) and is_remark)
+            return bool(is_total) or is_comment[k] or (is_lone_word(k) and is_remark)
 
         start = next((k for k in range(len(leads)) if not is_title(k)), len(leads) - 1)
         end = next((k for k in range(len(leads) - 1, start, -1) if not is_footer(k)), start)
         self.skip([*range(start), *range(end + 1, len(leads))], "is not a row of the table")
 
     def skip(self, places: list[int], reason: str) -> None:
-        self.notes += [f"Line {self.lines[self.rows[k]]} {reason}, and is skipped." for k in places]
+        if lines := self.lines[self.rows[places]].tolist():
+            more = f" So is line {textwrap.shorten(str(lines[1:])[1:-1], 80)}." * (len(lines) > 1)
+            self.notes.append(f"Line {lines[0]} {reason}, and is skipped.{more}")
         self.rows, self.cells = np.delete(self.rows, places), np.delete(self.cells, places, 0)
 
     @property
@@ -139,6 +143,11 @@ class Sheet:
             self.skip([0], "holds units or a second header")
         self.skip([0] * (set(self.texts[self.cells[0]]) == {"", "-"}), "holds units")
 
+    def skip_totals(self) -> None:
+        decimal = self.options.decimal or ".,"[self.source.delimiter == ";"]
+        while len(rows := totals.find(self.cells, self.texts, decimal)):
+            self.skip(rows, "holds the totals of other rows")
+
     def is_filler(self, number: int) -> bool:
         """Whether an unnamed column is a row index, or the blank after a trailing delimiter."""
         is_inner = 0 < number < self.cells.shape[1] - 1
@@ -147,14 +156,3 @@ class Sheet:
         texts = self.texts[self.cells[:, number]]
         is_index = bool(self.names) or (len(texts) > 3 and header.is_numbering(texts))
         return not any(texts) if number else is_index
-
-    def without_totals(self, X: Any) -> Any:
-        """Skip the last or first row of the parsed table if half of its numbers sum the others."""
-        numbers = X.select_dtypes("number")
-        for row in (len(X) - 1, 0) if len(X) > 4 else ():
-            own, rest = numbers.iloc[row].astype(float), numbers.drop(index=row)
-            is_sum = np.isclose(own, rest.sum(), 1e-3, 0) & (abs(own) > 1.01 * abs(rest).max())
-            if 2 * is_sum.sum() >= max(own.count(), 1):
-                self.skip([row], "holds the totals of the other rows")
-                return X.drop(index=row).reset_index(drop=True)
-        return X

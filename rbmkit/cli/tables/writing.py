@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli import console, printable
+from rbmkit.cli import console, log, printable
 from rbmkit.cli.tables.cells import text_of
 from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.parsing import Parser
@@ -55,7 +55,11 @@ def _write_rows(rows: Iterable[Sequence[str]], path: Path | None, like: Source) 
     rows = rows if path or not sys.stdout.isatty() else ([*map(printable, row)] for row in rows)
     with replacing_by_name(path) if path else nullcontext(sys.stdout.buffer) as file:
         (text := codecs.getwriter(like.encoding)(file)).write(like.byte_order_mark)
-        csv.writer(text, delimiter=delimiter, lineterminator=like.line_end).writerows(rows)
+        try:
+            csv.writer(text, delimiter=delimiter, lineterminator=like.line_end).writerows(rows)
+        except UnicodeEncodeError as error:
+            fault = f"A fill has {error.object[error.start]!r}, which {like.encoding} lacks"
+            raise ValueError(f"{fault}. Save the table as UTF-8, or write an .xlsx.") from error
         file.flush()
 
 
@@ -123,6 +127,11 @@ def write_filled(table: TableFile, filled: Any, path: Path | None, as_json: bool
 def _write_sheet(parser: Parser, fills: frames.Fills, path: Path | None) -> None:
     """Copy a text file or a workbook, changing only the filled cells."""
     sheet, source = parser.sheet, parser.sheet.source
+    labels = {x for _, array in fills.values() for x in array if isinstance(x, str)}
+    for label in sorted(x for x in labels if text_of(x) != x and x in sheet.raw):
+        # A bare copy would be a new formula, and an apostrophe in fills alone a second spelling.
+        sheet.raw[sheet.texts == label] = text_of(label)
+        log(f"The label {label} gets an apostrophe in all its cells, so that it is no formula.")
     records = [sheet.raw[np.array(record, int)] for record in sheet.records]
     for k, (rows, array) in fills.items():
         values = pd.Series(array).tolist()
