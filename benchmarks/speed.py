@@ -16,7 +16,7 @@ from benchmarks.sides.rbmkit import every_category
 from rbmkit import RBM
 from rbmkit.backends._kernels import instruction_sets
 from rbmkit.datasets import load_binarized_mnist
-from rbmkit.training.run import initial_params
+from rbmkit.training.starting import initial_params
 from rbmkit.units import Layer
 
 NAMES = {"sklearn": "scikit-learn", "torch": "PyTorch", "jax": "JAX"}

@@ -37,10 +37,14 @@ def progress_bar(is_shown: object) -> Iterator[Callable[[float, str], None]]:
         yield report
 
 
+# Under Adam, which a rate of the user's own selects, the trajectory does not keep clusters' shares.
+TRAJECTORY_SETTINGS = "sampler='trajectory', with learning_rate and optimizer at 'auto'"
+
+
 def cure_for(method: object = None, could_use_trajectory: bool = False) -> str:
     """Advice for a model whose modes are badly weighed. It names no setting that is in use."""
     if could_use_trajectory:
-        return "Train with sampler='trajectory', or with more weight_decay."
+        return f"Train with {TRAJECTORY_SETTINGS}; or with more weight_decay."
     if method in ("sml", "pcd"):
         return "Train with more weight_decay, or with fewer n_components."
     return "Train with method='sml', or with more weight_decay."

@@ -19,6 +19,8 @@ FETCH_CELLS = 2**20
 # Rows on disk are fetched this many blocks at a time, from all over their file. A class's share of
 # such a window is then within about 1% of its share of all rows.
 WINDOW_BLOCKS = 2048
+# A row with this many times the mean weight may be most of a cluster, and is never held out whole.
+HEAVY_WEIGHT = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +72,28 @@ class Batches:
 
     def hold_out(self, n_rows: int, key: Key) -> tuple[Self, Rows]:
         """Take ``n_rows`` for validation. Of a row with a count, only some repeats are taken."""
-        if self.weights is None or not (self.is_weighted and self.counts.has_integer_weights):
+        if self.weights is None or not self.is_weighted:
             rest, taken = self.split(n_rows, key)
             return rest, taken.pick(n_rows, key)
+        if not self.counts.has_integer_weights:
+            return self._hold_out_weighted(self.weights, n_rows, key)
         # Number all repeats in turn, and choose among the numbers.
         ends, rng = np.cumsum(self.weights), np.random.default_rng(key)
         numbers = rng.choice(int(min(ends[-1], 2**62)), n_rows, replace=False)
         index = np.searchsorted(ends, numbers * (ends[-1] / min(ends[-1], 2**62)), side="right")
         weights = np.maximum(self.weights - np.bincount(index, minlength=len(ends)), 0)
         return replace(self, weights=weights), self.dataset.states(index, fold(key, 0))
+
+    def _hold_out_weighted(self, weights: Floats, n_rows: int, key: Key) -> tuple[Self, Rows]:
+        """Take random rows, and from each heavy one the same share of its weight."""
+        shares = np.zeros(len(weights))
+        shares[self.split(n_rows, key)[1].subset] = 1
+        shares[weights > HEAVY_WEIGHT * weights.sum() / self.n_rows] = n_rows / self.n_rows
+        rest, taken = (
+            replace(self, weights=own, subset=np.flatnonzero(own))
+            for own in (weights * (1 - shares), weights * shares)
+        )
+        return rest, taken.draw(n_rows, key)
 
     @property
     def n_observations(self) -> float:

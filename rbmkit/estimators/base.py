@@ -103,7 +103,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         start, old = (self._params(), self._state) if continues else (None, None)
         checkpoint = None
         with unchanged_on_error(self):
-            config = as_begun(config)
+            config = replace(as_begun(config), offers_sampler=hasattr(owner, "sampler"))
             data = prepare(config, old.schema if old else None, kernels)
             n_weights = data.schema.layer.n_units * int(config.n_components)
             n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
@@ -248,10 +248,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _cure(self) -> str:
         """Advice that fits the way this model was trained, if that is known."""
         method = getattr(self, "method", None) if self._state.training else None
-        is_plain = (
-            getattr(self, "sampler_", "gibbs") == "gibbs"
-            and getattr(self, "n_temperatures", 0) == 1
-        )
+        used = getattr(self, "sampler_", None), getattr(self, "optimizer_", None)
+        is_plain = used != ("trajectory", "natural") and getattr(self, "n_temperatures", 0) == 1
         return cure_for(method, is_plain and method in ("sml", "pcd"))
 
     def _contents(self) -> dict[str, Any]:

@@ -471,6 +471,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             history = history_of(state.training.records)
             self.history_ = {k: x + within if "likelihood" in k else x for k, x in history.items()}
 
+    def _from_plain(self, version: int) -> None:
+        super()._from_plain(version)
+        self._name_old_methods()
+
+    def _name_old_methods(self) -> None:
+        """The first release had only plain chains, and stored neither of these attributes."""
+        if hasattr(self, "n_iter_") and not hasattr(self, "sampler_"):
+            self.sampler_, self.optimizer_ = "gibbs", self.optimizer
+
     def _contents(self) -> dict[str, Any]:
         training = self._state.training
         history = training and {
@@ -481,6 +490,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         super()._restore(tree)
+        self._name_old_methods()
         if tree["history"] is not None:
             model, key = self._model(kernels_for(1)), self._state.key
             training = model_files.training_from(tree["history"], model, key, self.n_iter_)

@@ -31,7 +31,7 @@ _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
 # The stored names of the parts of a run, and of the attributes that are saved of each.
 _STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
 _MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
-_MONITOR |= {name: name for name in ("best_pool", "sound", "has_diverged")}
+_MONITOR |= {name: name for name in ("best_pool", "last_pool", "sound", "has_diverged")}
 _MONITOR |= {name: name for name in ("n_pseudo_rows", "max_likelihood_rows")}
 _PARTS = {"progress": dict(zip(_STATE, _STATE, strict=True)), "tracker": _MONITOR}
 
@@ -115,15 +115,9 @@ class Checkpoint:
             for owner, (part, names) in zip([run.state, run.monitor], _PARTS.items(), strict=True)
         }
         state = snapshot(parts | {"cursor": run.cursor}, _fixed_noise(run))
+        entry = self._identity | {"state": state, "has_restarted": run.cursor.has_restarted}
         try:
-            archive.write(
-                self._path,
-                tree()
-                | {
-                    "run": self._identity
-                    | {"state": state, "has_restarted": run.cursor.has_restarted}
-                },
-            )
+            archive.write(self._path, tree() | {"run": entry})
         except OSError as error:
             if is_first:
                 raise

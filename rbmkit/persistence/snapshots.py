@@ -30,8 +30,8 @@ from rbmkit.objectives import cd, custom, mpf, nce, noise, pseudolikelihood, rat
 from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.objectives.trajectory import TrajectoryChains, TrajectoryMaximumLikelihood
+from rbmkit.training.clusters.natural import NaturalGradient, NaturalState
 from rbmkit.training.monitor import Evaluation, Record
-from rbmkit.training.natural import NaturalGradient, NaturalState
 from rbmkit.training.optimizers import Adam, AdamState, Sgd
 from rbmkit.training.smooth import SmoothAdam, SmoothState
 from rbmkit.training.state import Cursor, TrainState

@@ -41,6 +41,8 @@ class TrainConfig:
         The name of a built-in method, or "custom" for the user's ``objective``.
     n_iter : int or None
         None trains until ``max_time``.
+    offers_sampler : bool
+        Whether the estimator has the parameters ``sampler`` and ``optimizer``, for advice to name.
     may_change_sampler : bool
         Whether the run starts again along the trajectory if its plain chains fail.
     """
@@ -57,6 +59,7 @@ class TrainConfig:
     learning_rate: float = 0.0
     optimizer: str = "adam"
     sampler: str = "gibbs"
+    offers_sampler: bool = False
     may_change_sampler: bool = False
     hidden_bias_gain: float = 1.0
     weight_decay: float = 0.0
@@ -86,6 +89,11 @@ class TrainConfig:
         return self.follows_score and self.task == "density" and self.method != "masked"
 
     @property
+    def can_roll_back(self) -> bool:
+        """Whether the run makes any record before its last."""
+        return self.n_iter not in (0, 1) or self.follows_score
+
+    @property
     def is_smooth(self) -> bool:
         """Whether Adam's place is taken by `SmoothAdam`, which runs only on this processor."""
         is_needed = self.has_ordinals or self.method == "masked"
@@ -93,9 +101,10 @@ class TrainConfig:
 
     @property
     def could_use_trajectory(self) -> bool:
-        """Whether ``sampler="trajectory"`` would be a change, and would be accepted."""
-        is_plain = self.sampler != "trajectory" and self.n_temperatures == 1
-        return is_plain and self.has_persistent_chains and self.device == "cpu"
+        """Whether the trajectory with the natural gradient would be a change, and be accepted."""
+        is_in_use = self.sampler == "trajectory" and self.optimizer == "natural"
+        is_accepted = self.offers_sampler and self.n_temperatures == 1 and self.device == "cpu"
+        return is_accepted and self.has_persistent_chains and not is_in_use
 
     @property
     def cure(self) -> str:

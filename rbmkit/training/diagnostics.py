@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rbmkit.core.messages import TRAJECTORY_SETTINGS
 from rbmkit.core.params import MAX_MAGNITUDE
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives import nce
@@ -70,7 +71,7 @@ def _instability(state: TrainState, config: TrainConfig, monitor: Monitor, curso
             f"raise weight_decay from {config.weight_decay:.2g}"
             + (f", or gibbs_steps from {config.gibbs_steps}." if config.gibbs_steps else ".")
             + (
-                " If the rows form sharp clusters, try sampler='trajectory'."
+                f" If the rows form sharp clusters, try {TRAJECTORY_SETTINGS}."
                 if config.could_use_trajectory
                 else ""
             )
@@ -78,6 +79,6 @@ def _instability(state: TrainState, config: TrainConfig, monitor: Monitor, curso
     if cursor.n_rollbacks and "learning_rate" not in config.automatic:
         return (
             f"Training diverged or collapsed at learning_rate={config.learning_rate:g}. It went "
-            f"back to an earlier model, and finished at {rate:g}. Set that, or 'auto'."
+            f"back to an earlier model, and finished at {rate:g}. Set that or less, or 'auto'."
         )
     return ""

@@ -10,7 +10,8 @@ from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
-from rbmkit.training import native_loop, recovery
+from rbmkit.training import native_loop
+from rbmkit.training.clusters import recovery
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor, Record
 from rbmkit.training.optimizers import Update

@@ -19,8 +19,8 @@ from rbmkit.objectives.ratio_matching import RatioMatching
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.objectives.trajectory import TrajectoryMaximumLikelihood
+from rbmkit.training.clusters.natural import NaturalGradient
 from rbmkit.training.config import TrainConfig
-from rbmkit.training.natural import NaturalGradient
 from rbmkit.training.optimizers import Adam, Optimizer, Sgd
 from rbmkit.training.table_rules import smooth_adam
 

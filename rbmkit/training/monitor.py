@@ -98,7 +98,8 @@ class Monitor:
 
     The ``validation`` rows decide which model is best. With none, some training rows do: those
     cannot show overfitting, but they do show a collapse. Until there is a ``best``, a run that
-    can roll back keeps its last ``sound`` model.
+    can roll back keeps its last ``sound`` model. ``best_pool`` and ``last_pool`` are the
+    trajectory's samples of the best model and the last, unless annealing has contradicted them.
     """
 
     config: TrainConfig
@@ -110,6 +111,7 @@ class Monitor:
     n_trained: int = 0
     n_scored_rows: int = 0
     best_pool: Pool | None = None
+    last_pool: Pool | None = None
     sound: tuple[Evaluation, Params] | None = None
     has_diverged: bool = False
     n_pseudo_rows: int = PSEUDO_ROWS[1]
@@ -120,19 +122,32 @@ class Monitor:
     def _rows(self) -> Rows:
         return self.batches.draw(self.n_scored_rows, fold(self.key, 0))
 
+    def begin(self, model: Model, record: Record, is_trained: bool) -> None:
+        """Note the first model as one to go back to. An untrained one has no scores."""
+        if not self.config.can_roll_back:
+            return
+        if is_trained and self.config.task != "classification":
+            # A model that learned other data may look diverged on these, and is no refuge.
+            rows = self.batches.draw(PSEUDO_ROWS[0], fold(self.key, 0))
+            if self.is_below_independent(self._with_pseudolikelihood(model, record, rows)):
+                return
+        self.sound = Evaluation(record, np.zeros(int(is_trained))), model.adopt(model.params)
+
     def measure(
         self, model: Model, record: Record, n_trained: int, path: Trajectory | None
     ) -> Record:
         """Fill in ``record``. ``n_trained`` counts the rows of the updates since the last one."""
         self.has_diverged = not model.params.is_in_range()
+        self.last_pool, self.pool_is_wrong = None, False
         if self.has_diverged:
             return record
         if not self.n_scored_rows:
             n_rows = np.clip(n_trained / TRAINED_ROWS_PER_PSEUDO_ROW, *PSEUDO_ROWS)
-            self.n_scored_rows = LIKELIHOOD_ROWS if self.config.follows_score else int(n_rows)
+            is_scored = self.config.follows_score or path
+            self.n_scored_rows = LIKELIHOOD_ROWS if is_scored else int(n_rows)
             self._fit_into_max_time(model)
         if self.config.task != "classification":
-            record = self._with_pseudolikelihood(model, record)
+            record = self._with_pseudolikelihood(model, record, self._rows)
         self.has_diverged = self.is_below_independent(record)
         latest, pool = Evaluation(record, np.zeros(1)), None
         if self.config.follows_likelihood or path:
@@ -163,7 +178,7 @@ class Monitor:
             return rough_log_masses(model, rows[:n_rows], rates, self.key)
 
         self.n_pseudo_rows = affordable_rows(pseudo, config.max_time, *PSEUDO_ROWS)
-        if config.follows_likelihood:
+        if config.follows_likelihood or config.sampler == "trajectory":
             n_rows = affordable_rows(masses, config.max_time, MIN_LIKELIHOOD_ROWS, len(rows))
             self.max_likelihood_rows = n_rows if n_rows < len(rows) else None
 
@@ -174,19 +189,19 @@ class Monitor:
         )
         if self.pool_is_wrong:
             return None, quick
-        return pool, QuickLogZ(
-            pool.log_z, pool.variance**0.5, quick.lower_bound
-        ) if quick.stderr else quick
+        if not quick.stderr:
+            return pool, quick
+        return pool, QuickLogZ(pool.log_z, pool.variance**0.5, quick.lower_bound)
 
-    def _with_pseudolikelihood(self, model: Model, record: Record) -> Record:
+    def _with_pseudolikelihood(self, model: Model, record: Record, rows: Rows) -> Record:
         rates = self.batches.base_rates
         if self.config.method == "masked":
-            own = masked_scores(model, self._rows[: PSEUDO_ROWS[1]], rates, self.key)
+            own = masked_scores(model, rows[: PSEUDO_ROWS[1]], rates, self.key)
             pseudo, independent = (float(scores.mean()) for scores in own)
             return replace(
                 record, pseudo_log_likelihood=pseudo, independent_log_likelihood=independent
             )
-        few = fill_missing(model, self._rows[: self.n_pseudo_rows], rates, self.key)
+        few = fill_missing(model, rows[: self.n_pseudo_rows], rates, self.key)
         return replace(
             record,
             pseudo_log_likelihood=float(model.pseudo_log_likelihood(few).mean()),
@@ -194,8 +209,10 @@ class Monitor:
         )
 
     def _keep(self, latest: Evaluation, model: Model, pool: Pool | None) -> None:
+        self.last_pool = pool
         if not self.config.early_stopping:
-            self.sound = self.sound and (latest, model.adopt(model.params))
+            if self.config.can_roll_back:
+                self.sound = latest, model.adopt(model.params)
         elif self.best is None or latest.lower_bound > self.best[0].lower_bound:
             self.best, self.best_pool, self.sound = (latest, model.adopt(model.params)), pool, None
 

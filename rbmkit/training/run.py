@@ -1,6 +1,5 @@
 """One run of training: from encoded rows, and perhaps an earlier model, to a new fitted state."""
 
-import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,42 +9,33 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import NativeModel, native_model
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import progress_bar, warn
-from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.core.params import Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
-from rbmkit.inference.sampling import ChainSeeds, find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.sampling import ChainSeeds, FairSamples, find_chain_seeds, renew_chain_seeds
 from rbmkit.inference.tempering import Ladder
-from rbmkit.inference.trajectory import from_samples, samples_of
+from rbmkit.inference.trajectory import Trajectory, from_samples
 from rbmkit.training import auto, devices
+from rbmkit.training.clusters import final_check
+from rbmkit.training.clusters.low_rank import MIN_ROWS, low_rank_start
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.diagnostics import diagnose
-from rbmkit.training.final_check import check_shares
 from rbmkit.training.loop import train
-from rbmkit.training.low_rank import low_rank_start
 from rbmkit.training.methods import make_objective, make_optimizer
 from rbmkit.training.monitor import Evaluation, Monitor, Record
+from rbmkit.training.starting import continue_stream, first_state
 from rbmkit.training.state import (
     CHAIN_SEEDS,
     CHECKING,
-    INITIAL,
     LOW_RANK,
     THINNING,
-    TRAINING,
     VALIDATION,
     Cursor,
     FittedState,
-    TrainState,
 )
-from rbmkit.units import Layer
-
-MAX_INITIAL_WEIGHT = 0.02
-# Until a stream has had this many rows, its visible biases follow its base rates.
-SETTLING_ROWS = 200
 
 Hook = Callable[["Run"], None]
 
@@ -64,17 +54,6 @@ class TrainingData:
         batches = replace(self.batches, dataset=self.schema.interpolated(self.batches.dataset))
         validation = self.validation and self.schema.interpolated(self.validation)
         return replace(self, batches=batches, validation=validation)
-
-
-def initial_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
-    """Small random weights, with biases that keep the visible units at their base rates."""
-    weights = np.random.default_rng(key).random((len(rates), n_hidden), np.float32)
-    weights -= 0.5
-    weights *= 2 * MAX_INITIAL_WEIGHT
-    # Use einsum, because a matrix product would go to BLAS, whose rounding depends on its threads.
-    hidden_bias = -np.einsum("i,ij->j", rates.astype(np.float32), weights)
-    visible_bias = layer.fields(rates) - weights.sum(axis=1) / 2
-    return Params(weights, visible_bias, hidden_bias, layer.initial_extras())
 
 
 class Run:
@@ -97,16 +76,10 @@ class Run:
         if auto.choose_method(config, data.batches).method == "masked" and config.device == "cpu":
             data = data.interpolated()
         batches = data.batches
-        if config.streaming and start and old and old.counts:
-            counts = batches.counts + old.counts
-            batches = replace(batches, counts=counts, base_rates=counts.base_rates)
-            if old.is_stream and old.counts.n_rows < SETTLING_ROWS:
-                old_fields = batches.layer.fields(old.counts.base_rates)
-                change = batches.layer.fields(batches.base_rates) - old_fields
-                start = replace(start.map(np.asarray), visible_bias=start.visible_bias + change)
+        if config.streaming and start and old:
+            batches, start = continue_stream(batches, start, old)
         self._asked, self._start = auto.choose_method(config, batches), start
-        self._fair = old.seeds.samples_for(start) if start and old and old.seeds else None
-        config = auto.choose_sampler(self._asked, start is None, self._fair is not None)
+        config = auto.choose_sampler(self._asked, start is None, bool(old and old.has_trajectory))
         self._validation = data.validation.all_states() if data.validation else None
         if self._validation is None and (n_rows := auto.n_validation_rows(config, batches)):
             batches, self._validation = batches.hold_out(n_rows, fold(key, VALIDATION))
@@ -118,58 +91,63 @@ class Run:
         self._interruption: KeyboardInterrupt | None = None
 
     def _prepare(self, config: TrainConfig) -> None:
+        """Resolve ``config``, and put the run at its start."""
         batches, unlabeled, validation = self._batches, self._data.unlabeled, self._validation
         n_unlabeled = unlabeled.n_rows if unlabeled else 0
+        old = self._old.training if self._old else None
         self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
         self._objective = make_objective(self.config, batches, unlabeled)
-        self.state = self._first_state(self._start)
+        self.state = first_state(
+            config.n_components, batches, self._start, old, self._kernels, self._key
+        )
         self.monitor = Monitor(self.config, batches, validation, fold(self._key, VALIDATION))
         self.cursor, self._first_epoch = Cursor.at_start(self.state), self.state.n_epochs
 
     def _begin(self) -> None:
         """Give the state its objective and its optimiser, and a trajectory if it needs one."""
-        config, state, fair, start = self.config, self.state, self._fair, None
-        began, key = time.perf_counter(), fold(self._key, LOW_RANK)
-        if config.sampler == "trajectory" and fair:
-            start = from_samples(state.model, fair.rows, fair.log_z, fair.stderr, key)
-        elif config.sampler == "trajectory" and self._start is None and config.n_iter != 0:
-            state.model, start = low_rank_start(state.model, config, self._batches, key)
-        state.use(self._objective, make_optimizer(config), self._batches, start)
-        if start:
+        config, state, began = self.config, self.state, time.perf_counter()
+        path = self._first_trajectory() if config.sampler == "trajectory" else None
+        first = state.model.viewing(state.result())
+        state.use(self._objective, make_optimizer(config), self._batches, path)
+        if state.trajectory:
             self.cursor.seconds += time.perf_counter() - began
-        if config.n_iter not in (0, 1) or config.follows_score:
-            first = Evaluation(Record(state.n_epochs, state.n_updates, 0.0), np.zeros(0))
-            self.monitor.sound = first, state.model.adopt(state.result())
+        record = Record(state.n_epochs, state.n_updates, 0.0)
+        self.monitor.begin(first, record, is_trained=bool(self._start or path))
+
+    def _first_trajectory(self) -> Trajectory | None:
+        """None leaves the state with its own trajectory or, lacking that, with one by annealing."""
+        config, state, key = self.config, self.state, fold(self._key, LOW_RANK)
+        if self._start is None:
+            # A stream's first chunk may be too small to train even a few units on.
+            if config.n_iter == 0 or (config.streaming and self._batches.n_rows < MIN_ROWS):
+                return None
+            state.model, path = low_rank_start(state.model, config, self._batches, key)
+            return path
+        if not (fair := self._old_samples):
+            # The parameters were edited, or annealing did not confirm the pools.
+            state.objective = None
+        elif not state.trajectory:
+            return from_samples(state.model, fair.rows, fair.log_z, fair.stderr, key)
+        return None
+
+    @property
+    def _old_samples(self) -> FairSamples | None:
+        seeds = self._old and self._old.seeds
+        return seeds.samples_for(self._start) if seeds and self._start else None
 
     def restart(self) -> None:
         """Start again along the trajectory. The time spent so far still counts."""
         seconds, asked = self.cursor.seconds, replace(self._asked, sampler="trajectory")
-        self._prepare(auto.choose_sampler(asked, is_fresh=False, has_trajectory=False))
-        self.cursor.seconds, self.cursor.has_restarted = seconds, True
-        self._begin()
-
-    def _first_state(self, start: Params | None) -> TrainState:
-        n_hidden, old = self.config.n_components, self._old and self._old.training
-        if start is None:
-            layer, rates = self._batches.layer, self._batches.base_rates
-            start = initial_params(layer, rates, n_hidden, fold(self._key, INITIAL))
-        elif start.n_hidden != n_hidden:
-            raise ValueError(
-                f"n_components is {n_hidden}, but the model to continue from has {start.n_hidden} "
-                "hidden units. Set it back, or start afresh with fit and warm_start=False."
-            )
-        if old and all(map(np.array_equal, old.result().arrays, start.arrays)):
-            # The records are frozen, and copying each would slow a stream more with every chunk.
-            memo = {NativeModel.KERNELS_IN_MEMO: self._kernels, id(old.records): list(old.records)}
-            return copy.deepcopy(old, memo)
-        # If the user has edited the parameters, the old moments and chains no longer fit them.
-        check_range(start)
-        model = native_model(PaddedParams.copy_of(start), self._kernels, self._batches.layer)
-        state = TrainState(model, fold(self._key, TRAINING))
-        if old:
-            state.n_epochs, state.n_updates = old.n_epochs, old.n_updates
-            state.records = list(old.records)
-        return state
+        before = dict(vars(self))
+        try:
+            self._prepare(auto.choose_sampler(asked, is_fresh=False, has_trajectory=False))
+            self.cursor.seconds, self.cursor.has_restarted = seconds, True
+            self._begin()
+        except KeyboardInterrupt:
+            # The new model has learned nothing yet, so keep that of the plain chains.
+            vars(self).update(before)
+            self._best = self.monitor.better_than_last
+            raise
 
     def train(self, resume: Hook = lambda run: None, save: Hook = lambda run: None) -> None:
         """``resume`` is called before the first update, and ``save`` now and then.
@@ -191,7 +169,7 @@ class Run:
         try:
             self._seeds = self._chain_seeds()
             if not self._interruption:
-                self._check_shares()
+                self._check_fit(self._seeds)
         except KeyboardInterrupt as error:
             self._interruption = error
 
@@ -214,26 +192,19 @@ class Run:
             if not cursor.needs_trajectory:
                 self.monitor.confirm(state.model.viewing(state.result()))
 
-    def _check_shares(self) -> None:
+    def _check_fit(self, seeds: ChainSeeds) -> None:
         """Keep the trajectory's samples, and warn if the model's are unlike the rows."""
-        config, path, key = self.config, self.state.trajectory, fold(self._key, CHECKING)
-        model, pool = self.state.model.viewing(self.params), self.monitor.best_pool
-        if not self._best:
-            pool = samples_of(path, model, key) if path else None
-        fair = pool.kept(model) if pool else None
-        if (
-            config.follows_likelihood
-            and self.state.n_updates >= auto.MIN_UPDATES_TO_STOP
-            and not self._warnings
-            and not config.streaming
-        ):
-            assert self._seeds
-            is_confirmed, warning = check_shares(
-                model, config, self._batches, self._seeds, pool, self.state.n_updates, key
+        model, n_updates = self.state.model.viewing(self.params), self.state.n_updates
+        pool = self.monitor.best_pool if self._best else self.monitor.last_pool
+        if not self._warnings:
+            n_updates, key = n_updates - self.cursor.first_update, fold(self._key, CHECKING)
+            pool, self._warnings = final_check.check(
+                model, self.config, self._batches, seeds, pool, n_updates, key
             )
-            fair = fair if is_confirmed else None
-            self._warnings += [warning] if warning else []
-        self._seeds = self._seeds and replace(self._seeds, samples=fair)
+        if self.config.n_iter == 0:
+            self._seeds = replace(seeds, samples=self._old_samples)
+        else:
+            self._seeds = replace(seeds, samples=pool.kept(model) if pool else None)
 
     def report_problems(self) -> None:
         """Raise Ctrl-C again, or give the run's warnings, once its results have been kept."""

@@ -112,6 +112,12 @@ class FittedState:
     caches: dict[tuple[bytes, float, Key], InferenceCache] = field(default_factory=dict)
     uses_mean_field: bool = False
 
+    @property
+    def has_trajectory(self) -> bool:
+        """Whether it was last trained along the trajectory, even if its samples no longer hold."""
+        has_samples = self.seeds and self.seeds.samples
+        return bool(has_samples or (self.training and self.training.trajectory))
+
     def cache(self, params: Params, tolerance: float, key: Key) -> InferenceCache:
         cache = self.caches.setdefault((digest(params), tolerance, key), InferenceCache())
         for old in list(self.caches)[:-MAX_CACHES]:

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -10,10 +12,12 @@ from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 import rbmkit
-from rbmkit import RBM
+from rbmkit import RBM, RBMImputer
+from rbmkit.backends.protocols import WeightedRows
 from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
-from rbmkit.training import low_rank, run
+from rbmkit.training import run
+from rbmkit.training.clusters import final_check, low_rank, natural, recovery
 
 N_BITS, FLIP = 40, 0.01
 
@@ -200,6 +204,135 @@ def test_a_run_that_diverges_rolls_back_and_slows_down():
         rbm.fit(X)
     assert rbm.learning_rate_ <= 10
     assert rbm.history_["pseudo_log_likelihood"].min() < -15 < -8 < rbm.score(X)
+
+
+def test_a_run_resumes_after_a_rollback(tmp_path, monkeypatch):
+    X = np.repeat(np.random.default_rng(0).random((500, 5)) < 0.5, 2, axis=1)
+    rbm = RBM(8, optimizer="sgd", learning_rate=40.0, gibbs_steps=1, n_iter=100, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="went back"):
+        expected = rbm.fit(X).components_.copy()
+    monkeypatch.setattr("rbmkit.training.loop.REPORT_SECONDS", 0)
+    take_updates = run.Run._take_updates
+
+    def interrupted(self, show, save):
+        def save_and_stop(run):
+            if run.cursor.n_rollbacks:
+                save(run)
+                raise KeyboardInterrupt
+
+        take_updates(self, show, save_and_stop)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run.Run, "_take_updates", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            rbm.set_params(checkpoint=tmp_path / "run.rbm").fit(X)
+    with pytest.warns(ConvergenceWarning, match="went back"):
+        np.testing.assert_array_equal(rbm.fit(X).components_, expected)
+
+
+def test_a_warm_start_that_diverges_keeps_the_model_that_it_began_with(fitted):
+    rbm = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=1e6, n_iter=5)
+    with pytest.warns(ConvergenceWarning, match="diverged.*was kept"):
+        rbm.fit(two_clusters(0.3, 200))
+    np.testing.assert_array_equal(rbm.components_, fitted.components_)
+
+
+def test_a_warm_start_on_other_data_is_not_taken_for_a_divergence():
+    X = np.random.default_rng(0).random((500, 10)) < 0.1
+    rbm = RBM(4, n_iter=20, learning_rate=0.03, warm_start=True, random_state=0).fit(X)
+    assert rbm.set_params(n_iter=80).fit(~X).learning_rate_ == 0.03
+    assert rbm.score(~X) == pytest.approx(10 * (0.1 * np.log(0.1) + 0.9 * np.log(0.9)), abs=0.2)
+
+
+def test_a_short_warm_start_does_not_pay_for_the_final_check(fitted, monkeypatch):
+    monkeypatch.setattr(final_check, "run_ais", annealing := Mock())
+    X = two_clusters(0.3, 200)
+    rbm = copy.deepcopy(fitted).set_params(warm_start=True, n_iter=1).fit(X, X_val=X)
+    assert rbm._inference().fair_samples
+    annealing.assert_not_called()
+
+
+def test_ctrl_c_during_the_change_of_sampler_keeps_the_plain_model(monkeypatch):
+    monkeypatch.setattr(run, "low_rank_start", Mock(side_effect=KeyboardInterrupt))
+    X, rbm = two_clusters(0.5, 1000), RBM(12, n_iter=50, random_state=0)
+    with pytest.raises(KeyboardInterrupt):
+        rbm.fit(X)
+    assert rbm.sampler_ == "gibbs"
+    assert rbm.pseudo_log_likelihood(X).mean() > -10
+
+
+def test_an_edited_model_trains_on_along_a_new_trajectory(fitted, quick):
+    rbm = copy.deepcopy(fitted)
+    rbm.intercept_visible_ += 0.02
+    rbm.set_params(warm_start=True, n_iter=3).fit(two_clusters(0.3))
+    assert rbm.sampler_ == "trajectory"
+    assert share_on(rbm.sample(1000, random_state=0)) == pytest.approx(0.3, abs=0.07)
+
+
+def test_samples_that_annealing_contradicts_are_not_kept(fitted, monkeypatch):
+    monkeypatch.setattr("rbmkit.training.monitor.contradicts", lambda *_: True)
+    assert copy.deepcopy(fitted).partial_fit(two_clusters(0.3, 100))._state.seeds.samples is None
+
+
+def test_twenty_equal_clusters_count_as_a_mixture_and_independent_pairs_do_not():
+    rng = np.random.default_rng(0)
+    centres = rng.random((20, 64)) < 0.5
+    clusters = centres[rng.integers(20, size=1000)] ^ (rng.random((1000, 64)) < 0.02)
+    pairs = np.repeat(rng.random((1000, 32)) < 0.5, 2, axis=1)
+    model, rates = RBM(1, n_iter=0).fit(pairs)._model(), np.full(64, 0.5)
+    entropy = np.log(20) - 64 * (0.02 * np.log(0.02) + 0.98 * np.log(0.98))
+
+    def share_gained(rows, truth):
+        more = recovery.MORE_CLUSTERS, recovery.N_FOLDS
+        score = recovery._mixture_score(model, np.float32(rows), rates, *more, 0)
+        return (score + 64 * np.log(2)) / (truth + 64 * np.log(2))
+
+    assert 1 > share_gained(clusters, -entropy) > recovery.MORE_SHARE
+    assert share_gained(pairs, -32 * np.log(2)) < 0.3
+
+
+def test_the_natural_gradient_is_stable_under_a_strong_decay():
+    X = two_clusters(0.5, 100)
+    rbm = RBM(4, optimizer="natural", weight_decay=2.0, n_iter=30, random_state=0).fit(X)
+    assert abs(rbm.components_).max() < 0.5
+    assert rbm.learning_rate_ == 0.5
+
+
+@pytest.mark.parametrize(("n_data", "n_chains"), [(100, 100), (2000, 1), (3, 700), (600, 1000)])
+def test_a_natural_update_comes_in_small_parts_that_use_every_row(n_data, n_chains):
+    rows = np.arange(n_data + n_chains)[:, None]
+    weights = np.repeat([1 / n_data, -1 / n_chains], [n_data, n_chains])
+    parts = list(natural._parts(WeightedRows(rows, rows, weights), n_data))
+    np.testing.assert_array_equal(np.unique(np.vstack([x.rows for x, _ in parts])), rows[:, 0])
+    for part, n_own in parts:
+        assert len(part.rows) <= 2 * natural.MAX_ROWS
+        np.testing.assert_array_equal(part.rows[:, 0] < n_data, np.arange(len(part.rows)) < n_own)
+        sums = [side.sum() for side in np.split(part.weights, [n_own])]
+        assert sums == pytest.approx([1, -1], abs=1e-4)
+
+
+def test_the_imputer_is_not_told_to_set_a_sampler_that_it_lacks():
+    imputer = RBMImputer(32, method="sml", n_iter=200, learning_rate=0.05, random_state=1)
+    with pytest.warns(ConvergenceWarning) as caught:
+        imputer.fit(two_clusters(0.5, 500))
+    assert not any("sampler" in str(warning.message) for warning in caught)
+
+
+def test_models_of_the_first_release_name_their_sampler():
+    files = Path(__file__).parents[1] / "files"
+    old_pickle = pickle.loads((files / "release/pickles/sgd.pkl").read_bytes())
+    assert (old_pickle.sampler_, old_pickle.optimizer_) == ("gibbs", "sgd")
+    assert rbmkit.load(files / "format1_rbm.rbm").sampler_ == "gibbs"
+
+
+def test_a_row_with_a_heavy_fractional_weight_is_never_held_out_whole():
+    rbm, weights = RBM.from_params(np.zeros((1, 1)), [0.0], [0.0]), np.full(1000, 0.8 / 999)
+    weights[0] = 0.2
+    batches = Batches.of(rbm._encode(np.eye(1000, 1)), weights)
+    for key in range(20):
+        rest, held_out = batches.hold_out(100, key)
+        assert rest.weights[0] / rest.weights.sum() == pytest.approx(0.2, abs=0.001)
+        assert rest.layer.unpack(held_out).mean() == pytest.approx(0.2, abs=0.011)
 
 
 def test_counts_are_held_out_as_counts():

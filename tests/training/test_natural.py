@@ -5,7 +5,7 @@ from rbmkit.backends.native import choose_kernels, native_model
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core.params import Params
 from rbmkit.objectives.protocol import contrast_weights
-from rbmkit.training import natural
+from rbmkit.training.clusters import natural
 from rbmkit.units import Layer
 
 LAYERS = {

@@ -25,9 +25,14 @@ COLLAPSED_RECORDS = 3
 SLOWING, FIRST_SLOWING = 2, 4
 # Plain chains are tested after these records, of 20. A later change would waste too much of a run.
 TESTED_RECORDS = (1, 2, 4)
+# A run starts again only while this share of its max_time is left.
+RESTART_SHARE = 0.5
 TESTED_ROWS, QUICK_SWEEPS = 1000, 20_000
 # So many clusters must gain this share of what the model has gained over independent units.
 N_CLUSTERS, MIXTURE_SHARE = 12, 0.92
+# After a failure, more clusters may instead gain this share. So many would overfit the rows, and
+# are cross-validated.
+MORE_CLUSTERS, MORE_SHARE, N_FOLDS = 40, 0.9, 5
 
 
 def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:
@@ -35,8 +40,10 @@ def review(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cur
     has_failed = monitor.has_diverged or monitor.has_collapsed()
     must_roll_back = monitor.has_diverged or monitor.has_collapsed(COLLAPSED_RECORDS)
     is_due = len(state.records) in TESTED_RECORDS and cursor.fraction_done < 1
+    has_time = cursor.seconds <= (1 - RESTART_SHARE) * (config.max_time or np.inf)
     if (
         config.may_change_sampler
+        and has_time
         and (has_failed or is_due)
         and _needs_trajectory(state, monitor, has_failed)
     ):
@@ -69,22 +76,34 @@ def _needs_trajectory(state: TrainState, monitor: Monitor, has_failed: bool) -> 
     if np.isnan(log_likelihood):
         log_z = quick_log_z(model, batches, QUICK_SWEEPS, key).value
         log_likelihood = -float(model.free_energy(rows).mean()) - log_z
-    gain = _mixture_score(model, values, rates, key) - independent
-    if gain < MIXTURE_SHARE * (log_likelihood - independent):
-        return False
-    return has_failed or follow_rows(model, rows, rates, key)[1]
+
+    def mixture_gains(share: float, n_clusters: int, n_folds: int) -> bool:
+        gain = _mixture_score(model, values, rates, n_clusters, n_folds, key) - independent
+        return gain >= share * (log_likelihood - independent)
+
+    if mixture_gains(MIXTURE_SHARE, N_CLUSTERS, 1):
+        return has_failed or follow_rows(model, rows, rates, key)[1]
+    return has_failed and mixture_gains(MORE_SHARE, MORE_CLUSTERS, N_FOLDS)
 
 
-def _mixture_score(model: Model, values: Floats, rates: Floats, key: Key) -> float:
-    """The log-likelihood of the rows, with independent units in each of their k-means clusters."""
-    points = Components.of(model, values, N_CLUSTERS, key).project(values)
-    labels, total = cluster_labels(points, key, N_CLUSTERS)[0](points), 0.0
+def _mixture_score(
+    model: Model, values: Floats, rates: Floats, n_clusters: int, n_folds: int, key: Key
+) -> float:
+    """The log-likelihood of the rows, with independent units in each of their k-means clusters.
+
+    With several folds, the rows of each are scored by the means of the others.
+    """
+    points = Components.of(model, values, n_clusters, key).project(values)
+    labels, total = cluster_labels(points, key, n_clusters)[0](points), 0.0
     for own in (values[labels == label] for label in np.unique(labels)):
-        fields = model.visible.fields((own.sum(axis=0) + rates) / (len(own) + 1))
-        total += model.visible.log_independent(own, fields).sum() + len(own) * log(
-            len(own) / len(values)
-        )
-    return total / len(values)
+        total += len(own) * log(len(own) / len(values))
+        for scored in np.array_split(own, min(n_folds, len(own))):
+            sums, n_rows = own.sum(axis=0), len(own)
+            if n_folds > 1:
+                sums, n_rows = sums - scored.sum(axis=0), n_rows - len(scored)
+            fields = model.visible.fields((sums + rates) / (n_rows + 1))
+            total += model.visible.log_independent(scored, fields).sum()
+    return float(total / len(values))
 
 
 def _roll_back(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> None:

@@ -11,7 +11,7 @@ factor s lets a hidden bias move as far as the weights move its field. With s = 
 grow sharper without growing heavier, and so hardly changes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil, sqrt
 
@@ -30,8 +30,11 @@ MAX_CHANGE = 1.5
 BIAS_SHARE = 0.5
 DAMPING_WINDOW = 20
 MAX_ITERATIONS, TOLERANCE = 60, 0.1
-# The cost grows with the square of N, so a larger update is made in parts of about this many rows.
-MAX_ROWS = 512
+# The cost grows with the square of N, so a larger update is made in parts. Each has at most this
+# many data rows, and as many chains.
+MAX_ROWS = 256
+# Fewer data rows or chains than these say too little about S, and take a shorter step.
+MIN_ROWS = 10
 AVERAGING_PERIOD = 4
 # Standard deviations are not preconditioned, and take this share of the rate.
 SCALE_RATE = 0.1
@@ -66,18 +69,14 @@ class NaturalGradient:
     ) -> None:
         assert isinstance(gradient, WeightedRows)
         t = state.n_steps = state.n_steps + 1
-        rate = self.learning_rate * update.schedule(t) * min(update.share, 1)
-        n_data, n_rows = len(update.batch), len(gradient.rows)
-        n_parts = min(ceil(n_rows / MAX_ROWS), n_data, n_rows - n_data)
-        for first in range(n_parts):
-            part, n_own = slice(first, None, n_parts), len(range(first, n_data, n_parts))
-            weights = np.array(gradient.weights[part], np.float32)
-            # The data and the chains of each part must weigh the same.
-            weights[:n_own] *= n_parts
-            weights[n_own:] *= weights[:n_own].sum() / max(-weights[n_own:].sum(), 1e-20)
-            rows = np.ascontiguousarray(gradient.rows[part])
-            own = WeightedRows(rows, gradient.hidden_means[part], weights)
-            natural_step(model, own, n_own, rate / n_parts, self.weight_decay, state.damping_for)
+        n_data = len(update.batch)
+        n_fewer = min(n_data, len(gradient.rows) - n_data)
+        rate = self.learning_rate * update.schedule(t) * min(update.share, n_fewer / MIN_ROWS, 1)
+        parts = list(_parts(gradient, n_data))
+        for part, n_own in parts:
+            natural_step(
+                model, part, n_own, rate / len(parts), self.weight_decay, state.damping_for
+            )
         if model.params.visible_extras:
             model.scale_step(update.batch, SCALE_RATE * rate)
         if t % AVERAGING_PERIOD == 0 or t < Adam.AVERAGING * AVERAGING_PERIOD:
@@ -88,6 +87,23 @@ class NaturalGradient:
 
     def result(self, model: Trainable, state: NaturalState) -> Params:
         return state.average
+
+
+def _parts(gradient: WeightedRows, n_data: int) -> Iterator[tuple[WeightedRows, int]]:
+    """Estimates of the whole gradient on few rows, each with its number of data rows.
+
+    Of the data and the chains, whichever has the fewer rows uses them in several parts.
+    """
+    sides = np.split(np.arange(len(gradient.rows)), [n_data])
+    data, chains = (np.array_split(side, ceil(len(side) / MAX_ROWS)) for side in sides)
+    for k in range(max(len(data), len(chains))):
+        n_own = len(own := data[k % len(data)])
+        index = np.concatenate([own, chains[k % len(chains)]])
+        weights = np.array(gradient.weights[index], np.float32)
+        # The data and the chains of each part must weigh the same.
+        weights[:n_own] *= n_data / n_own
+        weights[n_own:] *= weights[:n_own].sum() / max(-weights[n_own:].sum(), 1e-20)
+        yield WeightedRows(gradient.rows[index], gradient.hidden_means[index], weights), n_own
 
 
 def _centred(values: Floats, n_data: int) -> Floats:
@@ -139,7 +155,8 @@ def natural_step(
     changes = np.einsum("rs,s->r", K, w) - decay
 
     within = _centred(_centred(K, n_data).T, n_data)
-    damping = damping_for(within.diagonal())
+    # The decay is a curvature too. With less damping, a step would shrink the weights past zero.
+    damping = max(damping_for(within.diagonal()), weight_decay)
     a = w - _centred(_solve(within, n_rows * damping, _centred(changes, n_data)), n_data)
     spread = float(np.std(np.einsum("rs,s->r", K, a) - decay))
     length = rate / damping / max(rate / damping * spread / MAX_CHANGE, 1)

@@ -21,14 +21,16 @@ from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
 from rbmkit.inference.trajectory import Pool, Trajectory
 from rbmkit.objectives.protocol import contrast_weights
+from rbmkit.training.clusters.natural import NaturalGradient
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.loop import local_updates
-from rbmkit.training.natural import NaturalGradient
 from rbmkit.training.state import Cursor, TrainState
 
 # The hidden states times the visible units stay within this many terms, for bits and otherwise.
 BINARY_TERMS, TYPED_TERMS, N_UNITS = 2**20, 2**16, (3, 10)
 N_UPDATES, BATCH_SIZE, RATE = 500, 100, 0.8
+# A stream begins with it only if its first chunk has this many rows.
+MIN_ROWS = 200
 # It takes at most this share of max_time.
 TIME_SHARE = 0.25
 
