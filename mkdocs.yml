@@ -25,6 +25,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - tutorial.md
   - command.md
   - usage.md
   - training.md

@@ -37,7 +37,8 @@ def fills(name, method, seed):
     found["numbers"], found["labels"] = measures.fill_errors(filled, whole, np.isnan(X), is_label)
     if method == "rbmkit":
         draws = [data.as_numbers(own, table) for own in imputer.rbm_.impute(holed, n_draws=N_DRAWS)]
-        rng = np.random.default_rng(seed)
+        # Ties must be broken by other random numbers than those that chose the hidden cells.
+        rng = np.random.default_rng([seed, 1])
         found["coverage"] = measures.coverage(np.array(draws), whole, np.isnan(X) & ~is_label, rng)
     return found
 

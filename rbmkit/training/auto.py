@@ -15,7 +15,7 @@ from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
 from rbmkit.data.dependence import Dependence, bit_rates, measure, unit_entropies
 from rbmkit.training.config import AUTOMATIC, TrainConfig
-from rbmkit.training.table_rules import table_rules
+from rbmkit.training.table_rules import needs_all_rows, table_rules
 
 MEASURED_ROWS = 1000
 BATCH_SIZE = 100
@@ -118,6 +118,7 @@ def n_validation_rows(config: TrainConfig, batches: Batches) -> int:
     if "early_stopping" in config.automatic:
         may_stop = "n_iter" in config.automatic and config.optimizer != "sgd"
         can_spare = min(batches.n_observations, batches.counts.n_rows) >= MIN_ROWS_TO_SPLIT
+        can_spare &= not needs_all_rows(config, batches)
         return n_rows * (may_stop and can_spare and batches.can_split)
     if config.early_stopping and not batches.can_split:
         raise ValueError("On a cluster, early_stopping=True cannot hold rows out. Pass X_val.")

@@ -14,14 +14,16 @@ from rbmkit.training.optimizers import Adam
 from rbmkit.training.smooth import SmoothAdam
 from rbmkit.units.ordinal import Basis
 
+MIN_ROWS_TO_SPARE = 10_000
+
 
 class SmoothRules:
     """For the likelihood and its relatives."""
 
-    RATE, DECAY, MOMENTUM = 0.01, 3.0, Adam.BETA1
-    BASIS = Basis(trend=1.5, spread=0.4, wave=0.6, single=0.3)
+    RATE, DECAY, MOMENTUM = 0.008, 6.0, Adam.BETA1
+    BASIS = Basis(trend=2.5, spread=0.5, wave=0.6, single=0.5)
     # A run makes UPDATE_SCALE · rows^UPDATE_POWER updates, within these bounds.
-    UPDATE_SCALE, UPDATE_POWER, UPDATES = 80.0, 0.5, (1000, 10_000)
+    UPDATE_SCALE, UPDATE_POWER, UPDATES = 52.0, 0.5, (1000, 10_000)
 
     def __init__(self, batches: Batches) -> None:
         self.batches, self.n_rows = batches, batches.counts.n_rows
@@ -68,6 +70,12 @@ def _rules_for(config: TrainConfig) -> type[SmoothRules]:
 
 def table_rules(config: TrainConfig, batches: Batches) -> SmoothRules | None:
     return _rules_for(config)(batches) if config.is_smooth else None
+
+
+def needs_all_rows(config: TrainConfig, batches: Batches) -> bool:
+    """A likelihood run of the usual length hardly overfits, and a small table misses each row."""
+    is_usual = config.is_smooth and config.method != "masked" and not config.max_time
+    return is_usual and batches.n_rows < MIN_ROWS_TO_SPARE
 
 
 def smooth_adam(config: TrainConfig, rate: float) -> SmoothAdam:
