@@ -51,6 +51,9 @@ class MaskedRules(SmoothRules):
     def batch_size(self, config: TrainConfig) -> int:
         return self.BATCH_SIZE
 
+    def early_stopping(self, config: TrainConfig) -> bool:
+        return config.has_validation
+
     def weight_decay(self, config: TrainConfig) -> float:
         """The more columns there are to predict from, the more noise there is to fit."""
         return self.DECAY * min(len(self.batches.layer.sizes), self.MAX_COLUMNS) / self.n_rows
@@ -60,6 +63,11 @@ class SmoothClassificationRules(SmoothRules):
     RATE, DECAY = 0.03, 1.0
     BASIS = Basis(trend=0.4, spread=0.1, wave=0.2, single=0.2)
     UPDATE_SCALE, UPDATE_POWER, UPDATES = 40.0, 0.5, (500, 30_000)
+    MAX_DECAY = 0.005
+
+    def weight_decay(self, config: TrainConfig) -> float:
+        """With much more, the weights never leave zero, and every row gets the commonest class."""
+        return min(super().weight_decay(config), self.MAX_DECAY)
 
 
 def _rules_for(config: TrainConfig) -> type[SmoothRules]:

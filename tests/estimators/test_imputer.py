@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.tables.measures import coverage
-from rbmkit import RBM, RBMImputer
+from rbmkit import RBM, RBMClassifier, RBMImputer
 
 
 def test_a_closely_tied_column_is_filled_closely(rng):
@@ -61,6 +62,13 @@ def test_an_empty_column_keeps_the_values_that_come_later():
         imputer = RBMImputer(2, n_iter=1).fit(X)
     later = X.assign(n=[7, np.nan, 8], text=["a", None, "b"])
     assert imputer.transform(later).equals(later.fillna({"n": 0}))
+
+
+def test_the_defaults_learn_from_fifty_rows():
+    X, y = load_iris(return_X_y=True)
+    filled = RBMImputer(8, random_state=0).fit(X[::3]).transform(X * [1, 1, np.nan, 1])
+    assert np.std(filled[:, 2] - X[:, 2]) < 0.35 * X[:, 2].std()
+    assert RBMClassifier(8, random_state=0).fit(X[::3], y[::3]).score(X, y) > 0.9
 
 
 def test_masked_cells_need_discrete_units(rng):

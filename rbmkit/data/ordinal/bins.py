@@ -48,7 +48,9 @@ class Bins:
     def learn(cls, values: Floats, step: float, max_distinct: int = 0) -> Self:
         """With up to ``max_distinct`` values, each gets a bin however seldom it is seen."""
         distinct, counts = np.unique(values, return_counts=True)
-        has_few = len(distinct) <= max(min(MAX_DISTINCT, len(values) / MIN_REPEATS), max_distinct)
+        has_few = len(distinct) <= max(
+            min(MAX_DISTINCT, len(values) / MIN_REPEATS), max_distinct, 1
+        )
         starts = np.arange(len(distinct)) if has_few else _starts(distinct, counts)
         lows, highs = distinct[starts], np.maximum.reduceat(distinct, starts)
         totals, sizes = np.add.reduceat(counts, starts), np.diff(starts, append=len(distinct))
