@@ -18,9 +18,10 @@ from scipy.special import logsumexp, softmax
 from rbmkit.backends.protocols import Sampler
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats, Indices, digest
 from rbmkit.data.batches import Batches
+from rbmkit.inference.anchors import Anchors
 from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
 from rbmkit.inference.log_z.modes import mean_field
@@ -44,6 +45,9 @@ VARIANCE_INFLATION = 2.0
 N_ANCHORS, ANCHOR_STEPS = 100, 4
 # Those within this many nats of log Z get new rows, as many as this share of the pool.
 ANCHOR_NATS, ANCHOR_SHARE = 8.0, 0.5
+MAX_ANCHOR_ROUNDS, SETTLED_NATS = 8, 0.004
+# Chains are offered rows near the data too, until fewer than this share of the offers are taken.
+MIN_JUMP_RATE = 0.05
 KEPT_BYTES, MIN_KEPT_ROWS = 2**20, 256
 FIRST_ANNEALING = AisConfig(tolerance=0.1, n_chains=1024, max_sweeps=250_000)
 
@@ -73,6 +77,7 @@ class Trajectory:
     """The frozen model, its two pools, and the chains' acceptance in the ``age`` updates since.
 
     ``pace`` multiplies the rate. It is below 1 while the model moves too fast for the pools.
+    ``jump_rate`` is the chains' acceptance of rows near the data.
     """
 
     frozen: Sampler
@@ -81,6 +86,7 @@ class Trajectory:
     acceptance: float = 1.0
     age: int = 0
     pace: float = 1.0
+    jump_rate: float = 1.0
 
 
 def pool_size(model: Sampler) -> int:
@@ -136,26 +142,19 @@ def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> tuple[Pool, int
     return pool, step + 1
 
 
-def _with_modes(pool: Pool, model: Sampler, means: Floats, key: Key) -> Pool:
-    """Resample a pool together with draws from mean-field solutions, which have these ``means``.
+def _with_modes(pool: Pool, anchors: Anchors, key: Key) -> Pool:
+    """Resample a pool together with draws from ``anchors``, whose density is q.
 
-    A narrow mode can grow under a few data rows with no row of the pool ever reaching it. The
-    mixture q of the solutions does. The balance heuristic (Veach & Guibas, 1995) weighs the n old
-    rows and the m new ones alike, by p / (n·p + m·q), so that no mode counts twice.
+    The balance heuristic (Veach & Guibas, 1995) weighs the n old rows and the m new ones alike, by
+    p / (n·p + m·q), so that no mode counts twice.
     """
-    layer, (W, b, _), n_old = model.visible, model.params.arrays, len(pool.rows)
-    fields = b + model.product(model.hidden.inputs(model.hidden_means(means)), W.T)
-    n_each = ceil(ANCHOR_SHARE * n_old / len(fields))
-    inputs = layer.sample_inputs(np.repeat(fields, n_each, 0), row_keys(key, n_each * len(fields)))
-    new = layer.pack(layer.values(inputs))
-    rows, energies = (
-        np.concatenate([pool.rows, new]),
-        np.append(pool.energies, model.free_energy(new)),
-    )
-    log_qs = model.product(layer.inputs(rows), fields.T) - layer.cumulants(fields).sum(axis=1)
-    largest = log_qs.max(axis=1)
-    log_q = largest + np.log(np.exp(log_qs - largest[:, None]).sum(axis=1)) - layer.energy(rows)
-    log_weights = -np.logaddexp(log(n_old), log(n_each) + log_q + energies + pool.log_z)
+    n_old, n_components = len(pool.rows), len(anchors.fields)
+    n_each = ceil(ANCHOR_SHARE * n_old / n_components)
+    new = anchors.draw(np.repeat(np.arange(n_components), n_each), key)
+    rows = np.concatenate([pool.rows, new])
+    energies = np.append(pool.energies, anchors.model.free_energy(new))
+    log_ratios = anchors.log_density(rows) + energies + pool.log_z
+    log_weights = -np.logaddexp(log(n_old), log(len(new)) + log_ratios)
     chosen = evenly_spaced(softmax(log_weights), n_old, fold(key, 0))
     log_z = pool.log_z + float(logsumexp(log_weights))
     return Pool(rows[chosen], energies[chosen], log_z, pool.variance)
@@ -170,7 +169,12 @@ def freeze(trajectory: Trajectory, model: Sampler, data: Rows, key: Key) -> Traj
     for number, old in enumerate([trajectory.training_pool, trajectory.check_pool]):
         pool, n_steps = moved(old, trajectory.frozen, frozen, fold(key, 2 * number))
         if (is_heavy := bounds > pool.log_z - ANCHOR_NATS).any():
-            pool = _with_modes(pool, frozen, means[is_heavy], fold(key, 2 * number + 1))
+            anchors = Anchors.at(frozen, means[is_heavy])
+            # One round fills only part of a missing mode, and raises log Z by as much.
+            for own_key in split(fold(key, 2 * number + 1), MAX_ANCHOR_ROUNDS):
+                old_log_z, pool = pool.log_z, _with_modes(pool, anchors, own_key)
+                if abs(pool.log_z - old_log_z) < SETTLED_NATS:
+                    break
         pools.append(pool)
     is_hasty = 0 < trajectory.age < UPDATES_PER_STEP * n_steps
     pace = np.clip(trajectory.pace * (SLOWER if is_hasty else FASTER), MIN_PACE, 1)
@@ -182,8 +186,9 @@ def exchange(
 ) -> tuple[Rows, Trajectory]:
     """Offer each chain x a row y of the pool, to accept with min(1, r(y) / r(x)).
 
-    r is the ratio of ``model`` to the frozen one. Replaced states are not written back,
-    as lagging chains would pollute the pool. ``data`` is a batch of complete rows.
+    r is the ratio of ``model`` to the frozen one. Replaced states are not written back, as lagging
+    chains would pollute the pool. A second offer is near ``data``, a batch of complete rows. It
+    meets a new mode at once, where the pool would only at the next freezing.
     """
     if trajectory.acceptance < MIN_ACCEPTANCE or trajectory.age >= MAX_AGE:
         trajectory = freeze(trajectory, model, data, fold(key, 0))
@@ -193,11 +198,14 @@ def exchange(
     own, offered = np.split(model.free_energy(np.concatenate([chains, offers])), 2)
     log_ratios = own - trajectory.frozen.free_energy(chains) - offered + pool.energies[chosen]
     accepted = log_ratios > -rng.standard_exponential(n_chains)
+    chains, jump_rate = np.where(accepted[:, None], offers, chains), trajectory.jump_rate
+    if jump_rate >= MIN_JUMP_RATE:
+        anchors = Anchors.at(model, data[:N_ANCHORS])
+        chains, moved_share = anchors.jump(chains, np.where(accepted, offered, own), fold(key, 2))
+        jump_rate += (moved_share - jump_rate) / ACCEPTANCE_WINDOW
     change = (float(accepted.mean()) - trajectory.acceptance) / ACCEPTANCE_WINDOW
-    trajectory = replace(
-        trajectory, acceptance=trajectory.acceptance + change, age=trajectory.age + 1
-    )
-    return np.where(accepted[:, None], offers, chains), trajectory
+    acceptance, age = trajectory.acceptance + change, trajectory.age + 1
+    return chains, replace(trajectory, acceptance=acceptance, age=age, jump_rate=jump_rate)
 
 
 def contradicts(log_z: float, variance: float, forward: float, value: float, stderr: float) -> bool:

@@ -57,7 +57,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Landmarks": (ChainSeeds, "base_rates chains samples"),
     "FairSamples": (FairSamples, "rows log_z stderr owner"),
     "Pool": (Pool, "rows energies log_z variance"),
-    "Trajectory": (Trajectory, "frozen training_pool check_pool acceptance age pace"),
+    "Trajectory": (Trajectory, "frozen training_pool check_pool acceptance age pace jump_rate"),
     "TrajectoryChains": (TrajectoryChains, "chains trajectory"),
     "TrajectoryMaximumLikelihood": (TrajectoryMaximumLikelihood, "n_steps n_chains"),
     "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),

@@ -16,6 +16,7 @@ from rbmkit import RBM, RBMImputer
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
+from rbmkit.inference.anchors import Anchors
 from rbmkit.training import run
 from rbmkit.training.clusters import final_check, low_rank, natural, recovery
 
@@ -356,3 +357,27 @@ def test_counts_are_held_out_as_counts():
 def test_settings_that_do_not_go_together_are_refused(settings, cause):
     with pytest.raises(ValueError, match=cause):
         RBM(4, **settings).fit(two_clusters(0.5, 50))
+
+
+def test_one_of_several_sharp_clusters_is_not_lost_when_its_mode_appears():
+    rng, shares = np.random.default_rng(1), [0.6, 0.25, 0.08, 0.05, 0.02]
+    patterns = rng.random((5, 64)) < 0.5
+    X = patterns[labels := rng.choice(5, 4000, p=shares)] ^ (rng.random((4000, 64)) < FLIP)
+    samples = (
+        RBM(32, sampler="trajectory", n_iter=15, random_state=1).fit(X).sample(8000, random_state=0)
+    )
+    found = np.bincount((samples[:, None] != patterns).sum(axis=2).argmin(axis=1), minlength=5)
+    np.testing.assert_allclose(found / 8000, np.bincount(labels) / 4000, rtol=0.3)
+
+
+def test_jumps_near_the_data_leave_the_model_s_distribution_as_it_is():
+    rng = np.random.default_rng(0)
+    rbm = RBM.from_params(rng.normal(0, 1.5, (3, 4)), rng.normal(size=4), rng.normal(size=3))
+    model, states = rbm._model(), np.arange(16, dtype=np.uint64)[:, None]
+    anchors, chains = Anchors.at(model, states[[0, 5, 15]]), np.zeros((20_000, 1), np.uint64)
+    for key in range(60):
+        chains, _ = anchors.jump(chains, model.free_energy(chains), key)
+    truth = np.exp(rbm.score_samples(model.visible.unpack(states)))
+    assert np.bincount(chains.ravel().astype(int), minlength=16) / 20_000 == pytest.approx(
+        truth, abs=0.012
+    )
