@@ -20,6 +20,7 @@ from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
+from rbmkit.io.notation import number, parse_dates
 
 OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
 
@@ -89,20 +90,20 @@ def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
     pair = pair if schema.names else pair.removeprefix("x")
     if not (matches := [k for k, name in enumerate(names) if pair.startswith(f"{name}=")]):
         raise ValueError(f"--given {pair!r} must be COLUMN=VALUE, for one of {names!r:.300}.")
-    number = max(matches, key=lambda k: len(names[k]))
-    text, labels = pair[len(names[number]) + 1 :], schema.column(number).labels
+    index = max(matches, key=lambda k: len(names[k]))
+    text, labels = pair[len(names[index]) + 1 :], schema.column(index).labels
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
-        return number, text if text in alike else alike[0]
-    layout = rbm._date_layouts.get(names[number])
-    if layout and not pd.isna(day := cells.parse_dates([text], layout)[0]):
-        return number, day
+        return index, text if text in alike else alike[0]
+    layout = rbm._date_layouts.get(names[index])
+    if layout and not pd.isna(day := parse_dates([text], layout)[0]):
+        return index, day
     if cells.ISO_TIME.fullmatch(text) and not labels:
-        return number, text
-    value = cells.number(text, ".")
+        return index, text
+    value = number(text, ".")
     if value is None or (labels and value not in labels):
         cure = f"one of {list(labels)!r:.300}" if labels else "a number"
-        raise ValueError(f"--given has {text!r} for the column {names[number]!r}. Give {cure}.")
-    return number, value
+        raise ValueError(f"--given has {text!r} for the column {names[index]!r}. Give {cure}.")
+    return index, value
 
 
 @click.command()

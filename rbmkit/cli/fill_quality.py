@@ -1,8 +1,9 @@
 """How well each column is filled: on cells that are hidden for the purpose, beside a constant."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
 NO_BETTER = 0.97
 HIDDEN_SHARE, MAX_ROWS, MAX_NAMED = 0.1, 3000, 20
+# A fitted model is tried on about this many rows, for which a short table is used several times.
+TRIED_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -63,14 +66,17 @@ def verdict(found: list[FillQuality]) -> str:
     return f"The model does little or no better than that for {', '.join(names[:MAX_NAMED])}{more}."
 
 
-def hide_cells(X: Any, seed: int) -> NDArray[np.bool_]:
-    """Choose `HIDDEN_SHARE` of each column's observed cells, among at most `MAX_ROWS` rows."""
+def hide_cells(X: Any, seed: int, turn: int = 0) -> NDArray[np.bool_]:
+    """Choose `HIDDEN_SHARE` of each column's observed cells, among at most `MAX_ROWS` rows.
+
+    Each ``turn`` chooses other cells.
+    """
     is_observed, rng = np.array(pd.notna(X)), np.random.default_rng(seed)
     is_observed[rng.permutation(len(is_observed))[MAX_ROWS:]] = False
     is_hidden = np.zeros_like(is_observed)
     for number, own in enumerate(is_observed.T):
         n_cells = int(HIDDEN_SHARE * own.sum())
-        is_hidden[rng.choice(np.flatnonzero(own), n_cells, replace=False), number] = True
+        is_hidden[rng.permutation(np.flatnonzero(own))[turn * n_cells :][:n_cells], number] = True
     return is_hidden
 
 
@@ -85,6 +91,22 @@ def without(X: Any, is_hidden: NDArray[np.bool_]) -> Any:
 def fill_quality(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> list[FillQuality]:
     """Fill the hidden cells of X, which is an array or a pandas frame."""
     return list(_by_column(model, X, is_hidden)) if is_hidden.any() else []
+
+
+def quality_in_turns(model: RBM, X: Any, seed: int) -> list[FillQuality]:
+    """The same for a model that is already fitted, which lets the cells be hidden in turns."""
+    turns: dict[str, list[FillQuality]] = {}
+    for turn in range(min(ceil(TRIED_ROWS / len(X)), round(1 / HIDDEN_SHARE))):
+        for own in fill_quality(model, X, hide_cells(X, seed, turn)):
+            turns.setdefault(own.column, []).append(own)
+    return list(map(_pooled, turns.values()))
+
+
+def _pooled(turns: list[FillQuality]) -> FillQuality:
+    power = 1 if turns[0].measure == "wrong" else 2
+    errors = np.array([(own.error, own.baseline) for own in turns])
+    error, baseline = (np.mean(errors**power, axis=0) ** (1 / power)).tolist()
+    return replace(turns[0], cells=sum(own.cells for own in turns), error=error, baseline=baseline)
 
 
 def _by_column(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> Iterator[FillQuality]:

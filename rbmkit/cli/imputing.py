@@ -12,7 +12,16 @@ import pandas as pd
 from rbmkit.cli import console
 from rbmkit.cli.commands import open_with_model, output_option
 from rbmkit.cli.console import FILE, POSITIVE, log, print_result
-from rbmkit.cli.fill_quality import HEADER, FillQuality, fill_quality, hide_cells, verdict, without
+from rbmkit.cli.fill_quality import (
+    HEADER,
+    TRIED_ROWS,
+    FillQuality,
+    fill_quality,
+    hide_cells,
+    quality_in_turns,
+    verdict,
+    without,
+)
 from rbmkit.cli.fitting import (
     SHOWN_COLUMNS,
     drop_option,
@@ -70,6 +79,13 @@ def _train(
     return imputer.fit(X).rbm_, found
 
 
+def _try_saved(rbm: RBM, X: Any, seed: int) -> list[FillQuality]:
+    """Images and other matrices have no columns that are worth listing."""
+    if not (isinstance(X, pd.DataFrame) and rbm._schema().columns):
+        return []
+    return quality_in_turns(rbm, X.sample(min(len(X), TRIED_ROWS), random_state=0), seed)
+
+
 def _log_quality(found: list[FillQuality]) -> None:
     rows = [HEADER, *(own.row() for own in found[:SHOWN_COLUMNS])]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -102,7 +118,7 @@ def impute(
 ) -> None:
     """Fill in the missing values of DATA. All other cells stay exactly as they were.
 
-    With no MODEL, it trains one on DATA, and says how well that fills each column.
+    With no MODEL, it trains one on DATA. It says how well the model fills each column.
     """
     console.check_outputs([path], [model, data])
     seed = given["seed"]
@@ -118,8 +134,10 @@ def impute(
     X = loaded.X
     filled = rbm.impute(X, n_draws=1, random_state=seed)[0] if given["draw"] else rbm.impute(X)
     writing.write_filled(loaded, filled, path, as_json)
-    if found:
+    if found := _try_saved(rbm, X, seed) if data else found:
         _log_quality(found)
+        if data:
+            log("If the model was fitted on these rows, its errors are too low.")
     log(f"Filled {(n_filled := int(np.count_nonzero(pd.isna(loaded.X)))):,} cells.")
     left, unit = _left_empty(loaded), "line" if loaded.parser else "row"
     for name, places in left.items():
@@ -129,4 +147,6 @@ def impute(
         log(f"Column {name!r} is not in the model, and stays empty in {unit} {shown}.")
     if path:
         facts = {"output": path, "rows": len(loaded.X), "filled": n_filled, "left_empty": left}
-        print_result(as_json, facts | ({} if data else {"columns": list(map(asdict, found))}))
+        print_result(
+            as_json, facts | ({"columns": list(map(asdict, found))} if found or not data else {})
+        )

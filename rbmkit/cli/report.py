@@ -13,7 +13,7 @@ import numpy as np
 from rbmkit import plot
 from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.differences import differences
-from rbmkit.cli.fill_quality import HEADER, fill_quality, hide_cells, verdict
+from rbmkit.cli.fill_quality import HEADER, quality_in_turns, verdict
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.fit_check import MIN_ROWS
@@ -113,7 +113,7 @@ def _differences(model: RBM, X: Any) -> Iterator[str]:
 
 
 def _fills(model: RBM, X: Any, which: str) -> Iterator[str]:
-    if found := fill_quality(model, X, hide_cells(X, 0)):
+    if found := quality_in_turns(model, X, 0):
         yield "<h3>How well each column is filled</h3>"
         yield (
             f"<p>Cells were hidden in {len(X):,} {escape(which)}, and filled in by the model. The "

@@ -69,7 +69,10 @@ def to_table(
     for number, value in (given or {}).items():
         columns[number] = value.repeat(len(codes))
     if not frame:
-        is_numeric = all(values.dtype != object for values in columns)
+        # Floats would round the integers that are counted from an origin.
+        is_numeric = all(values.dtype != object for values in columns) and not any(
+            column.origin for column in schema.binned.values()
+        )
         return np.stack(columns, axis=1, dtype=np.float64 if is_numeric else object)
     for number, kind in enumerate(frame.kinds):
         if schema.column(number).encoding and kind in "biu" and not (columns[number] % 1).any():

@@ -52,8 +52,9 @@ class Schema:
         visible: Visible,
         binarize: float | str,
         allows_empty: bool = False,
+        weights: Floats | None = None,
     ) -> Self:
-        """From the rows of one or more tables that have the same columns."""
+        """From the rows of one or more tables that have the same columns, and their weights."""
         first, n_columns, frame = tables[0], tables[0].shape[1], tables[0].frame
         if _is_matrix(first, visible, binarize):
             n_observed = sum(table.shape[0] - table.summary.n_missing for table in tables)
@@ -65,6 +66,7 @@ class Schema:
             visible = "bernoulli"
         kinds = column_kinds(visible, frame.names if frame else (), n_columns)
         series = [Series.concatenate([t.column(k) for t in tables]) for k in range(n_columns)]
+        series = [replace(own, weights=weights) for own in series]
         columns = learn_columns(series, kinds, binarize, allows_empty)
         return cls(n_columns, Encoding.for_setting(binarize), columns, frame)
 

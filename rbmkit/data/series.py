@@ -49,6 +49,7 @@ class Series:
     """``title`` names the column in messages, and ``declared`` is the categories of its dtype.
 
     That dtype may say that they are ordered, and ``is_numeric`` that it is one for numbers.
+    ``weights`` are those of the rows in training, if they have any.
     """
 
     title: str
@@ -56,6 +57,7 @@ class Series:
     declared: tuple[Any, ...] | None = None
     is_ordered: bool = False
     is_numeric: bool = False
+    weights: Floats | None = None
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

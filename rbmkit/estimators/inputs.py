@@ -127,7 +127,7 @@ def _in_memory(
     ):
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         weights = check_weights(weights, len(weights))
-    schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty)
+    schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty, weights)
     dataset = schema.encode(table, check_scale=old is not None)
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
     return schema, batches.sorted() if dataset.n_rows <= max_sorted and weights is None else batches

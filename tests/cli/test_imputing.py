@@ -73,3 +73,20 @@ def test_a_shifted_column_is_named_and_every_column_is_drawn(rng):
     figure = plot.samples(rbm, X)
     assert len(figure.axes) == 14
     plot._pyplot().close(figure)
+
+
+@pytest.mark.parametrize("base", [2**60, 2**70])
+def test_a_saved_model_fills_long_integers_exactly_and_says_how_well(base, table, capsys):
+    counts = np.arange(100) % 40
+    cells = [str(base + int(x)) if row % 9 else "" for row, x in enumerate(counts)]
+    pd.DataFrame({"long": cells, "count": counts}).to_csv("t.csv", index=False)
+    assert main(["fit", "t.csv", "-o", "m", "--epochs", "300", "--hidden", "8", "-q"]) == 0
+    capsys.readouterr()
+    assert main(["impute", "m", "t.csv", "-o", "out.csv", "--json"]) == 0
+    out, err = capsys.readouterr()
+    filled = np.array([int(x) - base for x in pd.read_csv("out.csv", dtype=str)["long"]])
+    assert np.mean(abs(filled - counts)[::9]) < 6
+    long, count = json.loads(out)["columns"]
+    assert (long["cells"], count["cells"]) == (32, 40)
+    assert long["error"] < long["baseline"] / 2
+    assert "mean or mode" in err

@@ -206,3 +206,32 @@ def test_one_column_of_proportions_among_bits_is_no_image(rng):
 def test_a_huge_column_of_labels_is_named_as_the_reason_for_a_slow_fit():
     with pytest.warns(UserWarning, match="Column 0 of X has 1,000 labels.*slow"):
         fitted([[f"town {k % 1000}"] for k in range(2500)], n_iter=0)
+
+
+def test_the_means_of_the_bins_do_not_give_away_a_lone_value():
+    def bins(inner):
+        X = beside_a_bit(np.r_[-np.arange(50), np.zeros(50), 1.25, inner, 9.75])
+        return fitted(X)._schema().binned[0].bins
+
+    assert bins(2.31).counts[-2:] == (51, 3)
+    assert bins(2.31) == bins(7.77)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_sample_weights_shape_the_bins(scale):
+    X, counts = beside_a_bit(np.arange(400) * 1.5), np.r_[4000, np.ones(399, int)]
+    rbm = RBM(4, visible="auto", n_iter=30, random_state=0).fit(X, sample_weight=scale * counts)
+    assert np.mean(rbm.sample(1000, random_state=0)[:, 0] == 0) == pytest.approx(0.91, abs=0.06)
+    if scale == 1:
+        assert_array_equal(rbm.bin_edges_[0], fitted(X.repeat(counts, 0)).bin_edges_[0])
+
+
+def test_a_count_of_months_is_no_code_though_each_has_its_own_sales(rng):
+    month, sales = rng.integers(0, 30, 900), 1000 + 10 * np.arange(30) + rng.integers(0, 9, 30)
+    assert fitted(np.c_[month, sales[month]]).visible_ == ["ordinal"] * 2
+
+
+def test_samples_of_an_array_keep_its_large_integers(rng):
+    X = np.c_[2**60 + 1 + 2 * rng.integers(0, 50, 200), rng.integers(0, 2, 200)]
+    drawn = fitted(X).sample(50, random_state=0)[:, 0]
+    assert all(int(x) % 2 and X[:, 0].min() <= x <= X[:, 0].max() for x in drawn)

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.io.notation import NUMBERS, is_number
-from rbmkit.io.notation import number as number
-from rbmkit.io.notation import parse_dates as parse_dates
+from rbmkit.io.notation import NUMBERS, is_number, parse_dates
 
 BOOLEANS = {"no": 0, "yes": 1, "false": 0, "true": 1, "n": 0, "y": 1, "f": 0, "t": 1}
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?|\d\d:\d\d(:[\d.]+)?")

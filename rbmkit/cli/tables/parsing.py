@@ -21,6 +21,15 @@ _CURE = "Correct it; or if it marks a missing value, pass it to --missing"
 _PLAIN_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0)?")
 
 
+def _long_integers(texts: list[str], labels: list[Any]) -> dict[str, Any]:
+    """The exact values, if floats would round some; unless the model's labels are such floats."""
+    are_integers = all(re.fullmatch(r"-?[0-9]{1,38}", text) for text in texts)
+    if not are_integers or any(isinstance(label, float) for label in labels):
+        return {}
+    values = {text: int(text) for text in texts}
+    return values if any(abs(value) >= 2**53 for value in values.values()) else {}
+
+
 class Parser:
     """Parses the columns at ``positions``, which vote on the decimal mark, and spells values."""
 
@@ -55,7 +64,7 @@ class Parser:
                 x: known.get(x, x) for x in (present if "".join(known).isdecimal() else texts)
             }
         else:
-            values = self._dates(k) or self._numbers(k, expected)
+            values = self._dates(k) or _long_integers(present, labels) or self._numbers(k, expected)
         self._values[k] = values
         self._warn_of_lost_label(k, values)
         codes, inverse = np.unique(self.sheet.cells[:, k], return_inverse=True)
@@ -65,6 +74,9 @@ class Parser:
             return pd.Categorical(column, declared) if declared and not expected else column
         if any(isinstance(value, pd.Timestamp) for value in found):
             return pd.DatetimeIndex(found)[inverse]
+        if any(isinstance(value, int) and abs(value) >= 2**53 for value in found):
+            fits = all(abs(value or 0) < 2**63 for value in found)
+            return pd.array(found, "Int64" if fits else object)[inverse]
         is_whole = not ((numbers := np.array(found, float)) % 1).any() and max(abs(numbers)) < 2**53
         return (pd.to_numeric(numbers, downcast="integer") if is_whole else numbers)[inverse]
 

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import exprel
 
 from rbmkit.core.params import Floats, Indices
@@ -45,20 +44,23 @@ class Bins:
     step: float
 
     @classmethod
-    def learn(cls, values: Floats, step: float, max_distinct: int = 0) -> Self:
-        """With up to ``max_distinct`` values, each gets a bin however seldom it is seen."""
-        distinct, counts = np.unique(values, return_counts=True)
-        has_few = len(distinct) <= max(
-            min(MAX_DISTINCT, len(values) / MIN_REPEATS), max_distinct, 1
-        )
+    def learn(cls, distinct: Floats, counts: Floats, step: float, max_distinct: int = 0) -> Self:
+        """From sorted values, and the number of rows that each stands for.
+
+        With up to ``max_distinct`` values, each gets a bin however seldom it is seen.
+        """
+        n_few = min(MAX_DISTINCT, counts.sum() / MIN_REPEATS)
+        has_few = len(distinct) <= max(n_few, max_distinct, 1)
         starts = np.arange(len(distinct)) if has_few else _starts(distinct, counts)
         lows, highs = distinct[starts], np.maximum.reduceat(distinct, starts)
         totals, sizes = np.add.reduceat(counts, starts), np.diff(starts, append=len(distinct))
         shares = counts / totals.repeat(sizes)
-        means = lows + np.add.reduceat(shares * (distinct - lows.repeat(sizes)), starts)
-        means = means.clip(lows, highs)
-        low, high, mean, total = (tuple(x.tolist()) for x in (lows, highs, means, totals))
-        return cls(low, high, mean, total, step)
+        above = distinct - lows.repeat(sizes)
+        # The mean would give away a lone value between a bin's ends, so it counts as their middle.
+        above[starts[sizes == 3] + 1] = (highs - lows)[sizes == 3] / 2
+        means = (lows + np.add.reduceat(shares * above, starts)).clip(lows, highs)
+        low, high, mean = (tuple(x.tolist()) for x in (lows, highs, means))
+        return cls(low, high, mean, tuple(max(round(x), 1) for x in totals.tolist()), step)
 
     def __len__(self) -> int:
         return len(self.lows)
@@ -164,7 +166,7 @@ def _margin_rows(widths: Floats) -> Floats:
     return np.where(np.isinf(widths), 1, 0.5 * (widths > 0))
 
 
-def _starts(distinct: Floats, counts: NDArray[np.intp]) -> Indices:
+def _starts(distinct: Floats, counts: Floats) -> Indices:
     """The index of the first distinct value of each bin."""
     n_rows = counts.sum()
     n_bins = np.clip(round(BINS_SCALE * n_rows**0.5), *N_BINS)

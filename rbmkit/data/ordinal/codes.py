@@ -18,7 +18,8 @@ MAX_ROWS, MAX_INDICATORS = 2000, 512
 MAX_CODE, MAX_DISTINCT, MIN_DENSITY = 255, 64, 0.4
 # Rarer values and indicators would make χ² erratic.
 MIN_ROWS, MIN_SHARE = 5, 0.03
-# Another column of more values than MAX_DISTINCT is cut into this many parts.
+# Another column of many values is cut into this many parts. A quantity is cut sooner than labels or
+# codes, since its single values may mark those of a count, as a month's sales mark the month.
 N_PARTS = 4
 # The rough part of χ² must pass this many standard errors, this much a row, and this share of the
 # smooth part for each degree of freedom.
@@ -57,7 +58,8 @@ def _indicators(table: Sequence[Series], rows: Indices) -> tuple[Floats, Indices
         labels, codes = table[number].factorized
         if not len(seen := (codes := codes[rows])[codes >= 0]):
             continue
-        if len(labels) > MAX_DISTINCT:
+        is_quantity = not (table[number].text_labels or _are_small_integers(labels))
+        if len(labels) > (N_PARTS if is_quantity else MAX_DISTINCT):
             seen = (codes := codes * N_PARTS // len(labels))[codes >= 0]
         shares = np.bincount(seen) / len(seen)
         common = np.flatnonzero((shares > MIN_SHARE) & (shares < 1 - MIN_SHARE))

@@ -59,14 +59,17 @@ class OrdinalColumn(Column):
         is_huge = are_integers and max(-labels[0], labels[-1]) >= 2**EXACT_BITS
         origin = labels[0] if is_huge else 0
         values = _numbers(series, clock, origin)
-        values = values[~np.isnan(values)]
+        is_seen = ~np.isnan(values)
         decimals, step, values = _precision(
-            values, series.values.dtype, are_integers or bool(clock)
+            values[is_seen], series.values.dtype, are_integers or bool(clock)
         )
-        lists_values = are_integers and len(labels) <= min(MAX_CODES, len(values) / 2)
-        bins = Bins.learn(values, step, len(labels) if lists_values or not is_ordered else 0)
+        distinct, inverse = np.unique(values, return_inverse=True)
+        counts = np.bincount(inverse, _repeats(series)[is_seen]).astype(np.float64)
+        lists_values = are_integers and len(labels) <= min(MAX_CODES, counts.sum() / 2)
+        n_own_bins = len(labels) if lists_values or not is_ordered else 0
+        bins = Bins.learn(distinct, counts, step, n_own_bins)
         lists_values &= len(bins) == len(labels)
-        mean = float(bins.log_within(np.sort(values), decimals == 0).mean())
+        mean = float(np.average(bins.log_within(distinct, decimals == 0), weights=counts))
         return cls(bins, decimals, mean, origin, clock, is_ordered, lists_values)
 
     @property
@@ -172,6 +175,13 @@ class OrdinalColumn(Column):
         if not self.is_ordered:
             return f"codes with no order, from {span}"
         return f"from {span}" if self.clock else f"mean {self.center:.4g}, from {span}"
+
+
+def _repeats(series: Series) -> Floats:
+    """How many rows each cell stands for. Whole weights are counts, and others only shares."""
+    if (weights := series.weights) is None:
+        return np.ones(len(series.values))
+    return weights / weights.mean() if (weights % 1).any() else weights
 
 
 def _numbers(series: Series, clock: Clock | None, origin: int) -> Floats:
