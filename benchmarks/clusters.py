@@ -20,7 +20,7 @@ from rbmkit import RBM
 N_SAMPLES, N_BITS, FLIP = 10_000, 64, 0.01
 SIDE, TEMPERATURE = 8, 1.5
 # Chosen on the validation split.
-TUNED_GENOMES = {"n_iter": 60, "weight_decay": 0.01}
+TUNED_GENOMES = {"n_iter": 110, "weight_decay": 0.011}
 
 
 @dataclass(frozen=True)

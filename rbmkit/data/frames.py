@@ -38,7 +38,8 @@ def converted(X: Any) -> Any:
     """A pyarrow table or a Dask data frame as a pandas frame, and anything else as it is."""
     if is_pyarrow_table(X):
         return X.to_pandas(integer_object_nulls=True)
-    return X.compute() if is_dask_dataframe(X) else X  # type: ignore[no-untyped-call]
+    is_lazy: bool = is_dask_dataframe(X)
+    return X.compute() if is_lazy else X
 
 
 def _kind(dtype: nw.dtypes.DType) -> str:

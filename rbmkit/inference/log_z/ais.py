@@ -41,6 +41,8 @@ LOOSE_TOLERANCE = 0.2
 MAX_RESAMPLINGS = 8
 # After a pass, so much work may go to sweeps of the particles with one layer summed out.
 COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 8e9, 64
+# With so many of them, the particles find the combinations of independent parts by themselves.
+MIXING_SWEEPS = 16
 
 
 @dataclass(frozen=True)
@@ -210,7 +212,8 @@ class AisRun:
 
     def log_z(self) -> LogZ:
         bennett, warning = self.pool.bennett, self._warning()
-        if self.search.has_too_many_modes(bennett.value):
+        particles_mix = self._collapsed_sweeps() >= MIXING_SWEEPS
+        if self.search.has_too_many_modes(bennett.value, particles_mix):
             warning = "the model has more separate modes than annealing can follow"
         message = (
             f"log Z is not reliable after {self.n_sweeps:,} sweeps: {warning}. Spend more, with "

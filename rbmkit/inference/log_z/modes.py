@@ -195,9 +195,9 @@ class ModeSearch:
         """How much higher log Z would be with the modes that have no path."""
         return float(np.logaddexp(0, self.omitted_log_mass - log_z))
 
-    def has_too_many_modes(self, log_z: float) -> bool:
-        """Whether the model has more modes than the paths can cover."""
-        return self.was_full or self.missing_nats(log_z) > MAX_MISSING_NATS
+    def has_too_many_modes(self, log_z: float, particles_mix: bool) -> bool:
+        """Whether there are more modes than the paths can cover, or the particles visit unaided."""
+        return (self.was_full and not particles_mix) or self.missing_nats(log_z) > MAX_MISSING_NATS
 
     def useful_paths(self, ais_pass: AisPass) -> list[int]:
         """The indices of the paths that carry enough mass to keep."""
