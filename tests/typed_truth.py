@@ -31,9 +31,14 @@ def table(mix, n_rows=300, seed=0):
     return pd.DataFrame({f"{kind}{k}": makers[kind](k) for k, kind in enumerate(mix)})
 
 
+def gaussians_of(X):
+    """Left to "auto", numbers would be ordinal."""
+    return dict.fromkeys(X.select_dtypes(float), "gaussian")
+
+
 def random_model(mix, n_hidden=4, scale=1.0, seed=0):
     """With scales that have moved away from the columns' standard deviations."""
-    rbm = RBM(n_hidden, visible="auto", n_iter=0, random_state=seed).fit(table(mix))
+    rbm = RBM(n_hidden, visible=gaussians_of(X := table(mix)), n_iter=0, random_state=seed).fit(X)
     rng = np.random.default_rng(seed)
     W = rbm.components_[:] = rng.uniform(-scale, scale, rbm.components_.shape)
     rbm.intercept_visible_[:] = rng.normal(size=W.shape[1]) / 2 - W.sum(axis=0) / 2

@@ -14,7 +14,7 @@ from rbmkit import RBM, compare
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core.params import Params
 from tests.truth import finite_differences, flatten
-from tests.typed_truth import MIXES, Truth, random_model, table
+from tests.typed_truth import MIXES, Truth, gaussians_of, random_model, table
 
 each_mix = pytest.mark.parametrize("mix", MIXES.values(), ids=MIXES)
 
@@ -126,7 +126,7 @@ def clusters(n_rows, seed):
 )
 def test_training_finds_a_known_distribution_and_its_variance(settings):
     (X, _), (test, best) = clusters(3000, 0), clusters(3000, 1)
-    rbm = RBM(3, visible="auto", n_iter=60, random_state=0, **settings).fit(X)
+    rbm = RBM(3, visible=gaussians_of(X), n_iter=60, random_state=0, **settings).fit(X)
     assert best - 0.04 < rbm.score(test) < best + 0.01
     # Spare hidden units may take over a part of the variance. The column's own std is 18.
     assert 8 < rbm.scales_[2] < 11
@@ -136,7 +136,9 @@ def test_training_finds_a_known_distribution_and_its_variance(settings):
 def test_threads_do_not_change_a_bit(method):
     X = table("gbc" * 12)
     one, three = (
-        RBM(200, method=method, visible="auto", n_iter=1, n_threads=n, random_state=0).fit(X)
+        RBM(200, method=method, visible=gaussians_of(X), n_iter=1, n_threads=n, random_state=0).fit(
+            X
+        )
         for n in (1, 3)
     )
     assert_array_equal(one.components_, three.components_)
