@@ -76,7 +76,7 @@ RUNS = [
         "-84.6 (Grosse & Salakhutdinov 2015)",
         "grey",
         "grey",
-        max_time=1800,
+        max_time=1200,
         batch_size=200,
         gibbs_steps=10,
         weight_decay=2e-5,
