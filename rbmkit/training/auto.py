@@ -26,8 +26,8 @@ MIN_ROWS_TO_SPLIT, MIN_UPDATES_TO_STOP = 250, 500
 
 SGD_RATE = 0.05
 MIN_VARIANCE = 1e-9
-# A large model that SML trains has faster biases, and with them a lower rate and less work.
-RATE_SCALE, LARGE_RATE_SCALE = 0.05, 0.036
+# SML gives a large model of many rows faster biases, and with them a lower rate and less work.
+RATE_SCALE, LARGE_RATE_SCALE, MANY_ROWS = 0.05, 0.036, 20_000
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE, CEILINGS = 0.16, (0.015, 0.05)
 # Few rows overfit soon, so they get a low rate, which gives early stopping time to see it.
@@ -178,11 +178,12 @@ class DensityRules:
     def hidden_bias_gain(self) -> float:
         """Adam's steps in a unit's weights move its field by about the root of the total variance.
 
-        A bias that keeps up with them saves a large model many updates. A small model has updates
-        to spare, and there it would only make the shares of modes swing.
+        A bias that keeps up with them saves a large model of many rows many updates. Other runs
+        have updates to spare, and there it would only make the shares of modes swing.
         """
         is_sml = self.config.method == "sml" and self.config.task == "density"
-        return sqrt(1 + self._total_variance) if is_sml and self._n_weights > SMALL_MODEL else 1.0
+        is_large = self._n_weights > SMALL_MODEL and self.batches.counts.n_rows > MANY_ROWS
+        return sqrt(1 + self._total_variance) if is_sml and is_large else 1.0
 
     def weight_decay(self) -> float:
         if self.config.method not in LOCAL_METHODS:
