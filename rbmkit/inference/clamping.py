@@ -41,7 +41,7 @@ class Clamped:
 
 
 def _zero_filled(rows: Floats, is_missing: NDArray[np.bool_]) -> Floats:
-    # On masks as irregular as these, np.where takes ten times as long as this product of the bits.
+    # A product of the floats would keep the NaNs. One of their bits zeroes them, with no branch.
     return np.asarray(rows.view(f"i{rows.itemsize}") * ~is_missing).view(rows.dtype)
 
 

@@ -139,8 +139,9 @@ def resolve(
     config = replace(config, blocks=blocks, has_validation=has_validation)
     kind = NaturalGradientRules if config.optimizer == "natural" else _RULES[config.task]
     rules = kind(config, batches, n_unlabeled)
+    for_tables = table_rules(config, batches) if kind in _RULES.values() else None
     for name in filter(config.automatic.__contains__, AUTOMATIC):
-        own = getattr(table_rules(config, batches), name, None) if kind in _RULES.values() else None
+        own = getattr(for_tables, name, None)
         value = own(rules.config) if own else getattr(rules, name)()
         rules.config = replace(rules.config, **{name: value})
     may_change = config.may_change_sampler and rules.is_long

@@ -1,7 +1,5 @@
 """Builds the objective and the optimiser that a configuration names. New ones are listed here."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from rbmkit.core.messages import warn
@@ -24,18 +22,16 @@ from rbmkit.training.config import TrainConfig
 from rbmkit.training.optimizers import Adam, Optimizer, Sgd
 from rbmkit.training.table_rules import smooth_adam
 
-OPTIMIZERS: dict[str, Callable[[float, float], Optimizer]] = {
-    "sgd": Sgd,
-    "natural": NaturalGradient,
-}
-
 
 def make_optimizer(config: TrainConfig, slowing: float = 1) -> Optimizer:
+    rate = config.learning_rate / slowing
     if config.is_smooth:
-        return smooth_adam(config, config.learning_rate / slowing)
+        return smooth_adam(config, rate)
     if config.optimizer == "adam":
-        return Adam(config.learning_rate / slowing, config.weight_decay, config.hidden_bias_gain)
-    return OPTIMIZERS[config.optimizer](config.learning_rate / slowing, config.weight_decay)
+        return Adam(rate, config.weight_decay, config.hidden_bias_gain)
+    if config.optimizer == "natural":
+        return NaturalGradient(rate, config.weight_decay)
+    return Sgd(rate, config.weight_decay)
 
 
 def make_objective(

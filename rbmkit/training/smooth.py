@@ -65,9 +65,8 @@ class SmoothAdam:
             change = model.hidden_means(rows).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
         t = state.n_steps = state.n_steps + 1
-        done, lam = update.fraction_done, state.hidden_offset
-        schedule = 1 / sqrt(1 + t / Adam.STREAM_UPDATES) if done is None else 1 - done
-        rate = self.learning_rate * schedule * update.share * min(t / self.WARM_UP, 1)
+        lam = state.hidden_offset
+        rate = self.learning_rate * update.schedule(t) * update.share * min(t / self.WARM_UP, 1)
 
         W, b, c = model.dense(gradient).arrays
         for_weights, for_biases, to_weights, to_biases = model.visible.ordinals.matrices(self.basis)
