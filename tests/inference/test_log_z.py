@@ -161,7 +161,7 @@ def test_the_hidden_mode_of_mnist_is_found(data_folder, mnist, with_data):
         assert rbm.score(mnist.test) < -11_000
 
 
-@pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (12, -3)])
+@pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
 def test_modes_that_combine_are_counted_or_reported(n_blocks, log_odds):
     # Each block keeps off or on, and the data shows only one of the 2^n modes.
     W = np.kron(np.eye(n_blocks), np.full((20, 1), 8.0))
