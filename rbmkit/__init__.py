@@ -1,8 +1,8 @@
-"""Fast restricted Boltzmann machines with a log-likelihood that you can trust.
+"""Fast Boltzmann machines with a log-likelihood that you can trust.
 
-The names here, in `rbmkit.datasets`, `rbmkit.objectives`, `rbmkit.plot` and `rbmkit.words` are the
-public interface. Other modules may change. Each name is imported when it is first used, so that
-``rbmkit --help`` need not wait for scikit-learn.
+The names here, in `rbmkit.datasets`, `rbmkit.objectives`, `rbmkit.plot`, `rbmkit.sequences` and
+`rbmkit.words` are the public interface. Other modules may change. Each name is imported when it is
+first used, so that ``rbmkit --help`` need not wait for scikit-learn.
 """
 
 from importlib import import_module
@@ -13,11 +13,14 @@ from rbmkit.persistence.legacy_pickles import install_import_hook as _install_im
 from rbmkit.versions import __version__, show_versions
 
 if TYPE_CHECKING:
-    from rbmkit import datasets, objectives, plot, words
+    from rbmkit import datasets, objectives, plot, sequences, words
     from rbmkit.core.blocks import image_windows
     from rbmkit.estimators.bernoulli import BernoulliRBM
+    from rbmkit.estimators.boltzmann import BoltzmannMachine
     from rbmkit.estimators.classifier import RBMClassifier
     from rbmkit.estimators.comparison import Comparison, compare
+    from rbmkit.estimators.deep.dbm import DBM
+    from rbmkit.estimators.deep.dbn import DBN
     from rbmkit.estimators.imputer import RBMImputer
     from rbmkit.estimators.ising import Ising, Qubo
     from rbmkit.estimators.rbm import RBM
@@ -27,8 +30,11 @@ if TYPE_CHECKING:
     from rbmkit.persistence.loading import load
 
 __all__ = [
+    "DBM",
+    "DBN",
     "RBM",
     "BernoulliRBM",
+    "BoltzmannMachine",
     "Comparison",
     "FitCheck",
     "Ising",
@@ -44,6 +50,7 @@ __all__ = [
     "load",
     "objectives",
     "plot",
+    "sequences",
     "show_versions",
     "words",
 ]
@@ -52,7 +59,10 @@ __all__ = [
 # Where each name is defined. A name of `__all__` that is not listed here is a submodule.
 _DEFINED_IN = {
     "BernoulliRBM": "estimators.bernoulli",
+    "BoltzmannMachine": "estimators.boltzmann",
     "Comparison": "estimators.comparison",
+    "DBM": "estimators.deep.dbm",
+    "DBN": "estimators.deep.dbn",
     "FitCheck": "inference.fit_check",
     "Ising": "estimators.ising",
     "LogZ": "inference.log_z.estimate",

@@ -1,5 +1,5 @@
 # The declarations of kernels/kernels.h, which documents them.
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -7,7 +7,7 @@ cdef extern from "kernels.h" nogil:
 
     cpdef enum:
         ROW_PADDING, REFRESH_STEPS, FIXED_SLICE_STEPS, TABULATED_INPUTS, MAX_BLOCK_SIZE
-        CHUNK_TOKENS, NOISE_GROUP, NORMALIZER_ROWS, END_OF_SENTENCE
+        CHUNK_TOKENS, NOISE_GROUP, NORMALIZER_ROWS, END_OF_SENTENCE, N_SHAPE_ROWS
 
     ctypedef struct matrix:
         float *data
@@ -41,7 +41,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct chain_layer:
         layer units
         bit_rows states
-        matrix values, base
+        matrix values, base, shapes
         column_set columns
         const uint64_t *bernoulli
         const uint64_t *continuous
@@ -84,6 +84,9 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct adam_update:
         layer params, gradient, first, second, average
+        bit_rows connections
+        size_t n_latent
+        float latent_gain, latent_decay
         const float *visible_offset
         const float *hidden_offset
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
@@ -128,6 +131,38 @@ cdef extern from "kernels.h" nogil:
         size_t n_blocks, block_size
         double *log_sums
 
+    ctypedef struct drelu_inference:
+        matrix fields, shapes, statistics, draws
+        double *cumulants
+        const uint64_t *row_keys
+
+    ctypedef struct pairwise_run:
+        layer units
+        column_set columns
+        const uint64_t *bernoulli
+        const uint64_t *chain_keys
+        bit_rows states, free
+        size_t n_steps, first_step
+        uint64_t key
+        const float *base
+        const double *betas
+        double *gaps
+        double *log_weights
+
+    ctypedef struct pairwise_conditionals:
+        matrix fields
+        column_set groups
+        const uint64_t *bernoulli
+        bit_rows rows
+        double *values
+
+    ctypedef struct neighbour_count:
+        const uint16_t *codes
+        const uint16_t *own
+        size_t n_rows, n_own, n_cols
+        uint16_t min_matches
+        uint32_t *counts
+
     ctypedef struct packing:
         const void *data
         size_t n_cols, cell_bytes
@@ -163,6 +198,10 @@ cdef extern from "kernels.h" nogil:
         float (*round_fixed_model)(fixed_model *, int) noexcept nogil
         bint (*run_fixed_chains)(const fixed_model *, const chain_run *, int) noexcept nogil
         bint (*infer_fixed)(const fixed_model *, const inference *, int) noexcept nogil
+        void (*infer_drelu)(const drelu_inference *, int) noexcept nogil
+        bint (*run_pairwise_chains)(const pairwise_run *, int) noexcept nogil
+        bint (*condition_pairwise)(const pairwise_conditionals *, int) noexcept nogil
+        bint (*count_neighbours)(const neighbour_count *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
         bint (*train_contrastive)(const training_run *, int) noexcept nogil

@@ -2,7 +2,7 @@
 """The boundary to the C kernels: check shapes, hand over pointers, release the GIL."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport UINT16_MAX, int32_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 PADDING_BIAS = c_padding_bias
@@ -58,6 +58,16 @@ cdef float *as_padded(const float[::1] array, size_t n_units) except NULL:
 cdef matrix as_padded_matrix(const float[:, ::1] array, size_t n_cols) except *:
     require(array.shape[0] and n_cols and is_padded(array.shape[1], n_cols))
     return matrix(<float *>&array[0, 0], array.shape[0], n_cols, array.shape[1], False)
+
+
+cdef matrix as_shapes(shapes, size_t n_units) except *:
+    require(len(shapes) == N_SHAPE_ROWS)
+    return as_padded_matrix(shapes, n_units)
+
+
+cdef const uint64_t *as_keys(const uint64_t[::1] keys, size_t length) except? NULL:
+    require(<size_t>keys.shape[0] == length)
+    return &keys[0]
 
 
 cdef const int32_t *as_words(const int32_t[::1] words, size_t n_words) except NULL:
@@ -213,7 +223,7 @@ cdef class FixedModel:
 
     cdef int require_support(self, Direction up, const chain_run *run) except -1:
         require(self.scale > 0 and up is self.up and run.hidden.bernoulli == NULL)
-        require(run.visible.values.data == NULL and run.visible.base.stride == 0)
+        require(run.visible.values.data == NULL)
         require(run.n_paths <= 1 and not run.to_hidden)
         return require(run.log_weights == NULL or not run.from_hidden)
 
@@ -245,7 +255,9 @@ cdef class Kernels:
         memset(&c, 0, sizeof(c))
         c.units, c.states = units, as_bits(states, n_units)
         if types is not None:
-            columns, bernoulli, continuous = types
+            columns, bernoulli, continuous, shapes = types
+            if shapes is not None:
+                c.shapes = as_shapes(shapes, n_units)
             c.columns = self.as_columns(columns, n_units)
             c.bernoulli = as_bits(bernoulli, n_units).data
             c.continuous = as_bits(continuous, n_units).data
@@ -288,7 +300,6 @@ cdef class Kernels:
         transposed a block at a time as they are used.
         """
         cdef chain_run job, part
-        cdef const uint64_t[::1] keys
         cdef size_t first, step, n_chains = len(log_weights)
         cdef size_t max_steps = REFRESH_STEPS if fixed is None else FIXED_SLICE_STEPS
         memset(&job, 0, sizeof(job))
@@ -299,9 +310,9 @@ cdef class Kernels:
         job.key, job.n_steps, job.first_chain = run.key, run.n_steps, first_chain
         job.from_hidden, job.to_hidden = run.from_hidden, run.to_hidden
         if run.clamp is not None:
-            job.free, keys = as_bits(run.clamp.free, up.n_inputs), run.clamp.keys
-            require(job.free.n_rows == <size_t>keys.shape[0] == n_chains and not job.from_hidden)
-            job.chain_keys = &keys[0]
+            job.free = as_bits(run.clamp.free, up.n_inputs)
+            job.chain_keys = as_keys(run.clamp.keys, n_chains)
+            require(job.free.n_rows == n_chains and not job.from_hidden)
         if run.betas is not None:
             betas = run.betas.astype(float).ravel()
             job.n_paths = n_chains if run.betas.ndim == 2 else 1
@@ -320,6 +331,71 @@ cdef class Kernels:
                     else:
                         succeed(fixed.table.run_fixed_chains(fixed.c, &part, self.n_threads))
                 PyErr_CheckSignals()
+
+    def infer_drelu(self, fields, shapes, size_t n_units, cumulants, statistics, draws, keys):
+        """Fill in whichever outputs are given, for dReLU units in these padded fields."""
+        cdef drelu_inference job
+        memset(&job, 0, sizeof(job))
+        job.fields, job.shapes = as_padded_matrix(fields, n_units), as_shapes(shapes, n_units)
+        if cumulants is not None:
+            job.cumulants = as_doubles(cumulants, job.fields.n_rows)
+        if statistics is not None:
+            job.statistics = as_matrix(statistics, job.fields.n_rows, N_SHAPE_ROWS * n_units)
+        if draws is not None:
+            job.draws = as_matrix(draws, job.fields.n_rows, n_units)
+            job.row_keys = as_keys(keys, job.fields.n_rows)
+        with nogil:
+            self.table.infer_drelu(&job, self.n_threads)
+
+    def run_pairwise_chains(
+        self, Direction units not None, columns, bernoulli, run, states, size_t first_step,
+        size_t n_steps, base, gaps, log_weights,
+    ):
+        """Make some of the sweeps of a `ChainRun` on ``states``, in place."""
+        cdef pairwise_run job
+        cdef column own
+        cdef size_t end = 0, n_chains = len(states)
+        memset(&job, 0, sizeof(job))
+        job.units, job.columns = units.c, self.as_columns(columns, units.n_units)
+        for own in job.columns.columns[:job.columns.n_columns]:
+            require(own.first_unit == end)
+            end += own.n_units
+        require(end == units.n_units == units.n_inputs and n_chains > 0)
+        job.states, job.bernoulli = as_bits(states, end), as_bits(bernoulli, end).data
+        job.key, job.first_step, job.n_steps = run.key, first_step, n_steps
+        if run.clamp is not None:
+            job.free, job.chain_keys = as_bits(run.clamp.free, end), as_keys(run.clamp.keys, n_chains)
+            require(job.free.n_rows == n_chains)
+        if base is not None:
+            betas = run.betas[first_step:first_step + n_steps + 1].astype(float)
+            job.base, job.betas = as_padded(base, end), as_doubles(betas, n_steps + 1)
+            job.gaps, job.log_weights = as_doubles(gaps, n_chains), as_doubles(log_weights, n_chains)
+        with nogil:
+            succeed(self.table.run_pairwise_chains(&job, self.n_threads))
+
+    def condition_pairwise(self, fields, size_t n_units, groups, bernoulli, rows, values):
+        """``rows`` and ``values`` may both be None."""
+        cdef pairwise_conditionals job
+        memset(&job, 0, sizeof(job))
+        job.fields, job.groups = as_padded_matrix(fields, n_units), self.as_columns(groups, n_units)
+        job.bernoulli = as_bits(bernoulli, n_units).data
+        if rows is not None:
+            job.rows, job.values = as_bits(rows, n_units), as_doubles(values, job.fields.n_rows)
+            require(job.rows.n_rows == job.fields.n_rows)
+        with nogil:
+            succeed(self.table.condition_pairwise(&job, self.n_threads))
+
+    def count_neighbours(
+        self, const uint16_t[:, ::1] codes not None, const uint16_t[:, ::1] own not None,
+        uint16_t min_matches, uint32_t[::1] counts not None,
+    ):
+        cdef neighbour_count job = neighbour_count(
+            &codes[0, 0], &own[0, 0], codes.shape[0], own.shape[0], own.shape[1], min_matches,
+            &counts[0],
+        )
+        require(codes.shape[1] == own.shape[1] <= UINT16_MAX and counts.shape[0] == own.shape[0])
+        with nogil:
+            succeed(self.table.count_neighbours(&job, self.n_threads))
 
     def add_product(self, sums, left, right, size_t n_cols):
         """sums += left · right, of which the first and the last are padded. Left may be bits."""
@@ -401,13 +477,20 @@ cdef class Kernels:
         with nogil:
             succeed(self.table.add_outer_sum(&job, self.n_threads))
 
-    def adam_step(self, Direction params not None, Direction gradient, moments, mu, lam, step):
+    def adam_step(
+        self, Direction params not None, Direction gradient, moments, mu, lam, step, connections
+    ):
         """``mu`` and ``lam`` are the visible and hidden offsets of ``step``, padded with zeros."""
         cdef adam_update job = as_adam_arrays(params, gradient, moments, mu)
         job.hidden_offset = as_padded(lam, params.n_units)
+        if connections is not None:
+            job.connections = as_bits(connections, params.n_units)
+            require(job.connections.n_rows == params.n_inputs)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
         job.hidden_bias_gain = step.hidden_bias_gain
+        job.n_latent, job.latent_gain = step.n_latent, step.latent_gain
+        job.latent_decay = step.latent_decay
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))

@@ -24,8 +24,16 @@ def column_records(layer: Layer, n_levels: Any = 0, first_values: Any = 0) -> ND
     return records
 
 
+def drelu_shapes(layer: Layer) -> Floats | None:
+    """The parameters of a layer of dReLU units as the kernels take them, or None for any other."""
+    if "drelu" not in layer.types:
+        return None
+    gammas, thetas = np.split(layer.types["drelu"].extras, 2)
+    return padded_rows(np.vstack([gammas**-0.5, thetas]), padding=1)
+
+
 def type_table(layer: Layer) -> Any:
-    """A layer's columns sorted by type, and masks of its Bernoulli and its continuous units.
+    """A layer's columns sorted by type, masks of its Bernoulli and continuous units, and shapes.
 
     It is None for a Bernoulli layer, which the kernels run without a table.
     """
@@ -33,7 +41,7 @@ def type_table(layer: Layer) -> Any:
         return None
     bernoulli, continuous = bits.pack(np.stack([layer.units_of("bernoulli"), layer.is_continuous]))
     order = np.argsort(layer.type_numbers, kind="stable")
-    return column_records(layer)[order], bernoulli[None], continuous[None]
+    return column_records(layer)[order], bernoulli[None], continuous[None], drelu_shapes(layer)
 
 
 def layer_states(

@@ -7,6 +7,7 @@ import numpy as np
 
 from rbmkit.backends import sums
 from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Floats, Params
@@ -24,16 +25,18 @@ class BaseModel(Model):
     def __init__(self, params: Params, visible: Layer | None, hidden: Layer | None) -> None:
         self.params, (self._n_visible, self._n_hidden) = params, (params.n_visible, params.n_hidden)
         self.visible = (visible or Layer.binary(self._n_visible)).with_extras(params.visible_extras)
-        self.hidden = (hidden or Layer.binary(self._n_hidden)).with_extras(params.hidden_extras)
+        self.hidden = (hidden or Layer.hidden_of(params)).with_extras(params.hidden_extras)
         if (self.visible.n_units, self.hidden.n_units) != (self._n_visible, self._n_hidden):
             raise ValueError("The layers and the parameters have different numbers of units.")
         if self.visible.has_continuous and self.hidden.has_continuous:
             raise ValueError("With two continuous layers Z can be infinite. Make one discrete.")
 
-    def _layers(self, hidden: Layer | None = None) -> tuple[Layer | None, Layer | None]:
+    def _layers(self, params: Params) -> tuple[Layer | None, Layer | None]:
         """The layers for other parameters. Bernoulli layers take whatever size those have."""
-        visible = None if self.visible.is_binary else self.visible
-        return visible, hidden or (None if self.hidden.is_binary else self.hidden)
+        is_resized = self.visible.is_binary and params.n_visible != self._n_visible
+        is_alike = params.hidden_extras.keys() == self.params.hidden_extras.keys()
+        keeps_hidden = is_alike and not self.hidden.is_binary
+        return None if is_resized else self.visible, self.hidden if keeps_hidden else None
 
     @abstractmethod
     def _infer(self, visible: Rows, *, means: bool, energy: bool) -> tuple[Any, Any]:
@@ -77,7 +80,21 @@ class BaseModel(Model):
         return values - float(self.visible.log_widths.sum())
 
     def pseudo_log_likelihood(self, visible: Rows) -> Floats:
-        return self._pseudolikelihood(visible, None)
+        if self.hidden.is_binary:
+            return self._pseudolikelihood(visible, None)
+        return np.array([self._by_single_changes(row) for row in self.visible.unpack(visible)])
+
+    def _by_single_changes(self, row: Floats) -> float:
+        """A discrete row's pseudo-log-likelihood, from F with each unit in turn changed."""
+        layer = self.visible
+        owners, is_bit = np.repeat(np.arange(len(layer.sizes)), layer.sizes), layer.units_of("bernoulli")
+        changed = (row > 0) & (owners[:, None] != owners) | np.eye(len(row), dtype=bool)
+        energies = self.free_energy(bits.pack(changed))
+        changed = changed[is_bit] & ~np.eye(len(row), dtype=bool)[is_bit]
+        # A bit's field is relative to its off state. A group's fields may have any offset.
+        fields = energies[row.argmax()] - energies
+        fields[is_bit] = self.free_energy(bits.pack(changed)) - energies[is_bit] if is_bit.any() else 0
+        return float(np.sum(row * fields) - layer.cumulants(fields).sum())
 
     def pseudolikelihood_gradient(self, visible: Rows) -> Params:
         self._pseudolikelihood(visible, gradient := self._zero_gradient())

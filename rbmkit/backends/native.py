@@ -18,7 +18,8 @@ from rbmkit.backends._kernels import (
     Kernels,
     instruction_sets,
 )
-from rbmkit.backends.chains import column_records, layer_states, rows_of, type_table
+from rbmkit.backends.chains import column_records, drelu_shapes, layer_states, rows_of, type_table
+from rbmkit.backends.drelu import DreluFields
 from rbmkit.backends.model import BaseModel
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
 from rbmkit.backends.protocols import (
@@ -27,16 +28,24 @@ from rbmkit.backends.protocols import (
     ChainRun,
     ContrastiveRun,
     Gradient,
+    Model,
     Moments,
     WeightedRows,
 )
-from rbmkit.backends.rounding import fixed_model, min_training_chains, model_size, pays_to_round
+from rbmkit.backends.rounding import (
+    fixed_model,
+    is_accurate,
+    min_training_chains,
+    model_size,
+    pays_to_round,
+)
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key, Keys, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.units import Layer
+from rbmkit.units.drelu import DoubleRelu
 
 # Python handles Ctrl-C only between kernels, so long jobs go in slices that each take a fraction
 # of a second. A slice is counted in weights visited, whatever the number of threads.
@@ -129,6 +138,8 @@ class NativeModel(BaseModel):
     distribute: Callable[[ChainJob, Rows], tuple[Rows, Floats]] | None = None
     # On a worker, the index of its first chain, so that each chain keeps its random numbers.
     first_chain = 0
+    # A bit for each weight. If there are any, steps move only the weights whose bits are set.
+    connections: Bits | None = None
 
     def __init__(
         self,
@@ -148,18 +159,24 @@ class NativeModel(BaseModel):
         self._scratch_gradient: PaddedParams | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.params, self.kernels.n_threads, *self._layers())
+        return _unpickle, (self.params, self.kernels.n_threads, *self._layers(self.params))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         model = self.with_params(self.params)
         model.kernels = memo.get(self.KERNELS_IN_MEMO, self.kernels)
         return model
 
-    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
-        return type(self)(PaddedParams.copy_of(params), self.kernels, *self._layers(hidden))
+    def with_params(self, params: Params) -> Self:
+        return self.viewing(PaddedParams.copy_of(params))
 
     def viewing(self, params: Params) -> Self:
-        return type(self)(PaddedParams.of(params), self.kernels, *self._layers())
+        model = type(self)(PaddedParams.of(params), self.kernels, *self._layers(params))
+        if params.weights.shape == self.params.weights.shape:
+            model.connections = self.connections
+        return model
+
+    def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> Model:
+        return NativeModel(PaddedParams.copy_of(params), self.kernels, visible, hidden)
 
     def adopt(self, params: Params) -> Params:
         return PaddedParams.copy_of(params, padding=0)
@@ -175,14 +192,16 @@ class NativeModel(BaseModel):
     def _new_fixed_model(self) -> FixedModel | None:
         return fixed_model(self.kernels, self.params.up, self.visible, self.hidden)
 
-    def _rounded(self) -> FixedModel | None:
+    def _rounded(self, approximate: bool = False) -> FixedModel | None:
         """The weights in 16 bits, or None if they or the types of the units need float32."""
         if not self._fixed_is_current:
             fixed = self._fixed or self._new_fixed_model()
             if fixed:
                 fixed.round(self.kernels.n_threads)
             self._fixed, self._fixed_is_current = fixed, True
-        return self._fixed if self._fixed and self._fixed.scale else None
+        if not (self._fixed and (scale := self._fixed.scale)):
+            return None
+        return self._fixed if approximate or is_accurate(scale, self.visible, self.hidden) else None
 
     def product(self, left: Rows, right: Floats) -> Floats:
         sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
@@ -205,6 +224,22 @@ class NativeModel(BaseModel):
         self._add_product(fields, inputs, self.params.matrix, self._n_hidden)
         return inputs, fields
 
+    def _drelu(self, visible: Rows) -> DreluFields | None:
+        """The hidden layer given these rows, if it has dReLU units."""
+        if not self._hidden_types or (shapes := self._hidden_types[-1]) is None:
+            return None
+        fields = np.tile(padded_vector(self.params.hidden_bias, 0), (len(visible), 1))
+        self._add_product(fields, visible, self.params.matrix, self._n_hidden)
+        return DreluFields(self.kernels, fields, shapes, self._n_hidden)
+
+    def shape_step(self, gradient: WeightedRows, rate: float) -> None:
+        """Move the parameters of any dReLU units against the gradient."""
+        if units := self._drelu(gradient.rows):
+            own, extras = cast("DoubleRelu", self.hidden.types["drelu"]), self.params.hidden_extras
+            extras["drelu"][:] = own.step_shapes(units.statistics(), gradient.weights, rate)
+            self.hidden = self.hidden.with_extras(extras)
+            self._hidden_types = *self._hidden_types[:-1], drelu_shapes(self.hidden)
+
     def _infer_bernoulli(self, direction: Direction, inputs: Rows, means: Any, energy: Any) -> None:
         for part in slices(len(inputs), SLICE_WORK // self._row_work + 1):
             m, F = None if means is None else means[part], None if energy is None else energy[part]
@@ -215,6 +250,10 @@ class NativeModel(BaseModel):
             h: Any = np.empty((len(visible), self._n_hidden), np.float32) if means else None
             F: Any = np.empty(len(visible)) if energy else None
             self._infer_bernoulli(self.params.up, self.visible.inputs(visible), h, F)
+        elif units := self._drelu(visible):
+            h = units.means() if means else None
+            linear = self.product(visible, self.params.visible_bias[:, None]) if energy else None
+            F = -linear[:, 0] - units.total_cumulants() if linear is not None else None
         else:
             inputs, padded = self._hidden_fields(visible)
             h = self.hidden.means(fields := padded[:, : self._n_hidden].copy())
@@ -234,17 +273,26 @@ class NativeModel(BaseModel):
         self, visible: Rows, key: Key, *, approximate: bool = False
     ) -> tuple[Floats, Rows]:
         inputs, hidden = self.visible.inputs(visible), self.hidden
+        if units := self._drelu(visible):
+            return units.means(), units.sample(row_keys(key, len(visible)))
         if not hidden.is_binary:
             fields = self._hidden_fields(visible)[1][:, : self._n_hidden].copy()
             draws = hidden.sample_inputs(fields, row_keys(key, len(fields)))
             return hidden.means(fields), hidden.pack(hidden.values(draws))
         means = np.empty((len(visible), self._n_hidden), np.float32)
         draws = bits.zeros(len(visible), self._n_hidden)
-        if approximate and self._fixed_is_current and (fixed := self._rounded()):
+        if approximate and self._fixed_is_current and (fixed := self._rounded(True)):
             fixed.infer(inputs, means, draws, key, self.kernels.n_threads)
         else:
             self.kernels.infer(self.params.up, _contiguous(inputs), means, None, draws, key)
         return means, draws
+
+    def draw_hidden(self, visible: Rows, means: Floats, keys: Keys) -> Rows:
+        if self.hidden.is_binary:
+            return draw_bits(means, keys)
+        if units := self._drelu(visible):
+            return units.sample(keys)
+        return super().draw_hidden(visible, means, keys)
 
     def _pays_to_distribute(self, n_chains: int, n_steps: int) -> bool:
         # Without the transposed copy, rounding depends on the number of chains in a call.
@@ -279,7 +327,7 @@ class NativeModel(BaseModel):
         visible = layer_states(self.visible, self._visible_types, v, b)
         hidden = layer_states(self.hidden, self._hidden_types, h, c)
         size, log_weights = self._chains_per_slice(n_chains, run.n_steps), np.zeros(n_chains)
-        fixed = self._rounded() if pays_to_round(run, self._size) else None
+        fixed = self._rounded(run.approximate) if pays_to_round(run, self._size) else None
         weights = self.params.up, None if fixed else self._down_for(run), fixed
         self.kernels.run_chains(*weights, run, visible, hidden, log_weights, self.first_chain, size)
         return rows_of(self.visible, visible[0], visible[1]), log_weights
@@ -374,10 +422,12 @@ class NativeModel(BaseModel):
         self._transposed_is_current = self._fixed_is_current = False
         if isinstance(gradient, WeightedRows):
             self._add_rows(self.params, gradient, keep=1 - rate * weight_decay, scale=rate)
-            return
-        self.params.weights[...] *= 1 - rate * weight_decay
-        for value, derivative in zip(self.params.arrays, gradient.arrays, strict=True):
-            value -= rate * derivative
+        else:
+            self.params.weights[...] *= 1 - rate * weight_decay
+            for value, derivative in zip(self.params.arrays, gradient.arrays, strict=True):
+                value -= rate * derivative
+        if self.connections is not None:
+            self.params.weights[...] *= bits.unpack(self.connections, self._n_hidden)
 
     def shift_biases(self, visible: Floats, hidden: Floats) -> None:
         self._fixed_is_current = False
@@ -396,12 +446,14 @@ class NativeModel(BaseModel):
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         self._transposed_is_current = self._fixed_is_current = False
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
-        self.kernels.adam_step(self.params.up, self._padded(gradient).up, moments, mu, lam, step)
+        dense = self._padded(gradient).up
+        self.kernels.adam_step(self.params.up, dense, moments, mu, lam, step, self.connections)
 
     def can_train(self, n_rows: int, n_steps: int) -> bool:
         """Whether `train` takes such updates. Longer ones need slices, so that Ctrl-C is seen."""
         is_short = n_steps <= SLICE_STEPS and n_rows * n_steps * self._row_work <= SLICE_WORK
-        return is_short and self.hidden.is_binary and not self.visible.has_continuous
+        is_plain = self.hidden.is_binary and self.connections is None and not self.visible.n_latent
+        return is_short and is_plain and not self.visible.has_continuous
 
     def train(self, run: ContrastiveRun) -> None:
         """Make many updates in one call of the kernels."""

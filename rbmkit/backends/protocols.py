@@ -24,7 +24,7 @@ class Base:
     """The base distribution of annealing: a model with no weights, and so independent units.
 
     ``units`` is the visible layer. Without ``hidden``, the hidden units are Bernoulli. Clamped
-    chains each have their own row of ``hidden_bias``.
+    chains each have their own row of ``hidden_bias``, and may have one of ``visible_bias``.
     """
 
     visible_bias: Floats
@@ -110,6 +110,9 @@ class AdamStep:
     epsilon: float
     averaging: float
     hidden_bias_gain: float = 1.0
+    n_latent: int = 0
+    latent_gain: float = 1.0
+    latent_decay: float = 0.0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -149,8 +152,11 @@ class EnergyModel(Protocol):
     visible: Layer
     hidden: Layer
 
-    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
-        """A model with a copy of ``params``, on the same back end and by default the same types."""
+    def with_params(self, params: Params) -> Self:
+        """A model with a copy of ``params``, on the same back end and of the same types."""
+
+    def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> "Model":
+        """An RBM of other layers, on the same back end. None stands for Bernoulli units."""
 
     def viewing(self, params: Params) -> Self:
         """Like `with_params`, but it may share memory. Use it at once, and for reading only."""
@@ -187,6 +193,11 @@ class Sampler(EnergyModel, Protocol):
 
         If they may be ``approximate``, they follow any rounded weights that chains have just used.
         """
+
+    def draw_hidden(self, visible: Rows, means: Floats, keys: Keys) -> Rows:
+        """Hidden states given ``visible``, whose hidden ``means`` are known, by each row's key."""
+        fields, hidden = self.params.hidden_bias + self.weighted_sums(visible), self.hidden
+        return hidden.pack(hidden.values(hidden.sample_inputs(fields, keys)))
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         """The last visible states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ).

@@ -42,8 +42,11 @@ class ReferenceModel(BaseModel):
         super().__init__(self.adopt(params), visible, hidden)
         self._W, self._b, self._c = self._arrays(self.params)
 
-    def with_params(self, params: Params, hidden: Layer | None = None) -> Self:
-        return type(self)(params, self.device, *self._layers(hidden))
+    def with_params(self, params: Params) -> Self:
+        return self.with_layers(params, *self._layers(params))
+
+    def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> Self:
+        return type(self)(params, self.device, visible, hidden)
 
     def viewing(self, params: Params) -> Self:
         return self.with_params(params)

@@ -16,6 +16,15 @@ MIN_SIZE, GROUP_UNIT_SIZE = 2**13, 256
 # A run that needs log weights also pays for an importance step at each end. These are the lower
 # bounds on its steps, on the model's size, and on their product.
 MIN_WEIGHED_STEPS, MIN_WEIGHED_SIZE, MIN_WEIGHED_WORK = 4, 2**14, 2**20
+# Training takes any scale that fits. All else needs this one, and at most this variance from
+# rounding in an energy, since annealing's weights inherit it.
+MIN_SCALE, MAX_ENERGY_VARIANCE = 128, 0.5
+
+
+def is_accurate(scale: float, visible: Layer, hidden: Layer) -> bool:
+    """With half of the units on, rounding gives an energy the variance weights / (48 · scale²)."""
+    n_weights = len(visible.sizes) * hidden.n_units
+    return scale >= MIN_SCALE and n_weights / (48 * scale**2) <= MAX_ENERGY_VARIANCE
 
 
 def model_size(visible: Layer, hidden: Layer) -> int:

@@ -1,7 +1,7 @@
 """What each argument of the public interface must be, and the error if it is not."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Integral, Real
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rbmkit.units import KINDS
+from rbmkit.units import HIDDEN_KINDS, VISIBLE_KINDS
 
 Auto = Literal["auto"]
 
@@ -54,6 +54,7 @@ def _is_list(value: Any) -> bool:
 NUMBER = Rule(lambda x: isinstance(x, Real) and not isinstance(x, bool) and isfinite(x), "a number")
 POSITIVE = Rule(lambda x: NUMBER.accepts(x) and x > 0, "a positive number")
 NOT_NEGATIVE = Rule(lambda x: NUMBER.accepts(x) and x >= 0, "a number of at least 0")
+SHARE = Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1")
 FLAG = Rule(lambda x: isinstance(x, bool | np.bool_), "True or False")
 NONE = Rule(lambda x: x is None, "None")
 AUTO = one_of("auto")
@@ -61,11 +62,15 @@ GENERATOR = Rule(
     lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a NumPy generator"
 )
 INDEX_SETS = Rule(lambda x: _is_list(x) and all(map(_is_list, x)), "a list of lists of columns")
-KIND = one_of("auto", "ordinal", *KINDS)
+KIND = one_of("auto", "ordinal", *VISIBLE_KINDS)
 KIND_LIST = Rule(
     lambda x: _is_list(x) and all(map(KIND.accepts, x.values() if isinstance(x, Mapping) else x)),
     "a list or a dict of those",
 )
+LAYER_SIZES = Rule(
+    lambda x: _is_list(x) and not isinstance(x, Set | Mapping) and len(x) > 0 and all(map(integer(1).accepts, x)),
+    "a sequence of positive integers, such as (500, 1000),",
+) | integer(1)
 SEED = integer(0) | GENERATOR | NONE
 
 RULES = {
@@ -81,6 +86,8 @@ RULES = {
     "optimizer": one_of("auto", "adam", "sgd", "natural"),
     "sampler": one_of("auto", "gibbs", "trajectory"),
     "weight_decay": AUTO | NOT_NEGATIVE,
+    "l1": AUTO | NOT_NEGATIVE,
+    "hidden": one_of(*HIDDEN_KINDS),
     "early_stopping": AUTO | FLAG,
     "gibbs_steps": AUTO | integer(1),
     "n_chains": AUTO | integer(1),
@@ -88,7 +95,7 @@ RULES = {
     "blocks": NONE | INDEX_SETS,
     "noise": one_of("adaptive", "independent") | having("sample", "score_samples"),
     "noise_ratio": POSITIVE,
-    "generative_weight": Rule(lambda x: NOT_NEGATIVE.accepts(x) and x <= 1, "a number from 0 to 1"),
+    "generative_weight": SHARE,
     "visible": KIND | KIND_LIST,
     "binarize": AUTO | NUMBER,
     "score_tol": POSITIVE,

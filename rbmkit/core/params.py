@@ -51,9 +51,13 @@ class Params:
         return self.weights, self.visible_bias, self.hidden_bias
 
     @property
+    def extras(self) -> tuple[Floats, ...]:
+        return *self.visible_extras.values(), *self.hidden_extras.values()
+
+    @property
     def leaves(self) -> tuple[Floats, ...]:
         """W, b and c, then the visible extras and the hidden extras."""
-        return *self.arrays, *self.visible_extras.values(), *self.hidden_extras.values()
+        return *self.arrays, *self.extras
 
     def map(self, function: Callable[..., Any], *others: "Params") -> "Params":
         """Apply ``function`` to each leaf, together with the matching leaves of ``others``."""

@@ -62,6 +62,7 @@ class Counts:
     total_squared_weight: float
     max_mean_weight: float
     has_integer_weights: bool
+    max_weight: float = 0.0
 
     @classmethod
     def of(cls, dataset: Dataset, weights: Floats | None) -> Self:
@@ -77,10 +78,11 @@ class Counts:
                 rows = np.nan_to_num(rows)
             sums += rows.sum(0, np.float64) if own is None else np.einsum("r,ri->i", own, rows)
         if weights is None:
-            return cls(sums, n_rows - missing, layer, n_rows, n_rows, 1.0, True)
+            return cls(sums, n_rows - missing, layer, n_rows, n_rows, 1.0, True, 1.0)
         total, squares = float(weights.sum()), float(np.sum(weights**2))
         mean, observed = total / np.count_nonzero(weights), np.maximum(total - missing, 0)
-        return cls(sums, observed, layer, total, squares, mean, not (weights % 1).any())
+        are_whole, largest = not (weights % 1).any(), float(weights.max())
+        return cls(sums, observed, layer, total, squares, mean, are_whole, largest)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -91,13 +93,18 @@ class Counts:
             self.total_squared_weight + other.total_squared_weight,
             max(self.max_mean_weight, other.max_mean_weight),
             self.has_integer_weights and other.has_integer_weights,
+            max(self.max_weight, other.max_weight),
         )
 
     @property
     def n_rows(self) -> float:
-        """Integer weights count the repeats of a row. For others, it is Kish's effective size."""
+        """Integer weights count the repeats of a row, and those whose largest is 1 count shares.
+
+        For others, it is Kish's effective size.
+        """
+        are_counts = self.has_integer_weights or self.max_weight == 1
         effective_size = self.total_weight**2 / self.total_squared_weight
-        return min(self.total_weight if self.has_integer_weights else effective_size, MAX_COUNT)
+        return min(self.total_weight if are_counts else effective_size, MAX_COUNT)
 
     @property
     def has_missing(self) -> bool:

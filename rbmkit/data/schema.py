@@ -56,6 +56,7 @@ class Schema:
     ) -> Self:
         """From the rows of one or more tables that have the same columns, and their weights."""
         first, n_columns, frame = tables[0], tables[0].shape[1], tables[0].frame
+        visible = "auto" if _is_default(visible) and _holds_only_labels(first) else visible
         if _is_matrix(first, visible, binarize):
             n_observed = sum(table.shape[0] - table.summary.n_missing for table in tables)
             if np.all(n_observed):
@@ -148,6 +149,8 @@ class Schema:
         self.encoding.check_setting(binarize)
         if not self.columns and isinstance(visible, str) and visible in ("auto", "bernoulli"):
             return
+        if _is_default(visible) and self.columns and all(c.is_declared for c in self.columns):
+            return
         for number, kind in enumerate(column_kinds(visible, self.names, self.n_columns)):
             column = self.column(number)
             # One label, or a few integers, have the same units under more than one type.
@@ -158,6 +161,17 @@ class Schema:
                     f"it as {column.kind!r}. Set it back, or start afresh with fit and "
                     "warm_start=False."
                 )
+
+
+def _is_default(visible: Visible) -> bool:
+    return isinstance(visible, str) and visible == "bernoulli"
+
+
+def _holds_only_labels(table: Table) -> bool:
+    """Whether all columns declare categories of text, as an alignment's do. They cannot be bits."""
+    if not table.frame or set(table.frame.kinds) != {"O"}:
+        return False
+    return all(own.declared and own.text_labels for own in map(table.column, range(table.shape[1])))
 
 
 def _is_matrix(table: Table, visible: Visible, binarize: float | str) -> bool:

@@ -1,13 +1,13 @@
 """The base of the estimators: the one fit pipeline, and the fitted model that it leaves."""
 
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from operator import is_
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
@@ -16,39 +16,36 @@ from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import NativeModel, native_model
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import RULES, SEED
-from rbmkit.core.keys import fold
+from rbmkit.core.arguments import RULES, SEED, Rule
+from rbmkit.core.keys import Key, fold
 from rbmkit.core.memory import require_memory
 from rbmkit.core.messages import cure_for
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
+from rbmkit.data.declared import Categories, declared_schema
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.inputs import open_table
 from rbmkit.estimators.text_columns import with_text_parsed
-from rbmkit.inference.cache import Inference
+from rbmkit.inference.cache import Inference, InferenceCache
 from rbmkit.inference.conditionals import Posterior
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
 from rbmkit.inference.mean_field import MeanField
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.persistence import legacy_pickles, model_files, pickles
+from rbmkit.persistence import pickles
 from rbmkit.persistence.checkpoints import Checkpoint, as_begun
 from rbmkit.persistence.saving import Saves
 from rbmkit.training import devices
 from rbmkit.training.config import Task, TrainConfig
 from rbmkit.training.distributed.client import usable_device
-from rbmkit.training.run import Run, TrainingData
+from rbmkit.training.run import Run, Training, TrainingData
 from rbmkit.training.state import SCORING, FittedState
 from rbmkit.units import Layer
 
-legacy_pickles.restore_lost_names()
-
 # Training holds at least this many float32 arrays of the size of the weights.
 WEIGHT_COPIES = {"sgd": 3, "natural": 4, "adam": 7, "auto": 7}
-PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
 Prepare = Callable[[TrainConfig, Schema | None, Kernels], TrainingData]
@@ -64,26 +61,22 @@ def unchanged_on_error(estimator: Any) -> Iterator[None]:
         raise
 
 
-def params_from(components: Any, intercept_visible: Any, intercept_hidden: Any) -> Params:
-    """From arrays that are shaped as the fitted attributes, which is checked."""
-    W, b, c = arrays = [np.asarray(a) for a in (components, intercept_visible, intercept_hidden)]
-    for name, array in zip(PARAM_NAMES, arrays, strict=True):
-        if array.dtype.kind not in "biuf":
-            raise ValueError(f"{name} holds {array.dtype} values. Pass a dense array of numbers.")
-    if W.ndim != 2 or not W.size or (c.shape, b.shape) != (W.shape[:1], W.shape[1:]):
-        is_transposed = (b.shape, c.shape) == (W.shape[:1], W.shape[1:]) and W.size
-        raise ValueError(
-            f"components has shape {W.shape}, intercept_visible {b.shape} and intercept_hidden "
-            f"{c.shape}. They must be (n_hidden, n_visible), (n_visible,) and (n_hidden,)"
-            + (": transpose components." if is_transposed else ".")
-        )
-    return Params(W.T, b, c)
+def numbers_from(name: str, value: Any) -> Floats:
+    """An array of parameters that a user has given or edited."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is ragged. Pass a dense array of numbers.") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {array.dtype} values. Pass a dense array of numbers.")
+    return array
 
 
 class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
-    """Its public weights and biases are views of the kernels' arrays, and users may edit them."""
+    """A subclass keeps the parameters in public attributes, by `_set_model` and `_params`."""
 
-    _padded: PaddedParams
+    # The rules of this class's arguments.
+    _RULES: ClassVar[Mapping[str, Rule]] = RULES
     _state: FittedState
     # How the file that the command fitted this on spells each column of dates, for strftime.
     # Such a model has a mapping of its own, even an empty one, and takes that file's notation.
@@ -91,7 +84,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     def _train(
         self, prepare: Prepare, task: Task = "density", owner: Any = None, streaming: bool = False
-    ) -> Run:
+    ) -> Training:
         """Check the arguments, encode the data, train, and keep the result.
 
         An error leaves the estimator as it was. Warnings and Ctrl-C are left to the caller's
@@ -105,16 +98,16 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         with unchanged_on_error(self):
             config = replace(as_begun(config), offers_sampler=hasattr(owner, "sampler"))
             data = prepare(config, old.schema if old else None, kernels)
-            n_weights = data.schema.layer.n_units * int(config.n_components)
+            n_weights = self._count_weights(data.schema.layer.n_units, config)
             n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
-            require_memory(
-                4 * n_copies * n_weights, "Lower n_components, or drop columns or labels"
-            )
+            cure = "Lower n_components, or drop" if hasattr(self, "n_components") else "Drop"
+            require_memory(4 * n_copies * n_weights, f"{cure} columns or labels")
             key = old.key if old else key_from(arguments["random_state"])
             if config.checkpoint:
                 checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
                 key = key if checkpoint.key is None else checkpoint.key
-            run = Run(config, data, key, kernels, start, old)
+            earlier = checkpoint.earlier if checkpoint else []
+            run = self._new_run(config, data, key, kernels, bool(continues), earlier)
 
             def model_so_far() -> dict[str, Any]:
                 owner._adopt(run)
@@ -129,24 +122,63 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("_date_layouts", None)
         return run
 
+    def _count_weights(self, n_units: int, config: TrainConfig) -> int:
+        return n_units * int(config.n_components)
+
+    def _new_run(
+        self,
+        config: TrainConfig,
+        data: TrainingData,
+        key: Key,
+        kernels: Kernels,
+        continues: bool,
+        earlier: Sequence[Params],
+    ) -> Training:
+        """``earlier`` has the results of the stages that a checkpoint had finished, if any."""
+        start, old = (self._params(), self._state) if continues else (None, None)
+        return Run(config, data, key, kernels, start, old)
+
     def _argument(self, name: str, default: Any = None) -> Any:
         """A parameter's checked value; or ``default``, if this class has no such parameter."""
-        RULES[name].check(name, value := getattr(self, name, default))
+        self._RULES[name].check(name, value := getattr(self, name, default))
         return usable_device(value) if name == "device" and value == "dask" else value
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: self._argument(name) for name in RULES if hasattr(self, name)}
+        return {name: self._argument(name) for name in self._RULES if hasattr(self, name)}
 
-    def _adopt(self, run: Run) -> None:
-        self._set_model(PaddedParams.copy_of(run.params), run.fitted_state)
-        self.__dict__.update(
-            {k: v for k, v in run.attributes.items() if k in self._SAVED_ATTRIBUTES}
-        )
+    def _adopt(self, run: Training) -> None:
+        self._set_model(run.params, run.fitted_state)
+        names = (*self._SAVED_ATTRIBUTES, "history_")
+        self.__dict__.update({k: v for k, v in run.attributes.items() if k in names})
 
-    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
-        self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
-        self._padded, self._state = params, state
-        self.n_features_in_ = state.schema.n_columns
+    @abstractmethod
+    def _set_model(self, params: Any, state: FittedState) -> None:
+        """Keep a copy of the parameters in the public attributes, and call `_set_state`."""
+
+    @abstractmethod
+    def _params(self) -> Params:
+        """The parameters of the model that has the log Z, as the public attributes now have them."""
+
+    def _take_params(
+        self, params: Any, n_units: int, data: Any, categories: Categories | None = None
+    ) -> None:
+        """Become a fitted model of the user's parameters, which have so many visible units."""
+        table = None if data is None else Table(data, self._kernels(), "data")
+        schema = declared_schema(n_units, categories, table, self._argument("binarize"))
+        self._set_model(params, FittedState(schema, key=0))
+        if table:
+            table.check_names(self, reset=True)
+            self._seed_chains(schema, schema.encode(table, check_scale=False))
+        elif schema.names and all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = np.array(schema.names, object)
+
+    def _seed_chains(self, schema: Schema, dataset: Dataset) -> None:
+        starts = self._chain_starts(batches := Batches.of(dataset))
+        seeds = find_chain_seeds(self._model(), starts, np.inf, 0)
+        self._state = FittedState(schema, 0, seeds, batches.counts)
+
+    def _set_state(self, state: FittedState) -> None:
+        self._state, self.n_features_in_ = state, state.schema.n_columns
 
     @property
     def visible_(self) -> list[str]:
@@ -169,7 +201,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     @property
     def scales_(self) -> Floats:
-        layer = self._model().visible
+        layer = self._inference().observed_layer
         scales: Floats = np.where(layer.is_continuous, np.exp(layer.log_widths), np.nan)
         return scales.take(self._schema().layer.starts)
 
@@ -183,26 +215,16 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
         return self._state.schema
 
-    def _params(self) -> Params:
-        """The parameters as the public attributes now have them. Users may have replaced those."""
-        arrays = self.components_, self.intercept_visible_, self.intercept_hidden_
-        if all(map(is_, arrays, self._padded.attributes)):
-            return self._padded
-        params = params_from(*arrays)
-        if params.n_visible != self._padded.n_visible:
-            raise ValueError(
-                f"components_ now has {params.n_visible} columns, but the model was fitted on "
-                f"{self._padded.n_visible}. Make a new model of the arrays with RBM.from_params."
-            )
-        return replace(params, visible_extras=self._padded.visible_extras)
-
     def _kernels(self) -> Kernels:
         return kernels_for(self._argument("n_threads"))
 
     def _model(self, kernels: Kernels | None = None) -> NativeModel:
         layer = self._layer_for(self._schema())
         check_range(params := self._params())
-        return native_model(params, kernels or self._kernels(), layer)
+        return self._model_of(params, kernels or self._kernels(), layer)
+
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
+        return native_model(params, kernels, layer)
 
     @property
     def _is_from_file(self) -> bool:
@@ -233,16 +255,25 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         to_device = partial(devices.for_chains, self._argument("device", "cpu"), model)
         if data is None:
             cache = state.cache(model.params, tolerance, key)
-            return Inference(model, state.seeds, tolerance, key, cache, to_device, self._cure)
-        seeds = find_chain_seeds(model, Batches.of(self._encode(data, "data")), np.inf, key)
-        return Inference(model, seeds, tolerance, fold(key, 0), place=to_device, cure=self._cure)
+            return self._inference_of(model, state.seeds, tolerance, key, cache, to_device, self._cure)
+        batches = self._chain_starts(Batches.of(self._encode(data, "data")))
+        seeds = find_chain_seeds(model, batches, np.inf, key)
+        cache, key = InferenceCache(), fold(key, 0)
+        return self._inference_of(model, seeds, tolerance, key, cache, to_device, self._cure)
+
+    def _inference_of(self, *fields: Any) -> Inference:
+        return Inference(*fields)
+
+    def _chain_starts(self, batches: Batches) -> Batches:
+        """The user's rows, as visible states of `_model`."""
+        return batches
 
     def _posterior(self) -> Posterior | MeanField:
         """How this model infers missing values."""
         model, state = self._model(), self._state
         if state.uses_mean_field and state.counts:
             return MeanField(model, state.counts.base_rates)
-        return self._inference().posterior()
+        return cast("Posterior", self._inference().posterior())
 
     @property
     def _cure(self) -> str:
@@ -253,31 +284,19 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         return cure_for(method, is_plain and method in ("sml", "pcd"))
 
     def _contents(self) -> dict[str, Any]:
-        check_range(params := self._params())
-        layouts = {"date_layouts": list(self._date_layouts.items())} if self._is_from_file else {}
-        return model_files.machine_tree(params, self._state) | layouts
+        return {"date_layouts": list(self._date_layouts.items())} if self._is_from_file else {}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        self._set_model(*model_files.machine_from(tree, self._layer_for))
         if "date_layouts" in tree:
             self._date_layouts = {str(name): str(layout) for name, layout in tree["date_layouts"]}
 
     def _to_plain(self, state: dict[str, Any]) -> None:
-        if not self.__sklearn_is_fitted__():
-            return
-        state["_machine"] = pickles.machine_state(state.pop("_padded"), state.pop("_state"))
-        for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
-            if state[f"{name}_"] is view:
-                del state[f"{name}_"]
+        if self.__sklearn_is_fitted__():
+            state["_fitted"] = pickles.plain_state(state.pop("_state"))
 
     def _from_plain(self, version: int) -> None:
-        if "_machine" in (own := self.__dict__):
-            self._padded, self._state = pickles.machine_from(own.pop("_machine"), self._layer_for)
-        elif version == 0 and "_memory" in own:
-            self._state = legacy_pickles.translate(own.pop("_memory"))
-        if self.__sklearn_is_fitted__():
-            for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
-                own.setdefault(f"{name}_", view)
+        if "_fitted" in (own := self.__dict__):
+            self._state = pickles.state_from(own.pop("_fitted"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")

@@ -1,4 +1,4 @@
-"""The rows and the samples that `RBM.check_fit` and the plot of components set side by side."""
+"""The rows and the samples that ``check_fit`` and the plot of components set side by side."""
 
 from typing import Any
 
@@ -30,4 +30,4 @@ def rows_and_samples(
     if drawn.warning:
         warn(f"The samples may not follow the model: {drawn.warning}. {inference.cure}")
     rows, samples = batches.draw(n_rows, fold(key, 1)), drawn.rows[: drawn.n_independent]
-    return dataset.layer.unpack(rows), dataset.layer.unpack(samples), fold(key, 2)
+    return dataset.layer.unpack(rows), inference.observable(samples, key), fold(key, 2)

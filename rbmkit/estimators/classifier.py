@@ -13,19 +13,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.sums import Query
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.columns import MAX_CATEGORIES
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.series import is_missing
 from rbmkit.data.table import Table
-from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.imputation import warn_if_unreliable
 from rbmkit.estimators.inputs import open_table
+from rbmkit.estimators.restricted import RestrictedMachine
 from rbmkit.io.archive import FilePath, require
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.training.config import TrainConfig
@@ -34,7 +33,7 @@ from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
 
-class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
+class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
     """A classifier that models the label as one more column of an RBM.
 
     Parameters
@@ -154,7 +153,7 @@ class RBMClassifier(ClassifierMixin, BaseMachine):  # type: ignore[misc]
         kinds, sizes = [*own.kinds, "categorical"], [*own.sizes, len(self.classes_)]
         return Layer(kinds, sizes, own.stds, own.ordinals.columns)
 
-    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
+    def _set_model(self, params: Params, state: FittedState) -> None:
         # A classifier cannot continue training, and its objective holds the unlabelled rows.
         super()._set_model(params, replace(state, training=None))
 

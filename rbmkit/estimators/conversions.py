@@ -4,27 +4,40 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.arguments import Auto
-from rbmkit.core.params import Params, check_range
-from rbmkit.data.batches import Batches
-from rbmkit.data.dataset import Dataset
-from rbmkit.data.encoding import Encoding
-from rbmkit.data.schema import Schema
+from rbmkit.core.params import Extras, Params, check_range
+from rbmkit.data.declared import Categories
 from rbmkit.data.table import Table
 from rbmkit.estimators import ising
-from rbmkit.estimators.base import BaseMachine, params_from
+from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.ising import Ising, Qubo
-from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.training.state import FittedState
+from rbmkit.estimators.restricted import RestrictedMachine, params_from
+from rbmkit.units import Layer, drelu
 
 
-class Convertible(BaseMachine):
+def _hidden_extras(kind: str, n_units: int, given: Mapping[str, ArrayLike] | None) -> Extras:
+    layer = Layer.uniform(kind, n_units)
+    if kind != "drelu":
+        if given:
+            raise ValueError(f"hidden={kind!r} has no hidden_params. Pass hidden='drelu' for those.")
+        return layer.initial_extras()
+    if not isinstance(given, Mapping) or set(given) != set(drelu.PARAM_NAMES):
+        raise ValueError(f"dReLU units need hidden_params: a dict of {list(drelu.PARAM_NAMES)}.")
+    rows = [numbers_from(name, given[name]) for name in drelu.PARAM_NAMES]
+    are_shaped = all(row.shape == (n_units,) for row in rows)
+    if not (are_shaped and layer.accepts_extras(extras := {kind: np.array(rows, np.float64)})):
+        raise ValueError(
+            f"Each of hidden_params must hold {n_units} numbers within ±{drelu.MAX_PARAM:g}, and "
+            "each gamma must be positive."
+        )
+    return extras
+
+
+class Convertible(RestrictedMachine):
     """The part of `RBM` that converts it from and to other forms."""
 
     @classmethod
@@ -36,28 +49,33 @@ class Convertible(BaseMachine):
         *,
         data: Any = None,
         binarize: float | Auto = "auto",
+        categories: Categories | None = None,
+        hidden: str = "bernoulli",
+        hidden_params: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
-        """A fitted model over 0/1 units, from arrays shaped as the attributes.
+        """A fitted model, from arrays shaped as the attributes. By default all units are 0 or 1.
 
-        ``data`` is rows like those that it was trained on. They help annealing, and set the scale
-        and the column names as they would in `fit`. ``binarize`` is as in the constructor.
+        Parameters
+        ----------
+        components, intercept_visible, intercept_hidden : array-like
+        data : array-like, optional
+            Rows like those that it was trained on. They help annealing, and set the scale and the
+            column names as they would in `fit`. A frame of categorical columns also sets
+            ``categories``.
+        binarize, hidden
+            As in the constructor.
+        categories : list or dict, optional
+            For each column, its labels in the order of its units, or None for a bit. A string
+            stands for its letters. The keys of a dict name the columns.
+        hidden_params : dict, optional
+            For dReLU units, the four arrays of ``hidden_params_``.
         """
         params = params_from(components, intercept_visible, intercept_hidden)
         check_range(params)
-        rbm = cls(params.n_hidden, binarize=binarize)
-        schema = Schema(params.n_visible, Encoding.for_setting(rbm._argument("binarize")))
-        rbm._set_model(PaddedParams.copy_of(params), FittedState(schema, key=0))
-        if data is not None:
-            table = Table(data, rbm._kernels(), "data")
-            table.require_width(params.n_visible, "visible units")
-            table.check_names(rbm, reset=True)
-            schema = Schema.learn([table], "bernoulli", binarize)
-            rbm._seed_chains(schema, schema.encode(table, check_scale=False))
+        rbm = cls(params.n_hidden, binarize=binarize, hidden=hidden)
+        extras = _hidden_extras(rbm._argument("hidden"), params.n_hidden, hidden_params)
+        rbm._take_params(replace(params, hidden_extras=extras), params.n_visible, data, categories)
         return rbm
-
-    def _seed_chains(self, schema: Schema, dataset: Dataset) -> None:
-        seeds = find_chain_seeds(self._model(), batches := Batches.of(dataset), np.inf, 0)
-        self._state = FittedState(schema, 0, seeds, batches.counts)
 
     @classmethod
     def from_sklearn(cls, model: Any, *, data: Any = None) -> Self:
@@ -118,9 +136,4 @@ class Convertible(BaseMachine):
         return ising.to_qubo(self._binary_params())
 
     def _binary_params(self) -> Params:
-        if not (model := self._model()).visible.is_binary:
-            raise ValueError(
-                "Only a model of Bernoulli columns has an Ising or QUBO form. Encode the table as "
-                "bits, and fit that."
-            )
-        return model.params
+        return ising.binary_params(self._model())

@@ -37,23 +37,22 @@ def zero_filled(rows: Rows) -> Rows:
     return rows if bits.are_packed(rows) else np.nan_to_num(rows)
 
 
-def warn_if_unreliable(n_rows: int) -> None:
+def warn_if_unreliable(n_rows: int, what: str = "missing cells") -> None:
     if n_rows:
         warn(
-            f"Annealing could not settle the missing cells of {n_rows} row{'s' * (n_rows > 1)}, so "
+            f"Sampling could not settle the {what} of {n_rows} row{'s' * (n_rows > 1)}, so "
             "their results are rough, and their scores likely too low. Train a smoother model, "
             "with more weight_decay."
         )
 
 
 def incomplete_rows(
-    posterior: Posterior | MeanField, dataset: Dataset, query: Query, skip_empty: bool = False
+    posterior: Posterior | MeanField, dataset: Dataset, query: Query
 ) -> Iterator[tuple[slice, Indices, Answer]]:
     """For each chunk with missing values: the indices of such rows in it, and their answers."""
     n_unreliable = 0
     for chunk in dataset.chunks() if dataset.has_missing else []:
-        is_missing = np.isnan(rows := dataset.scoring_states(chunk))
-        own = np.flatnonzero(is_missing.any(axis=1) & ~(is_missing.all(axis=1) & skip_empty))
+        own = np.flatnonzero(np.isnan(rows := dataset.scoring_states(chunk)).any(axis=1))
         if len(own):
             answer = posterior.ask(rows[own], replace(query, key=fold(query.key, chunk.start)))
             n_unreliable += int(answer.is_unreliable.sum())

@@ -15,7 +15,6 @@ from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.archive import FilePath
 from rbmkit.persistence.saving import Saves
-from rbmkit.training.run import Run
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -111,7 +110,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         check_is_fitted(self)
         return self.rbm_.impute(X, rounded=self.rounded)
 
-    def _adopt(self, run: Run) -> None:
+    def _adopt(self, run: Any) -> None:
         self.rbm_._adopt(run)
         self.rbm_.checkpoint, self.n_iter_ = None, self.rbm_.n_iter_
         self.n_features_in_ = self.rbm_.n_features_in_

@@ -1,4 +1,4 @@
-"""An RBM as an Ising model or a QUBO, in the conventions of dimod: p ∝ exp(−energy)."""
+"""A Boltzmann machine as an Ising model or a QUBO, in the conventions of dimod: p ∝ exp(−energy)."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +8,19 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
+from rbmkit.backends.protocols import EnergyModel
 from rbmkit.core.params import Floats, Params
 
 Couplings = dict[tuple[int, int], float]
+Fields = Mapping[Any, float] | Sequence[float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ising:
     """The energy Σ h[i]·sᵢ + Σ J[i, j]·sᵢ·sⱼ + offset, over spins of −1 (off) and +1 (on).
 
-    The visible units are numbered from 0, and the hidden ones after them. It unpacks into the
-    arguments of ``dimod.BQM.from_ising`` and of `RBM.from_ising`.
+    The visible units are numbered from 0, and any hidden ones after them. It unpacks into the
+    arguments of ``dimod.BQM.from_ising`` and of ``from_ising``.
     """
 
     __module__ = "rbmkit"
@@ -35,7 +37,7 @@ class Ising:
 class Qubo:
     """The energy Σ Q[i, j]·xᵢ·xⱼ + offset, over bits that are numbered as in `Ising`.
 
-    It unpacks into the arguments of ``dimod.BQM.from_qubo``.
+    It unpacks into the arguments of ``dimod.BQM.from_qubo`` and `BoltzmannMachine.from_qubo`.
     """
 
     __module__ = "rbmkit"
@@ -65,13 +67,37 @@ def to_ising(params: Params) -> Ising:
     return Ising(h=dict(enumerate(fields.tolist())), J=_couplings(-W / 4), offset=offset)
 
 
-def from_ising(
-    h: Mapping[Any, float] | Sequence[float],
-    J: Mapping[tuple[Any, Any], float],
-    visible: Sequence[Hashable] | None,
-) -> Params:
-    if not isinstance(J, Mapping):
-        raise ValueError("J must be a dict from pairs of spins to their couplings, as in dimod.")
+def binary_params(model: EnergyModel) -> Params:
+    if not model.visible.is_binary or model.hidden.has_continuous:
+        raise ValueError(
+            "Only a model of Bernoulli units has an Ising or QUBO form. Encode the table as bits, "
+            "and fit that, with any hidden units Bernoulli too."
+        )
+    return model.params
+
+
+def _edges(couplings: Floats, factor: float) -> Couplings:
+    """Each pair of a symmetric matrix once, unless its coupling is zero."""
+    i, j = np.nonzero(np.triu(couplings))
+    pairs = zip(i.tolist(), j.tolist(), strict=True)
+    return dict(zip(pairs, (factor * couplings[i, j]).tolist(), strict=True))
+
+
+def pairwise_qubo(params: Params) -> Qubo:
+    J, b, _ = (array.astype(np.float64) for array in params.arrays)
+    return Qubo(Q={(i, i): -x for i, x in enumerate(b.tolist())} | _edges(J, -1), offset=0.0)
+
+
+def pairwise_ising(params: Params) -> Ising:
+    J, b, _ = (array.astype(np.float64) for array in params.arrays)
+    fields, offset = -(b / 2 + J.sum(axis=1) / 4), -float(b.sum() / 2 + J.sum() / 8)
+    return Ising(h=dict(enumerate(fields.tolist())), J=_edges(J, -1 / 4), offset=offset)
+
+
+def _graph(h: Fields, J: Any, name: str = "J") -> tuple[dict[Any, int], Floats, Any]:
+    """The place of each spin, their fields, and the places of the two ends of each coupling."""
+    if not isinstance(J, Mapping) or not all(isinstance(k, tuple) and len(k) == 2 for k in J):
+        raise ValueError(f"{name} must be a dict from pairs of spins to their couplings, as in dimod.")
     fields = dict(h.items() if isinstance(h, Mapping) else enumerate(h))
     spins = list(dict.fromkeys([*fields, *(spin for pair in J for spin in pair)]))
     if all(isinstance(spin, int | np.integer) for spin in spins):
@@ -79,6 +105,35 @@ def from_ising(
     places = {spin: place for place, spin in enumerate(spins)}
     # Older SciPy's graph routines take only 32-bit indices.
     ends = np.array([[places[i], places[j]] for i, j in J], np.int32).reshape(-1, 2).T
+    return places, np.array([fields.get(spin, 0.0) for spin in spins], np.float64), ends
+
+
+def _dense(h: Fields, J: Any, name: str) -> tuple[Floats, Floats, Floats]:
+    """The fields, the symmetric couplings with a zero diagonal, and what lay on that diagonal."""
+    places, fields, ends = _graph(h, J, name)
+    matrix = np.zeros((len(places), len(places)))
+    np.add.at(matrix, tuple(ends), np.array(list(J.values()), np.float64))
+    diagonal = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, 0)
+    return fields, matrix + matrix.T, diagonal
+
+
+def pairwise_from_ising(h: Fields, J: Mapping[tuple[Any, Any], float]) -> tuple[Floats, Floats]:
+    """The couplings and the biases of bits. A spin's coupling to itself is a constant."""
+    fields, couplings, _ = _dense(h, J, "J")
+    return -4 * couplings, 2 * (couplings.sum(axis=1) - fields)
+
+
+def pairwise_from_qubo(Q: Mapping[tuple[Any, Any], float]) -> tuple[Floats, Floats]:
+    _, couplings, diagonal = _dense({}, Q, "Q")
+    return -couplings, -diagonal
+
+
+def from_ising(
+    h: Fields, J: Mapping[tuple[Any, Any], float], visible: Sequence[Hashable] | None
+) -> Params:
+    places, fields, ends = _graph(h, J)
+    spins = list(places)
     shape, values = (len(spins), len(spins)), np.array(list(J.values()), np.float64)
     if visible is None:
         first = _first_layer(ends, len(spins))
@@ -101,7 +156,7 @@ def from_ising(
         raise ValueError("An RBM needs a visible and a hidden spin. Name the former in visible.")
     couplings = sparse.csr_array((values, tuple(ends)), shape)
     W = -4 * (couplings + couplings.T)[first][:, ~is_visible].toarray()
-    biases = -2 * np.array([fields.get(spin, 0.0) for spin in spins], np.float64)
+    biases = -2 * fields
     return Params(W, biases[first] - W.sum(axis=1) / 2, biases[~is_visible] - W.sum(axis=0) / 2)
 
 

@@ -1,6 +1,5 @@
 """The RBM estimator."""
 
-import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,28 +8,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.native import native_model
-from rbmkit.backends.padded import PaddedParams
-from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import FLAG, NONE, SEED, Auto, Rule, check_effort, integer
-from rbmkit.core.keys import fold
-from rbmkit.core.messages import warn
-from rbmkit.core.params import Floats, digest
-from rbmkit.data import chunks, decoding, frames
-from rbmkit.data.counts import check_weights
+from rbmkit.backends.threads import Seed, kernels_for
+from rbmkit.core.arguments import Auto
+from rbmkit.core.params import Floats, Params
+from rbmkit.data import chunks, decoding
+from rbmkit.data.columns import GaussianColumn
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
-from rbmkit.estimators import imputation, scores
-from rbmkit.estimators.base import Prepare
-from rbmkit.estimators.checking import rows_and_samples
+from rbmkit.estimators import imputation
 from rbmkit.estimators.conversions import Convertible
-from rbmkit.estimators.inputs import prepare_training_data
-from rbmkit.inference.cache import METHODS
-from rbmkit.inference.fit_check import FitCheck, check_fit
-from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.estimators.density import ShallowModel
 from rbmkit.inference.mixing import Mixing
 from rbmkit.io.archive import FilePath
 from rbmkit.objectives import Objective
@@ -38,17 +29,20 @@ from rbmkit.objectives.noise import RbmNoise
 from rbmkit.persistence import model_files
 from rbmkit.training.monitor import history_of
 from rbmkit.training.state import FittedState
+from rbmkit.units import drelu
 
-N_STEPS = integer(0)
 
-
-class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # type: ignore[misc]
+class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, ShallowModel):  # type: ignore[misc]
     """A restricted Boltzmann machine, scored by its log-likelihood.
 
     Parameters
     ----------
     n_components : int, default=256
         The number of hidden units.
+    hidden : {"bernoulli", "gaussian", "drelu"}, default="bernoulli"
+        Their type. Gaussian units make a pairwise model of low rank. Double rectified linear units
+        (Tubiana, Cocco & Monasson, 2019) learn their own shapes, from spin-like to Gaussian and
+        beyond. These two take SML, CD and NCE, and no Gaussian column.
     method : {"sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf", "masked"}
         Stochastic maximum likelihood (the default; ``"pcd"`` is its other name), contrastive
         divergence, maximum pseudolikelihood, noise-contrastive estimation, ratio matching, minimum
@@ -70,6 +64,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         trajectory, unless ``learning_rate`` is set, and otherwise Adam.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
+    l1 : float or "auto", default="auto"
+        Adds ``l1`` times the sum of absolute weights to the mean loss, which makes the hidden
+        units' features sparse. ``"auto"`` is 0 for Bernoulli hidden units.
     early_stopping : bool or "auto", default="auto"
         Whether `fit` follows the likelihood, stops when it keeps falling, and keeps the best model.
         Without ``X_val``, True holds out a tenth of the rows, and at most 1,000. ``"auto"`` does so
@@ -95,7 +92,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     visible : {"bernoulli", "categorical", "ordinal", "gaussian", "auto"}, list or dict
         The type of all columns, by default ``"bernoulli"``, or of each. ``"auto"`` goes by a
         column's dtype and values. A dict maps the names or numbers of some columns to their types,
-        and leaves the rest to ``"auto"``.
+        and leaves the rest to ``"auto"``. A frame whose columns all declare categories of text,
+        such as an alignment, is read as categorical by default.
     binarize : float or "auto", default="auto"
         A number is a cut: values above it are on. With ``"auto"``, values in [0, 1] are
         probabilities, and any other range is mapped linearly onto [0, 1]. The first fit fixes
@@ -124,6 +122,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         any other column has one.
     intercept_visible_ : ndarray of shape (n_units,)
     intercept_hidden_ : ndarray of shape (n_components,)
+    hidden_params_ : dict of ndarray
+        For dReLU units: ``gamma_plus``, ``gamma_minus``, ``theta_plus`` and ``theta_minus``. It is
+        empty for other types.
     visible_ : list of str
         The type of each column.
     categories_ : list
@@ -145,7 +146,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     inverse_temperatures_, swap_rates_ : ndarray
         The ladder of tempered SML, and how often each pair of neighbours swaps. Without tempering
         they are [1] and empty.
-    batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_ : int or float
+    batch_size_, learning_rate_, weight_decay_, l1_, gibbs_steps_, n_chains_ : int or float
         The settings in use, with ``"auto"`` resolved.
     sampler_, optimizer_ : str
         Those that trained the model.
@@ -172,13 +173,14 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
     _SAVED_ATTRIBUTES = (
         *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
         *("n_iter_", "n_updates_", "inverse_temperatures_", "swap_rates_"),
-        *("sampler_", "optimizer_"),
+        *("sampler_", "optimizer_", "l1_"),
     )
 
     def __init__(
         self,
         n_components: int = 256,
         *,
+        hidden: str = "bernoulli",
         method: str | Objective = "sml",
         n_iter: int | Auto = "auto",
         max_time: float | None = None,
@@ -186,6 +188,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         learning_rate: float | Auto = "auto",
         optimizer: str = "auto",
         weight_decay: float | Auto = "auto",
+        l1: float | Auto = "auto",
         early_stopping: bool | Auto = "auto",
         gibbs_steps: int | Auto = "auto",
         n_chains: int | Auto = "auto",
@@ -205,6 +208,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         verbose: int = 0,
     ) -> None:
         self.n_components = n_components
+        self.hidden = hidden
         self.method = method
         self.n_iter = n_iter
         self.max_time = max_time
@@ -212,6 +216,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         self.learning_rate = learning_rate
         self.optimizer = optimizer
         self.weight_decay = weight_decay
+        self.l1 = l1
         self.early_stopping = early_stopping
         self.gibbs_steps = gibbs_steps
         self.n_chains = n_chains
@@ -242,13 +247,19 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         self._train(self._prepare(X, sample_weight, X_val)).report_problems()
         return self
 
+    @property
+    def hidden_params_(self) -> dict[str, Floats]:
+        self._schema()
+        shapes = self._padded.hidden_extras.get("drelu", ())
+        return {name: row.copy() for name, row in zip(drelu.PARAM_NAMES, shapes, strict=False)}
+
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Make one pass over X, which is one chunk, of any size, of a stream."""
         self._train(self._prepare(X, sample_weight), streaming=True).report_problems()
         return self
 
     def transform(self, X: Any) -> Any:
-        """p(h = 1 | the observed values) for each row, in float32 unless X has float64."""
+        """The hidden units' means given each row's values, in float32 unless X has float64."""
         if chunks.needs_mapping(X):
             worker, X = self._for_chunks(X)
             empty = np.zeros((0, self._n_features_out), "f8" if X.dtype == np.float64 else "f4")
@@ -265,182 +276,15 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         """The visible units' means given hidden states or means, on the training data's scale."""
         model, schema, table = self._model(), self._schema(), Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden units")
-        if (hidden := Schema(table.shape[1], Encoding()).encode(table)).has_missing:
+        hidden = Schema(table.shape[1], Encoding())
+        if model.hidden.has_continuous:
+            hidden = replace(hidden, columns=(GaussianColumn(0.0, 1.0),) * table.shape[1])
+        if (hidden := hidden.encode(table)).has_missing:
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
         means = hidden.map_rows(model.visible_means, hidden.dtype)
         if schema.columns:
             return decoding.column_means(schema, means.astype(np.float64), False, {})
         return schema.encoding.decode(means)
-
-    def free_energy(self, X: Any) -> Floats:
-        """F(v) for each row, so that log p(v) = −F(v) − log Z. Exact and deterministic."""
-        dataset = imputation.require_complete(self._encode(X), "free_energy")
-        of_units = dataset.map_rows(self._model().free_energy, np.float64)
-        return of_units - self._schema().log_within(dataset)
-
-    def pseudo_log_likelihood(self, X: Any) -> Floats:
-        """Σ log p(a column | the others) for each row. Exact and deterministic."""
-        dataset = imputation.require_complete(self._encode(X), "pseudo_log_likelihood")
-        model = self._model()
-        logs = dataset.map_chunks(lambda c: model.pseudo_log_likelihood(dataset.scoring_states(c)))
-        return logs + self._schema().log_within(dataset)
-
-    def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
-        """log p(v) for each row, in nats. It warns if log Z is not reliable.
-
-        Missing values are summed out, so a row's score is that of its observed values. ``log_z``
-        takes the place of ``log_partition()``: a costlier estimate, or a known value.
-        """
-        if chunks.needs_mapping(X):
-            worker, X = self._for_chunks(X)
-            log_z = scores.resolve_log_z(self._inference(), log_z)
-            return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
-        dataset = self._encode(X)
-        of_units = scores.log_likelihoods(self._inference(), dataset, log_z)[0]
-        return of_units + self._schema().log_within(dataset)
-
-    def score(
-        self,
-        X: Any,
-        y: object = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        log_z: LogZ | float | None = None,
-    ) -> float:
-        """The mean of `score_samples`. Higher is better."""
-        each = np.asarray(self.score_samples(X, log_z=log_z))
-        mean = float(np.average(each, weights=check_weights(sample_weight, len(each))))
-        scores.check_against_coin_flips(self._inference(), mean)
-        return mean
-
-    def score_stderr(
-        self, X: Any, sample_weight: ArrayLike | None = None, *, log_z: LogZ | float | None = None
-    ) -> float:
-        """The standard error of `score` on these rows, from log Z and from missing values."""
-        weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
-        return scores.log_likelihoods(self._inference(), dataset, log_z, weights)[1]
-
-    def impute(
-        self, X: Any, *, n_draws: int | None = None, rounded: bool = True, random_state: Seed = None
-    ) -> Any:
-        """A copy of X with its missing cells filled in, given the rest of each row.
-
-        A label gets its likeliest value, and a number its expectation. In an ordinal column that is
-        ``rounded`` to the column's precision. With ``n_draws``, a row's missing values are drawn
-        together, and the result has that many copies along its first axis: a list, unless X is
-        dense. ``random_state`` defaults to the model's own seed.
-        """
-        (integer(1) | NONE).check("n_draws", n_draws)
-        FLAG.check("rounded", rounded)
-        SEED.check("random_state", random_state)
-        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
-        key = self._inference().key if random_state is None else key_from(random_state)
-        copies = imputation.impute(
-            self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded
-        )
-        if n_draws is None:
-            return copies[0]
-        return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
-
-    def impute_proba(self, X: Any) -> Any:
-        """For each row, the probability of each category and the mean of each number.
-
-        A Bernoulli column gives the probability that it is on. Any other gives one for each of its
-        ``categories_`` or, if it has none, its mean. A cell that is not missing is certain. A frame
-        gives a frame with those names.
-        """
-        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
-        means = imputation.probabilities(self._posterior(), schema, dataset)
-        if frames.is_frame(X := frames.converted(X)):
-            return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
-        return means
-
-    def log_partition(
-        self,
-        method: str = "auto",
-        *,
-        n_steps: int | None = None,
-        n_chains: int | None = None,
-        data: Any = None,
-        random_state: Seed = None,
-    ) -> LogZ:
-        """Estimate log Z. With no arguments, this is the estimate that `score` uses.
-
-        Parameters
-        ----------
-        method : {"auto", "exact", "ais", "importance", "bridge"}, default="auto"
-            ``"auto"`` is exact when that is cheaper, and else AIS.
-        n_steps : int, optional
-            Temperatures of AIS. By default, effort is added until ``score_tol`` is met.
-        n_chains : int, optional
-            Chains of AIS each way, or draws of importance and bridge sampling.
-        data : array-like, optional
-            Rows to start chains from, in place of what the model kept from training.
-        random_state : int, RandomState or Generator, optional
-            By default the model's own seed, so that every call gives the same result.
-
-        Returns
-        -------
-        LogZ
-            It does not warn: read ``reliable`` and ``message``.
-        """
-        check_effort(method, METHODS, n_steps, n_chains)
-        inference = self._inference(random_state, data)
-        estimate = inference.log_z(method, n_steps, n_chains)
-        return replace(estimate, _owner=digest(inference.model.params))
-
-    def sample(
-        self,
-        n_samples: int = 1,
-        *,
-        given: Mapping[Any, Any] | None = None,
-        random_state: Seed = None,
-    ) -> Any:
-        """Draw rows from the model, as a table like the one that it was fitted on.
-
-        ``given`` maps the names or numbers of columns to values. The other columns are then drawn
-        given those, as by `impute`.
-
-        Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
-        from the trajectory's samples if there are any, or from annealed ones if they do not mix.
-        With ``n_temperatures`` above 1, rows come from parallel tempering, unless that fails.
-        """
-        integer(1).check("n_samples", n_samples)
-        SEED.check("random_state", random_state)
-        inference, key = self._inference(), key_from(random_state)
-        (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
-        if given:
-            return imputation.sample_given(
-                self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
-            )
-        if (n_temperatures := self._argument("n_temperatures")) > 1:
-            drawn = inference.tempered_sample(n_temperatures, int(n_samples), key)
-        else:
-            drawn = inference.sample(int(n_samples), key)
-        if drawn.warning:
-            cure = "Raise n_temperatures." if n_temperatures > 1 else inference.cure
-            warn(f"The samples may not follow the model: {drawn.warning}. {cure}")
-        return decoding.to_table(self._schema(), inference.model.visible.unpack(drawn.rows), key)
-
-    def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
-        """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
-        N_STEPS.check("n_steps", n_steps)
-        SEED.check("random_state", random_state)
-        kernels = self._kernels()
-        dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
-        key, model = key_from(random_state), self._model(kernels)
-        rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
-        return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)
-
-    def check_fit(
-        self, X: Any, sample_weight: ArrayLike | None = None, *, random_state: Seed = None
-    ) -> FitCheck:
-        """Set samples beside up to 4,000 rows of X, by means, covariances and shares of clusters.
-
-        It does not warn of a failure: read ``passed`` and ``message``. ``random_state`` defaults to
-        the model's own seed.
-        """
-        return check_fit(self._model(), *rows_and_samples(self, X, sample_weight, random_state))
 
     def diagnose_mixing(self) -> Mixing:
         """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``.
@@ -453,9 +297,6 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         )
         return replace(inference.mixing(), swap_rates=tuple(swap_rates))
 
-    def _prepare(self, X: Any, sample_weight: ArrayLike | None, X_val: Any = None) -> Prepare:
-        return partial(prepare_training_data, self, X, sample_weight, X_val)
-
     def _arguments(self) -> dict[str, Any]:
         arguments = super()._arguments()
         if self.method == "nce" and isinstance(self.noise, RBM):
@@ -463,13 +304,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
             arguments["noise"] = RbmNoise.of(self.noise._inference())
         return arguments
 
-    def _set_model(self, params: PaddedParams, state: FittedState) -> None:
+    def _set_model(self, params: Params, state: FittedState) -> None:
         super()._set_model(params, state)
         if state.training:
-            # Training scores the units alone, and a number's place within its bin adds a constant.
-            within = state.schema.mean_log_within(state.counts)
-            history = history_of(state.training.records)
-            self.history_ = {k: x + within if "likelihood" in k else x for k, x in history.items()}
+            self.history_ = state.history(state.training.records)
 
     def _from_plain(self, version: int) -> None:
         super()._from_plain(version)
@@ -501,16 +339,6 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible):  # ty
         clone: Self = super().__sklearn_clone__()
         clone.noise = self.noise
         return clone
-
-    def _for_chunks(self, X: Any) -> tuple[Self, Any]:
-        """A copy with no training state or device, to send to each chunk; and X in whole rows."""
-        check_is_fitted(self)
-        X = chunks.with_whole_rows(X)
-        validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
-        worker = copy.copy(self)
-        worker.device, worker.method, worker.noise = "cpu", "sml", None
-        worker._state, worker._sklearn_output_config = replace(self._state, training=None), {}
-        return worker, X
 
     @property
     def _n_features_out(self) -> int:

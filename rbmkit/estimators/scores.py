@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.sums import Query
 from rbmkit.core.arguments import NUMBER, Rule
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks
 from rbmkit.data.dataset import Dataset
 from rbmkit.estimators.base import BaseMachine
-from rbmkit.estimators.imputation import incomplete_rows, zero_filled
+from rbmkit.estimators.imputation import warn_if_unreliable, zero_filled
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.log_z.estimate import LogZ
 
@@ -43,25 +42,34 @@ def resolve_log_z(inference: Inference, log_z: LogZ | float | None) -> LogZ | fl
 def log_masses(
     inference: Inference, dataset: Dataset, weights: Floats | None = None
 ) -> tuple[Floats, float]:
-    """Each row's −F with its missing values summed out, and the variance of their mean.
+    """Each row's −F with its missing values summed out, and the squared error of their mean.
 
     A row whose values are all missing gets NaN.
     """
 
-    def if_complete(chunk: slice) -> Floats:
-        masses = -inference.model.free_energy(zero_filled(rows := dataset.scoring_states(chunk)))
-        return np.where(np.isnan(rows).any(1), np.nan, masses) if dataset.has_missing else masses
-
-    masses, errors = dataset.map_chunks(if_complete), np.zeros(dataset.n_rows)
-    if not dataset.has_missing:
+    posterior = inference.posterior(ROW_TOLERANCES * inference.tolerance) if inference.has_hidden_sums or dataset.has_missing else None
+    masses, errors = np.full(dataset.n_rows, np.nan), np.zeros(dataset.n_rows)
+    n_unreliable = 0
+    for chunk in dataset.chunks():
+        rows = dataset.scoring_states(chunk)
+        if not inference.has_hidden_sums:
+            masses[chunk] = -inference.model.free_energy(zero_filled(rows))
+        if posterior:
+            is_missing = np.isnan(rows := dataset.layer.unpack(rows))
+            masses[chunk][is_empty := is_missing.all(axis=1)] = np.nan
+            if (own := (is_missing.any(axis=1) | inference.has_hidden_sums) & ~is_empty).any():
+                answer = posterior.ask(rows[own])
+                masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
+                n_unreliable += int(answer.is_unreliable.sum())
+    warn_if_unreliable(n_unreliable, "hidden layers" if inference.has_hidden_sums else "missing cells")
+    if not errors.any():
         return masses, 0.0
-    posterior = inference.posterior(ROW_TOLERANCES * inference.tolerance)
-    for chunk, own, answer in incomplete_rows(posterior, dataset, Query(), skip_empty=True):
-        masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
     shares = np.full(len(masses), 1 / len(masses)) if weights is None else weights / weights.sum()
     # Equal rows have the same chains, so their errors add up and do not average out.
     _, groups = np.unique(masses, return_inverse=True)
-    return masses, float(np.sum(np.bincount(groups, shares * errors) ** 2))
+    # The log of an unbiased estimate is low by half its variance, and that does not average out.
+    bias = np.sum(shares * errors**2) / 2
+    return masses, float(np.sum(np.bincount(groups, shares * errors) ** 2) + bias**2)
 
 
 def log_likelihoods(
@@ -76,7 +84,7 @@ def log_likelihoods(
     masses, variance = log_masses(inference, dataset, weights)
     is_empty = np.isnan(masses)
     scores = np.where(is_empty, 0, masses - float(log_z))
-    errors = log_z_stderr + ROW_TOLERANCES * inference.tolerance * dataset.has_missing
+    errors = log_z_stderr + ROW_TOLERANCES * inference.tolerance * (variance > 0)
     slack = SLACK_NATS + SLACK_SHARE * abs(float(log_z)) + SLACK_ERRORS * errors
     # A density may well be above 1.
     if scores.max() > slack and not dataset.layer.has_continuous:
@@ -88,10 +96,21 @@ def log_likelihoods(
     return scores, hypot(np.average(~is_empty, weights=weights) * log_z_stderr, variance**0.5)
 
 
+def lower_bounds(inference: Any, dataset: Dataset, log_z: LogZ | float | None) -> Floats:
+    """A deep model's variational bound for each row's units. An empty row scores 0 exactly."""
+    value = float(resolve_log_z(inference, log_z))
+
+    def bounds(chunk: slice) -> Floats:
+        rows = dataset.layer.unpack(dataset.scoring_states(chunk))
+        return np.where(np.isnan(rows).all(axis=1), 0, inference.log_mass_bounds(rows) - value)
+
+    return dataset.map_chunks(bounds)
+
+
 def check_against_coin_flips(inference: Inference, mean_score: float) -> None:
     """A model that came without data cannot know where that lies, but the scored rows tell."""
-    layer = inference.model.visible
-    coin_flips = -layer.n_units * log(2)
+    layer = inference.observed_layer
+    coin_flips = -layer.n_observable * log(2)
     if inference.seeds is None and layer.is_binary and mean_score < 10 * coin_flips:
         warn(
             f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import hypot
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from rbmkit.inference.mixing import Mixing, diagnose_mixing
 from rbmkit.inference.samples import Samples
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, FairSamples
 from rbmkit.inference.tempering import Ladder
+from rbmkit.units import Layer
 
 METHODS = ("auto", "exact", "ais", "importance", "bridge")
 IMPORTANCE_DRAWS = 100_000
@@ -72,6 +74,18 @@ class Inference:
     place: Callable[[], Model] | None = None
     cure: str = cure_for()
 
+    # Whether even a complete row has hidden layers that its posterior must sum over.
+    has_hidden_sums: ClassVar[bool] = False
+
+    @property
+    def observed_layer(self) -> Layer:
+        """The layer that begins with the units of the user's columns."""
+        return self.model.visible
+
+    def observable(self, rows: Rows, key: Key) -> Floats:
+        """From visible states of the model to values of the units of the user's columns."""
+        return self.model.visible.unpack(rows)
+
     @cached_property
     def _placed(self) -> Model:
         """The model on the device that runs long chains."""
@@ -88,7 +102,7 @@ class Inference:
             self.cache.mixing = diagnose_mixing(self._placed, self.seeds, key)
         return self.cache.mixing
 
-    def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Posterior:
+    def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Any:
         """The conditional distribution of missing values, to this standard error for each row."""
         key = fold(self.key, _POSTERIOR)
         if self.seeds:

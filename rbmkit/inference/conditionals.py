@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from rbmkit.backends import sums
-from rbmkit.backends.native import draw_bits
 from rbmkit.backends.protocols import Clamp, Sampler
 from rbmkit.backends.sums import Query
 from rbmkit.core import bits
@@ -25,7 +25,9 @@ MAX_COMPLETIONS, MAX_HIDDEN_TERMS = 4096, 2**26
 # The cost of one completion, in the multiply-adds by which a sum over hidden states is counted.
 COMPLETION_TERMS = 20_000
 N_CHAINS, MAX_CHAINS, CHAINS_PER_DRAW = 64, 4096, 4
+# Latent units start from their mean-field posterior, and mostly need few steps.
 STEPS = (16, 64, 256, 1024, 4096)
+LATENT_STEPS = (4, *STEPS)
 # If only means or draws are wanted, annealing stops at this standard error of a row's log mass.
 LOOSE_TOLERANCE = 0.2
 # After annealing, means are averaged over this many further states, so many sweeps apart.
@@ -97,15 +99,24 @@ class Posterior:
     def _hidden_terms(self) -> int:
         return sums.count_terms(self.model)[1]
 
+    def _counts(self, rows: Floats) -> Floats:
+        """The number of completions of each row, or 0 if it is better not to enumerate them."""
+        counts, is_small = sums.count_completions(self.model, rows), self._is_small
+        max_count = max(self._hidden_terms / COMPLETION_TERMS, 1) if is_small else MAX_COMPLETIONS
+        return np.where(counts > max_count, 0, counts)
+
+    @property
+    def _is_small(self) -> bool:
+        return self._hidden_terms <= MAX_HIDDEN_TERMS
+
+    def can_enumerate(self, rows: Floats) -> NDArray[np.bool_]:
+        """For each row, whether its answer is exact."""
+        return (self._counts(rows) > 0) | self._is_small
+
     def _answer(self, rows: Floats, query: Query) -> Answer:
         """Group the rows by their number of completions, and use the cheapest method for each."""
-        answer = self._empty_answer(len(rows), query)
-        counts = sums.count_completions(self.model, rows)
-        is_small = self._hidden_terms <= MAX_HIDDEN_TERMS
-        max_count = max(self._hidden_terms / COMPLETION_TERMS, 1) if is_small else MAX_COMPLETIONS
-        # A count of 0 marks a row whose completions are too many to enumerate.
-        counts[counts > max_count] = 0
-        otherwise = self._over_hidden if is_small else self._annealed
+        answer, counts = self._empty_answer(len(rows), query), self._counts(rows)
+        otherwise = self._over_hidden if self._is_small else self._annealed
         for count in np.unique(counts):
             index = np.flatnonzero(counts == count)
             method = self._over_missing if count else otherwise
@@ -141,7 +152,7 @@ class Posterior:
         n_chains = min(max(CHAINS_PER_DRAW * query.n_draws, N_CHAINS), MAX_CHAINS)
         width = self.model.params.n_visible + self.model.params.n_hidden
         size = CHAIN_CELLS // (max(n_chains, query.n_draws) * width) + 1
-        for n_steps in STEPS:
+        for n_steps in LATENT_STEPS if self.model.visible.n_latent else STEPS:
             for start in range(0, len(pending), size):
                 index = pending[start : start + size]
                 chunk_keys = fold(fold(self.key, n_steps), keys[index])
@@ -170,7 +181,8 @@ class Posterior:
             states = model.gibbs(states, RECORD_SWEEPS, fold(1, record), clamp=result.clamp)
             means = model.hidden_means(states)
             if query.means_of == "visible":
-                means = model.visible_means(draw_bits(means, fold(record, result.clamp.keys)))
+                hidden = model.draw_hidden(states, means, fold(record, result.clamp.keys))
+                means = model.visible_means(hidden)
             means = means.reshape(*weights.shape, -1)
             total += np.einsum("rc,rci->ri", weights.astype(np.float32), means)
         return np.asarray(total / N_RECORDS)

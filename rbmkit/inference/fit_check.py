@@ -12,6 +12,7 @@ from rbmkit.backends.protocols import EnergyModel
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.components import CLUSTER_AXES, Components, cluster_labels
+from rbmkit.units import Layer
 
 MIN_ROWS, MAX_ROWS, MIN_SAMPLES = 20, 4000, 1000
 # Covariances are taken among this many units, at most.
@@ -132,8 +133,8 @@ def _distance(a: Floats, b: Floats) -> float:
     return float(np.sqrt(np.mean((a - b) ** 2))) if a.size else 0.0
 
 
-def check_fit(model: EnergyModel, rows: Floats, samples: Floats, key: Key) -> FitCheck:
-    """Compare shuffled ``rows`` with independent ``samples``, both as values of visible units."""
+def check_fit(model: EnergyModel, layer: Layer, rows: Floats, samples: Floats, key: Key) -> FitCheck:
+    """Compare shuffled ``rows`` with independent ``samples``, both as values of ``layer``."""
     rng, samples = np.random.default_rng(key), with_missing_like(samples, rows, fold(key, 0))
     shares, values = cluster_shares(model, rows, samples, fold(key, 1)), np.vstack([rows, samples])
     is_seen = ~np.isnan(values)
@@ -141,7 +142,7 @@ def check_fit(model: EnergyModel, rows: Floats, samples: Floats, key: Key) -> Fi
     stds = np.sqrt(np.mean(values**2, axis=0))
     values = (values / np.where(stds > 0, stds, 1)).astype(np.float32)
     units = rng.permutation(len(stds))[:MAX_UNITS]
-    columns = np.repeat(np.arange(len(model.visible.sizes)), model.visible.sizes)[units]
+    columns = np.repeat(np.arange(len(layer.sizes)), layer.sizes)[units]
     pairs = np.triu(columns[:, None] != columns)
 
     def moments(order: Indices) -> list[list[Floats]]:

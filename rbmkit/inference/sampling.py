@@ -15,7 +15,6 @@ from rbmkit.core.keys import Key, fold, row_keys
 from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import FETCH_CELLS, Batches
 from rbmkit.inference.clamping import fill_missing
-from rbmkit.units import Layer
 
 N_KEPT_CHAINS = 256
 # The bounds on the sweeps that take the kept chains away from their data rows, and on the work of
@@ -107,7 +106,7 @@ def weightless(model: Sampler, visible_bias: Floats) -> Sampler:
     It has one hidden unit with no weights, whose states count in its Z.
     """
     weights, extras = np.zeros((len(visible_bias), 1)), model.params.visible_extras
-    return model.with_params(Params(weights, visible_bias, np.zeros(1), extras), Layer.binary(1))
+    return model.with_layers(Params(weights, visible_bias, np.zeros(1), extras), model.visible, None)
 
 
 def draw_independent(model: Sampler, visible_bias: Floats, n_rows: int, key: Key) -> Rows:

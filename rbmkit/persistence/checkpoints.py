@@ -17,7 +17,7 @@ from rbmkit.io import archive
 from rbmkit.io.archive import FilePath
 from rbmkit.persistence.model_files import schema_tree
 from rbmkit.persistence.saving import label_from, plain_setting
-from rbmkit.persistence.snapshots import restore, snapshot
+from rbmkit.persistence.snapshots import from_stored_arrays, restore, snapshot, stored_arrays
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.run import Run, TrainingData
 
@@ -30,6 +30,7 @@ AGE_SHARE, PAUSES, TIME_SHARE = 0.1, (0.5, 60.0), 0.03
 _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
 # The stored names of the parts of a run, and of the attributes that are saved of each.
 _STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
+_STATE += ("rates",)
 _MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
 _MONITOR |= {name: name for name in ("best_pool", "last_pool", "sound", "has_diverged")}
 _MONITOR |= {name: name for name in ("n_pseudo_rows", "max_likelihood_rows")}
@@ -39,7 +40,8 @@ _PARTS = {"progress": dict(zip(_STATE, _STATE, strict=True)), "tracker": _MONITO
 class Checkpoint:
     """The file that ``arguments["checkpoint"]`` names. One of another run is refused.
 
-    ``key`` is the random key of the run in the file, if there is one.
+    ``key`` is the random key of the run in the file, if there is one. For a deep model,
+    ``earlier`` has the results of the stages that it had finished.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Checkpoint:
             "start": digest(start).hex() if start else None,
         }
         self.key: Key | None = None
+        self.earlier: list[Params] = []
         self._has_restarted = False
         if os.path.exists(self._path):
             tree = archive.read(self._path)
@@ -61,6 +64,7 @@ class Checkpoint:
                 self._identity["began_in_format_1"] = _is_old_run(tree)
                 self._saved, self.key = tree["run"]["state"], tree.get("rbm", tree)["key"]
                 self._has_restarted = tree["run"].get("has_restarted", False)
+                self.earlier = [from_stored_arrays(*own) for own in tree["run"].get("earlier", [])]
 
     def _check(self, tree: Mapping[str, Any], saved_as: str) -> None:
         run, own = tree.get("run"), self._identity
@@ -88,12 +92,12 @@ class Checkpoint:
             return
         raise archive.RefusedFile(
             f"The checkpoint {self._path} {fault}. Delete it to start afresh, or name another "
-            "file. rbmkit.load opens its model, and an RBM can train on from there with "
+            "file. rbmkit.load opens its model, and an RBM, a DBM or a DBN can train on from there with "
             "warm_start=True."
         )
 
     def resume(self, run: Run) -> None:
-        if self._saved is None:
+        if self._saved is None or len(run.earlier) != len(self.earlier):
             return
         if self._has_restarted:
             run.restart()
@@ -116,6 +120,7 @@ class Checkpoint:
         }
         state = snapshot(parts | {"cursor": run.cursor}, _fixed_noise(run))
         entry = self._identity | {"state": state, "has_restarted": run.cursor.has_restarted}
+        entry["earlier"] = list(map(stored_arrays, run.earlier))
         try:
             archive.write(self._path, tree() | {"run": entry})
         except OSError as error:

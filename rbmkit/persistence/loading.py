@@ -3,7 +3,10 @@
 from typing import Any
 
 from rbmkit.estimators.bernoulli import BernoulliRBM
+from rbmkit.estimators.boltzmann import BoltzmannMachine
 from rbmkit.estimators.classifier import RBMClassifier
+from rbmkit.estimators.deep.dbm import DBM
+from rbmkit.estimators.deep.dbn import DBN
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io import archive
@@ -11,7 +14,7 @@ from rbmkit.io.archive import FilePath
 from rbmkit.words import LanguageModel
 
 _CLASSES: dict[str, Any] = {
-    kind._SAVED_AS: kind for kind in (RBM, RBMImputer, RBMClassifier, BernoulliRBM, LanguageModel)
+    kind._SAVED_AS: kind for kind in (RBM, BoltzmannMachine, DBM, DBN, RBMImputer, RBMClassifier, BernoulliRBM, LanguageModel)
 }
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import Model
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
@@ -38,7 +37,7 @@ from rbmkit.persistence.snapshots import (
 )
 from rbmkit.training.monitor import Record
 from rbmkit.training.state import TRAINING, FittedState, TrainState
-from rbmkit.units import KINDS, Layer
+from rbmkit.units import HIDDEN_KINDS, VISIBLE_KINDS, Layer
 
 Tree = Mapping[str, Any]
 
@@ -92,7 +91,7 @@ def _ordinal_from(saved: Tree) -> OrdinalColumn:
 
 
 def _column_from(saved: Tree) -> Column:
-    require((kind := saved["kind"]) in (*KINDS, "ordinal"), "column type")
+    require((kind := saved["kind"]) in (*VISIBLE_KINDS, "ordinal"), "column type")
     if "bins" in saved:
         return _ordinal_from(saved)
     if "is_numeric" in saved:
@@ -117,7 +116,7 @@ def schema_tree(schema: Schema) -> Tree:
     }
 
 
-def _schema_from(saved: Tree, n_units: int) -> Schema:
+def schema_from(saved: Tree, n_units: int) -> Schema:
     n_columns, columns = saved["n_columns"], tuple(map(_column_from, saved["columns"]))
     require(type(n_columns) is int and 0 < n_columns <= n_units, "number of columns")
     require(len(columns) in (0, n_columns), "number of columns")
@@ -138,12 +137,20 @@ def _seeds_tree(seeds: ChainSeeds, params: Params) -> Tree:
 
 
 def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
-    W, b, c, log_scales = stored_arrays(params)
+    W, b, c, log_scales = stored_arrays(params)[:4]
     return {
         "weights": W.astype(np.float32),
         "visible_bias": b.astype(np.float32),
         "hidden_bias": c.astype(np.float32),
         "log_scales": log_scales,
+        **({"hidden_units": dict(params.hidden_extras)} if params.hidden_extras else {}),
+        **state_tree(params, state),
+    }
+
+
+def state_tree(params: Params, state: FittedState) -> dict[str, Any]:
+    """Cached results are stored only if they belong to ``params``."""
+    return {
         "schema": schema_tree(state.schema),
         "key": state.key,
         "is_stream": state.is_stream,
@@ -159,19 +166,34 @@ def machine_tree(params: Params, state: FittedState) -> dict[str, Any]:
 
 def machine_from(
     tree: Tree, layer_for: Callable[[Schema], Layer]
-) -> tuple[PaddedParams, FittedState]:
+) -> tuple[Params, FittedState]:
     weights = array_of(tree["weights"], np.float32, None, None)
     n_units, n_hidden = weights.shape
-    layer = layer_for(schema := _schema_from(tree["schema"], n_units))
+    layer = layer_for(schema := schema_from(tree["schema"], n_units))
     params = from_stored_arrays(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),
         array_of(tree["hidden_bias"], np.float32, n_hidden),
         array_of(tree["log_scales"], np.float64, len(layer.stds)),
+        tree.get("hidden_units", {}),
     )
+    _check_hidden_units(params, layer)
     require(layer.n_units == n_units and params.is_in_range(), "parameters")
     require(layer.accepts_extras(params.visible_extras), "scales")
-    seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], layer, params)
+    return params, state_from(tree, schema, params, layer, layer)
+
+
+def _check_hidden_units(params: Params, visible: Layer) -> None:
+    if extras := params.hidden_extras:
+        require(len(extras) == 1 and extras.keys() <= set(HIDDEN_KINDS), "type of hidden units")
+        require(all(x.dtype == np.float64 for x in extras.values()), "type of hidden units")
+        is_valid = Layer.hidden_of(params).accepts_extras(extras)
+        require(is_valid and not visible.has_continuous, "hidden units")
+
+
+def state_from(tree: Tree, schema: Schema, params: Params, chains: Layer, layer: Layer) -> FittedState:
+    """``chains`` is the visible layer of ``params``, and ``layer`` that of the training rows."""
+    seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], chains, params)
     counts = None if tree["counts"] is None else _counts_from(tree["counts"], layer)
     state = FittedState(schema, _count(tree["key"]), seeds, counts, None, bool(tree["is_stream"]))
     state = replace(state, uses_mean_field=bool(tree.get("uses_mean_field")))
@@ -179,7 +201,15 @@ def machine_from(
         cache = state.cache(params, _number(saved["tolerance"], 0), _count(saved["key"]))
         method, n_steps, n_chains = saved["request"]
         cache.estimates[method, n_steps, n_chains] = _log_z_from(saved["result"])
-    return PaddedParams.copy_of(params), state
+    return state
+
+
+def history_from(saved: Tree) -> dict[str, Any]:
+    """A history that is stored as the user sees it."""
+    names = RECORDS["Record"][1].split()
+    require(saved.keys() <= set(names) and "updates" in saved, "history")
+    require(all(x.shape == saved["updates"].shape and x.ndim == 1 for x in saved.values()), "history")
+    return dict(saved)
 
 
 def training_from(saved: Tree, model: Model, key: Key, n_epochs: int) -> TrainState:
@@ -217,7 +247,8 @@ def _states_from(saved: Any, layer: Layer, n_rows: int | None = None) -> Rows:
 def _counts_from(saved: Tree, layer: Layer) -> Counts:
     sums, observed = (array_of(saved[key], np.float64, layer.n_units) for key in ("on", "seen"))
     total, squares, max_mean = (_number(saved[key], 0) for key in ("total", "squares", "heaviest"))
-    return Counts(sums, observed, layer, total, squares, max_mean, bool(saved["are_whole"]))
+    are_whole, max_weight = bool(saved["are_whole"]), _number(saved.get("largest", 0), -1)
+    return Counts(sums, observed, layer, total, squares, max_mean, are_whole, max_weight)
 
 
 def _log_z_from(saved: Tree) -> LogZ:

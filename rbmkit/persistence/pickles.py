@@ -9,6 +9,7 @@ from typing import Any
 
 from rbmkit.backends.native import choose_kernels, native_model
 from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import Model
 from rbmkit.core.params import Params
 from rbmkit.data.schema import Schema
 from rbmkit.inference.cache import InferenceCache
@@ -17,25 +18,34 @@ from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
 
-def machine_state(params: Params, state: FittedState) -> dict[str, Any]:
+def plain_state(state: FittedState) -> dict[str, Any]:
     """Of the caches it keeps log Z. The rest is found again, with the same results, if needed."""
     estimates = {key: cache.estimates.copy() for key, cache in state.caches.copy().items()}
     parts = state.key, state.seeds, state.counts, state.training, state.is_stream, estimates
     return {
-        "params": stored_arrays(params),
         "schema": snapshot(state.schema, for_pickle=True),
         "state": snapshot(parts, for_pickle=True),
         "uses_mean_field": state.uses_mean_field,
     }
 
 
+def state_from(saved: Mapping[str, Any], model: Model | None = None) -> FittedState:
+    """``model`` is needed if there is a state of training, or a column beside the schema's."""
+    schema = restore(saved["schema"])
+    layer = model.visible if model else schema.layer
+    key, seeds, counts, training, is_stream, estimates = restore(saved["state"], model, layer)
+    caches = {key: InferenceCache(estimates=found) for key, found in estimates.items()}
+    state = FittedState(schema, key, seeds, counts, training, is_stream, caches)
+    return replace(state, uses_mean_field=saved.get("uses_mean_field", False))
+
+
+def machine_state(params: Params, state: FittedState) -> dict[str, Any]:
+    return {"params": stored_arrays(params), **plain_state(state)}
+
+
 def machine_from(
     saved: Mapping[str, Any], layer_for: Callable[[Schema], Layer]
 ) -> tuple[PaddedParams, FittedState]:
     params = PaddedParams.copy_of(from_stored_arrays(*saved["params"]))
-    layer = layer_for(schema := restore(saved["schema"]))
-    model = native_model(params, choose_kernels(), layer)
-    key, seeds, counts, training, is_stream, estimates = restore(saved["state"], model, layer)
-    caches = {key: InferenceCache(estimates=found) for key, found in estimates.items()}
-    state = FittedState(schema, key, seeds, counts, training, is_stream, caches)
-    return params, replace(state, uses_mean_field=saved.get("uses_mean_field", False))
+    layer = layer_for(restore(saved["schema"]))
+    return params, state_from(saved, native_model(params, choose_kernels(), layer))

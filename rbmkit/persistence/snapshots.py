@@ -13,7 +13,7 @@ import numpy as np
 
 from rbmkit.backends.protocols import Base, Moments, WeightedRows
 from rbmkit.core.blocks import Blocks
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Extras, Floats, Params
 from rbmkit.data.columns import EmptyColumn, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
@@ -53,7 +53,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Clock": (Clock, "kind unit zone form"),
     "EmptyColumn": (EmptyColumn, "is_numeric"),
     "Frame": (Frame, "library names kinds dtypes"),
-    "Counts": (Counts, "on seen units total squares heaviest are_whole"),
+    "Counts": (Counts, "on seen units total squares heaviest are_whole largest"),
     "Landmarks": (ChainSeeds, "base_rates chains samples"),
     "FairSamples": (FairSamples, "rows log_z stderr owner"),
     "Pool": (Pool, "rows energies log_z variance"),
@@ -63,7 +63,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),
     "TrainState": (
         TrainState,
-        "model key objective optimizer objective_state optimizer_state n_epochs n_updates records",
+        "model key objective optimizer objective_state optimizer_state n_epochs n_updates records "
+        "rates",
     ),
     "Cursor": (
         Cursor,
@@ -122,13 +123,17 @@ def from_stored_fields(name: str, stored: Mapping[str, Any]) -> Any:
     return kind(**{field.name: stored[key] for key, field in pairs if key in stored})
 
 
-def stored_arrays(params: Params) -> list[Floats]:
-    """W, b, c and the log scales of any Gaussian visible units."""
-    return [*map(np.asarray, params.arrays), params.visible_extras.get("gaussian", np.zeros(0))]
+def stored_arrays(params: Params) -> list[Any]:
+    """W, b, c, the log scales of any Gaussian visible units, and any extras of the hidden ones."""
+    log_scales = params.visible_extras.get("gaussian", np.zeros(0))
+    hidden = [params.hidden_extras] if params.hidden_extras else []
+    return [*map(np.asarray, params.arrays), log_scales, *hidden]
 
 
-def from_stored_arrays(W: Floats, b: Floats, c: Floats, log_scales: Floats) -> Params:
-    return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {})
+def from_stored_arrays(
+    W: Floats, b: Floats, c: Floats, log_scales: Floats, hidden: Extras | None = None
+) -> Params:
+    return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {}, dict(hidden or {}))
 
 
 def holds_internals(value: Any, seen: set[int]) -> bool:

@@ -81,7 +81,7 @@ def choose_sampler(config: TrainConfig, is_fresh: bool, has_trajectory: bool) ->
     is_free = optimizer == "auto" and "learning_rate" in config.automatic
     is_possible = config.n_temperatures == 1 and config.device == "cpu" and config.task == "density"
     # The natural gradient would not keep the weights of ordinal columns smooth.
-    is_possible = is_possible and not config.has_ordinals
+    is_possible = is_possible and not config.has_ordinals and config.is_plain
     is_optional = sampler == "auto" and is_possible and (is_free or optimizer == "natural")
     if sampler == "auto":
         sampler = "trajectory" if is_optional and has_trajectory else "gibbs"
@@ -94,6 +94,13 @@ def choose_sampler(config: TrainConfig, is_fresh: bool, has_trajectory: bool) ->
 
 
 def _check_sampler(config: TrainConfig) -> None:
+    needs_plain = {"sampler": "trajectory", "optimizer": "natural", "device": "cuda"}
+    for name, value in needs_plain.items():
+        if getattr(config, name) == value and not config.is_plain:
+            raise ValueError(
+                f"{name}={value!r} needs hidden='bernoulli' and no l1 penalty. Leave either that "
+                f"or {name} at its default."
+            )
     if config.sampler == "trajectory" and config.n_temperatures > 1:
         raise ValueError(
             "sampler='trajectory' tempers over earlier models, and n_temperatures over "
@@ -138,6 +145,8 @@ def resolve(
     blocks = Blocks.of(config.blocks, len(batches.base_rates)) if uses_blocks else None
     config = replace(config, blocks=blocks, has_validation=has_validation)
     kind = NaturalGradientRules if config.optimizer == "natural" else _RULES[config.task]
+    kind = JointRules if config.layer_sizes else kind
+    kind = PairwiseRules if config.hidden == "none" else kind
     rules = kind(config, batches, n_unlabeled)
     for_tables = table_rules(config, batches) if kind in _RULES.values() else None
     for name in filter(config.automatic.__contains__, AUTOMATIC):
@@ -195,8 +204,14 @@ class DensityRules:
         local_decay = LOCAL_DECAY * sqrt(min(self._n_weights / SMALL_MODEL, 1))
         return coverage * (self._prior_decay + local_decay)
 
+    def l1(self) -> float:
+        return 0.0
+
     def gibbs_steps(self) -> int:
         return round(self._usual_steps * min(sqrt(self._time_surplus), MAX_STEP_FACTOR))
+
+    def clamped_steps(self) -> int:
+        return 0
 
     def n_iter(self) -> int | None:
         return None if self.config.max_time else self._n_epochs()
@@ -303,6 +318,42 @@ class NaturalGradientRules(DensityRules):
     @property
     def _usual_steps(self) -> int:
         return self.N_STEPS if self.config.sampler == "trajectory" else super()._usual_steps
+
+
+class JointRules(DensityRules):
+    """For all layers of a deep Boltzmann machine together. It looks at the observable units."""
+
+    def clamped_steps(self) -> int:
+        return 4
+
+    @property
+    def _bit_rates(self) -> Floats:
+        return super()._bit_rates[: self.batches.layer.n_observable]
+
+    @property
+    def _total_variance(self) -> float:
+        layer = self.batches.layer
+        return float(layer.variances(self.batches.base_rates)[: layer.n_observable].sum())
+
+
+class PairwiseRules(DensityRules):
+    """For SML, CD and NCE on a fully visible model, whose loss has one minimum."""
+
+    def weight_decay(self) -> float:
+        return pairwise_decay(self.config, self.batches, is_sparse=False)
+
+    def hidden_bias_gain(self) -> float:
+        return 1.0
+
+    @property
+    def _n_weights(self) -> int:
+        return len(self.batches.base_rates) ** 2
+
+
+def pairwise_decay(config: TrainConfig, batches: Batches, is_sparse: bool) -> float:
+    if "weight_decay" not in config.automatic:
+        return config.weight_decay
+    return (1 if is_sparse else 0.2 * len(batches.layer.sizes)) / batches.counts.n_rows
 
 
 class ImputationRules(DensityRules):

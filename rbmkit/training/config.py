@@ -19,7 +19,9 @@ AUTOMATIC = (
     "learning_rate",
     "hidden_bias_gain",
     "weight_decay",
+    "l1",
     "gibbs_steps",
+    "clamped_steps",
     "n_iter",
     "early_stopping",
 )
@@ -45,6 +47,16 @@ class TrainConfig:
         Whether the estimator has the parameters ``sampler`` and ``optimizer``, for advice to name.
     may_change_sampler : bool
         Whether the run starts again along the trajectory if its plain chains fail.
+    hidden : str
+        The type of the hidden units, or "none" for a fully visible model.
+    connections : packed bits, optional
+        A bit for each weight, which is clear if that weight must stay zero.
+    stage : str
+        For a run that is one stage of a deep model's training, its name in the progress bar.
+    layer_sizes : tuple of int
+        For the joint training of a deep Boltzmann machine, its layers from the visible one up.
+    clamped_steps : int
+        The sweeps by which such a run draws the hidden layers, given a row.
     """
 
     task: Task = "density"
@@ -63,6 +75,9 @@ class TrainConfig:
     may_change_sampler: bool = False
     hidden_bias_gain: float = 1.0
     weight_decay: float = 0.0
+    l1: float = 0.0
+    hidden: str = "bernoulli"
+    connections: Any = None
     early_stopping: bool = False
     has_validation: bool = False
     gibbs_steps: int = 0
@@ -78,6 +93,10 @@ class TrainConfig:
     device: str = "cpu"
     verbose: int = 0
     has_ordinals: bool = False
+    stage: str = ""
+    layer_sizes: tuple[int, ...] = ()
+    clamped_steps: int = 0
+    is_pretraining: bool = False
 
     @property
     def follows_score(self) -> bool:
@@ -97,14 +116,20 @@ class TrainConfig:
     def is_smooth(self) -> bool:
         """Whether Adam's place is taken by `SmoothAdam`, which runs only on this processor."""
         is_needed = self.has_ordinals or self.method == "masked"
+        is_needed = is_needed and self.hidden != "none"
         return is_needed and self.optimizer == "adam" and self.device == "cpu"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has Bernoulli hidden units and no l1 penalty, as some trainers need."""
+        return self.hidden == "bernoulli" and not self.l1
 
     @property
     def could_use_trajectory(self) -> bool:
         """Whether the trajectory with the natural gradient would be a change, and be accepted."""
         is_in_use = self.sampler == "trajectory" and self.optimizer == "natural"
         is_accepted = self.offers_sampler and self.n_temperatures == 1 and self.device == "cpu"
-        return is_accepted and self.has_persistent_chains and not is_in_use
+        return is_accepted and self.is_plain and self.has_persistent_chains and not is_in_use
 
     @property
     def cure(self) -> str:

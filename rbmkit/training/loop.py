@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rbmkit.backends.native import NativeModel
+from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats
@@ -14,9 +16,10 @@ from rbmkit.training import native_loop
 from rbmkit.training.clusters import recovery
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor, Record
-from rbmkit.training.optimizers import Update
+from rbmkit.training.optimizers import Update, with_sparsity_penalty
 from rbmkit.training.state import Cursor, TrainState
 from rbmkit.training.timing import HistoryClock
+from rbmkit.units import Layer
 
 # A record is made in each of this many equal parts of the run. Unless a score is followed,
 # that happens only at the end of an epoch.
@@ -25,6 +28,10 @@ REPORT_SECONDS = 0.1
 # Calls of the native loop grow by NATIVE_GROWTH times as many updates until one takes
 # NATIVE_SECONDS. That keeps max_time and Ctrl-C prompt, and has no effect on the result.
 NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
+# The rates of latent units are running means over so many rows, of every so many updates.
+RATES_ROWS, RATES_PERIOD, MIN_RATE = 1000, 4, 1e-3
+# The parameters of dReLU units move this many times as fast as weights.
+SHAPE_RATE = 3.0
 
 # Makes updates without end. After one or more it yields their rows, and whether an epoch has ended.
 Updates = Iterator[tuple[int, bool]]
@@ -66,13 +73,29 @@ def _update(
     state: TrainState, config: TrainConfig, batch: Rows, rates: Floats, cursor: Cursor, key: Key
 ) -> None:
     model, key = state.model, fold(key, state.n_updates)
+    rates = rates if state.rates is None else state.rates
     if not getattr(state.objective, "takes_missing", False):
-        batch = fill_missing(model, batch, rates, key)
+        batch = fill_missing(model, batch, rates, key, config.clamped_steps)
+    if model.visible.n_latent and state.n_updates % RATES_PERIOD == 0:
+        state.rates = _follow_latents(model.visible, batch, rates)
     gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     done = None if config.streaming else cursor.fraction_done
     pace = path.pace if (path := state.trajectory) else 1
     update = Update(batch, rates, pace * len(batch) / config.batch_size, done)
+    if isinstance(model, NativeModel) and isinstance(gradient, WeightedRows):
+        rate = config.learning_rate / cursor.slowing * update.schedule(state.n_updates)
+        model.shape_step(gradient, SHAPE_RATE * rate * update.share)
+    if config.l1:
+        gradient = with_sparsity_penalty(model, gradient, config.l1)
     state.optimizer.step(model, gradient, state.optimizer_state, update)
+
+
+def _follow_latents(layer: Layer, batch: Rows, rates: Floats) -> Floats:
+    """Move the rates of the latent units towards their means in a batch that has been filled in."""
+    first, rates = layer.n_observable, rates.copy()
+    means = layer.unpack(batch)[:, first:].mean(axis=0).clip(MIN_RATE, 1 - MIN_RATE)
+    rates[first:] += (means - rates[first:]) * min(len(batch) / RATES_ROWS, 1)
+    return rates
 
 
 def _n_planned(config: TrainConfig, n_batches: int) -> float:
@@ -134,4 +157,5 @@ def train(
 def _record(state: TrainState, monitor: Monitor, cursor: Cursor) -> None:
     model, seconds = state.model.viewing(state.result()), cursor.earlier_seconds + cursor.seconds
     record = Record(state.n_epochs, state.n_updates, seconds)
+    monitor.batches = state.with_rates(monitor.batches)
     state.records.append(monitor.measure(model, record, cursor.n_unrecorded, state.trajectory))

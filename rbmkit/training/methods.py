@@ -38,6 +38,7 @@ def make_objective(
     config: TrainConfig, batches: Batches, unlabeled: Batches | None
 ) -> PackedObjective:
     """The objective of a resolved configuration, if it supports the columns' types."""
+    _check_hidden_units(config, batches)
     objective, layer = _objective(config, batches), batches.layer
     if getattr(objective, "needs_binary_visible", False) and not layer.is_binary:
         culprits = {"custom": "An objective of your own", "nce": "Noise of your own"}
@@ -56,6 +57,23 @@ def make_objective(
     if config.task == "classification":
         return Hybrid(config.generative_weight, objective, unlabeled)
     return objective
+
+
+def _check_hidden_units(config: TrainConfig, batches: Batches) -> None:
+    if config.hidden not in ("gaussian", "drelu"):
+        return
+    if batches.layer.has_continuous:
+        raise ValueError(
+            f"With hidden={config.hidden!r} beside a Gaussian column, Z can be infinite. Make such "
+            "columns 'ordinal' in visible, or use hidden='bernoulli'."
+        )
+    if config.method not in ("sml", "cd", "nce"):
+        raise ValueError(
+            f"hidden={config.hidden!r} is trained by method='sml', 'cd' or 'nce'. Use one of "
+            "those, or hidden='bernoulli'."
+        )
+    if config.device == "dask":
+        raise ValueError(f"hidden={config.hidden!r} is trained only on device='cpu'. Set that.")
 
 
 def _objective(config: TrainConfig, batches: Batches) -> PackedObjective:

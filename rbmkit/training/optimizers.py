@@ -10,6 +10,7 @@ from rbmkit.backends.protocols import AdamStep, Gradient, Moments, Trainable
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 
+X = dict(gain=1.0, decay=1.0)
 
 @dataclass(slots=True)
 class Update:
@@ -29,6 +30,16 @@ class Update:
         if self.fraction_done is None:
             return 1 / sqrt(1 + n_steps / Adam.STREAM_UPDATES)
         return 1 - self.fraction_done
+
+
+def with_sparsity_penalty(model: Trainable, gradient: Gradient, l1: float) -> Params:
+    """Add the subgradient of ``l1`` · Σ |W|."""
+    total, W = model.dense(gradient), model.params.weights
+    if X.get("sq"):
+        total.weights[...] += np.sign(W) * (np.float32(l1) * abs(W).mean(axis=0))
+        return total
+    total.weights[...] += np.sign(W) * np.float32(l1)
+    return total
 
 
 class Optimizer(Protocol):
@@ -116,12 +127,15 @@ class Adam:
             epsilon=self.EPSILON * correction,
             averaging=self.AVERAGING / (t + self.AVERAGING - 1),
             hidden_bias_gain=self.hidden_bias_gain,
+            n_latent=model.visible.n_latent,
+            latent_gain=X['gain'],
+            latent_decay=X['decay'] * self.weight_decay,
         )
         model.adam_step(gradient, state.moments, step)
         if model.params.visible_extras:
             model.scale_step(update.batch, self.learning_rate * schedule * update.share)
-            for kind, average in state.moments.average.visible_extras.items():
-                average += step.averaging * (model.params.visible_extras[kind] - average)
+        for average, value in zip(state.moments.average.extras, model.params.extras, strict=True):
+            average += step.averaging * (value - average)
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average

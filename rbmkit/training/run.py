@@ -1,9 +1,9 @@
 """One run of training: from encoded rows, and perhaps an earlier model, to a new fitted state."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -56,6 +56,23 @@ class TrainingData:
         return replace(self, batches=batches, validation=validation)
 
 
+class Training(Protocol):
+    """One call of ``fit``, as an estimator sees it. `Run` is the usual one, and documents it."""
+
+    def train(self, resume: Hook = ..., save: Hook = ...) -> None: ...
+
+    def report_problems(self) -> None: ...
+
+    @property
+    def params(self) -> Any: ...
+
+    @property
+    def fitted_state(self) -> FittedState: ...
+
+    @property
+    def attributes(self) -> dict[str, Any]: ...
+
+
 class Run:
     """One call of ``fit``: it resolves the configuration, builds the objective, and trains.
 
@@ -89,6 +106,8 @@ class Run:
         self._best: tuple[Evaluation, Params] | None = None
         self._warnings: list[str] = []
         self._interruption: KeyboardInterrupt | None = None
+        # In the training of a deep model, the results of the stages before this one.
+        self.earlier: Sequence[Params] = ()
 
     def _prepare(self, config: TrainConfig) -> None:
         """Resolve ``config``, and put the run at its start."""
@@ -98,7 +117,7 @@ class Run:
         self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
         self._objective = make_objective(self.config, batches, unlabeled)
         self.state = first_state(
-            config.n_components, batches, self._start, old, self._kernels, self._key
+            config, batches, self._start, old, self._kernels, self._key
         )
         self.monitor = Monitor(self.config, batches, validation, fold(self._key, VALIDATION))
         self.cursor, self._first_epoch = Cursor.at_start(self.state), self.state.n_epochs
@@ -181,7 +200,7 @@ class Run:
         state.optimizer = make_optimizer(config, cursor.slowing)
 
         def report() -> None:
-            facts = [f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
+            facts = [config.stage, f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
             show(1 if cursor.is_finished else cursor.fraction_done, ", ".join(filter(None, facts)))
             save(self)
 
@@ -196,7 +215,7 @@ class Run:
         """Keep the trajectory's samples, and warn if the model's are unlike the rows."""
         model, n_updates = self.state.model.viewing(self.params), self.state.n_updates
         pool = self.monitor.best_pool if self._best else self.monitor.last_pool
-        if not self._warnings:
+        if not (self._warnings or self.config.stage):
             n_updates, key = n_updates - self.cursor.first_update, fold(self._key, CHECKING)
             pool, self._warnings = final_check.check(
                 model, self.config, self._batches, seeds, pool, n_updates, key
@@ -205,6 +224,10 @@ class Run:
             self._seeds = replace(seeds, samples=self._old_samples)
         else:
             self._seeds = replace(seeds, samples=pool.kept(model) if pool else None)
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._interruption is not None
 
     def report_problems(self) -> None:
         """Raise Ctrl-C again, or give the run's warnings, once its results have been kept."""
@@ -215,6 +238,7 @@ class Run:
 
     def _chain_seeds(self) -> ChainSeeds:
         model, batches, old = self.state.model.viewing(self.params), self._batches, self._old
+        batches = self.state.with_rates(batches)
         if self.config.method == "masked":
             batches = replace(batches, dataset=self._data.batches.dataset)
         key = fold(fold(self._key, CHAIN_SEEDS), self.state.n_updates)
@@ -247,6 +271,7 @@ class Run:
             "batch_size_": config.batch_size,
             "learning_rate_": float(config.learning_rate / self.cursor.slowing),
             "weight_decay_": float(config.weight_decay),
+            "l1_": float(config.l1),
             "gibbs_steps_": config.gibbs_steps,
             "n_chains_": config.n_chains,
             "sampler_": config.sampler,

@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import NativeModel, native_model
+from rbmkit.backends.native import NativeModel
 from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.pairwise import PairwiseModel
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
+from rbmkit.training.config import TrainConfig
 from rbmkit.training.state import INITIAL, TRAINING, FittedState, TrainState
 from rbmkit.units import Layer
 
@@ -19,15 +21,18 @@ MAX_INITIAL_WEIGHT = 0.02
 SETTLING_ROWS = 200
 
 
-def initial_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
+def initial_params(
+    layer: Layer, rates: Floats, n_hidden: int, key: Key, kind: str = "bernoulli"
+) -> Params:
     """Small random weights, with biases that keep the visible units at their base rates."""
     weights = np.random.default_rng(key).random((len(rates), n_hidden), np.float32)
     weights -= 0.5
     weights *= 2 * MAX_INITIAL_WEIGHT
     # Use einsum, because a matrix product would go to BLAS, whose rounding depends on its threads.
     hidden_bias = -np.einsum("i,ij->j", rates.astype(np.float32), weights)
-    visible_bias = layer.fields(rates) - weights.sum(axis=1) / 2
-    return Params(weights, visible_bias, hidden_bias, layer.initial_extras())
+    hidden = Layer.uniform(kind, n_hidden)
+    visible_bias = layer.fields(rates) - weights.sum(axis=1) * hidden.is_binary / 2
+    return Params(weights, visible_bias, hidden_bias, layer.initial_extras(), hidden.initial_extras())
 
 
 def continue_stream(batches: Batches, start: Params, old: FittedState) -> tuple[Batches, Params]:
@@ -42,7 +47,7 @@ def continue_stream(batches: Batches, start: Params, old: FittedState) -> tuple[
 
 
 def first_state(
-    n_hidden: int,
+    config: TrainConfig,
     batches: Batches,
     start: Params | None,
     old: TrainState | None,
@@ -50,20 +55,28 @@ def first_state(
     key: Key,
 ) -> TrainState:
     """A state at the parameters ``start``, or at new ones. It shares nothing with ``old``."""
+    n_hidden = config.n_components
     if start is None:
-        start = initial_params(batches.layer, batches.base_rates, n_hidden, fold(key, INITIAL))
-    elif start.n_hidden != n_hidden:
+        start = initial_params(batches.layer, batches.base_rates, n_hidden, fold(key, INITIAL), config.hidden)
+    elif config.hidden not in ("none", kind := Layer.hidden_of(start).kinds[0]):
+        raise ValueError(
+            f"hidden is {config.hidden!r}, but the model to continue from has {kind!r} units. Set "
+            "it back, or start afresh with fit and warm_start=False."
+        )
+    elif config.hidden != "none" and start.n_hidden != n_hidden:
         raise ValueError(
             f"n_components is {n_hidden}, but the model to continue from has {start.n_hidden} "
             "hidden units. Set it back, or start afresh with fit and warm_start=False."
         )
-    if old and all(map(np.array_equal, old.result().arrays, start.arrays)):
+    if old and all(map(np.array_equal, old.result().leaves, start.leaves)):
         # The records are frozen, and copying each would slow a stream more with every chunk.
         memo = {NativeModel.KERNELS_IN_MEMO: kernels, id(old.records): list(old.records)}
         return copy.deepcopy(old, memo)
     # If the user has edited the parameters, the old moments and chains no longer fit them.
     check_range(start)
-    model = native_model(PaddedParams.copy_of(start), kernels, batches.layer)
+    kind_of_model = PairwiseModel if config.hidden == "none" else NativeModel
+    model = kind_of_model(PaddedParams.copy_of(start), kernels, batches.layer)
+    model.connections = config.connections
     state = TrainState(model, fold(key, TRAINING))
     if old:
         state.n_epochs, state.n_updates = old.n_epochs, old.n_updates

@@ -1,11 +1,11 @@
 """The state of a model in training, and what a fitted estimator keeps of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rbmkit.backends.protocols import Model
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Params, digest
+from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import Batches
 from rbmkit.data.counts import Counts
 from rbmkit.data.schema import Schema
@@ -13,7 +13,7 @@ from rbmkit.inference.cache import InferenceCache
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import ChainSeeds
 from rbmkit.inference.trajectory import Trajectory, by_annealing
-from rbmkit.training.monitor import Record
+from rbmkit.training.monitor import Record, history_of
 
 # The indices at which a model's key is folded for each of its uses.
 INITIAL, TRAINING, CHAIN_SEEDS, SCORING, VALIDATION, THINNING, LOW_RANK, CHECKING = range(8)
@@ -24,7 +24,8 @@ MAX_CACHES = 4
 class TrainState:
     """All that is needed to continue training. `train` changes it in place.
 
-    ``objective`` and ``optimizer`` are None until `use` is called.
+    ``objective`` and ``optimizer`` are None until `use` is called. A model with latent units has
+    running means of its visible units in ``rates``, since the data cannot give those.
     """
 
     model: Model
@@ -36,6 +37,7 @@ class TrainState:
     n_epochs: int = 0
     n_updates: int = 0
     records: list[Record] = field(default_factory=list)
+    rates: Floats | None = None
 
     def use(
         self, objective: Any, optimizer: Any, batches: Batches, start: Trajectory | None = None
@@ -54,6 +56,9 @@ class TrainState:
         if type(self.optimizer) is not type(optimizer):
             self.optimizer_state = optimizer.init(self.model)
         self.objective, self.optimizer = objective, optimizer
+
+    def with_rates(self, batches: Batches) -> Batches:
+        return batches if self.rates is None else replace(batches, base_rates=self.rates)
 
     @property
     def trajectory(self) -> Trajectory | None:
@@ -117,6 +122,11 @@ class FittedState:
         """Whether it was last trained along the trajectory, even if its samples no longer hold."""
         has_samples = self.seeds and self.seeds.samples
         return bool(has_samples or (self.training and self.training.trajectory))
+
+    def history(self, records: list[Record]) -> dict[str, Any]:
+        """Training scores the units alone, and a number's place within its bin adds a constant."""
+        within, history = self.schema.mean_log_within(self.counts), history_of(records)
+        return {name: x + within if "likelihood" in name else x for name, x in history.items()}
 
     def cache(self, params: Params, tolerance: float, key: Key) -> InferenceCache:
         cache = self.caches.setdefault((digest(params), tolerance, key), InferenceCache())

@@ -5,6 +5,6 @@ a file here and list it in `layer.UNIT_TYPES`. Then write its sampler and cumula
 header in `backends/kernels/units`, and list that, in the same order, in `types.h` there.
 """
 
-from rbmkit.units.layer import KINDS, Layer
+from rbmkit.units.layer import HIDDEN_KINDS, KINDS, VISIBLE_KINDS, Layer
 
-__all__ = ["KINDS", "Layer"]
+__all__ = ["HIDDEN_KINDS", "KINDS", "VISIBLE_KINDS", "Layer"]

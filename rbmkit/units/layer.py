@@ -15,6 +15,7 @@ from rbmkit.core.keys import Keys
 from rbmkit.core.params import Extras, Floats, Params
 from rbmkit.units.bernoulli import Bernoulli
 from rbmkit.units.categorical import Categorical
+from rbmkit.units.drelu import DoubleRelu
 from rbmkit.units.gaussian import Gaussian
 from rbmkit.units.ordinal import Levels, Ordinals
 from rbmkit.units.protocol import Array, UnitType, select, take
@@ -24,8 +25,11 @@ UNIT_TYPES: dict[str, type[UnitType]] = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,
     "gaussian": Gaussian,
+    "drelu": DoubleRelu,
 }
 KINDS = tuple(UNIT_TYPES)
+VISIBLE_KINDS = ("bernoulli", "categorical", "gaussian")
+HIDDEN_KINDS = ("bernoulli", "gaussian", "drelu")
 
 
 class Layer:
@@ -38,7 +42,8 @@ class Layer:
     was divided. ``log_widths`` is each unit's log of scale times that standard deviation. Energies
     include it, so that densities are on the user's scale.
 
-    ``levels`` describes the ordinal columns, by their numbers.
+    ``levels`` describes the ordinal columns, by their numbers. The last ``n_latent`` columns are
+    never observed: they are the even hidden layers of a deep Boltzmann machine.
     """
 
     def __init__(
@@ -47,7 +52,9 @@ class Layer:
         sizes: Sequence[int],
         stds: Sequence[float] = (),
         levels: Mapping[int, Levels] | None = None,
+        n_latent: int = 0,
     ):
+        self.n_latent = n_latent
         self.ordinals = Ordinals(levels or {}, list(sizes))
         self.kinds, self.stds = tuple(kinds), tuple(stds)
         self.sizes = np.array(sizes, np.intp)
@@ -68,8 +75,26 @@ class Layer:
 
     @staticmethod
     @lru_cache(maxsize=16)
+    def uniform(kind: str, n_units: int) -> "Layer":
+        return Layer([kind] * n_units, [1] * n_units)
+
+    @staticmethod
     def binary(n_units: int) -> "Layer":
-        return Layer(["bernoulli"] * n_units, [1] * n_units)
+        return Layer.uniform("bernoulli", n_units)
+
+    @staticmethod
+    def hidden_of(params: Params) -> "Layer":
+        """A hidden layer has one type. Only the Bernoulli type has no extras to name it."""
+        return Layer.uniform(next(iter(params.hidden_extras), "bernoulli"), params.n_hidden)
+
+    def with_latents(self, n_units: int) -> "Layer":
+        """These columns, followed by so many Bernoulli units that are never observed."""
+        kinds, sizes = [*self.kinds, *["bernoulli"] * n_units], [*self.sizes, *[1] * n_units]
+        return Layer(kinds, sizes, self.stds, self.ordinals.columns, n_units)
+
+    @property
+    def n_observable(self) -> int:
+        return self.n_units - self.n_latent
 
     def _set_types(self, types: dict[str, UnitType]) -> None:
         self.types, self.log_widths = types, np.zeros(self.n_units)
@@ -151,10 +176,13 @@ class Layer:
         """The variance of each unit's input, if the units are independent with these means."""
         return np.asarray(self._by_type("variances", self.inputs(means)))
 
-    def entropy(self, means: Floats) -> Floats:
-        """The term that turns −F(means) into a mean-field lower bound on log Z."""
+    def variances_at(self, fields: Floats) -> Floats:
+        return np.asarray(self._by_type("variances_at", fields))
+
+    def entropy(self, means: Floats, is_free: Any = True) -> Floats:
+        """The term that turns −F(means) into a mean-field bound on the sum over the free units."""
         entropies = self._by_type("entropies", self.inputs(means))
-        return np.asarray((entropies + self.log_widths).sum(axis=-1))
+        return np.asarray((entropies + self.log_widths).sum(axis=-1, where=is_free))
 
     def energy(self, values: Floats) -> Floats:
         """Each row's term of F that involves no weight or bias. Missing values add nothing."""
@@ -178,3 +206,19 @@ class Layer:
         for own in self.types.values():
             counts[own.columns], first_values[own.columns] = own.levels(params)
         return counts, first_values
+
+
+class CopyLayer(Layer):
+    """The hidden layer of a fully visible model, which repeats the visible one.
+
+    It has no distribution of its own, and so adds nothing to any log Z.
+    """
+
+    def __init__(self, visible: Layer) -> None:
+        vars(self).update(vars(visible), is_binary=False)
+
+    def cumulants(self, fields: Array, xp: Any = np) -> Array:
+        return np.zeros((*fields.shape[:-1], 1))
+
+    def fields(self, means: Floats) -> Floats:
+        return np.zeros_like(means)

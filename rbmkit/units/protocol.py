@@ -61,6 +61,9 @@ class UnitType(ABC):
     def variances(self, means: Floats) -> Floats:
         return means * (1 - means)
 
+    def variances_at(self, fields: Floats) -> Floats:
+        return self.variances(self.means(fields))
+
     def energies(self, values: Floats) -> Floats:
         return np.zeros_like(values)
 

@@ -85,17 +85,28 @@ typedef struct {
     size_t n_columns;
 } column_set;
 
+/* The padded rows of the `shapes` of dReLU units. A scale is 1 / √γ. */
+enum { SCALE_PLUS, SCALE_MINUS, THETA_PLUS, THETA_MINUS, N_SHAPE_ROWS };
+
+/* Fill in the outputs given, for dReLU units: each row's sum of `cumulants`, its `draws` by its
+ * key, and the means of the four `statistics`, side by side. */
+typedef struct {
+    matrix fields, shapes, statistics, draws;
+    double *cumulants;
+    const uint64_t *row_keys;
+} drelu_inference;
+
 /* One layer of a set of chains, with a row for each chain.
  *
  * `units` gives the layer's fields from the other layer. Discrete units have their states in
  * `states`, and continuous ones in `values`; each is 0 for the other kind. A layer of Bernoulli
  * units alone has no `columns`. Any other lists them, sorted by type, and has masks of its
  * `bernoulli` and `continuous` units. `base` holds the fields at β = 0, with a stride of 0 if all
- * chains share them. */
+ * chains share them. A layer of dReLU units has `shapes`. */
 typedef struct {
     layer units;
     bit_rows states;
-    matrix values, base;
+    matrix values, base, shapes;
     column_set columns;
     const uint64_t *bernoulli, *continuous;
 } chain_layer;
@@ -159,9 +170,14 @@ typedef struct {
     layer target;
 } outer_sum;
 
-/* One centred Adam step. All five records are laid out as the model's upward layer. */
+/* One centred Adam step. All five records are laid out as the model's upward layer. With
+ * `connections`, which has a bit for each weight, only the weights whose bits are set move. The
+ * last `n_latent` rows of weights have their rate multiplied by `latent_gain`. */
 typedef struct {
     layer params, gradient, first, second, average;
+    size_t n_latent;
+    float latent_gain, latent_decay;
+    bit_rows connections;
     const float *visible_offset, *hidden_offset;
     float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging, hidden_bias_gain;
 } adam_update;
@@ -222,6 +238,42 @@ typedef struct {
     double *log_sums;
 } enumeration;
 
+/* Advance chains of a fully visible Boltzmann machine in place, as `chain_run` does an RBM's.
+ *
+ * The weights are the couplings, `columns` lists all columns in their order, and `bernoulli` masks
+ * the bits. With a `base`, all chains follow the n_steps + 1 `betas`. Their `gaps`, which are
+ * −F(v) − base · v, are then kept up to date, and their `log_weights` added to. */
+typedef struct {
+    layer units;
+    column_set columns;
+    const uint64_t *bernoulli, *chain_keys;
+    bit_rows states, free;
+    size_t n_steps, first_step;
+    uint64_t key;
+    const float *base;
+    const double *betas;
+    double *gaps, *log_weights;
+} pairwise_run;
+
+/* Turn padded `fields` into each unit's probability. With `rows`, those states are subtracted from
+ * the probabilities, and `values` gets each row's Σ log p(a column's state). */
+typedef struct {
+    matrix fields;
+    column_set groups;
+    const uint64_t *bernoulli;
+    bit_rows rows;
+    double *values;
+} pairwise_conditionals;
+
+/* For each of the rows `own`, count the rows of `codes` that match it in `min_matches` columns or
+ * more. There are at most UINT16_MAX columns. */
+typedef struct {
+    const uint16_t *codes, *own;
+    size_t n_rows, n_own, n_cols;
+    uint16_t min_matches;
+    uint32_t *counts;
+} neighbour_count;
+
 /* Contiguous rows of numbers, each `cell_bytes` wide. `one` is the bit pattern of 1 in their type.
  */
 typedef struct {
@@ -277,6 +329,10 @@ typedef struct {
     bool (*run_fixed_chains)(const fixed_model *, const chain_run *, int n_threads);
     /* The means and draws of `infer`, for rows of bits that are valid states. */
     bool (*infer_fixed)(const fixed_model *, const inference *, int n_threads);
+    void (*infer_drelu)(const drelu_inference *, int n_threads);
+    bool (*run_pairwise_chains)(const pairwise_run *, int n_threads);
+    bool (*condition_pairwise)(const pairwise_conditionals *, int n_threads);
+    bool (*count_neighbours)(const neighbour_count *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
     bool (*train_contrastive)(const training_run *, int n_threads);

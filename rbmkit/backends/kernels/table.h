@@ -4,13 +4,17 @@
 #include "models/blocks.h"
 #include "models/chains.h"
 #include "models/columns.h"
+#include "models/drelu_moments.h"
 #include "models/enumerate.h"
 #include "models/infer.h"
 #include "models/mean_field.h"
 #include "models/training.h"
+#include "pairwise/chains.h"
+#include "pairwise/conditionals.h"
 #include "products/multiply.h"
 #include "products/outer_sum.h"
 #include "vectors/extent.h"
+#include "vectors/neighbours.h"
 #include "vectors/pack.h"
 #include "models/pseudolikelihood.h"
 #include "products/transpose.h"
@@ -26,6 +30,10 @@ const kernel_table TABLE = {
     .round_fixed_model = round_fixed_model,
     .run_fixed_chains = run_fixed_chains,
     .infer_fixed = infer_fixed,
+    .infer_drelu = infer_drelu,
+    .run_pairwise_chains = run_pairwise_chains,
+    .condition_pairwise = condition_pairwise,
+    .count_neighbours = count_neighbours,
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
     .train_contrastive = train_contrastive,

@@ -213,7 +213,7 @@ def collapsed_sweeps(model: Sampler, particles: Rows, n_sweeps: int, key: Key) -
     other. A sweep here tries as many sets of units as there are hidden units.
     """
     (W, b, c), rng = model.params.arrays, np.random.default_rng(key)
-    transposed = model.with_params(Params(np.asarray(W).T, c, b))
+    transposed = model.with_layers(Params(np.asarray(W).T, c, b), None, None)
     hidden = np.array(model.means_and_draws(particles, fold(key, 0))[1])
     energies, flips = transposed.free_energy(hidden), _coupled_flips(model, N_FLIP_SETS, rng)
     for _ in range(n_sweeps * len(c)):

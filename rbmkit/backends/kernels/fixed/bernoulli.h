@@ -11,8 +11,10 @@ enum {
     ROOT_3 = 43536,
     ROOT_4 = 30373,
     /* In units of 2^−15, that estimate p is within p / 2^MARGIN_SHIFT + MARGIN_FLOOR of the
-     * truth, even for a field that is off by half of the coarsest resolution. */
+     * truth, even for a field that is off by half of the resolution at FINE_DIVISOR. Beyond that
+     * divisor, the first term is doubled. */
     MARGIN_SHIFT = 7,
+    FINE_DIVISOR = MAX_DIVISOR / 2,
     MARGIN_FLOOR = 17,
     /* Tempered fields are computed as floats, and then rounded to FINEST_SCALE over this. */
     TEMPERED_DIVISOR = 4,
@@ -75,11 +77,12 @@ INLINE void put_short_lanes(uint64_t *bits, size_t vector, uint64_t lanes) {
 }
 
 /* Write the states that the estimates decide, and mark the others as undecided. */
-INLINE void compare_segment(segment *units, uint64_t *states) {
+INLINE void compare_segment(segment *units, uint16_t divisor, uint64_t *states) {
+    int margin_shift = MARGIN_SHIFT - (divisor > FINE_DIVISOR);
     units->undecided[(units->n_vectors - 1) * SHORT_LANES / WORD_BITS] = 0;
     for (size_t k = 0, n = units->n_vectors; k < n; k++) {
         shorts signs = sign_mask(units->fields[k]), rarer = units->rarer[k];
-        shorts margins = (rarer >> MARGIN_SHIFT) + MARGIN_FLOOR;
+        shorts margins = (rarer >> margin_shift) + MARGIN_FLOOR;
         /* The rarer state is off and takes the small numbers, or is on and takes the large. */
         shorts gaps = ((units->random_bits[k] ^ signs) >> 1) - rarer;
         /* Whether each unit is off, at either end of the estimate's margin of error. */
@@ -119,7 +122,7 @@ static void draw_bernoulli(const chain_fields *fields, size_t n_units, unsigned 
         }
         for (size_t k = 0, n = units.n_vectors; k < n; k++)
             units.random_bits[k] = (shorts)next_words(&numbers);
-        compare_segment(&units, states + units.first / WORD_BITS);
+        compare_segment(&units, divisor, states + units.first / WORD_BITS);
         draw_undecided_units(&units, fields, key, states + units.first / WORD_BITS);
     }
 }

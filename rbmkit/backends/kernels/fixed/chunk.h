@@ -86,11 +86,12 @@ static void reserve_chain_chunk(arena *memory, chain_chunk *chains, const visibl
     const chain_run *run = chains->run;
     const slot_layout *layout = chains->layout = &down->layout;
     size_t n_chains = chains->n_chains, n_hidden = run->hidden.units.weights.n_cols;
-    size_t n_bases = run->betas ? 1 : 0,
-           n_hidden_bases = run->hidden.base.stride ? n_chains : n_bases;
+    size_t n_bases = run->betas ? 1 : 0;
+    size_t n_hidden_bases = run->hidden.base.stride ? n_chains : n_bases;
+    size_t n_visible_bases = run->visible.base.stride ? n_chains : n_bases;
     chunk_layer *hidden = &chains->hidden, *visible = &chains->visible;
     *hidden = reserve_chunk_layer(memory, &chains->model->up, n_chains, n_hidden_bases);
-    *visible = reserve_chunk_layer(memory, &down->slots, n_chains, n_bases);
+    *visible = reserve_chunk_layer(memory, &down->slots, n_chains, n_visible_bases);
     hidden->states = (layer_states){.bits = some_rows(run->hidden.states, chains->first, n_chains)};
     visible->summed_inputs = reserve_states(memory, n_chains, n_hidden, 0);
     visible->states = reserve_states(memory, n_chains, layout->n_bernoulli, layout->n_groups);
@@ -152,8 +153,10 @@ static void load_chain_chunk(const chain_chunk *chains) {
         update_sums(chains->hidden.origins, chains->changes, chains->model->up.weights);
     if (!run->betas)
         return;
+    for (size_t row = 0; row < chains->visible.bases.n_rows; row++)
+        gather_slots(row_of(chains->visible.bases, row), chains->layout,
+                     row_of(run->visible.base, chains->first + row), PADDING_BIAS);
     matrix bases = chains->hidden.bases;
-    gather_slots(chains->visible.bases.data, chains->layout, run->visible.base.data, PADDING_BIAS);
     for (size_t row = 0; row < bases.n_rows; row++)
         pad_biases(row_of(bases, row), bases.n_cols, row_of(run->hidden.base, chains->first + row),
                    run->hidden.units.weights.n_cols);

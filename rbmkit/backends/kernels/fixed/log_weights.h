@@ -41,11 +41,14 @@ static double hidden_gain(const chain_fields *fields, float previous_beta) {
     return gain;
 }
 
-static double sum_bias_gaps(const chain_run *run, const uint32_t *units, size_t n_units) {
+static double sum_bias_gaps(const chain_chunk *chains, size_t chain, const uint32_t *units,
+                            size_t n_units) {
+    const chain_run *run = chains->run;
+    const float *base = row_of(run->visible.base, chains->first + chain);
     double sum = 0;
     for (size_t i = 0; i < n_units; i++)
         if (units[i] < run->hidden.units.weights.n_rows)
-            sum += (double)run->visible.units.bias[units[i]] - run->visible.base.data[units[i]];
+            sum += (double)run->visible.units.bias[units[i]] - base[units[i]];
     return sum;
 }
 
@@ -55,8 +58,8 @@ static double follow_bias_gap(chain_chunk *chains, size_t chain) {
     double *gap = &chains->bias_gaps[chain];
     if (changes->start != short_row(chains->hidden.sums, chain))
         *gap = chains->clamped_bias_gaps[chain];
-    *gap += sum_bias_gaps(chains->run, changes->added, changes->n_added) -
-            sum_bias_gaps(chains->run, changes->removed, changes->n_removed);
+    *gap += sum_bias_gaps(chains, chain, changes->added, changes->n_added) -
+            sum_bias_gaps(chains, chain, changes->removed, changes->n_removed);
     return *gap;
 }
 
@@ -65,7 +68,7 @@ static void start_bias_gaps(chain_chunk *chains) {
     for (size_t chain = 0; chain < chains->n_chains; chain++) {
         const row_changes *clamped = &chains->changes[chain];
         chains->clamped_bias_gaps[chain] =
-            sum_bias_gaps(chains->run, clamped->added, clamped->n_added);
+            sum_bias_gaps(chains, chain, clamped->added, clamped->n_added);
     }
 }
 

@@ -14,7 +14,7 @@
 enum {
     /* The scale is FINEST_SCALE / divisor, for a whole number up to MAX_DIVISOR. */
     FINEST_SCALE = 8192,
-    MAX_DIVISOR = 64,
+    MAX_DIVISOR = 128,
     /* A draw's first estimate treats all fields beyond this alike. */
     SATURATED_FIELD = 8,
 };

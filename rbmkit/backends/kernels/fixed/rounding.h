@@ -20,9 +20,6 @@ enum {
 
 /* This covers the rounding of the ranges' own float32 sums, for as many inputs as can fit. */
 #define RANGE_MARGIN 1.01f
-/* With half of the units on, rounding gives an energy the variance n_weights / (48 · scale²).
- * Annealing's weights inherit it, so a model that would have more than this stays in float32. */
-#define MAX_ENERGY_VARIANCE 0.5f
 
 typedef struct {
     fixed_model *model;
@@ -142,10 +139,8 @@ static unsigned choose_divisor(const fixed_model *model, float width) {
     float max_sum = INT16_MAX - (fmaxf(n_columns, n_hidden) + 1) / 2;
     /* An offset that saturated at the end of int16 still gives a saturated field with any sum. */
     float max_field = RANGE_MARGIN * width / 2 + SATURATED_FIELD;
-    float divisor = ceilf(FINEST_SCALE * max_field / max_sum), scale = FINEST_SCALE / divisor;
-    bool fits = max_sum > 0 && divisor <= MAX_DIVISOR;
-    bool is_accurate = n_columns * n_hidden / (48 * scale * scale) <= MAX_ENERGY_VARIANCE;
-    return fits && is_accurate ? (unsigned)divisor : 0;
+    float divisor = ceilf(FINEST_SCALE * max_field / max_sum);
+    return max_sum > 0 && divisor <= MAX_DIVISOR ? (unsigned)divisor : 0;
 }
 
 static void round_part(const void *context, size_t part) {

@@ -152,7 +152,7 @@ static float *tempered_fields(const half_sweep *half, size_t chain, size_t step)
 static double layer_cumulant(const layer_plan *drawn, const float *fields) {
     double sum = 0;
     for (size_t type = 0; type < N_UNIT_TYPES; type++)
-        sum += UNIT_TYPES[type].cumulant(drawn->by_type[type], fields);
+        sum += UNIT_TYPES[type].cumulant(drawn->by_type[type], drawn->chains.shapes, fields);
     return sum;
 }
 
@@ -174,7 +174,7 @@ static void finish_chain(const void *context, size_t index) {
         states[w] &= own->bernoulli[w];
     for (size_t type = 0; type < N_UNIT_TYPES; type++)
         if (UNIT_TYPES[type].draw && drawn->by_type[type].n_columns)
-            UNIT_TYPES[type].draw(drawn->by_type[type],
+            UNIT_TYPES[type].draw(drawn->by_type[type], own->shapes,
                                   tempered_fields(half, chain, half->step + 1),
                                   chain_key(half, chain), states, values);
     if (drawn != &half->plan->visible || !run->free.data)

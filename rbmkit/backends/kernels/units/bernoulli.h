@@ -10,7 +10,7 @@ INLINE unsigned draw_units(stream *numbers, vec x, vec odds) {
     return sign_bits(~((ivec)x ^ (ivec)(u * odds + u - odds)));
 }
 
-static double bernoulli_cumulant(column_set own, const float *fields) {
+static double bernoulli_cumulant(column_set own, matrix shapes, const float *fields) {
     double sum = 0;
     for (size_t k = 0; k < own.n_columns; k++)
         sum += softplus(splat(fields[own.columns[k].first_unit]))[0];

@@ -4,8 +4,8 @@
 #include "vectors/random.h"
 
 /* The Gumbel-max trick: the unit with the largest field − log(−log u) is turned on. */
-static void draw_categorical(column_set own, float *fields, uint64_t key, uint64_t *states,
-                             float *values) {
+static void draw_categorical(column_set own, matrix shapes, float *fields, uint64_t key,
+                             uint64_t *states, float *values) {
     column last = own.columns[own.n_columns - 1];
     size_t first = own.columns[0].first_unit / LANES * LANES;
     stream numbers = open_stream(key, first);
@@ -22,7 +22,7 @@ static void draw_categorical(column_set own, float *fields, uint64_t key, uint64
     }
 }
 
-static double categorical_cumulant(column_set own, const float *fields) {
+static double categorical_cumulant(column_set own, matrix shapes, const float *fields) {
     double total = 0;
     for (size_t k = 0; k < own.n_columns; k++) {
         const float *x = fields + own.columns[k].first_unit;

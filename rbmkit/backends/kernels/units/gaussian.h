@@ -14,8 +14,8 @@ INLINE vec sine(vec x) {
 }
 
 /* The Box-Muller transform. */
-static void draw_gaussian(column_set own, float *fields, uint64_t key, uint64_t *states,
-                          float *values) {
+static void draw_gaussian(column_set own, matrix shapes, float *fields, uint64_t key,
+                          uint64_t *states, float *values) {
     stream radii = open_stream(fold(key, 0), 0), angles = open_stream(fold(key, 1), 0);
     for (size_t first = 0; first < own.n_columns; first += LANES) {
         vec squares = 2.0f * next_exponential(&radii);
@@ -27,7 +27,7 @@ static void draw_gaussian(column_set own, float *fields, uint64_t key, uint64_t 
     }
 }
 
-static double gaussian_cumulant(column_set own, const float *fields) {
+static double gaussian_cumulant(column_set own, matrix shapes, const float *fields) {
     double sum = 0;
     for (size_t k = 0; k < own.n_columns; k++)
         sum += pow(fields[own.columns[k].first_unit], 2) / 2;

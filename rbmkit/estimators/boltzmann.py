@@ -1,0 +1,261 @@
+"""The fully visible Boltzmann machine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.pairwise import PairwiseModel, between_columns, pairwise_params
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import NOT_NEGATIVE, RULES, Auto, one_of
+from rbmkit.core.keys import Key
+from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.data.declared import Categories
+from rbmkit.data.schema import Visible
+from rbmkit.estimators import ising
+from rbmkit.estimators.base import numbers_from
+from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.ising import Fields, Ising, Qubo
+from rbmkit.io.archive import array_of, require
+from rbmkit.persistence import model_files
+from rbmkit.training.config import TrainConfig
+from rbmkit.training.pairwise.run import PairwiseRun
+from rbmkit.training.run import TrainingData
+from rbmkit.training.state import FittedState
+from rbmkit.units import Layer
+
+# Couplings that were computed by the user may differ from their transpose by so much.
+MAX_ASYMMETRY = 1e-5
+
+
+def _params_from(couplings: Any, intercept: Any) -> Params:
+    J, b = numbers_from("couplings", couplings), numbers_from("intercept", intercept)
+    if b.ndim != 1 or not b.size or J.shape != (len(b), len(b)):
+        raise ValueError(
+            f"couplings has shape {J.shape} and intercept {b.shape}. They must be (n_units, "
+            "n_units) and (n_units,), where a categorical column has a unit for each category."
+        )
+    check_range(params := pairwise_params(J, b))
+    return params
+
+
+def _check_couplings(J: Floats, layer: Layer) -> None:
+    if not np.array_equal(J, J.T) and not np.allclose(J, J.T, MAX_ASYMMETRY, MAX_ASYMMETRY):
+        raise ValueError(
+            "The couplings are not symmetric. Give both J[i, j] and J[j, i] the whole coupling of "
+            "i and j; from one triangle, that is J + J.T."
+        )
+    if J[~between_columns(layer)].any():
+        raise ValueError(
+            "The couplings are not zero on the diagonal, or within a categorical column. Add half "
+            "of the diagonal to the intercept, and then set those entries to 0."
+        )
+
+
+class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
+    """A Boltzmann machine with no hidden units: the Ising model for bits, and Potts's for labels.
+
+    With v the visible units, log p(v) = ``intercept_``·v + v·``couplings_``·v / 2 − log Z.
+
+    Parameters
+    ----------
+    method : {"pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"}
+        The pseudolikelihood, the default, is maximised by L-BFGS until it converges, and is the
+        best for finding couplings. SML gives samples the data's covariances. Mean field inverts the
+        covariance matrix: it is quick and finds contacts, but its likelihood is poor.
+    l1 : float or "ebic", default=0
+        Adds ``l1`` times the sum of absolute couplings, each pair once, to the mean loss, which
+        makes many of them exactly zero. ``"ebic"`` chooses the strength by the extended BIC, and
+        then fits the couplings that are left without the penalty. The pseudolikelihood chooses the
+        graph, and any other method is fitted on that graph.
+    weight_decay : float or "auto", default="auto"
+        Adds ``weight_decay / 2`` times the sum of squared couplings, each pair once, to the mean
+        loss. Mean field ignores it.
+    n_iter : int or "auto", default="auto"
+        Passes over the data; for the pseudolikelihood, the most iterations.
+    batch_size, learning_rate, gibbs_steps, n_chains
+        As in `RBM`, for SML, CD and NCE.
+    visible : str, list or dict, default="auto"
+        As in `RBM`, but with no Gaussian columns. The levels of an ordinal one are categories.
+    max_time, binarize, score_tol, warm_start, n_threads, random_state, verbose
+        As in `RBM`.
+
+    Attributes
+    ----------
+    couplings_ : ndarray of shape (n_units, n_units)
+        Symmetric, and zero within a column. A categorical column has a unit for each category, and
+        a bit has one, which is 0 or 1. `to_ising` gives the couplings of spins.
+    intercept_ : ndarray of shape (n_units,)
+    l1_, weight_decay_ : float
+        The strengths in use.
+    history_ : dict of ndarray
+        As in `RBM`. For the pseudolikelihood it has every iteration, and includes the penalties.
+    n_iter_, n_updates_ : int
+    visible_, categories_, bin_edges_, n_features_in_, feature_names_in_
+        As in `RBM`.
+
+    Examples
+    --------
+    Samples of a chain of four spins give its three edges back.
+
+    >>> from rbmkit import BoltzmannMachine
+    >>> chain = BoltzmannMachine.from_ising({}, {(0, 1): -0.5, (1, 2): 0.5, (2, 3): -0.5})
+    >>> X = chain.sample(2000, random_state=0)
+    >>> list(BoltzmannMachine(l1="ebic").fit(X).to_ising().J)
+    [(0, 1), (1, 2), (2, 3)]
+    """
+
+    __module__ = "rbmkit"
+    _SAVED_AS = "BoltzmannMachine"
+    _SAVED_ATTRIBUTES = ("l1_", "weight_decay_", "n_iter_", "n_updates_")
+    _RULES: ClassVar = RULES | {
+        "method": one_of("pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"),
+        "l1": NOT_NEGATIVE | one_of("ebic"),
+    }
+
+    def __init__(
+        self,
+        method: str = "pseudolikelihood",
+        *,
+        l1: float | str = 0.0,
+        weight_decay: float | Auto = "auto",
+        n_iter: int | Auto = "auto",
+        max_time: float | None = None,
+        batch_size: int | Auto = "auto",
+        learning_rate: float | Auto = "auto",
+        gibbs_steps: int | Auto = "auto",
+        n_chains: int | Auto = "auto",
+        visible: Visible = "auto",
+        binarize: float | Auto = "auto",
+        score_tol: float = 0.08,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.method = method
+        self.l1 = l1
+        self.weight_decay = weight_decay
+        self.n_iter = n_iter
+        self.max_time = max_time
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.gibbs_steps = gibbs_steps
+        self.n_chains = n_chains
+        self.visible = visible
+        self.binarize = binarize
+        self.score_tol = score_tol
+        self.warm_start = warm_start
+        self.n_threads = n_threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the rows of X, as `RBM.fit` does. Ctrl-C keeps the model trained so far."""
+        self._train(self._prepare(X, sample_weight)).report_problems()
+        return self
+
+    @classmethod
+    def from_params(
+        cls,
+        couplings: ArrayLike,
+        intercept: ArrayLike,
+        *,
+        data: Any = None,
+        binarize: float | Auto = "auto",
+        categories: Categories | None = None,
+    ) -> Self:
+        """A fitted model, from arrays shaped as the attributes. The rest is as for an `RBM`."""
+        params, model = _params_from(couplings, intercept), cls(binarize=binarize)
+        model._take_params(params, params.n_visible, data, categories)
+        model._model()
+        return model
+
+    @classmethod
+    def from_ising(
+        cls, h: Fields, J: Mapping[tuple[Any, Any], float], offset: float = 0.0, *, data: Any = None
+    ) -> Self:
+        """A fitted model with p ∝ exp(−energy), from an `Ising` model on any graph.
+
+        The columns are the spins: sorted if they are integers, and else in the order in which
+        ``h`` and ``J`` name them. ``offset`` and ``data`` are as in `RBM.from_ising`.
+        """
+        return cls.from_params(*ising.pairwise_from_ising(h, J), data=data)
+
+    @classmethod
+    def from_qubo(
+        cls, Q: Mapping[tuple[Any, Any], float], offset: float = 0.0, *, data: Any = None
+    ) -> Self:
+        """Like `from_ising`, from a `Qubo`."""
+        return cls.from_params(*ising.pairwise_from_qubo(Q), data=data)
+
+    def to_ising(self) -> Ising:
+        """The energy over spins. Pairs that are not coupled are left out of J."""
+        return ising.pairwise_ising(ising.binary_params(self._model()))
+
+    def to_qubo(self) -> Qubo:
+        """The energy over bits. Pairs that are not coupled are left out of Q."""
+        return ising.pairwise_qubo(ising.binary_params(self._model()))
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
+        l1 = 0.0 if self.l1 == "ebic" else self.l1
+        return arguments | {"l1": l1, "hidden": "none", "n_components": 0, "early_stopping": False}
+
+    def _count_weights(self, n_units: int, config: TrainConfig) -> int:
+        # L-BFGS keeps about twice the arrays that Adam does.
+        return n_units**2 * (2 if config.method == "pseudolikelihood" else 1)
+
+    def _new_run(
+        self,
+        config: TrainConfig,
+        data: TrainingData,
+        key: Key,
+        kernels: Kernels,
+        continues: bool,
+        earlier: Sequence[Params],
+    ) -> PairwiseRun:
+        start = self._model().params if continues else None
+        return PairwiseRun(config, data, key, kernels, start, self.l1 == "ebic")
+
+    def _set_model(self, params: Params, state: FittedState) -> None:
+        self.couplings_ = np.array(params.weights, np.float32, order="C")
+        self.intercept_ = np.array(params.visible_bias, np.float32)
+        self._set_state(state)
+
+    def _params(self) -> Params:
+        params, n_units = _params_from(self.couplings_, self.intercept_), self._schema().layer.n_units
+        if params.n_visible != n_units:
+            raise ValueError(
+                f"couplings_ now has {params.n_visible} units, but the model was fitted on "
+                f"{n_units}. Make a new model of the arrays with BoltzmannMachine.from_params."
+            )
+        return params
+
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> PairwiseModel:
+        _check_couplings(params.weights, layer)
+        return PairwiseModel(PaddedParams.copy_of(params), kernels, layer)
+
+    def _couplings(self) -> Floats:
+        return self._model().params.weights
+
+    def _contents(self) -> dict[str, Any]:
+        J, b, _ = (params := self._model().params).arrays
+        own = {"couplings": J.copy(), "bias": b.copy(), "history": vars(self).get("history_")}
+        return super()._contents() | own | model_files.state_tree(params, self._state)
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        super()._restore(tree)
+        bias = array_of(tree["bias"], np.float32, None)
+        params = pairwise_params(array_of(tree["couplings"], np.float32, len(bias), len(bias)), bias)
+        layer = (schema := model_files.schema_from(tree["schema"], len(bias))).layer
+        require(layer.n_units == len(bias) and not layer.has_continuous, "parameters")
+        require(params.is_in_range(), "parameters")
+        _check_couplings(params.weights, layer)
+        self._set_model(params, model_files.state_from(tree, schema, params, layer, layer))
+        if tree["history"] is not None:
+            self.history_ = model_files.history_from(tree["history"])

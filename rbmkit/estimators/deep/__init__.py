@@ -1,0 +1,1 @@
+"""The deep Boltzmann machine and the deep belief net."""

@@ -1,0 +1,155 @@
+"""The deep belief net."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from rbmkit.backends.native import native_model
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import Auto
+from rbmkit.core.deep import DeepParams
+from rbmkit.core.params import Floats, Params
+from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Dataset
+from rbmkit.data.schema import Schema, Visible
+from rbmkit.estimators.deep.base import DeepModel
+from rbmkit.inference.deep.belief import BeliefInference, DirectedLayer, recognition_biases
+from rbmkit.io.archive import FilePath
+from rbmkit.training.deep import NO_MISSING_VALUES, BeliefRun, hidden_states
+from rbmkit.training.state import FittedState
+from rbmkit.units import Layer
+
+
+class DBN(DeepModel):
+    """A deep belief net (Hinton, Osindero & Teh, 2006), scored by its log-likelihood.
+
+    Its top two layers are an RBM, and each layer below is drawn given the one above. `fit` trains
+    a stack of RBMs from the bottom up. It takes the input that `RBM` takes, but no missing values.
+
+    Parameters
+    ----------
+    n_components : sequence of int, default=(500, 2000)
+        The units of each hidden layer, from the lowest up.
+    n_iter : int or "auto", default="auto"
+        Passes over the data for each layer.
+    max_time : float, optional
+        The most seconds to train for, over all layers.
+    batch_size, learning_rate, weight_decay, early_stopping, gibbs_steps, n_chains
+        As in `RBM`. A number holds for every layer.
+    visible, binarize, score_tol, checkpoint, n_threads, random_state, verbose
+        As in `RBM`.
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted model. It then trains the top RBM alone.
+
+    Attributes
+    ----------
+    components_ : list of ndarray
+        The weights between neighbouring layers from the lowest up, each upper × lower.
+    intercepts_ : list of ndarray
+        The biases of each layer, with the visible one first. The last two are the top RBM's.
+    history_ : dict of ndarray
+        As in `RBM`, for the top RBM, but with no pseudolikelihood. Its likelihoods are those of
+        the hidden states that it is trained on.
+    n_iter_, n_updates_, batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_
+        As in `RBM`, for the top RBM.
+    visible_, categories_, bin_edges_, centers_, scales_, n_features_in_, feature_names_in_
+        As in `RBM`.
+
+    Examples
+    --------
+    >>> from rbmkit import DBN
+    >>> from rbmkit.datasets import load_binarized_digits
+    >>> digits = load_binarized_digits()
+    >>> dbn = DBN((12, 24), n_iter=100, random_state=0).fit(digits.train)
+    >>> bool(dbn.lower_bound(digits.test).mean() < dbn.score(digits.test) < -17)
+    True
+    >>> dbn.sample(5).shape
+    (5, 64)
+    """
+
+    __module__ = "rbmkit"
+    _SAVED_AS = "DBN"
+    _RUN = BeliefRun
+
+    def __init__(
+        self,
+        n_components: Sequence[int] = (500, 2000),
+        *,
+        n_iter: int | Auto = "auto",
+        max_time: float | None = None,
+        batch_size: int | Auto = "auto",
+        learning_rate: float | Auto = "auto",
+        weight_decay: float | Auto = "auto",
+        early_stopping: bool | Auto = "auto",
+        gibbs_steps: int | Auto = "auto",
+        n_chains: int | Auto = "auto",
+        visible: Visible = "bernoulli",
+        binarize: float | Auto = "auto",
+        score_tol: float = 0.08,
+        checkpoint: FilePath | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            n_components, n_iter=n_iter, max_time=max_time, batch_size=batch_size,
+            learning_rate=learning_rate, weight_decay=weight_decay, early_stopping=early_stopping,
+            gibbs_steps=gibbs_steps, n_chains=n_chains, visible=visible, binarize=binarize,
+            score_tol=score_tol, checkpoint=checkpoint, warm_start=warm_start, n_threads=n_threads,
+            random_state=random_state, verbose=verbose,
+        )  # fmt: skip
+
+    def _layer_means(self, dataset: Dataset, layer: int) -> Floats:
+        """One pass up the recognition model, with each layer's means as the next one's input."""
+        rbms = [*(own.rbm for own in self._directed_layers()), self._model()][:layer]
+
+        def means(rows: Any) -> Any:
+            for rbm in rbms:
+                rows = rbm.hidden_means(rows)
+            return rows
+
+        return dataset.map_rows(means, dataset.dtype)
+
+    def _set_model(self, params: DeepParams, state: FittedState) -> None:
+        if len(params.recognition_biases) != len(params.weights) - 1:
+            top = native_model(params.pair(len(params.weights) - 1), self._kernels())
+            biases = recognition_biases(top, params, state.schema.layer)
+            params = replace(params, recognition_biases=biases)
+        super()._set_model(params, state)
+
+    def _params(self) -> Params:
+        return self._deep_params().pair(len(self.components_) - 1)
+
+    def _layer_for(self, schema: Schema) -> Layer:
+        sizes = self._layer_sizes
+        return Layer.binary(sizes[-2]) if len(sizes) > 2 else schema.layer
+
+    def _directed_layers(self) -> list[DirectedLayer]:
+        params, kernels, visible = self._deep_params(), self._kernels(), self._schema().layer
+        return [
+            DirectedLayer(native_model(params.pair(k), kernels, None if k else visible))
+            for k in range(len(params.weights) - 1)
+        ]
+
+    def _inference_of(self, *fields: Any) -> BeliefInference:
+        return BeliefInference(*fields, layers=self._directed_layers())
+
+    def _chain_starts(self, batches: Batches) -> Batches:
+        for layer in self._directed_layers():
+            batches = hidden_states(batches, layer.rbm)
+        return batches
+
+    def _encode(self, X: Any, name: str = "X", **options: Any) -> Dataset:
+        dataset = super()._encode(X, name, **options | {"unknown_as_missing": False})
+        if dataset.has_missing:
+            raise ValueError(NO_MISSING_VALUES.format(name))
+        return dataset
+
+    def _posterior(self) -> NoReturn:
+        raise ValueError("A DBN cannot sample with given values. Use a DBM or an RBM for that.")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags

@@ -1,0 +1,251 @@
+"""What every model of rows can do: score and sample them. Most can also fill them in."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rbmkit.backends.threads import Seed, key_from
+from rbmkit.core.arguments import FLAG, NONE, SEED, Rule, check_effort, integer
+from rbmkit.core.keys import fold
+from rbmkit.core.messages import warn
+from rbmkit.core.params import Floats, digest
+from rbmkit.data import chunks, decoding, frames
+from rbmkit.data.alphabets import is_gap
+from rbmkit.data.counts import check_weights
+from rbmkit.estimators import imputation, scores
+from rbmkit.estimators.base import BaseMachine, Prepare
+from rbmkit.estimators.checking import rows_and_samples
+from rbmkit.estimators.inputs import prepare_training_data
+from rbmkit.inference.cache import METHODS
+from rbmkit.inference.couplings import block_norms, effective_couplings, without_average_product
+from rbmkit.inference.fit_check import FitCheck, check_fit
+from rbmkit.inference.log_z.estimate import LogZ
+
+N_STEPS = integer(0)
+
+
+class DensityModel(BaseMachine):
+    """A distribution over rows, whose log Z can be estimated."""
+
+    def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
+        """log p(v) for each row, in nats. It warns if log Z is not reliable.
+
+        Missing values are summed out, so a row's score is that of its observed values. ``log_z``
+        takes the place of ``log_partition()``: a costlier estimate, or a known value.
+        """
+        if chunks.needs_mapping(X):
+            worker, X = self._for_chunks(X)
+            log_z = scores.resolve_log_z(self._inference(), log_z)
+            return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
+        dataset = self._encode(X)
+        of_units = scores.log_likelihoods(self._inference(), dataset, log_z)[0]
+        return of_units + self._schema().log_within(dataset)
+
+    def score(
+        self,
+        X: Any,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        log_z: LogZ | float | None = None,
+    ) -> float:
+        """The mean of `score_samples`. Higher is better."""
+        each = np.asarray(self.score_samples(X, log_z=log_z))
+        mean = float(np.average(each, weights=check_weights(sample_weight, len(each))))
+        scores.check_against_coin_flips(self._inference(), mean)
+        return mean
+
+    def score_stderr(
+        self, X: Any, sample_weight: ArrayLike | None = None, *, log_z: LogZ | float | None = None
+    ) -> float:
+        """The standard error of `score` on these rows, from log Z and from the rows' own sums."""
+        weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
+        return scores.log_likelihoods(self._inference(), dataset, log_z, weights)[1]
+
+    def log_partition(
+        self,
+        method: str = "auto",
+        *,
+        n_steps: int | None = None,
+        n_chains: int | None = None,
+        data: Any = None,
+        random_state: Seed = None,
+    ) -> LogZ:
+        """Estimate log Z. With no arguments, this is the estimate that `score` uses.
+
+        Parameters
+        ----------
+        method : {"auto", "exact", "ais", "importance", "bridge"}, default="auto"
+            ``"auto"`` is exact when that is cheaper, and else AIS.
+        n_steps : int, optional
+            Temperatures of AIS. By default, effort is added until ``score_tol`` is met.
+        n_chains : int, optional
+            Chains of AIS each way, or draws of importance and bridge sampling.
+        data : array-like, optional
+            Rows to start chains from, in place of what the model kept from training.
+        random_state : int, RandomState or Generator, optional
+            By default the model's own seed, so that every call gives the same result.
+
+        Returns
+        -------
+        LogZ
+            It does not warn: read ``reliable`` and ``message``.
+        """
+        check_effort(method, METHODS, n_steps, n_chains)
+        inference = self._inference(random_state, data)
+        estimate = inference.log_z(method, n_steps, n_chains)
+        return replace(estimate, _owner=digest(inference.model.params))
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        random_state: Seed = None,
+    ) -> Any:
+        """Draw rows from the model, as a table like the one that it was fitted on.
+
+        ``given`` maps the names or numbers of columns to values. The other columns are then drawn
+        given those, as by `impute`.
+
+        Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
+        from the trajectory's samples if there are any, or from annealed ones if they do not mix.
+        In an RBM with ``n_temperatures`` above 1, rows come from parallel tempering, unless that fails.
+        """
+        integer(1).check("n_samples", n_samples)
+        SEED.check("random_state", random_state)
+        inference, key = self._inference(), key_from(random_state)
+        (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
+        if given:
+            return imputation.sample_given(
+                self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
+            )
+        if (n_temperatures := self._argument("n_temperatures", 1)) > 1:
+            drawn = inference.tempered_sample(n_temperatures, int(n_samples), key)
+        else:
+            drawn = inference.sample(int(n_samples), key)
+        if drawn.warning:
+            cure = "Raise n_temperatures." if n_temperatures > 1 else inference.cure
+            warn(f"The samples may not follow the model: {drawn.warning}. {cure}")
+        return decoding.to_table(self._schema(), inference.observable(drawn.rows, key), key)
+
+    def check_fit(
+        self, X: Any, sample_weight: ArrayLike | None = None, *, random_state: Seed = None
+    ) -> FitCheck:
+        """Set samples beside up to 4,000 rows of X, by means, covariances and shares of clusters.
+
+        It does not warn of a failure: read ``passed`` and ``message``. ``random_state`` defaults to
+        the model's own seed.
+        """
+        rows, samples, key = rows_and_samples(self, X, sample_weight, random_state)
+        return check_fit(self._model(), self._schema().layer, rows, samples, key)
+
+    def _prepare(self, X: Any, sample_weight: ArrayLike | None, X_val: Any = None) -> Prepare:
+        return partial(prepare_training_data, self, X, sample_weight, X_val)
+
+    def _for_chunks(self, X: Any) -> tuple[Self, Any]:
+        """A copy with no training state or device, to send to each chunk; and X in whole rows."""
+        check_is_fitted(self)
+        X = chunks.with_whole_rows(X)
+        validate_data(self, np.zeros((1, X.shape[-1])), reset=False, skip_check_array=True)
+        worker = copy.copy(self)
+        for name, value in {"device": "cpu", "method": "sml", "noise": None}.items():
+            if hasattr(self, name):
+                setattr(worker, name, value)
+        worker._state, worker._sklearn_output_config = replace(self._state, training=None), {}
+        return worker, X
+
+
+class ConditionalModel(DensityModel):
+    """One that can infer some columns from the others."""
+
+    def impute(
+        self, X: Any, *, n_draws: int | None = None, rounded: bool = True, random_state: Seed = None
+    ) -> Any:
+        """A copy of X with its missing cells filled in, given the rest of each row.
+
+        A label gets its likeliest value, and a number its expectation. In an ordinal column that is
+        ``rounded`` to the column's precision. With ``n_draws``, a row's missing values are drawn
+        together, and the result has that many copies along its first axis: a list, unless X is
+        dense. ``random_state`` defaults to the model's own seed.
+        """
+        (integer(1) | NONE).check("n_draws", n_draws)
+        FLAG.check("rounded", rounded)
+        SEED.check("random_state", random_state)
+        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        key = self._inference().key if random_state is None else key_from(random_state)
+        copies = imputation.impute(
+            self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded
+        )
+        if n_draws is None:
+            return copies[0]
+        return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
+
+    def impute_proba(self, X: Any) -> Any:
+        """For each row, the probability of each category and the mean of each number.
+
+        A Bernoulli column gives the probability that it is on. Any other gives one for each of its
+        ``categories_`` or, if it has none, its mean. A cell that is not missing is certain. A frame
+        gives a frame with those names.
+        """
+        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        means = imputation.probabilities(self._posterior(), schema, dataset)
+        if frames.is_frame(X := frames.converted(X)):
+            return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
+        return means
+
+
+class ShallowModel(ConditionalModel):
+    """One whose hidden units, if it has any, can be summed out in closed form."""
+
+    def free_energy(self, X: Any) -> Floats:
+        """F(v) for each row, so that log p(v) = −F(v) − log Z. Exact and deterministic."""
+        dataset = imputation.require_complete(self._encode(X), "free_energy")
+        of_units = dataset.map_rows(self._model().free_energy, np.float64)
+        return of_units - self._schema().log_within(dataset)
+
+    def pseudo_log_likelihood(self, X: Any) -> Floats:
+        """Σ log p(a column | the others) for each row. Exact and deterministic."""
+        dataset = imputation.require_complete(self._encode(X), "pseudo_log_likelihood")
+        model = self._model()
+        logs = dataset.map_chunks(lambda c: model.pseudo_log_likelihood(dataset.scoring_states(c)))
+        return logs + self._schema().log_within(dataset)
+
+    def coupling_strengths(self, *, corrected: bool = True) -> Floats:
+        """How strongly each two columns are coupled, as a symmetric matrix with a zero diagonal.
+
+        An entry is the Frobenius norm of the columns' block of couplings, in the zero-sum gauge.
+        In an alignment, the gap is left out of the norm. An RBM has effective couplings: the sum
+        over hidden units of the products of their weights, times their mean variance given a row.
+
+        Parameters
+        ----------
+        corrected : bool, default=True
+            Whether to subtract the average product (Dunn, Wahl & Gloor, 2008), which is best for
+            contacts. Without it, columns that are not coupled get exactly 0.
+        """
+        FLAG.check("corrected", corrected)
+        couplings, schema = self._couplings(), self._schema()
+        strengths = block_norms(couplings, schema.layer, is_gap(schema))
+        return without_average_product(strengths) if corrected else strengths
+
+    def _couplings(self) -> Floats:
+        """Between each two visible units."""
+        inference = self._inference()
+        return effective_couplings(inference.model, inference.seeds)
+
+    def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
+        """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
+        N_STEPS.check("n_steps", n_steps)
+        SEED.check("random_state", random_state)
+        kernels = self._kernels()
+        dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
+        key, model = key_from(random_state), self._model(kernels)
+        rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
+        return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)

@@ -1,0 +1,80 @@
+"""What the estimators that are one RBM share: their public arrays, and how those are stored."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from operator import is_
+from typing import Any
+
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.core.params import Params, check_range
+from rbmkit.estimators.base import BaseMachine, numbers_from
+from rbmkit.persistence import legacy_pickles, model_files, pickles
+from rbmkit.training.state import FittedState
+
+legacy_pickles.restore_lost_names()
+
+PARAM_NAMES = ("components", "intercept_visible", "intercept_hidden")
+
+
+def params_from(components: Any, intercept_visible: Any, intercept_hidden: Any) -> Params:
+    """From arrays that are shaped as the fitted attributes, which is checked."""
+    W, b, c = map(numbers_from, PARAM_NAMES, (components, intercept_visible, intercept_hidden))
+    if W.ndim != 2 or not W.size or (c.shape, b.shape) != (W.shape[:1], W.shape[1:]):
+        is_transposed = (b.shape, c.shape) == (W.shape[:1], W.shape[1:]) and W.size
+        raise ValueError(
+            f"components has shape {W.shape}, intercept_visible {b.shape} and intercept_hidden "
+            f"{c.shape}. They must be (n_hidden, n_visible), (n_visible,) and (n_hidden,)"
+            + (": transpose components." if is_transposed else ".")
+        )
+    return Params(W.T, b, c)
+
+
+class RestrictedMachine(BaseMachine):
+    """Its public weights and biases are views of the kernels' arrays, and users may edit them."""
+
+    _padded: PaddedParams
+
+    def _set_model(self, params: Params, state: FittedState) -> None:
+        params = PaddedParams.copy_of(params)
+        self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
+        self._padded = params
+        self._set_state(state)
+
+    def _params(self) -> Params:
+        """The parameters as the public attributes now have them. Users may have replaced those."""
+        arrays = self.components_, self.intercept_visible_, self.intercept_hidden_
+        if all(map(is_, arrays, self._padded.attributes)):
+            return self._padded
+        params = params_from(*arrays)
+        if params.n_visible != self._padded.n_visible:
+            raise ValueError(
+                f"components_ now has {params.n_visible} columns, but the model was fitted on "
+                f"{self._padded.n_visible}. Make a new model of the arrays with RBM.from_params."
+            )
+        own = self._padded
+        return replace(params, visible_extras=own.visible_extras, hidden_extras=own.hidden_extras)
+
+    def _contents(self) -> dict[str, Any]:
+        check_range(params := self._params())
+        return super()._contents() | model_files.machine_tree(params, self._state)
+
+    def _restore(self, tree: Mapping[str, Any]) -> None:
+        self._set_model(*model_files.machine_from(tree, self._layer_for))
+        super()._restore(tree)
+
+    def _to_plain(self, state: dict[str, Any]) -> None:
+        if not self.__sklearn_is_fitted__():
+            return
+        state["_machine"] = pickles.machine_state(state.pop("_padded"), state.pop("_state"))
+        for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
+            if state[f"{name}_"] is view:
+                del state[f"{name}_"]
+
+    def _from_plain(self, version: int) -> None:
+        if "_machine" in (own := self.__dict__):
+            self._padded, self._state = pickles.machine_from(own.pop("_machine"), self._layer_for)
+        elif version == 0 and "_memory" in own:
+            self._state = legacy_pickles.translate(own.pop("_memory"))
+        if self.__sklearn_is_fitted__():
+            for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
+                own.setdefault(f"{name}_", view)

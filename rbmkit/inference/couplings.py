@@ -1,0 +1,44 @@
+"""From the couplings of units to one strength for each two columns, as in contact prediction."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmkit.backends.protocols import Sampler
+from rbmkit.core.params import Floats
+from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, starting_chains
+from rbmkit.units import Layer
+
+
+def effective_couplings(model: Sampler, seeds: ChainSeeds | None) -> Floats:
+    """The mean second derivative of an RBM's −F, over rows near its data (Tubiana et al., 2019)."""
+    rows = seeds.chains if seeds else starting_chains(model, None, N_KEPT_CHAINS, 0)
+    W, _, c = model.params.arrays
+    variances = model.hidden.variances_at(c + model.weighted_sums(rows)).mean(axis=0)
+    return model.product(W * np.float32(variances), W.T)
+
+
+def _zero_sum(couplings: Floats, layer: Layer) -> Floats:
+    """Centre each group's entries in every row. A bit stands for the two entries ∓J / 2."""
+    means = np.add.reduceat(couplings, layer.starts, axis=1, dtype=np.float64) / layer.sizes
+    shifts = np.float32(means * layer.columns_of("categorical")).repeat(layer.sizes, axis=1)  # type: ignore[call-arg]
+    return (couplings - shifts) * np.where(layer.units_of("bernoulli"), 0.5**0.5, 1).astype("f4")
+
+
+def block_norms(couplings: Floats, layer: Layer, is_omitted: NDArray[np.bool_]) -> Floats:
+    """The Frobenius norm of each two columns' block in the zero-sum gauge, less some units."""
+    squares = _zero_sum(_zero_sum(couplings, layer).T, layer) ** 2
+    squares[is_omitted] = squares[:, is_omitted] = 0
+    sums = np.add.reduceat(squares, layer.starts, axis=1, dtype=np.float64)
+    sums = np.add.reduceat(sums, layer.starts, axis=0)
+    np.fill_diagonal(sums, 0)
+    return np.asarray(np.sqrt((sums + sums.T) / 2))
+
+
+def without_average_product(strengths: Floats) -> Floats:
+    """Subtract what the two columns' mean strengths predict. The diagonal counts for nothing."""
+    if not strengths.any():
+        return strengths
+    means = strengths.sum(axis=1) / (len(strengths) - 1)
+    corrected = strengths - np.outer(means, means) / means.mean()
+    np.fill_diagonal(corrected, 0)
+    return corrected

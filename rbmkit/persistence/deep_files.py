@@ -1,0 +1,37 @@
+"""The parameters of a deep model in a model file. Whatever is read from one is checked."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rbmkit.core.deep import DeepParams
+from rbmkit.data.schema import Schema
+from rbmkit.io.archive import array_of, require
+from rbmkit.persistence.model_files import Tree, schema_from
+
+
+def params_tree(params: DeepParams) -> dict[str, Any]:
+    return {
+        "weights": [np.array(W, np.float32, order="C") for W in params.weights],
+        "biases": [np.array(bias, np.float32) for bias in params.biases],
+        "recognition_biases": list(params.recognition_biases),
+        "log_scales": params.visible_extras.get("gaussian", np.zeros(0)),
+    }
+
+
+def params_from(tree: Tree) -> tuple[DeepParams, Schema]:
+    biases = [array_of(bias, np.float32, None) for bias in tree["biases"]]
+    sizes, saved = list(map(len, biases)), tree["recognition_biases"]
+    require(len(sizes) == len(tree["weights"]) + 1 > 1 and all(sizes), "number of layers")
+    require(len(saved) in (0, len(sizes) - 2), "number of layers")
+    pairs = zip(tree["weights"], pairwise(sizes), strict=True)
+    weights = [array_of(W, np.float32, *shape) for W, shape in pairs]
+    recognition = [array_of(x, np.float32, n) for x, n in zip(saved, sizes[1:], strict=False)]
+    layer = (schema := schema_from(tree["schema"], sizes[0])).layer
+    log_scales = array_of(tree["log_scales"], np.float64, len(layer.stds))
+    params = DeepParams(weights, biases, {"gaussian": log_scales} if layer.stds else {}, recognition)
+    are_in_range = all(params.pair(k).is_in_range() for k in range(len(weights)))
+    require(layer.n_units == sizes[0] and are_in_range, "parameters")
+    require(layer.accepts_extras(params.visible_extras), "scales")
+    return params, schema

@@ -1,0 +1,1 @@
+"""The training of fully visible Boltzmann machines, whose losses are convex."""

@@ -1,0 +1,40 @@
+"""The mean-field estimate of couplings: minus the inverse covariance (Morcos et al., 2011)."""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from rbmkit.backends.pairwise import PairwiseModel, between_columns
+from rbmkit.backends.protocols import WeightedRows
+from rbmkit.core.bits import Bits, slices
+from rbmkit.core.params import Floats
+
+# The rows are mixed with uniform ones, in this share at most. Columns of many categories need all
+# of it. Bits need it only while the rows are few beside the columns.
+MAX_PSEUDOCOUNT = 0.5
+SLICE_ROWS = 1024
+
+
+def set_mean_field(
+    model: PairwiseModel, rows: Bits, weights: Floats, n_rows: float, is_coupled: Floats
+) -> None:
+    """Give ``model`` the estimate from weighted rows, for the pairs that ``is_coupled`` marks."""
+    layer = model.visible
+    total = model.dense(WeightedRows(rows[:1], layer.unpack(rows[:1]), np.zeros(1)))
+    for part in slices(len(rows), SLICE_ROWS):
+        model.add_gradient(total, WeightedRows(rows[part], layer.unpack(rows[part]), weights[part]), -1)
+    share = MAX_PSEUDOCOUNT * (min(len(layer.sizes) / n_rows, 1) if layer.sizes.max() <= 2 else 1)
+    uniform = layer.means(np.zeros(layer.n_units))
+    means = (1 - share) * total.visible_bias + share * uniform
+    moments = (1 - share) * total.weights + share * np.outer(uniform, uniform) * between_columns(layer)
+    np.fill_diagonal(moments, means)
+    # A group's units sum to 1, so its first one is left out, and has no couplings.
+    is_kept = np.ones(layer.n_units, bool)
+    is_kept[layer.starts[layer.columns_of("categorical")]] = False
+    covariance = (moments - np.outer(means, means))[np.ix_(is_kept, is_kept)]
+    J, b, _ = model.params.arrays
+    J[...] = 0
+    if is_kept.any():
+        inverse = cho_solve(cho_factor(covariance, overwrite_a=True), np.eye(len(covariance)))
+        J[np.ix_(is_kept, is_kept)] = -(inverse + inverse.T) / 2
+    J *= is_coupled
+    b[...] = layer.fields(means) - model.weighted_sums(np.float32(means)[None])[0]  # type: ignore[index]
