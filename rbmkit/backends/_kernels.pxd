@@ -86,7 +86,7 @@ cdef extern from "kernels.h" nogil:
         layer params, gradient, first, second, average
         bit_rows connections
         size_t n_latent
-        float latent_gain, latent_decay
+        float latent_gain
         const float *visible_offset
         const float *hidden_offset
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging

@@ -97,7 +97,7 @@ cdef class Direction:
 
     cdef layer c
     cdef size_t n_inputs, n_units
-    cdef object arrays
+    cdef readonly object arrays
 
     def __cinit__(self, const float[:, ::1] weights not None, bias, input_bias, size_t n_units):
         self.c.weights = as_padded_matrix(weights, n_units)
@@ -490,7 +490,6 @@ cdef class Kernels:
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
         job.hidden_bias_gain = step.hidden_bias_gain
         job.n_latent, job.latent_gain = step.n_latent, step.latent_gain
-        job.latent_decay = step.latent_decay
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))

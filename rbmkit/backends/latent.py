@@ -1,4 +1,4 @@
-"""The gradient of a deep Boltzmann machine, with as much of its sampling noise as can be averaged.
+"""The latent units' part of a deep Boltzmann machine's gradient, with its noise averaged out.
 
 An RBM's gradient takes draws of the visible units and means of the hidden ones. A latent unit's
 mean varies far less than its draws, so its weights take the opposite: its own means, given draws
@@ -14,34 +14,33 @@ from rbmkit.core.params import Floats, Params
 
 
 class LatentBlock:
-    """The weights of the last ``n_latent`` visible units, transposed, and their gradient."""
+    """Working memory: the weights of the last ``n_latent`` visible units, transposed, twice."""
 
     def __init__(self, n_latent: int, n_hidden: int) -> None:
-        shape = Params(np.zeros(0), np.zeros(n_hidden), np.zeros(n_latent))
-        self._weights = PaddedParams(padded_matrix(n_hidden, n_latent), shape)
-        self._gradient = PaddedParams(padded_matrix(n_hidden, n_latent), shape, 0)
+        biases = Params(np.zeros(0), np.zeros(n_hidden), np.zeros(n_latent))
+        self._weights = PaddedParams(padded_matrix(n_hidden, n_latent), biases)
+        self._gradient = PaddedParams(padded_matrix(n_hidden, n_latent), biases, 0)
+        self._latent = slice(-n_latent, None)
 
     def _rows_of(self, params: PaddedParams) -> Direction:
-        n_latent = self._weights.n_hidden
-        biases = padded_vector(params.hidden_bias), padded_vector(params.visible_bias[-n_latent:])
-        return Direction(params.matrix[-n_latent:], *biases, params.n_hidden)
+        biases = padded_vector(params.hidden_bias), padded_vector(params.visible_bias[self._latent])
+        return Direction(params.matrix[self._latent], *biases, params.n_hidden)
 
     def set_gradient(
-        self, kernels: Kernels, params: PaddedParams, total: PaddedParams, hidden: Bits, weights: Floats
+        self, kernels: Kernels, params: PaddedParams, total: PaddedParams, odd: Bits, weights: Floats
     ) -> None:
-        """Replace the latent units' part of ``total`` by that of Σ weights · F(hidden states)."""
-        own, gradient, n_latent = self._weights, self._gradient, self._weights.n_hidden
-        own.hidden_bias[...] = params.visible_bias[-n_latent:]
+        """Set the latent units' part of ``total``, from weighted states of the odd layers."""
+        own, gradient = self._weights, self._gradient
+        own.hidden_bias[...] = params.visible_bias[self._latent]
         kernels.transpose(self._rows_of(params), own.up)
-        means = np.empty((len(hidden), n_latent), np.float32)
-        kernels.infer(own.up, hidden, means, None, None, 0)
-        # Centring subtracts the offsets times the gradient of c, which is taken from means. Taking
-        # the offsets' share of the weights' gradient from it too lets their noise cancel.
+        means = np.empty((len(odd), own.n_hidden), np.float32)
+        kernels.infer(own.up, odd, means, None, None, 0)
         offsets = means.mean(axis=0)
         means -= offsets
         gradient.hidden_bias.fill(0)
-        kernels.add_outer_sum(gradient.up, hidden, means, weights, 0, -1)
+        kernels.add_outer_sum(gradient.up, odd, means, weights, 0, -1)
         kernels.transpose(gradient.up, self._rows_of(total))
-        total.visible_bias[-n_latent:] = gradient.hidden_bias
-        rest = Direction(total.matrix[-n_latent:], padded_vector(total.hidden_bias), padded_vector(offsets), total.n_hidden)
-        total.weights[-n_latent:] += offsets[:, None] * total.hidden_bias
+        total.visible_bias[self._latent] = gradient.hidden_bias
+        # The offsets' share comes from the gradient of c, as centring will subtract just that.
+        by_bias = padded_vector(total.hidden_bias, 0)[None]
+        kernels.add_product(total.matrix[self._latent], offsets[:, None], by_bias, total.n_hidden)

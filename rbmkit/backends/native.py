@@ -20,6 +20,7 @@ from rbmkit.backends._kernels import (
 )
 from rbmkit.backends.chains import column_records, drelu_shapes, layer_states, rows_of, type_table
 from rbmkit.backends.drelu import DreluFields
+from rbmkit.backends.latent import LatentBlock
 from rbmkit.backends.model import BaseModel
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
 from rbmkit.backends.protocols import (
@@ -157,6 +158,7 @@ class NativeModel(BaseModel):
         self._fixed: FixedModel | None = None
         self._transposed_is_current = self._fixed_is_current = False
         self._scratch_gradient: PaddedParams | None = None
+        self._latents: LatentBlock | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.params, self.kernels.n_threads, *self._layers(self.params))
@@ -216,6 +218,12 @@ class NativeModel(BaseModel):
         sums = padded_matrix(len(visible), self._n_hidden)
         self._add_product(sums, self.visible.inputs(visible), self.params.matrix, self._n_hidden)
         return sums[:, : self._n_hidden]
+
+    def downward_sums(self, hidden: Rows) -> Floats:
+        """W·h for inputs h, which is the visible fields less their biases."""
+        sums = padded_matrix(len(hidden), self._n_visible)
+        self._add_product(sums, hidden, self._down().arrays[0], self._n_visible)
+        return sums[:, : self._n_visible]
 
     def _hidden_fields(self, visible: Rows) -> tuple[Floats, Floats]:
         """The visible inputs as floats, and the padded hidden fields."""
@@ -434,7 +442,8 @@ class NativeModel(BaseModel):
         self.params.visible_bias[...] += visible
         self.params.hidden_bias[...] += hidden
 
-    def _padded(self, gradient: Gradient) -> PaddedParams:
+    def reused_dense(self, gradient: Gradient) -> PaddedParams:
+        """Like `dense`, but in memory that the next call overwrites."""
         if isinstance(gradient, Params):
             return PaddedParams.of(gradient, padding=0)
         total = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
@@ -443,10 +452,20 @@ class NativeModel(BaseModel):
         self._add_rows(total, gradient, keep=0, scale=-1)
         return total
 
+    def latent_gradient(self, gradient: WeightedRows, hidden: Bits) -> Params:
+        """The same gradient with less noise, given a draw of the hidden layer for each row."""
+        layer, rows = self.visible, gradient.rows
+        is_observable = np.arange(layer.n_units) < layer.n_observable
+        rows = rows & bits.pack(is_observable[None]) if bits.are_packed(rows) else rows * is_observable
+        total = self.reused_dense(replace(gradient, rows=rows))
+        self._latents = self._latents or LatentBlock(layer.n_latent, self._n_hidden)
+        self._latents.set_gradient(self.kernels, self.params, total, hidden, gradient.weights)
+        return total
+
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         self._transposed_is_current = self._fixed_is_current = False
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
-        dense = self._padded(gradient).up
+        dense = self.reused_dense(gradient).up
         self.kernels.adam_step(self.params.up, dense, moments, mu, lam, step, self.connections)
 
     def can_train(self, n_rows: int, n_steps: int) -> bool:

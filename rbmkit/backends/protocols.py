@@ -98,7 +98,10 @@ class Moments:
 
 @dataclass(eq=False, slots=True)
 class AdamStep:
-    """The settings of one step. The rate and epsilon include Adam's bias corrections."""
+    """The settings of one step. The rate and epsilon include Adam's bias corrections.
+
+    The gains multiply the steps of c, and of the weights of the last ``n_latent`` visible units.
+    """
 
     visible_offset: Floats
     hidden_offset: Floats
@@ -112,7 +115,6 @@ class AdamStep:
     hidden_bias_gain: float = 1.0
     n_latent: int = 0
     latent_gain: float = 1.0
-    latent_decay: float = 0.0
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,7 +6,7 @@ units, the machine is an RBM. From three hidden layers on, some blocks of its we
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -40,14 +40,14 @@ def connections(sizes: Sequence[int]) -> Bits | None:
 class DeepParams:
     """``weights[k]`` is layer k × layer k + 1, and ``biases`` begins with the visible layer.
 
-    A deep belief net also has ``recognition_biases`` for each hidden layer below its top RBM. They
-    are no part of the distribution, and serve to draw those layers from the bottom up.
+    A deep belief net also has a ``recognition`` model for each directed layer, whose visible biases
+    are zero. Those are no part of the distribution, and serve to draw the layers from the bottom up.
     """
 
     weights: Sequence[Floats]
     biases: Sequence[Floats]
     visible_extras: Extras = field(default_factory=dict)
-    recognition_biases: Sequence[Floats] = ()
+    recognition: Sequence[Params] = ()
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -56,15 +56,34 @@ class DeepParams:
     def pair(self, number: int) -> Params:
         """The RBM of the layer ``number`` and the one above it."""
         extras = {} if number else self.visible_extras
-        upper = [*self.recognition_biases, *self.biases[len(self.recognition_biases) + 1 :]]
-        return Params(self.weights[number], self.biases[number], upper[number], extras)
+        return Params(self.weights[number], self.biases[number], self.biases[number + 1], extras)
+
+    def with_recognition(self, arrays: Sequence[Sequence[Floats]]) -> "DeepParams":
+        """``arrays`` has the weights and the upper biases of each recognition model."""
+        up = [
+            Params(W, np.zeros(len(W), np.float32), c, self.pair(k).visible_extras)
+            for k, (W, c) in enumerate(arrays)
+        ]
+        return replace(self, recognition=up)
+
+    def downward(self, number: int) -> Params:
+        """The layer ``number`` given the one above it, as the hidden layer of an RBM."""
+        W, b, c = (pair := self.pair(number)).arrays
+        return Params(W.T, np.zeros_like(c), b, {}, pair.visible_extras)
+
+    @classmethod
+    def of_directed(cls, down: Sequence[Params], up: Sequence[Params], top: Params) -> "DeepParams":
+        """A deep belief net, from each directed layer's `downward` and recognition models."""
+        weights = [*(own.weights.T for own in down), top.weights]
+        biases = [*(own.hidden_bias for own in down), top.visible_bias, top.hidden_bias]
+        return cls(weights, biases, [*up, top][0].visible_extras, up)
 
     @classmethod
     def of_stack(cls, stack: Sequence[Params]) -> "DeepParams":
         """The deep belief net of RBMs that were trained one on top of the other."""
         biases = [*(rbm.visible_bias for rbm in stack), stack[-1].hidden_bias]
-        recognition = [rbm.hidden_bias for rbm in stack[:-1]]
-        return cls([rbm.weights for rbm in stack], biases, stack[0].visible_extras, recognition)
+        up = [replace(rbm, visible_bias=np.zeros_like(rbm.visible_bias)) for rbm in stack[:-1]]
+        return cls([rbm.weights for rbm in stack], biases, stack[0].visible_extras, up)
 
     def bipartite(self) -> Params:
         """The RBM between the even and the odd layers."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rbmkit.backends.native import NativeModel
 from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -39,4 +40,7 @@ class StochasticMaximumLikelihood:
         state = hidden[len(batch) :]
         if self.has_missing:
             state = with_restarts(state, hidden[: len(batch)], key)
-        return WeightedRows(rows, means, weights), state
+        gradient = WeightedRows(rows, means, weights)
+        if model.visible.n_latent and isinstance(model, NativeModel):
+            return model.latent_gradient(gradient, hidden), state
+        return gradient, state

@@ -31,6 +31,7 @@ from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.objectives.trajectory import TrajectoryChains, TrajectoryMaximumLikelihood
 from rbmkit.training.clusters.natural import NaturalGradient, NaturalState
+from rbmkit.training.deep.wake_sleep import LowerLayers
 from rbmkit.training.monitor import Evaluation, Record
 from rbmkit.training.optimizers import Adam, AdamState, Sgd
 from rbmkit.training.smooth import SmoothAdam, SmoothState
@@ -82,6 +83,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
     "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
     "NaturalState": (NaturalState, "average n_steps mean_square"),
+    "LowerLayers": (LowerLayers, "parts optimizer_states rates"),
     "Moments": (Moments, "first second average"),
     "StochasticMaximumLikelihood": (sml.StochasticMaximumLikelihood, "n_steps n_chains has_holes"),
     "TemperedMaximumLikelihood": (TemperedMaximumLikelihood, "n_steps n_chains n_temperatures"),

@@ -149,7 +149,7 @@ def resolve(
     kind = PairwiseRules if config.hidden == "none" else kind
     rules = kind(config, batches, n_unlabeled)
     for_tables = table_rules(config, batches) if kind in _RULES.values() else None
-    for name in filter(config.automatic.__contains__, AUTOMATIC):
+    for name in filter((config.automatic - config.chosen).__contains__, AUTOMATIC):
         own = getattr(for_tables, name, None)
         value = own(rules.config) if own else getattr(rules, name)()
         rules.config = replace(rules.config, **{name: value})
@@ -229,7 +229,7 @@ class DensityRules:
         work = WORK if self.hidden_bias_gain() == 1 else LARGE_WORK
         needed = SMALL_MODEL_UPDATES + self._n_weights / 2
         n_updates = np.clip(min(work / (self.rows_per_batch * row_work), needed), *UPDATES)
-        return self._epochs_for(float(n_updates))
+        return self._epochs_for(self.config.work * float(n_updates))
 
     def _epochs_for(self, n_updates: float) -> int:
         repeats = max(self.batches.counts.n_rows / max(self.batches.n_rows, BATCH_SIZE), 1)
@@ -321,14 +321,13 @@ class NaturalGradientRules(DensityRules):
 
 
 class JointRules(DensityRules):
-    """For all layers of a deep Boltzmann machine together. It looks at the observable units."""
+    """For all layers of a deep Boltzmann machine together."""
 
     def clamped_steps(self) -> int:
         return 4
 
-    @property
-    def _bit_rates(self) -> Floats:
-        return super()._bit_rates[: self.batches.layer.n_observable]
+    def _passes_per_row(self, gibbs_steps: int) -> float:
+        return super()._passes_per_row(gibbs_steps) + gibbs_steps
 
     @property
     def _total_variance(self) -> float:

@@ -57,6 +57,10 @@ class TrainConfig:
         For the joint training of a deep Boltzmann machine, its layers from the visible one up.
     clamped_steps : int
         The sweeps by which such a run draws the hidden layers, given a row.
+    work : float
+        The factor of the number of updates that ``n_iter="auto"`` gives.
+    chosen : frozenset of str
+        Fields that the user left at "auto", but that have a value already.
     """
 
     task: Task = "density"
@@ -96,7 +100,8 @@ class TrainConfig:
     stage: str = ""
     layer_sizes: tuple[int, ...] = ()
     clamped_steps: int = 0
-    is_pretraining: bool = False
+    work: float = 1.0
+    chosen: frozenset[str] = frozenset()
 
     @property
     def follows_score(self) -> bool:

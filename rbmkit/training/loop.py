@@ -32,6 +32,8 @@ NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
 RATES_ROWS, RATES_PERIOD, MIN_RATE = 1000, 4, 1e-3
 # The parameters of dReLU units move this many times as fast as weights.
 SHAPE_RATE = 3.0
+# Separates the key of a wake phase from other uses of an update's key.
+WAKING = 0x3A4E
 
 # Makes updates without end. After one or more it yields their rows, and whether an epoch has ended.
 Updates = Iterator[tuple[int, bool]]
@@ -74,14 +76,16 @@ def _update(
 ) -> None:
     model, key = state.model, fold(key, state.n_updates)
     rates = rates if state.rates is None else state.rates
-    if not getattr(state.objective, "takes_missing", False):
+    if not (state.wake or getattr(state.objective, "takes_missing", False)):
         batch = fill_missing(model, batch, rates, key, config.clamped_steps)
     if model.visible.n_latent and state.n_updates % RATES_PERIOD == 0:
         state.rates = _follow_latents(model.visible, batch, rates)
-    gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     done = None if config.streaming else cursor.fraction_done
     pace = path.pace if (path := state.trajectory) else 1
     update = Update(batch, rates, pace * len(batch) / config.batch_size, done)
+    if state.wake:
+        update.batch = batch = state.wake(model, update, fold(key, WAKING))
+    gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     if isinstance(model, NativeModel) and isinstance(gradient, WeightedRows):
         rate = config.learning_rate / cursor.slowing * update.schedule(state.n_updates)
         model.shape_step(gradient, SHAPE_RATE * rate * update.share)

@@ -117,10 +117,18 @@ class Monitor:
     n_pseudo_rows: int = PSEUDO_ROWS[1]
     max_likelihood_rows: int | None = None
     pool_is_wrong: bool = False
+    # In a deep belief net, the directed layers that go with the best top RBM.
+    best_lower: list[Params] = field(default_factory=list)
 
     @cached_property
     def _rows(self) -> Rows:
+        return self._draw_rows()
+
+    def _draw_rows(self) -> Rows:
         return self.batches.draw(self.n_scored_rows, fold(self.key, 0))
+
+    def _log_masses(self, model: Model, rows: Rows) -> Floats:
+        return rough_log_masses(model, rows, self.batches.base_rates, self.key)
 
     def begin(self, model: Model, record: Record, is_trained: bool) -> None:
         """Note the first model as one to go back to. An untrained one has no scores."""
@@ -175,7 +183,7 @@ class Monitor:
             return model.pseudo_log_likelihood(fill_missing(model, rows[:n_rows], rates, self.key))
 
         def masses(n_rows: int) -> object:
-            return rough_log_masses(model, rows[:n_rows], rates, self.key)
+            return self._log_masses(model, rows[:n_rows])
 
         self.n_pseudo_rows = affordable_rows(pseudo, config.max_time, *PSEUDO_ROWS)
         if config.follows_likelihood or config.sampler == "trajectory":
@@ -262,7 +270,7 @@ class Monitor:
             if rows is None:
                 return np.full(1, nan)
             rows = rows[:: ceil(len(rows) / (self.max_likelihood_rows or len(rows)))].copy()
-            return rough_log_masses(model, rows, self.batches.base_rates, self.key) - log_z.value
+            return self._log_masses(model, rows) - log_z.value
 
         training, validation = scores_of(self._rows), scores_of(self.validation)
         record = replace(

@@ -21,7 +21,7 @@ def applies(state: TrainState, config: TrainConfig, rows: Rows) -> bool:
     is_sml = isinstance(objective, StochasticMaximumLikelihood) and not objective.has_missing
     if not (is_sml or isinstance(objective, ContrastiveDivergence)):
         return False
-    if config.optimizer == "natural" or config.l1:
+    if config.optimizer == "natural" or config.l1 or state.wake:
         return False
     n_rows = config.batch_size + max(config.batch_size, config.n_chains)
     is_native = isinstance(model, NativeModel) and model.can_train(n_rows, objective.n_steps)

@@ -99,6 +99,8 @@ class Adam:
     STREAM_UPDATES = 1000
     # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
+    # A latent unit is seldom on, and needs larger weights than an observed one to have any effect.
+    LATENT_GAIN = 3.0
 
     def init(self, model: Trainable) -> AdamState:
         zeros = Params(*model.params.arrays).map(lambda array: np.broadcast_to(0.0, array.shape))
@@ -109,6 +111,26 @@ class Adam:
         if state.n_steps % self.OFFSET_PERIOD == 0:
             change = model.hidden_means(update.batch).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
+        schedule = self._centred_step(model, gradient, state, update)
+        if model.params.visible_extras:
+            model.scale_step(update.batch, self.learning_rate * schedule * update.share)
+        for average, value in zip(state.moments.average.extras, model.params.extras, strict=True):
+            average += self._averaging(state.n_steps) * (value - average)
+
+    def regression_step(
+        self, model: Trainable, gradient: Gradient, state: AdamState, update: Update
+    ) -> None:
+        """For a model of the hidden units given the visible ones, which centres only the latter."""
+        state.hidden_offset = np.zeros_like(state.hidden_offset)
+        self._centred_step(model, gradient, state, update)
+
+    def _averaging(self, t: int) -> float:
+        return self.AVERAGING / (t + self.AVERAGING - 1)
+
+    def _centred_step(
+        self, model: Trainable, gradient: Gradient, state: AdamState, update: Update
+    ) -> float:
+        """Step W, b and c. Returns the schedule's factor."""
         t = state.n_steps = state.n_steps + 1
         schedule = update.schedule(t)
         correction = sqrt(1 - self.BETA2**t)
@@ -125,17 +147,13 @@ class Adam:
             beta1=self.BETA1,
             beta2=self.BETA2,
             epsilon=self.EPSILON * correction,
-            averaging=self.AVERAGING / (t + self.AVERAGING - 1),
+            averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
             n_latent=model.visible.n_latent,
-            latent_gain=X['gain'],
-            latent_decay=X['decay'] * self.weight_decay,
+            latent_gain=self.LATENT_GAIN,
         )
         model.adam_step(gradient, state.moments, step)
-        if model.params.visible_extras:
-            model.scale_step(update.batch, self.learning_rate * schedule * update.share)
-        for average, value in zip(state.moments.average.extras, model.params.extras, strict=True):
-            average += step.averaging * (value - average)
+        return schedule
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average

@@ -193,7 +193,8 @@ class Run:
             self._interruption = error
 
     def _take_updates(self, show: Callable[[float, str], None], save: Hook) -> None:
-        config, state, cursor, all_rows = self.config, self.state, self.cursor, self._batches
+        config, state, cursor = self.config, self.state, self.cursor
+        all_rows = self._training_rows()
         # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
         share = self._data.batches.counts.max_mean_weight / all_rows.counts.max_mean_weight
         batches = all_rows.thinned(share, fold(fold(self._key, THINNING), self._first_epoch))
@@ -210,6 +211,9 @@ class Run:
             train(state, config, n_batches, updates, self.monitor, cursor, report)
             if not cursor.needs_trajectory:
                 self.monitor.confirm(state.model.viewing(state.result()))
+
+    def _training_rows(self) -> Batches:
+        return self._batches
 
     def _check_fit(self, seeds: ChainSeeds) -> None:
         """Keep the trajectory's samples, and warn if the model's are unlike the rows."""

@@ -25,7 +25,9 @@ class TrainState:
     """All that is needed to continue training. `train` changes it in place.
 
     ``objective`` and ``optimizer`` are None until `use` is called. A model with latent units has
-    running means of its visible units in ``rates``, since the data cannot give those.
+    running means of its visible units in ``rates``, since the data cannot give those. In a
+    deep belief net the model is the top RBM, ``lower`` the state of the layers below it, and
+    ``wake`` the function that takes a batch up through those.
     """
 
     model: Model
@@ -38,6 +40,8 @@ class TrainState:
     n_updates: int = 0
     records: list[Record] = field(default_factory=list)
     rates: Floats | None = None
+    lower: Any = None
+    wake: Any = None
 
     def use(
         self, objective: Any, optimizer: Any, batches: Batches, start: Trajectory | None = None

@@ -176,7 +176,7 @@ typedef struct {
 typedef struct {
     layer params, gradient, first, second, average;
     size_t n_latent;
-    float latent_gain, latent_decay;
+    float latent_gain;
     bit_rows connections;
     const float *visible_offset, *hidden_offset;
     float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging, hidden_bias_gain;

@@ -25,7 +25,7 @@ from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.io.archive import FilePath
 from rbmkit.persistence import deep_files, model_files
 from rbmkit.training.config import TrainConfig
-from rbmkit.training.deep import DeepRun
+from rbmkit.training.deep.run import DeepRun
 from rbmkit.training.run import TrainingData
 from rbmkit.training.state import FittedState
 
@@ -177,7 +177,7 @@ class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel)
         self.components_ = [np.array(W.T, np.float32, order="C") for W in params.weights]
         self.intercepts_ = [np.array(bias, np.float32) for bias in params.biases]
         self._visible_extras = {kind: x.copy() for kind, x in params.visible_extras.items()}
-        self._recognition_biases = [np.array(x, np.float32) for x in params.recognition_biases]
+        self._recognition = [[np.array(x, np.float32) for x in up.arrays[::2]] for up in params.recognition]
         self._layer_sizes = params.sizes
         self._set_state(state)
 
@@ -189,8 +189,7 @@ class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel)
                 f"The layers now have {params.sizes} units, but were fitted with "
                 f"{self._layer_sizes}. Make a new model of the arrays with from_params."
             )
-        extras, biases = self._visible_extras, self._recognition_biases
-        return replace(params, visible_extras=extras, recognition_biases=biases)
+        return replace(params, visible_extras=self._visible_extras).with_recognition(self._recognition)
 
     def _contents(self) -> dict[str, Any]:
         tree = deep_files.params_tree(self._deep_params()) | {"history": vars(self).get("history_")}

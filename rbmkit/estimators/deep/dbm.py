@@ -17,7 +17,7 @@ from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel
 from rbmkit.inference.deep.boltzmann import BoltzmannInference, LatentPosterior
 from rbmkit.io.archive import FilePath
-from rbmkit.training.deep import BoltzmannRun
+from rbmkit.training.deep.run import BoltzmannRun
 from rbmkit.units import Layer
 
 # For a model that came without them, the means of the latent units are taken over so many rows.

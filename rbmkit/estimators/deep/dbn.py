@@ -13,9 +13,11 @@ from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators.deep.base import DeepModel
-from rbmkit.inference.deep.belief import BeliefInference, DirectedLayer, recognition_biases
+from rbmkit.inference.deep.belief import BeliefInference, tied_recognition
+from rbmkit.inference.deep.directed import DirectedLayer, directed_layers
 from rbmkit.io.archive import FilePath
-from rbmkit.training.deep import NO_MISSING_VALUES, BeliefRun, hidden_states
+from rbmkit.training.deep.run import NO_MISSING_VALUES, BeliefRun
+from rbmkit.training.deep.stack import hidden_states
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
@@ -24,22 +26,23 @@ class DBN(DeepModel):
     """A deep belief net (Hinton, Osindero & Teh, 2006), scored by its log-likelihood.
 
     Its top two layers are an RBM, and each layer below is drawn given the one above. `fit` trains
-    a stack of RBMs from the bottom up. It takes the input that `RBM` takes, but no missing values.
+    a stack of RBMs from the bottom up, and then all layers together by reweighted wake-sleep. It
+    takes the input that `RBM` takes, but no missing values.
 
     Parameters
     ----------
     n_components : sequence of int, default=(500, 2000)
         The units of each hidden layer, from the lowest up.
     n_iter : int or "auto", default="auto"
-        Passes over the data for each layer.
+        Passes over the data with all layers. Pre-training makes some more.
     max_time : float, optional
-        The most seconds to train for, over all layers.
+        The most seconds to train for, pre-training included.
     batch_size, learning_rate, weight_decay, early_stopping, gibbs_steps, n_chains
-        As in `RBM`. A number holds for every layer.
+        As in `RBM`. A number holds for every stage of training.
     visible, binarize, score_tol, checkpoint, n_threads, random_state, verbose
         As in `RBM`.
     warm_start : bool, default=False
-        Whether `fit` continues from the fitted model. It then trains the top RBM alone.
+        Whether `fit` continues from the fitted model, with no pre-training.
 
     Attributes
     ----------
@@ -48,10 +51,10 @@ class DBN(DeepModel):
     intercepts_ : list of ndarray
         The biases of each layer, with the visible one first. The last two are the top RBM's.
     history_ : dict of ndarray
-        As in `RBM`, for the top RBM, but with no pseudolikelihood. Its likelihoods are those of
-        the hidden states that it is trained on.
+        As in `RBM`, for the training of all layers, but with no pseudolikelihood. Its likelihoods
+        come from few draws, and are low.
     n_iter_, n_updates_, batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_
-        As in `RBM`, for the top RBM.
+        As in `RBM`, for the training of all layers.
     visible_, categories_, bin_edges_, centers_, scales_, n_features_in_, feature_names_in_
         As in `RBM`.
 
@@ -102,7 +105,7 @@ class DBN(DeepModel):
 
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats:
         """One pass up the recognition model, with each layer's means as the next one's input."""
-        rbms = [*(own.rbm for own in self._directed_layers()), self._model()][:layer]
+        rbms = [*(own.recognition for own in self._directed_layers()), self._model()][:layer]
 
         def means(rows: Any) -> Any:
             for rbm in rbms:
@@ -112,10 +115,9 @@ class DBN(DeepModel):
         return dataset.map_rows(means, dataset.dtype)
 
     def _set_model(self, params: DeepParams, state: FittedState) -> None:
-        if len(params.recognition_biases) != len(params.weights) - 1:
+        if len(params.recognition) != len(params.weights) - 1:
             top = native_model(params.pair(len(params.weights) - 1), self._kernels())
-            biases = recognition_biases(top, params, state.schema.layer)
-            params = replace(params, recognition_biases=biases)
+            params = replace(params, recognition=tied_recognition(top, params))
         super()._set_model(params, state)
 
     def _params(self) -> Params:
@@ -126,19 +128,13 @@ class DBN(DeepModel):
         return Layer.binary(sizes[-2]) if len(sizes) > 2 else schema.layer
 
     def _directed_layers(self) -> list[DirectedLayer]:
-        params, kernels, visible = self._deep_params(), self._kernels(), self._schema().layer
-        return [
-            DirectedLayer(native_model(params.pair(k), kernels, None if k else visible))
-            for k in range(len(params.weights) - 1)
-        ]
+        return directed_layers(self._deep_params(), self._schema().layer, self._kernels())
 
     def _inference_of(self, *fields: Any) -> BeliefInference:
         return BeliefInference(*fields, layers=self._directed_layers())
 
     def _chain_starts(self, batches: Batches) -> Batches:
-        for layer in self._directed_layers():
-            batches = hidden_states(batches, layer.rbm)
-        return batches
+        return hidden_states(batches, self._deep_params().recognition, self._kernels())
 
     def _encode(self, X: Any, name: str = "X", **options: Any) -> Dataset:
         dataset = super()._encode(X, name, **options | {"unknown_as_missing": False})

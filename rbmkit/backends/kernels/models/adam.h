@@ -63,16 +63,15 @@ static void step_block(const void *context, size_t block) {
     memset(hidden_shifts, 0, plan->hidden_shifts.stride * sizeof(float));
     for (size_t i = first; i < first + n_rows; i++) {
         float offset = job.visible_offset[i], visible_gradient = job.gradient.input_bias[i];
-        bool is_latent = i + job.n_latent >= weights.n_rows;
-        float gain = is_latent ? job.latent_gain : 1;
-        float decay = is_latent ? job.latent_decay : job.weight_decay;
+        float gain = i + job.n_latent >= weights.n_rows ? job.latent_gain : 1;
         vec shift = {0};
         for (size_t j = 0; j < weights.n_cols; j += LANES) {
             size_t at = i * weights.stride + j;
             vec hidden_offset = load(job.hidden_offset + j);
             vec centred = load(job.gradient.weights.data + at) -
                           offset * load(job.gradient.bias + j) - visible_gradient * hidden_offset;
-            vec gradient = job.gradient_scale * (centred + decay * load(weights.data + at));
+            vec gradient =
+                job.gradient_scale * (centred + job.weight_decay * load(weights.data + at));
             if (job.connections.data) {
                 uint64_t word = words_of(job.connections, i)[j / WORD_BITS];
                 gradient = choose(lanes_of(word >> j % WORD_BITS), gradient, splat(0.0f));

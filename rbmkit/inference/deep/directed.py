@@ -1,0 +1,99 @@
+"""The directed layers of a deep belief net, and importance sampling of their hidden states."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logsumexp, softmax
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import NativeModel, draw_bits, native_model
+from rbmkit.backends.protocols import EnergyModel
+from rbmkit.core import bits
+from rbmkit.core.bits import Bits, Rows
+from rbmkit.core.deep import DeepParams
+from rbmkit.core.keys import Key, Keys, fold, row_keys
+from rbmkit.core.params import Floats, Params
+from rbmkit.units import Layer
+
+CHUNK_CELLS = 2**22
+
+
+def all_states(n_units: int) -> Bits:
+    return np.arange(2**n_units, dtype=np.uint64)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class DirectedLayer:
+    """p(s | h) of lower states s given upper ones h, and the recognition model q(h | s).
+
+    Each is kept as the hidden layer of an RBM whose visible biases are zero. Minus that RBM's free
+    energy is then the log normaliser of the conditional.
+    """
+
+    generative: NativeModel
+    recognition: NativeModel
+
+    @classmethod
+    def of(cls, down: Params, up: Params, lower: Layer | None, kernels: Kernels) -> Self:
+        """``down`` has the lower layer as its hidden one, and ``up`` as its visible one."""
+        return cls(native_model(down, kernels, None, lower), native_model(up, kernels, lower))
+
+    @property
+    def n_upper(self) -> int:
+        return self.recognition.params.n_hidden
+
+    def draw_lower(self, upper: Rows, key: Key) -> Rows:
+        return self.generative.means_and_draws(upper, key)[1]
+
+    def _ratio_terms(self, lower: Rows) -> tuple[Floats, Floats, Floats]:
+        """The fields of q; and a and k in log p(s | h) − log q(h | s) = a·h + k + F(h)."""
+        down, up = self.generative, self.recognition
+        fields, inputs = up.params.hidden_bias + up.weighted_sums(lower), up.visible.inputs(lower)
+        own = down.product(inputs, down.params.hidden_bias[:, None])[:, 0]
+        # The recognition model's free energy includes the lower layer's own energy, as p must.
+        return fields, down.downward_sums(inputs) - fields, own - up.free_energy(lower)
+
+    def draw_upper(self, lower: Rows, keys: Keys) -> tuple[Bits, Floats]:
+        """A draw from q for each of ``keys``, which is rows × draws, and its log p / q."""
+        fields, slopes, constants = self._ratio_terms(lower)
+        upper = draw_bits(expit(fields).repeat(keys.shape[1], axis=0), keys.ravel())
+        states = bits.unpack(upper, self.n_upper).reshape(*keys.shape, -1).astype(np.float32)
+        logs = np.einsum("rdj,rj->rd", states, slopes) + constants[:, None]
+        return upper, logs.ravel() + self.generative.free_energy(upper)
+
+    def summed(self, lower: Rows, masses: Floats, bounds: Floats) -> tuple[Floats, Floats]:
+        """The log masses of some lower states and their bounds, from those of all upper states."""
+        upper, product = all_states(self.n_upper), self.generative.product
+        states = bits.unpack(upper, self.n_upper).T.astype(np.float32)
+        energies, results = self.generative.free_energy(upper), np.empty((2, len(lower)))
+        for part in bits.slices(len(lower), CHUNK_CELLS // len(upper) + 1):
+            fields, slopes, constants = self._ratio_terms(lower[part])
+            ratios = product(slopes, states) + constants[:, None] + energies
+            log_q = product(fields, states) - np.logaddexp(0, fields, dtype=float).sum(1)[:, None]
+            results[0, part] = logsumexp(log_q + ratios + masses, axis=1)
+            results[1, part] = np.sum(softmax(log_q, axis=1) * (ratios + bounds), axis=1)
+        return results[0], results[1]
+
+
+def directed_layers(params: DeepParams, visible: Layer, kernels: Kernels) -> list[DirectedLayer]:
+    """Those of a net, from the bottom up."""
+    return [
+        DirectedLayer.of(params.downward(k), up, None if k else visible, kernels)
+        for k, up in enumerate(params.recognition)
+    ]
+
+
+def draw_hidden_layers(
+    top: EnergyModel, layers: Sequence[DirectedLayer], rows: Rows, keys: Keys, n_draws: int
+) -> tuple[list[Bits], Floats]:
+    """Draws of each layer below the top one, a row's together; and their log weights, rows × draws.
+
+    The mean of a row's weights is unbiased for its mass, and the mean of their logs is a bound.
+    """
+    own, states, logs = fold(0, keys[:, None] + row_keys(0, n_draws)), [rows], np.zeros(1)
+    for layer in layers:
+        upper, ratios = layer.draw_upper(states[-1], own)
+        states, logs, own = [*states, upper], logs + ratios, fold(1, own.reshape(-1, 1))
+    return states[1:], (logs - top.free_energy(states[-1])).reshape(len(rows), -1)

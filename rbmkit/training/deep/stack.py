@@ -1,0 +1,79 @@
+"""A stack of RBMs, each trained on the hidden states of the one below."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import expit
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import native_model
+from rbmkit.backends.protocols import Sampler
+from rbmkit.core.bits import Rows
+from rbmkit.core.deep import DeepParams
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats, Params
+from rbmkit.data.batches import Batches
+from rbmkit.data.derived import derived
+from rbmkit.inference.clamping import fill_missing
+from rbmkit.training.starting import initial_params
+
+# The means of the layers of a stack are taken over so many rows.
+MEAN_ROWS = 2000
+# An upper layer starts with this bias. Units that are seldom on add little noise to the layer
+# below while they have learned nothing, and end as sharper features.
+UPPER_BIAS = -2.5
+# In a deep Boltzmann machine, an upper RBM's weights start at this share of their size. The lower
+# RBM already holds a prior for the layer between them, which would otherwise count twice.
+UPPER_SHARE = 0.4
+
+
+def draw_hidden(model: Sampler, rates: Floats, rows: Rows, key: Key) -> Rows:
+    return model.means_and_draws(fill_missing(model, rows, rates, key), key)[1]
+
+
+def hidden_states(batches: Batches, stack: Sequence[Params], kernels: Kernels) -> Batches:
+    """The rows as states of the layer on top of these RBMs, which are drawn anew each time."""
+    for params in stack:
+        model = native_model(params, kernels, batches.layer)
+        batches = derived(batches, model.hidden, partial(draw_hidden, model, batches.base_rates))
+    return batches
+
+
+def layer_means(batches: Batches, stack: Sequence[Params], kernels: Kernels, key: Key) -> list[Floats]:
+    """The means of each layer over the rows, from the visible one up."""
+    rows, layer, means = batches.pick(MEAN_ROWS, key), batches.layer, [batches.base_rates]
+    for number, params in enumerate(stack):
+        model = native_model(params, kernels, layer)
+        rows, layer = draw_hidden(model, means[-1], rows, fold(key, number)), model.hidden
+        means.append((layer.unpack(rows).sum(axis=0, dtype=float) + 0.5) / (len(rows) + 1))
+    return means
+
+
+def mostly_off(params: Params, hidden_means: Floats) -> Params:
+    """The same RBM, with h replaced by 1 − h for each hidden unit that is mostly on.
+
+    The kernels' work grows with the number of units that are on.
+    """
+    (W, b, c), is_flipped = params.arrays, hidden_means > 0.5
+    signs = np.where(is_flipped, np.float32(-1), np.float32(1))
+    b = b + W[:, is_flipped].sum(axis=1)
+    return Params(W * signs, b, c * signs, params.visible_extras)
+
+
+def upper_start(batches: Batches, n_hidden: int, key: Key) -> Params:
+    """The initial parameters of an RBM on hidden states."""
+    params = initial_params(batches.layer, batches.base_rates, n_hidden, key)
+    b = params.visible_bias + (0.5 - expit(UPPER_BIAS)) * params.weights.sum(axis=1)
+    return replace(params, visible_bias=b, hidden_bias=params.hidden_bias + UPPER_BIAS)
+
+
+def as_boltzmann_machine(stack: Sequence[Params], means: Sequence[Floats]) -> DeepParams:
+    """Join the RBMs. The biases change so that each layer's mean field stays what it was."""
+    weights, biases = [stack[0].weights], [stack[0].visible_bias, stack[0].hidden_bias]
+    for k, (W, _, c) in enumerate((rbm.arrays for rbm in stack[1:]), 1):
+        weights.append(UPPER_SHARE * W)
+        biases[k] = biases[k] - UPPER_SHARE * np.einsum("ij,j->i", W, means[k + 1])
+        biases.append(c + (1 - UPPER_SHARE) * np.einsum("i,ij->j", means[k], W))
+    return DeepParams(weights, biases, stack[0].visible_extras)
