@@ -54,16 +54,43 @@ class Kernels:
         slice_chains: int,
     ) -> None: ...
     def infer_drelu(
-        self, fields: Floats, shapes: Floats, n_units: int, cumulants: _Out, statistics: _Out, draws: _Out, keys: Keys | None
+        self,
+        fields: Floats,
+        shapes: Floats,
+        n_units: int,
+        cumulants: _Out,
+        statistics: _Out,
+        draws: _Out,
+        keys: Keys | None,
     ) -> None: ...
     def run_pairwise_chains(
-        self, units: Direction, columns: NDArray[Any], bernoulli: Bits, run: ChainRun, states: Bits, first_step: int, n_steps: int, base: Floats | None, gaps: _Out, log_weights: Floats
+        self,
+        units: Direction,
+        columns: NDArray[Any],
+        bernoulli: Bits,
+        run: ChainRun,
+        states: Bits,
+        first_step: int,
+        n_steps: int,
+        base: Floats | None,
+        gaps: _Out,
+        log_weights: Floats,
     ) -> None: ...
     def condition_pairwise(
-        self, fields: Floats, n_units: int, groups: NDArray[Any], bernoulli: Bits, rows: Bits | None, values: _Out
+        self,
+        fields: Floats,
+        n_units: int,
+        groups: NDArray[Any],
+        bernoulli: Bits,
+        rows: Bits | None,
+        values: _Out,
     ) -> None: ...
     def count_neighbours(
-        self, codes: NDArray[np.uint16], own: NDArray[np.uint16], min_matches: int, counts: NDArray[np.uint32]
+        self,
+        codes: NDArray[np.uint16],
+        own: NDArray[np.uint16],
+        min_matches: int,
+        counts: NDArray[np.uint32],
     ) -> None: ...
     def add_product(self, sums: Floats, left: Rows, right: Floats, n_cols: int) -> None: ...
     def condition_columns(

@@ -27,7 +27,12 @@ class LatentBlock:
         return Direction(params.matrix[self._latent], *biases, params.n_hidden)
 
     def set_gradient(
-        self, kernels: Kernels, params: PaddedParams, total: PaddedParams, odd: Bits, weights: Floats
+        self,
+        kernels: Kernels,
+        params: PaddedParams,
+        total: PaddedParams,
+        odd: Bits,
+        weights: Floats,
     ) -> None:
         """Set the latent units' part of ``total``, from weighted states of the odd layers."""
         own, gradient = self._weights, self._gradient

@@ -87,13 +87,18 @@ class BaseModel(Model):
     def _by_single_changes(self, row: Floats) -> float:
         """A discrete row's pseudo-log-likelihood, from F with each unit in turn changed."""
         layer = self.visible
-        owners, is_bit = np.repeat(np.arange(len(layer.sizes)), layer.sizes), layer.units_of("bernoulli")
+        owners, is_bit = (
+            np.repeat(np.arange(len(layer.sizes)), layer.sizes),
+            layer.units_of("bernoulli"),
+        )
         changed = (row > 0) & (owners[:, None] != owners) | np.eye(len(row), dtype=bool)
         energies = self.free_energy(bits.pack(changed))
         changed = changed[is_bit] & ~np.eye(len(row), dtype=bool)[is_bit]
         # A bit's field is relative to its off state. A group's fields may have any offset.
         fields = energies[row.argmax()] - energies
-        fields[is_bit] = self.free_energy(bits.pack(changed)) - energies[is_bit] if is_bit.any() else 0
+        fields[is_bit] = (
+            self.free_energy(bits.pack(changed)) - energies[is_bit] if is_bit.any() else 0
+        )
         return float(np.sum(row * fields) - layer.cumulants(fields).sum())
 
     def pseudolikelihood_gradient(self, visible: Rows) -> Params:

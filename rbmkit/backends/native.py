@@ -240,13 +240,20 @@ class NativeModel(BaseModel):
         self._add_product(fields, visible, self.params.matrix, self._n_hidden)
         return DreluFields(self.kernels, fields, shapes, self._n_hidden)
 
-    def shape_step(self, gradient: WeightedRows, rate: float) -> None:
-        """Move the parameters of any dReLU units against the gradient."""
-        if units := self._drelu(gradient.rows):
-            own, extras = cast("DoubleRelu", self.hidden.types["drelu"]), self.params.hidden_extras
-            extras["drelu"][:] = own.step_shapes(units.statistics(), gradient.weights, rate)
-            self.hidden = self.hidden.with_extras(extras)
-            self._hidden_types = *self._hidden_types[:-1], drelu_shapes(self.hidden)
+    def shape_step(self, gradient: WeightedRows, rate: float) -> Floats:
+        """Move the parameters of any dReLU units against the gradient.
+
+        Returns the standard deviations of continuous hidden units, over the gradient's rows.
+        """
+        means = gradient.hidden_means
+        if not (units := self._drelu(gradient.rows)):
+            return np.asarray(np.sqrt(1 + means.var(axis=0)))
+        own, extras = cast("DoubleRelu", self.hidden.types["drelu"]), self.params.hidden_extras
+        extras["drelu"][:] = own.step_shapes(moments := units.statistics(), gradient.weights, rate)
+        self.hidden = self.hidden.with_extras(extras)
+        self._hidden_types = *self._hidden_types[:-1], drelu_shapes(self.hidden)
+        squares = 2 * moments[:, :2].mean(axis=0).sum(axis=0)
+        return np.asarray(np.sqrt(np.maximum(squares - means.mean(axis=0) ** 2, 0)))
 
     def _infer_bernoulli(self, direction: Direction, inputs: Rows, means: Any, energy: Any) -> None:
         for part in slices(len(inputs), SLICE_WORK // self._row_work + 1):
@@ -456,7 +463,9 @@ class NativeModel(BaseModel):
         """The same gradient with less noise, given a draw of the hidden layer for each row."""
         layer, rows = self.visible, gradient.rows
         is_observable = np.arange(layer.n_units) < layer.n_observable
-        rows = rows & bits.pack(is_observable[None]) if bits.are_packed(rows) else rows * is_observable
+        rows = (
+            rows & bits.pack(is_observable[None]) if bits.are_packed(rows) else rows * is_observable
+        )
         total = self.reused_dense(replace(gradient, rows=rows))
         self._latents = self._latents or LatentBlock(layer.n_latent, self._n_hidden)
         self._latents.set_gradient(self.kernels, self.params, total, hidden, gradient.weights)

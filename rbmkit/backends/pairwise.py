@@ -67,7 +67,7 @@ class PairwiseModel(NativeModel):
         return fields
 
     def _conditionals(self, given: Rows, states: Bits | None, values: Floats | None) -> Floats:
-        """Each unit's probability given the other columns, less ``states``. The result is padded."""
+        """Each unit's probability given the other columns, less ``states``; padded."""
         fields, n_units = self._fields(given), self._n_visible
         self.kernels.condition_pairwise(fields, n_units, self._groups, self._bits, states, values)
         return fields

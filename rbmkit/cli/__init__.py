@@ -23,6 +23,7 @@ COMMANDS = {
     "sample": ("commands", "Draw new rows from a model."),
     "impute": ("imputing", "Fill in the missing values of a table."),
     "transform": ("commands", "Compute the hidden features of each row."),
+    "couplings": ("commands", "List the pairs of columns by the strength of their coupling."),
     "compare": ("commands", "Find which of two models fits a table better."),
     "report": ("commands", "Write an HTML page of scores and pictures."),
     "words": ("words", "Train and use next-word models."),
@@ -58,7 +59,7 @@ class LazyGroup(click.Group):
 )
 @click.version_option(__version__, prog_name="rbmkit")
 def rbmkit() -> None:
-    """Restricted Boltzmann machines for tables, with a log-likelihood that you can trust.
+    """Boltzmann machines for tables and alignments, with a log-likelihood that you can trust.
 
     \b
     Start with:  rbmkit fit table.csv -o model.rbm --report report.html

@@ -1,4 +1,4 @@
-"""The commands that use a fitted RBM: score, sample, transform, compare and report."""
+"""The commands that use a fitted model: score, sample, transform, couplings, compare and report."""
 
 import re
 from collections.abc import Sequence
@@ -16,28 +16,44 @@ from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables import cells, writing
 from rbmkit.cli.tables.reading import TableFile, kind_of
 from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.data.alphabets import is_alignment
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
+from rbmkit.estimators.deep.base import DeepModel
+from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
+from rbmkit.inference.couplings import strongest_pairs
 from rbmkit.io.notation import number, parse_dates
 
 OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
+# The public classes of each kind of model that a command may need.
+TAKES = {
+    DensityModel: "RBM, BoltzmannMachine, DBM or DBN",
+    ConditionalModel: "RBM, BoltzmannMachine or DBM",
+    ShallowModel: "RBM or BoltzmannMachine",
+    RBM | DeepModel: "RBM, DBM or DBN",
+}
 
 
 def _check_ending(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
     if path:
         ending, kind = path.suffix.lower(), kind_of(path)
-        if ending in OTHER_ENDINGS or kind == "idx" or (ending == ".gz" and kind != "text"):
+        if (
+            ending in OTHER_ENDINGS
+            or kind == "idx"
+            or (ending == ".gz" and kind not in ("text", "fasta"))
+            or kind == "stockholm"
+        ):
             raise click.BadParameter(
-                "End it in .csv or .tsv (or .gz), .xlsx, .parquet, .npy or .npz."
+                "End it in .csv, .tsv or .fasta (or .gz), .xlsx, .parquet, .npy or .npz."
             )
     return path
 
 
 output_option = click.option(
     "-o", "--output", "path", type=NEW_FILE, callback=_check_ending,
-    help="A .csv, .tsv, .xlsx, .parquet, .npy or .npz file. By default, CSV goes to stdout.",
+    help="A .csv, .tsv, .xlsx, .parquet, .npy, .npz or .fasta file. By default, stdout.",
 )  # fmt: skip
 
 
@@ -47,9 +63,15 @@ def _write(table: Any, path: Path | None, as_json: bool) -> None:
         print_result(as_json, {"output": path, "rows": len(table)})
 
 
-def open_with_model(model: Path, data: Path, reading: ReadOptions) -> tuple[RBM, TableFile]:
+def load_model(path: Path, kind: Any = DensityModel) -> Any:
+    return console.load_as(path, kind, TAKES[kind])
+
+
+def open_with_model(
+    model: Path, data: Path, reading: ReadOptions, kind: Any = DensityModel
+) -> tuple[Any, TableFile]:
     """Load a model, and read the columns of ``data`` that it was fitted on."""
-    rbm = console.load_as(model, RBM)
+    rbm = load_model(model, kind)
     # Where a file's dates have two readings, they take that of the training file.
     layouts = [
         layout for layout in rbm._date_layouts.values() if re.match("%-?[dm].%-?[dm]", layout)
@@ -82,7 +104,7 @@ def score(
         print_result(as_json, vars(found), found.words())
 
 
-def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
+def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
     """Parse COLUMN=VALUE into the column's index and a value of its type."""
     schema = rbm._schema()
     names = [str(name) for name in schema.names or range(1, schema.n_columns + 1)]
@@ -116,13 +138,15 @@ def _given_value(rbm: RBM, pair: str) -> tuple[int, Any]:
 def sample(
     model: Path, rows: int, given: tuple[str, ...], path: Path | None, seed: int, as_json: bool
 ) -> None:
-    """Draw new rows from the model."""
+    """Draw new rows from the model. Those of an alignment go to stdout as FASTA."""
     console.check_outputs([path], [model])
-    rbm = console.load_as(model, RBM)
+    rbm = load_model(model)
     names = rbm._schema().names
     values = (_given_value(rbm, pair) for pair in given)
     held = {names[k] if names else k: value for k, value in values}
     drawn = rbm.sample(rows, given=held, random_state=seed)
+    if is_alignment(rbm._schema()) and not (path or as_json):
+        return writing.write_sequences(drawn, None)
     drawn = writing.rounded(drawn, rbm._schema())
     if kind_of(path) == "text" if path else not as_json:
         for name, layout in rbm._date_layouts.items():
@@ -133,22 +157,68 @@ def sample(
 @click.command()
 @model_argument
 @data_argument
+@click.option("--layer", type=console.COUNT, help="Of a deep model, from 1. By default the top.")
 @output_option
 @console.reading_options
 def transform(
-    model: Path, data: Path, path: Path | None, as_json: bool, reading: ReadOptions
+    model: Path,
+    data: Path,
+    layer: int | None,
+    path: Path | None,
+    as_json: bool,
+    reading: ReadOptions,
 ) -> None:
     """Compute the hidden features of each row of DATA."""
     console.check_outputs([path], [model, data])
-    rbm, loaded = open_with_model(model, data, reading)
-    features = np.asarray(rbm.transform(loaded.X), np.float32)
-    _write(pd.DataFrame(features, columns=rbm.get_feature_names_out()), path, as_json)
+    rbm, loaded = open_with_model(model, data, reading, RBM | DeepModel)
+    if isinstance(rbm, RBM) and layer not in (None, 1):
+        raise ValueError(f"{model} has one hidden layer. Leave out --layer.")
+    features = rbm.transform(loaded.X, **{} if isinstance(rbm, RBM) else {"layer": layer})
+    names = [f"{type(rbm).__name__.lower()}{k}" for k in range(features.shape[1])]
+    _write(pd.DataFrame(np.asarray(features, np.float32), columns=names), path, as_json)
 
 
-def _open_all(paths: Sequence[Path], data: Path, reading: ReadOptions) -> tuple[list[RBM], Any]:
+@click.command()
+@model_argument
+@click.option("--top", type=console.COUNT, help="How many pairs to list. By default all.")
+@click.option(
+    "--min-separation", type=console.COUNT, default=1,
+    help="Leave out pairs of columns that are closer than this. Contacts usually take 5.",
+)  # fmt: skip
+@click.option(
+    "--correction/--no-correction", default=None,
+    help="Whether to subtract the average product. By default, only for an alignment.",
+)  # fmt: skip
+@output_option
+@console.json_option
+def couplings(
+    model: Path,
+    top: int | None,
+    min_separation: int,
+    correction: bool | None,
+    path: Path | None,
+    as_json: bool,
+) -> None:
+    """List the coupled pairs of columns, the strongest first. In a protein, they tend to touch."""
+    console.check_outputs([path], [model])
+    schema = (fitted := load_model(model, ShallowModel))._schema()
+    corrected = is_alignment(schema) if correction is None else correction
+    i, j, strengths = strongest_pairs(fitted.coupling_strengths(corrected=corrected), min_separation)
+    i, j, strengths = i[:top], j[:top], strengths[:top]
+    names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)
+    _write(
+        pd.DataFrame({"i": names[i], "j": names[j], "strength": np.float32(strengths)}),
+        path,
+        as_json,
+    )
+
+
+def _open_all(
+    paths: Sequence[Path], data: Path, reading: ReadOptions
+) -> tuple[list[DensityModel], Any]:
     """Load several models and one table, and check that their scores on it can be compared."""
     first, loaded = open_with_model(paths[0], data, reading)
-    models = [first, *(console.load_as(path, RBM) for path in paths[1:])]
+    models = [first, *(load_model(path) for path in paths[1:])]
     columns = [(model.n_features_in_, model._schema().names) for model in models]
     for path, own in zip(paths, columns, strict=True):
         if own != columns[0]:

@@ -56,14 +56,18 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
         taken.append(path.resolve())
 
 
-def load_as(path: Path, kind: Any) -> Any:
-    """Load a model, or the RBM inside it, and check that it is of the class ``kind``."""
+def load_as(path: Path, kind: Any, takes: str = "") -> Any:
+    """Load a model, or the RBM inside it, and check that it is of the class ``kind``.
+
+    ``takes`` names the public classes of that kind, if it is none itself.
+    """
     model = load(path)
     model = getattr(model, "rbm_", model)
     if not isinstance(model, kind):
         raise ValueError(
             f"{path} holds a model of the class {type(model).__name__}, and this command takes "
-            f"{kind.__name__}. Open it in Python, or see 'rbmkit --help' for other commands."
+            f"{takes or kind.__name__}. Open it in Python, or see 'rbmkit --help' for other "
+            "commands."
         )
     return model
 
@@ -81,13 +85,13 @@ def _encoding(name: str) -> str:
         raise ValueError(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
 
 
-def _if_given(context: click.Context, option: click.Parameter, value: str) -> str | None:
+def if_given(context: click.Context, option: click.Parameter, value: str) -> str | None:
     is_default = context.get_parameter_source(str(option.name)) is ParameterSource.DEFAULT
     return None if is_default else value
 
 
 encoding_option = click.option(
-    "--encoding", type=_encoding, metavar="NAME", default="utf-8", callback=_if_given,
+    "--encoding", type=_encoding, metavar="NAME", default="utf-8", callback=if_given,
     help="The text encoding. Without it, that of a file which is not UTF-8 is guessed.",
 )  # fmt: skip
 

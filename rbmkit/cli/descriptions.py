@@ -6,6 +6,7 @@ import numpy as np
 
 from rbmkit.backends.threads import kernels_for
 from rbmkit.data import chunks
+from rbmkit.data.alphabets import is_alignment
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 
@@ -22,7 +23,7 @@ def describe_columns(schema: Schema, X: Any) -> list[dict[str, Any]]:
             dataset.empty_cells(c).sum(0) for c in dataset.chunks() if dataset.has_missing
         )
     names: Any = schema.names or range(1, schema.n_columns + 1)
-    if not schema.columns and schema.n_columns > MAX_ALIKE:
+    if (not schema.columns or is_alignment(schema)) and schema.n_columns > MAX_ALIKE:
         names, missing = [f"all {schema.n_columns:,}"], missing.sum(keepdims=True)
     return [
         {

@@ -12,7 +12,7 @@ from rbmkit.core.params import Floats
 from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.table import Table
-from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.density import DensityModel
 
 N_SAMPLES, MAX_SENTENCES = 2000, 10
 # A difference is told if it is this large, and chance would make one so large anywhere this seldom.
@@ -21,7 +21,7 @@ MIN_SHARE, MIN_CORRELATION, CHANCE = 0.03, 0.1, 0.01
 MAX_FEATURES, MIN_LABEL_SHARE, MIN_PAIRED_ROWS = 200, 0.05, 10
 
 
-def differences(model: RBM, X: Any) -> list[str]:
+def differences(model: DensityModel, X: Any) -> list[str]:
     """The largest differences in single columns, and then in the correlations of pairs."""
     schema, tables = model._schema(), (model.sample(N_SAMPLES, random_state=0), X)
     columns = [schema.column(k) for k in range(schema.n_columns)]

@@ -14,7 +14,7 @@ from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import Series
 from rbmkit.data.table import Table
-from rbmkit.estimators.rbm import RBM
+from rbmkit.estimators.density import ConditionalModel
 
 HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
@@ -88,12 +88,14 @@ def without(X: Any, is_hidden: NDArray[np.bool_]) -> Any:
     return np.where(is_hidden, np.nan, X)
 
 
-def fill_quality(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> list[FillQuality]:
+def fill_quality(
+    model: ConditionalModel, X: Any, is_hidden: NDArray[np.bool_]
+) -> list[FillQuality]:
     """Fill the hidden cells of X, which is an array or a pandas frame."""
     return list(_by_column(model, X, is_hidden)) if is_hidden.any() else []
 
 
-def quality_in_turns(model: RBM, X: Any, seed: int) -> list[FillQuality]:
+def quality_in_turns(model: ConditionalModel, X: Any, seed: int) -> list[FillQuality]:
     """The same for a model that is already fitted, which lets the cells be hidden in turns."""
     turns: dict[str, list[FillQuality]] = {}
     for turn in range(min(ceil(TRIED_ROWS / len(X)), round(1 / HIDDEN_SHARE))):
@@ -109,7 +111,9 @@ def _pooled(turns: list[FillQuality]) -> FillQuality:
     return replace(turns[0], cells=sum(own.cells for own in turns), error=error, baseline=baseline)
 
 
-def _by_column(model: RBM, X: Any, is_hidden: NDArray[np.bool_]) -> Iterator[FillQuality]:
+def _by_column(
+    model: ConditionalModel, X: Any, is_hidden: NDArray[np.bool_]
+) -> Iterator[FillQuality]:
     schema, rows = model._schema(), np.flatnonzero(is_hidden.any(axis=1))
     holed = without(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows], is_hidden[rows])
     whole, filled = (Table(table, model._kernels()) for table in (X, model.impute(holed)))

@@ -11,24 +11,24 @@ import pandas as pd
 
 from rbmkit.backends.threads import kernels_for
 from rbmkit.cli import console
-from rbmkit.cli.console import COUNT, NEW_FILE, POSITIVE, log
+from rbmkit.cli.console import COUNT, NEW_FILE, log
 from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.identifiers import usable
+from rbmkit.cli.models import check_options, make_model, model_options
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.data import chunks
+from rbmkit.data.alphabets import is_alignment
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
-from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 from rbmkit.persistence.checkpoints import kinds_of_first_release
+from rbmkit.sequences import sequence_weights
 
 MAX_HELD_OUT, MIN_ROWS = 10_000, 20
 SHOWN_COLUMNS = 60
 MAX_NAME_BYTES = 255
-# With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
-SMALL_ROWS, SMALL_UNITS, FEW_HIDDEN, MANY_HIDDEN = 1000, 24, 16, 256
 
 types_option = click.option(
     "--type",
@@ -59,16 +59,18 @@ def with_declared_types(X: Any, visible: Any, binarize: Any) -> tuple[Any, Any, 
     return X.astype(labelled), list(schema.layer.kinds) if schema.columns else "bernoulli", schema
 
 
-def _split(X: Any, share: float, seed: int) -> tuple[Any, Any]:
+def _split(X: Any, weights: Any, share: float, seed: int) -> tuple[Any, Any]:
     """Choose held-out rows. Returns sample weights that are 0 for them, and the rows themselves.
 
-    Weights leave an array on disk. Both results are None if the table is too small to split.
+    Weights leave an array on disk. Of weighted sequences, only those with no close relative are
+    held out, or the score would be one of training rows. With too few rows, none are.
     """
-    n_held_out = min(int(share * len(X)), MAX_HELD_OUT) if len(X) >= MIN_ROWS else 0
-    if not n_held_out:
-        return None, None
-    held_out = np.sort(np.random.default_rng(seed).choice(len(X), n_held_out, replace=False))
-    weights = np.ones(len(X))
+    pool = len(X) if weights is None else np.flatnonzero(weights == 1)
+    n_rows = len(X) if weights is None else np.size(pool)
+    if not (n_held_out := min(int(share * n_rows), MAX_HELD_OUT) * (n_rows >= MIN_ROWS)):
+        return weights, None
+    held_out = np.sort(np.random.default_rng(seed).choice(pool, n_held_out, replace=False))
+    weights = np.ones(len(X)) if weights is None else weights.copy()
     weights[held_out] = 0
     return weights, X.iloc[held_out] if isinstance(X, pd.DataFrame) else X[held_out]
 
@@ -86,7 +88,9 @@ def parse_types(pairs: tuple[str, ...]) -> dict[str, str]:
 def typed_columns(loaded: TableFile, types: dict[str, str]) -> tuple[Any, Any]:
     """The columns that can be modelled, and the RBM's ``visible`` argument for them."""
     default = types.pop("", "auto")
-    X = usable(loaded.X, types)
+    if loaded.is_alignment and types:
+        raise ValueError("The columns of an alignment are all categorical. Leave out --type.")
+    X = loaded.X if loaded.is_alignment else usable(loaded.X, types)
     if types and not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(X, columns=[str(k + 1) for k in loaded.positions])
     if unknown := [name for name in types if name not in X]:
@@ -121,12 +125,16 @@ def _checkpoint_of(output: Path) -> Path:
     return output.with_name(f"{name}.checkpoint")
 
 
-def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
+def _train(model: Any, X: Any, weights: Any, checkpoint: Path) -> None:
     """Fit the model, resuming from ``checkpoint`` if it exists."""
+    if not hasattr(model, "checkpoint"):
+        model.fit(X, sample_weight=weights)
+        return
     if is_resuming := checkpoint.exists():
         log(f"Resuming from {checkpoint}.")
     try:
-        model.fit(X, sample_weight=weights)
+        model.set_params(checkpoint=checkpoint).fit(X, sample_weight=weights)
+        model.set_params(checkpoint=None)
     except ValueError:
         # With this checkpoint, the same command would fail again and a corrected one be refused.
         if not is_resuming:
@@ -138,14 +146,11 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
 @console.data_argument
 @console.required_output(help="The model file to write.")
 @click.option("--report", type=NEW_FILE, help="Also write an HTML page with pictures.")
-@click.option("--hidden", type=COUNT, help="Hidden units: 16 for small tables, else 256.")
+@model_options
 @click.option(
-    "--method", type=click.Choice(["sml", "cd", "pseudolikelihood", "nce"]), default="sml"
-)
-@click.option("--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows.")
-@click.option("--max-time", type=POSITIVE, help="Seconds to train for.")
-@click.option("--learning-rate", type=POSITIVE)
-@click.option("--weight-decay", type=click.FloatRange(0))
+    "--identity", type=click.FloatRange(0, 1), default=0.8,
+    help="In an alignment, sequences that are this identical share their weight. 0 weighs none.",
+)  # fmt: skip
 @types_option
 @click.option("--binarize", type=float, help="Make numbers above this 1, and the others 0.")
 @drop_option
@@ -162,9 +167,11 @@ def _train(model: RBM, X: Any, weights: Any, checkpoint: Path) -> None:
 def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **given: Any) -> None:
     """Train a model on DATA, and score it on rows that it has not seen.
 
-    DATA is CSV or other text (gzipped too), .xlsx, Parquet, .npy, .npz or idx. If the run is
-    stopped, the same command resumes it from OUTPUT.checkpoint.
+    DATA is CSV or other text (gzipped too), .xlsx, Parquet, .npy, .npz or idx; or an alignment in
+    FASTA, A2M, A3M or Stockholm. If the run is stopped, the same command resumes it from
+    OUTPUT.checkpoint, unless the model is bm.
     """
+    check_options(given)
     checkpoint = _checkpoint_of(output)
     console.check_outputs([output, checkpoint, report], [data])
     if report:
@@ -178,19 +185,17 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {data}:")
     _log_columns(columns)
 
-    is_small = len(X) <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS
-    tuned = ("n_iter", "max_time", "learning_rate", "weight_decay")
-    model = RBM(
-        given["hidden"] or (FEW_HIDDEN if is_small else MANY_HIDDEN),
-        method=given["method"], visible=visible, binarize=binarize, checkpoint=checkpoint,
-        n_threads=given["threads"], random_state=given["seed"], verbose=not given["quiet"],
-        **{name: given[name] for name in tuned if given[name] is not None},
-    )  # fmt: skip
-    weights, test = _split(X, given["holdout"], given["seed"])
+    weights = None
+    if is_alignment(schema) and given["identity"]:
+        weights = sequence_weights(X, given["identity"], n_threads=given["threads"])
+        log(f"At {given['identity']:.0%} identity, they count as {weights.sum():,.0f} sequences.")
+    weights, test = _split(X, weights, given["holdout"], given["seed"])
+    model = make_model(given, len(X), schema).set_params(visible=visible, binarize=binarize)
     _train(model, X, weights, checkpoint)
     model._date_layouts = date_layouts
-    model.set_params(checkpoint=None, n_threads=None, verbose=0).save(output)
-    checkpoint.unlink()
+    model.set_params(n_threads=None, verbose=0).save(output)
+    if hasattr(model, "checkpoint"):
+        checkpoint.unlink()
 
     log(f"Saved {output}. Scoring it...")
     scored = X if test is None else test

@@ -33,6 +33,7 @@ from rbmkit.cli.fitting import (
 from rbmkit.cli.tables import writing
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.estimators.density import ConditionalModel
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.rbm import RBM
 
@@ -41,7 +42,7 @@ SHOWN_LINES = 20
 
 def _left_empty(loaded: TableFile) -> dict[str, list[int]]:
     """For each column that the model lacks, the lines or rows, from 1, of its missing values."""
-    if loaded.kind in ("npy", "npz", "idx"):
+    if loaded.kind in ("npy", "npz", "idx") or loaded.is_alignment:
         return {}
     whole, sheet = loaded.whole(), loaded.parser.sheet if loaded.parser else None
     places, found = sheet.lines[sheet.rows] if sheet else np.arange(1, len(whole) + 1), {}
@@ -79,7 +80,7 @@ def _train(
     return imputer.fit(X).rbm_, found
 
 
-def _try_saved(rbm: RBM, X: Any, seed: int) -> list[FillQuality]:
+def _try_saved(rbm: ConditionalModel, X: Any, seed: int) -> list[FillQuality]:
     """Images and other matrices have no columns that are worth listing."""
     if not (isinstance(X, pd.DataFrame) and rbm._schema().columns):
         return []
@@ -126,7 +127,7 @@ def impute(
     if data and (given["max_time"] or given["types"] or given["drop"]):
         raise click.UsageError("--max-time, --type and --drop are for training. Leave out MODEL.")
     if data:
-        rbm, loaded = open_with_model(model, data, reading)
+        rbm, loaded = open_with_model(model, data, reading, ConditionalModel)
     else:
         loaded, visible = _read(model, reading, given["drop"], parse_types(given["types"]))
         rbm, found = _train(loaded.X, visible, seed, given["max_time"])

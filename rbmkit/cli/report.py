@@ -14,10 +14,13 @@ from rbmkit import plot
 from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.differences import differences
 from rbmkit.cli.fill_quality import HEADER, quality_in_turns, verdict
-from rbmkit.estimators.rbm import RBM
+from rbmkit.data.alphabets import is_alignment
+from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.fit_check import MIN_ROWS
 from rbmkit.io.files import replacing
+from rbmkit.plot import figures
+from rbmkit.plot.scores import ranking
 from rbmkit.versions import __version__
 
 COMPARED_ROWS, FILLED_ROWS = 5000, 1000
@@ -39,7 +42,7 @@ figure { margin: 2rem 0 } img { width: 100% } figcaption, footer { color: #555 }
 
 def require_matplotlib() -> None:
     """Fail early if matplotlib is not installed, and select a back end that needs no screen."""
-    plot._pyplot().switch_backend("agg")
+    figures.pyplot().switch_backend("agg")
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -51,7 +54,7 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def _picture(figure: Any, caption: str) -> str:
     """A figure as an inline SVG image."""
-    pyplot, content = plot._pyplot(), io.BytesIO()
+    pyplot, content = figures.pyplot(), io.BytesIO()
     # Text stays text, and the browser has fonts for scripts that matplotlib lacks.
     with pyplot.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -62,7 +65,14 @@ def _picture(figure: Any, caption: str) -> str:
     return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
 
 
-def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
+def _architecture(model: Any) -> tuple[str, str]:
+    """How the model was trained, and its hidden units."""
+    if not hasattr(model, "method"):
+        return type(model).__name__, ", ".join(str(len(W)) for W in model.components_)
+    return model.method, str(len(getattr(model, "components_", ())))
+
+
+def _scores(models: Mapping[str, DensityModel], X: Any, which: str) -> Iterator[str]:
     """The HTML of the table of scores, of any warnings, and of the ranking."""
     scores, rows = {name: measure(model, X) for name, model in models.items()}, []
     for name, score in scores.items():
@@ -70,7 +80,7 @@ def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
         mean, log_z = f"{score.log_likelihood:.2f} ± {score.stderr:.2f}", f"{score.log_z:.2f}"
         log_z += " (exact)" if score.log_z_method == "exact" else f" ± {score.log_z_stderr:.2f}"
         baseline = "" if plain is None else f"{plain:.2f}"
-        rows.append([name, model.method, len(model.components_), mean, baseline, log_z])
+        rows.append([name, *_architecture(model), mean, baseline, log_z])
     yield (
         f"<p>The log-likelihood is the mean over {score.rows:,} {escape(which)}, in nats, with its "
         "standard error. Higher is better. A model has learned something if it beats independent "
@@ -82,10 +92,10 @@ def _scores(models: Mapping[str, RBM], X: Any, which: str) -> Iterator[str]:
         if message := model.log_partition().message:
             yield f'<p class="warning">{escape(name)}: {escape(message)}</p>'
     if len(models) > 1:
-        yield _picture(plot._ranking(scores), "The bars span two standard errors each way.")
+        yield _picture(ranking(scores), "The bars span two standard errors each way.")
 
 
-def _fit_check(model: RBM, X: Any) -> Iterator[str]:
+def _fit_check(model: DensityModel, X: Any) -> Iterator[str]:
     """The HTML that sets samples beside the rows, if there are enough of those."""
     if X.shape[0] < 2 * MIN_ROWS:
         return
@@ -102,7 +112,7 @@ def _fit_check(model: RBM, X: Any) -> Iterator[str]:
     yield _picture(plot.components(model, X), "Samples should cover the rows' clusters evenly.")
 
 
-def _differences(model: RBM, X: Any) -> Iterator[str]:
+def _differences(model: DensityModel, X: Any) -> Iterator[str]:
     found = "".join(f"<li>{escape(text)}</li>" for text in differences(model, X))
     yield "<h3>Where samples and rows differ</h3>"
     yield (
@@ -112,7 +122,7 @@ def _differences(model: RBM, X: Any) -> Iterator[str]:
     )
 
 
-def _fills(model: RBM, X: Any, which: str) -> Iterator[str]:
+def _fills(model: ConditionalModel, X: Any, which: str) -> Iterator[str]:
     if found := quality_in_turns(model, X, 0):
         yield "<h3>How well each column is filled</h3>"
         yield (
@@ -129,26 +139,42 @@ def _some_rows(X: Any, n_rows: int) -> Any:
     return X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X[rows])
 
 
-def _model(name: str, model: RBM, X: Any, which: str) -> Iterator[str]:
+def _parameters(model: DensityModel) -> Iterator[str]:
+    has_hidden, has_letters = hasattr(model, "components_"), is_alignment(model._schema())
+    if has_hidden and has_letters:
+        yield _picture(plot.logo(model), "The weights of the strongest hidden unit.")
+    elif has_hidden:
+        yield _picture(plot.filters(model), "The weights of hidden units: red is +, and blue is −.")
+    if isinstance(model, ShallowModel) and has_letters:
+        yield _picture(plot.contact_map(model), "Strongly coupled columns tend to be in contact.")
+    elif isinstance(model, ShallowModel) and not has_hidden:
+        yield _picture(
+            plot.coupling_network(model), "The columns that depend on each other directly."
+        )
+
+
+def _model(name: str, model: DensityModel, X: Any, which: str) -> Iterator[str]:
     """The HTML of one model's section."""
     yield f"<h2>{escape(name)}</h2>"
     columns = describe_columns(model._schema(), X)
     yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
     yield from _fit_check(model, X)
-    if not plot._image_shape(model, None):
+    if not figures.image_shape(model, None):
         yield from _differences(model, _some_rows(X, COMPARED_ROWS))
     # Wide matrices of bits are described as a whole.
-    if len(columns) == model.n_features_in_:
+    if len(columns) == model.n_features_in_ and isinstance(model, ConditionalModel):
         yield from _fills(model, _some_rows(X, FILLED_ROWS), which)
-    yield _picture(plot.filters(model), "The weights of hidden units: red is +, and blue is −.")
-    if len(getattr(model, "history_", {}).get("updates", ())):
+    yield from _parameters(model)
+    if any(
+        np.isfinite(x).any() for k, x in getattr(model, "history_", {}).items() if "likelihood" in k
+    ):
         caption = "The model overfits if the validation score falls while the training score rises."
         yield _picture(plot.learning_curve(model), caption)
     yield _picture(plot.annealing(model), "Trust log Z if both directions meet at the grey line.")
 
 
-def write_report(path: Path, models: Mapping[str, RBM], X: Any, which: str) -> None:
+def write_report(path: Path, models: Mapping[str, DensityModel], X: Any, which: str) -> None:
     """Write the page. ``which`` describes the rows of X, as in "held-out rows".
 
     The models must have passed `check_comparable`.

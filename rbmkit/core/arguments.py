@@ -68,7 +68,12 @@ KIND_LIST = Rule(
     "a list or a dict of those",
 )
 LAYER_SIZES = Rule(
-    lambda x: _is_list(x) and not isinstance(x, Set | Mapping) and len(x) > 0 and all(map(integer(1).accepts, x)),
+    lambda x: (
+        _is_list(x)
+        and not isinstance(x, Set | Mapping)
+        and len(x) > 0
+        and all(map(integer(1).accepts, x))
+    ),
     "a sequence of positive integers, such as (500, 1000),",
 ) | integer(1)
 SEED = integer(0) | GENERATOR | NONE

@@ -41,7 +41,7 @@ class DeepParams:
     """``weights[k]`` is layer k × layer k + 1, and ``biases`` begins with the visible layer.
 
     A deep belief net also has a ``recognition`` model for each directed layer, whose visible biases
-    are zero. Those are no part of the distribution, and serve to draw the layers from the bottom up.
+    are zero. They are no part of the distribution, and draw the layers from the bottom up.
     """
 
     weights: Sequence[Floats]
@@ -82,8 +82,8 @@ class DeepParams:
     def of_stack(cls, stack: Sequence[Params]) -> "DeepParams":
         """The deep belief net of RBMs that were trained one on top of the other."""
         biases = [*(rbm.visible_bias for rbm in stack), stack[-1].hidden_bias]
-        up = [replace(rbm, visible_bias=np.zeros_like(rbm.visible_bias)) for rbm in stack[:-1]]
-        return cls([rbm.weights for rbm in stack], biases, stack[0].visible_extras, up)
+        net = cls([rbm.weights for rbm in stack], biases, stack[0].visible_extras)
+        return net.with_recognition([rbm.arrays[::2] for rbm in stack[:-1]])
 
     def bipartite(self) -> Params:
         """The RBM between the even and the odd layers."""

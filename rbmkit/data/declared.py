@@ -45,7 +45,9 @@ def _columns(categories: Sequence[Labels], n_units: int) -> tuple[Column, ...]:
         )
     for number, own in enumerate(categories):
         if own is not None and not (isinstance(own, Collection) and 0 < len(set(own)) == len(own)):
-            raise ValueError(f"categories has {own!r:.60} for column {number}. List each label once.")
+            raise ValueError(
+                f"categories has {own!r:.60} for column {number}. List each label once."
+            )
 
     def column(labels: Labels, kind_of_two: str) -> Column:
         if labels is None:

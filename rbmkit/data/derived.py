@@ -54,5 +54,7 @@ def padded(rows: Rows, layer: Layer) -> Rows:
 def with_latents(batches: Batches, latent_rates: Floats) -> Batches:
     """With room in each row for latent units, whose means are about ``latent_rates``."""
     layer = batches.layer.with_latents(len(latent_rates))
-    wider = derived(batches, layer, lambda rows, key: padded(rows, layer), batches.dataset.has_missing)
+    wider = derived(
+        batches, layer, lambda rows, key: padded(rows, layer), batches.dataset.has_missing
+    )
     return replace(wider, base_rates=np.concatenate([batches.base_rates, latent_rates]))

@@ -157,7 +157,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     @abstractmethod
     def _params(self) -> Params:
-        """The parameters of the model that has the log Z, as the public attributes now have them."""
+        """Those of the model that has the log Z, as the public attributes now have them."""
 
     def _take_params(
         self, params: Any, n_units: int, data: Any, categories: Categories | None = None
@@ -255,7 +255,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         to_device = partial(devices.for_chains, self._argument("device", "cpu"), model)
         if data is None:
             cache = state.cache(model.params, tolerance, key)
-            return self._inference_of(model, state.seeds, tolerance, key, cache, to_device, self._cure)
+            return self._inference_of(
+                model, state.seeds, tolerance, key, cache, to_device, self._cure
+            )
         batches = self._chain_starts(Batches.of(self._encode(data, "data")))
         seeds = find_chain_seeds(model, batches, np.inf, key)
         cache, key = InferenceCache(), fold(key, 0)

@@ -228,7 +228,10 @@ class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
         self._set_state(state)
 
     def _params(self) -> Params:
-        params, n_units = _params_from(self.couplings_, self.intercept_), self._schema().layer.n_units
+        params, n_units = (
+            _params_from(self.couplings_, self.intercept_),
+            self._schema().layer.n_units,
+        )
         if params.n_visible != n_units:
             raise ValueError(
                 f"couplings_ now has {params.n_visible} units, but the model was fitted on "
@@ -251,7 +254,9 @@ class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
     def _restore(self, tree: Mapping[str, Any]) -> None:
         super()._restore(tree)
         bias = array_of(tree["bias"], np.float32, None)
-        params = pairwise_params(array_of(tree["couplings"], np.float32, len(bias), len(bias)), bias)
+        params = pairwise_params(
+            array_of(tree["couplings"], np.float32, len(bias), len(bias)), bias
+        )
         layer = (schema := model_files.schema_from(tree["schema"], len(bias))).layer
         require(layer.n_units == len(bias) and not layer.has_continuous, "parameters")
         require(params.is_in_range(), "parameters")

@@ -13,6 +13,7 @@ from rbmkit.core.keys import fold
 from rbmkit.core.messages import warn
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
+from rbmkit.estimators.density import DensityModel
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import log_masses
 from rbmkit.inference.log_z import ratio
@@ -27,7 +28,7 @@ class Comparison:
     difference : float
         The mean log-likelihood of ``a`` less that of ``b``: positive if ``a`` is better.
     stderr : float
-        Its standard error, from both the rows and log Z.
+        Its standard error, from the rows, their own sums and log Z.
     log_z_ratio, log_z_ratio_stderr : float
         log Z of ``b`` less log Z of ``a``, and its standard error.
     method : str
@@ -50,8 +51,8 @@ class Comparison:
 
 
 def compare(
-    a: RBM,
-    b: RBM,
+    a: DensityModel,
+    b: DensityModel,
     X: Any,
     *,
     method: str = "auto",
@@ -59,20 +60,21 @@ def compare(
     n_chains: int | None = None,
     random_state: Seed = None,
 ) -> Comparison:
-    """Compare two fitted models on the same rows. Their hidden sizes may differ.
+    """Compare two fitted models of the same columns, on the same rows. They may be of any kinds.
 
     Rows are paired, so the error is far smaller than that of two separate scores. It warns if the
     result is not reliable.
 
     Parameters
     ----------
-    a, b : RBM
+    a, b : RBM, BoltzmannMachine, DBM or DBN
     X : array-like of shape (n_samples, n_features)
     method : {"auto", "exact", "importance", "bridge", "ais", "separate"}, default="auto"
         How to get the ratio of the two Z. ``"importance"`` weighs draws from ``a``, ``"bridge"``
         draws from both, and ``"ais"`` anneals from each model to the other. ``"separate"``
         estimates each log Z by itself. ``"auto"`` takes the first of exact, bridge, ais and
-        separate that is cheap and meets the models' ``score_tol``.
+        separate that is cheap and meets the models' ``score_tol``. Unless both are RBMs with
+        Bernoulli hidden units, there are only exact and separate.
     n_steps : int, optional
         Temperatures of annealing. By default as many as needed.
     n_chains : int, optional
@@ -91,19 +93,20 @@ def compare(
     True
     """
     for name, model in [("a", a), ("b", b)]:
-        if not isinstance(model, RBM):
+        if not isinstance(model, DensityModel):
             raise TypeError(
-                f"{name} is a {type(model).__name__}. Pass a fitted RBM; RBM.from_params makes one "
-                "from any model's weights."
+                f"{name} is a {type(model).__name__}. Pass a fitted RBM, BoltzmannMachine, DBM or "
+                "DBN; from_params makes one from any model's weights."
             )
     check_effort(method, ratio.METHODS, n_steps, n_chains)
     inference_a, inference_b = a._inference(random_state), b._inference(random_state)
     rows_a, rows_b = _encode_alike({"a": a, "b": b}, X)
-    if a._schema().columns != b._schema().columns or rows_a.layer.has_continuous:
+    are_plain = all(isinstance(m, RBM) and not m._params().hidden_extras for m in (a, b))
+    if not are_plain or a._schema().columns != b._schema().columns or rows_a.layer.has_continuous:
         if method in ("importance", "bridge", "ais"):
             raise ValueError(
-                f"method={method!r} needs models with the same categories and bins, and no "
-                "Gaussian column. Use method='auto'."
+                f"method={method!r} needs RBMs with Bernoulli hidden units, the same categories "
+                "and bins, and no Gaussian column. Use method='auto'."
             )
         method = "exact" if method == "exact" else "separate"
     key = fold(inference_a.key, inference_b.key)
@@ -120,7 +123,7 @@ def compare(
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
         difference=float(gains.mean()),
-        stderr=hypot(row_error, log_ratio.stderr),
+        stderr=hypot(row_error, log_ratio.stderr, sqrt(masses_a[1] + masses_b[1])),
         log_z_ratio=log_ratio.value,
         log_z_ratio_stderr=log_ratio.stderr,
         method=log_ratio.method,
@@ -129,14 +132,14 @@ def compare(
     )
 
 
-def check_comparable(models: Mapping[str, RBM], X: Any) -> None:
+def check_comparable(models: Mapping[str, DensityModel], X: Any) -> None:
     """Raise unless the scores of the named models are probabilities of the same outcomes."""
     first, *others = models.items()
     for other in others:
         _encode_alike(dict([first, other]), X)
 
 
-def _encode_alike(pair: Mapping[str, RBM], X: Any) -> tuple[Dataset, Dataset]:
+def _encode_alike(pair: Mapping[str, DensityModel], X: Any) -> tuple[Dataset, Dataset]:
     (name_a, model_a), (name_b, model_b) = pair.items()
     a, b, both = model_a._schema(), model_b._schema(), f"{name_a} and {name_b}"
     if a.n_columns != b.n_columns:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted
@@ -23,13 +24,16 @@ def _hidden_extras(kind: str, n_units: int, given: Mapping[str, ArrayLike] | Non
     layer = Layer.uniform(kind, n_units)
     if kind != "drelu":
         if given:
-            raise ValueError(f"hidden={kind!r} has no hidden_params. Pass hidden='drelu' for those.")
+            raise ValueError(
+                f"hidden={kind!r} has no hidden_params. Pass hidden='drelu' for those."
+            )
         return layer.initial_extras()
     if not isinstance(given, Mapping) or set(given) != set(drelu.PARAM_NAMES):
         raise ValueError(f"dReLU units need hidden_params: a dict of {list(drelu.PARAM_NAMES)}.")
     rows = [numbers_from(name, given[name]) for name in drelu.PARAM_NAMES]
     are_shaped = all(row.shape == (n_units,) for row in rows)
-    if not (are_shaped and layer.accepts_extras(extras := {kind: np.array(rows, np.float64)})):
+    extras: Extras = {kind: np.array(rows, np.float64)} if are_shaped else {}
+    if not layer.accepts_extras(extras):
         raise ValueError(
             f"Each of hidden_params must hold {n_units} numbers within ±{drelu.MAX_PARAM:g}, and "
             "each gamma must be positive."

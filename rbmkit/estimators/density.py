@@ -116,7 +116,7 @@ class DensityModel(BaseMachine):
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
         from the trajectory's samples if there are any, or from annealed ones if they do not mix.
-        In an RBM with ``n_temperatures`` above 1, rows come from parallel tempering, unless that fails.
+        An RBM with ``n_temperatures`` above 1 uses parallel tempering, unless that fails.
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)

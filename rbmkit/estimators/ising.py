@@ -1,4 +1,4 @@
-"""A Boltzmann machine as an Ising model or a QUBO, in the conventions of dimod: p ∝ exp(−energy)."""
+"""A Boltzmann machine as an Ising model or a QUBO, as dimod has them: p ∝ exp(−energy)."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -97,7 +97,9 @@ def pairwise_ising(params: Params) -> Ising:
 def _graph(h: Fields, J: Any, name: str = "J") -> tuple[dict[Any, int], Floats, Any]:
     """The place of each spin, their fields, and the places of the two ends of each coupling."""
     if not isinstance(J, Mapping) or not all(isinstance(k, tuple) and len(k) == 2 for k in J):
-        raise ValueError(f"{name} must be a dict from pairs of spins to their couplings, as in dimod.")
+        raise ValueError(
+            f"{name} must be a dict from pairs of spins to their couplings, as in dimod."
+        )
     fields = dict(h.items() if isinstance(h, Mapping) else enumerate(h))
     spins = list(dict.fromkeys([*fields, *(spin for pair in J for spin in pair)]))
     if all(isinstance(spin, int | np.integer) for spin in spins):

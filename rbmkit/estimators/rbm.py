@@ -276,10 +276,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         """The visible units' means given hidden states or means, on the training data's scale."""
         model, schema, table = self._model(), self._schema(), Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden units")
-        hidden = Schema(table.shape[1], Encoding())
-        if model.hidden.has_continuous:
-            hidden = replace(hidden, columns=(GaussianColumn(0.0, 1.0),) * table.shape[1])
-        if (hidden := hidden.encode(table)).has_missing:
+        reals = (GaussianColumn(0.0, 1.0),) * table.shape[1] * model.hidden.has_continuous
+        if (hidden := Schema(table.shape[1], Encoding(), reals).encode(table)).has_missing:
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
         means = hidden.map_rows(model.visible_means, hidden.dtype)
         if schema.columns:

@@ -47,7 +47,11 @@ def log_masses(
     A row whose values are all missing gets NaN.
     """
 
-    posterior = inference.posterior(ROW_TOLERANCES * inference.tolerance) if inference.has_hidden_sums or dataset.has_missing else None
+    posterior = (
+        inference.posterior(ROW_TOLERANCES * inference.tolerance)
+        if inference.has_hidden_sums or dataset.has_missing
+        else None
+    )
     masses, errors = np.full(dataset.n_rows, np.nan), np.zeros(dataset.n_rows)
     n_unreliable = 0
     for chunk in dataset.chunks():
@@ -61,7 +65,9 @@ def log_masses(
                 answer = posterior.ask(rows[own])
                 masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
                 n_unreliable += int(answer.is_unreliable.sum())
-    warn_if_unreliable(n_unreliable, "hidden layers" if inference.has_hidden_sums else "missing cells")
+    warn_if_unreliable(
+        n_unreliable, "hidden layers" if inference.has_hidden_sums else "missing cells"
+    )
     if not errors.any():
         return masses, 0.0
     shares = np.full(len(masses), 1 / len(masses)) if weights is None else weights / weights.sum()

@@ -115,7 +115,9 @@ def _anneal_rows(
     base = _bases(model, observed := _zero_filled(rows, is_missing), is_missing, rates, weighs)
     clamp = Clamp(np.repeat(bits.pack(is_missing), n_chains, axis=0), keys.ravel())
     start = np.repeat(units.pack(observed), n_chains, axis=0)
-    b, c = (x.repeat(n_chains, 0) if x.ndim > 1 else x for x in (base.visible_bias, base.hidden_bias))
+    b, c = (
+        x.repeat(n_chains, 0) if x.ndim > 1 else x for x in (base.visible_bias, base.hidden_bias)
+    )
     chain_bases = replace(base, visible_bias=b, hidden_bias=c)
     # The first sweep stays at β = 0, and so draws the missing values from the base.
     betas = np.append(0, betas)
@@ -143,7 +145,9 @@ def _draw_latents(model: Sampler, rows: Rows, rates: Floats, n_sweeps: int, key:
     layer, keys = model.visible, row_keys(key, len(rows))
     is_latent = np.arange(layer.n_units) >= layer.n_observable
     free = bits.pack(is_latent[None])
-    latents = draw_bits(np.broadcast_to(np.float32(rates * is_latent), (len(rows), len(rates))), keys)
+    latents = draw_bits(
+        np.broadcast_to(np.float32(rates * is_latent), (len(rows), len(rates))), keys
+    )
     if bits.are_packed(rows):
         start = (rows & ~free) | latents
     else:

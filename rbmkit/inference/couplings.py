@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.backends.protocols import Sampler
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, starting_chains
 from rbmkit.units import Layer
 
@@ -20,8 +20,9 @@ def effective_couplings(model: Sampler, seeds: ChainSeeds | None) -> Floats:
 def _zero_sum(couplings: Floats, layer: Layer) -> Floats:
     """Centre each group's entries in every row. A bit stands for the two entries ∓J / 2."""
     means = np.add.reduceat(couplings, layer.starts, axis=1, dtype=np.float64) / layer.sizes
-    shifts = np.float32(means * layer.columns_of("categorical")).repeat(layer.sizes, axis=1)  # type: ignore[call-arg]
-    return (couplings - shifts) * np.where(layer.units_of("bernoulli"), 0.5**0.5, 1).astype("f4")
+    shifts = (means * layer.columns_of("categorical")).astype("f4").repeat(layer.sizes, axis=1)
+    factors = np.where(layer.units_of("bernoulli"), 0.5**0.5, 1).astype("f4")
+    return np.asarray((couplings - shifts) * factors)
 
 
 def block_norms(couplings: Floats, layer: Layer, is_omitted: NDArray[np.bool_]) -> Floats:
@@ -39,6 +40,13 @@ def without_average_product(strengths: Floats) -> Floats:
     if not strengths.any():
         return strengths
     means = strengths.sum(axis=1) / (len(strengths) - 1)
-    corrected = strengths - np.outer(means, means) / means.mean()
+    corrected: Floats = strengths - np.outer(means, means) / means.mean()
     np.fill_diagonal(corrected, 0)
     return corrected
+
+
+def strongest_pairs(strengths: Floats, min_separation: int) -> tuple[Indices, Indices, Floats]:
+    """The two columns and the strength of each pair, the strongest first, but for those at zero."""
+    i, j = np.nonzero(np.triu(strengths, min_separation))
+    order = np.argsort(-strengths[i, j], kind="stable")
+    return i[order], j[order], strengths[i, j][order]

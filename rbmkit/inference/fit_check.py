@@ -133,7 +133,9 @@ def _distance(a: Floats, b: Floats) -> float:
     return float(np.sqrt(np.mean((a - b) ** 2))) if a.size else 0.0
 
 
-def check_fit(model: EnergyModel, layer: Layer, rows: Floats, samples: Floats, key: Key) -> FitCheck:
+def check_fit(
+    model: EnergyModel, layer: Layer, rows: Floats, samples: Floats, key: Key
+) -> FitCheck:
     """Compare shuffled ``rows`` with independent ``samples``, both as values of ``layer``."""
     rng, samples = np.random.default_rng(key), with_missing_like(samples, rows, fold(key, 0))
     shares, values = cluster_shares(model, rows, samples, fold(key, 1)), np.vstack([rows, samples])

@@ -106,7 +106,9 @@ def weightless(model: Sampler, visible_bias: Floats) -> Sampler:
     It has one hidden unit with no weights, whose states count in its Z.
     """
     weights, extras = np.zeros((len(visible_bias), 1)), model.params.visible_extras
-    return model.with_layers(Params(weights, visible_bias, np.zeros(1), extras), model.visible, None)
+    return model.with_layers(
+        Params(weights, visible_bias, np.zeros(1), extras), model.visible, None
+    )
 
 
 def draw_independent(model: Sampler, visible_bias: Floats, n_rows: int, key: Key) -> Rows:

@@ -15,7 +15,10 @@ def params_tree(params: DeepParams) -> dict[str, Any]:
     return {
         "weights": [np.array(W, np.float32, order="C") for W in params.weights],
         "biases": [np.array(bias, np.float32) for bias in params.biases],
-        "recognition": [[np.array(x, np.float32, order="C") for x in up.arrays[::2]] for up in params.recognition],
+        "recognition": [
+            [np.array(x, np.float32, order="C") for x in up.arrays[::2]]
+            for up in params.recognition
+        ],
         "log_scales": params.visible_extras.get("gaussian", np.zeros(0)),
     }
 

@@ -14,7 +14,17 @@ from rbmkit.io.archive import FilePath
 from rbmkit.words import LanguageModel
 
 _CLASSES: dict[str, Any] = {
-    kind._SAVED_AS: kind for kind in (RBM, BoltzmannMachine, DBM, DBN, RBMImputer, RBMClassifier, BernoulliRBM, LanguageModel)
+    kind._SAVED_AS: kind
+    for kind in (
+        RBM,
+        BoltzmannMachine,
+        DBM,
+        DBN,
+        RBMImputer,
+        RBMClassifier,
+        BernoulliRBM,
+        LanguageModel,
+    )
 }
 
 

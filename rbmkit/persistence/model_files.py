@@ -164,9 +164,7 @@ def state_tree(params: Params, state: FittedState) -> dict[str, Any]:
     }
 
 
-def machine_from(
-    tree: Tree, layer_for: Callable[[Schema], Layer]
-) -> tuple[Params, FittedState]:
+def machine_from(tree: Tree, layer_for: Callable[[Schema], Layer]) -> tuple[Params, FittedState]:
     weights = array_of(tree["weights"], np.float32, None, None)
     n_units, n_hidden = weights.shape
     layer = layer_for(schema := schema_from(tree["schema"], n_units))
@@ -191,7 +189,9 @@ def _check_hidden_units(params: Params, visible: Layer) -> None:
         require(is_valid and not visible.has_continuous, "hidden units")
 
 
-def state_from(tree: Tree, schema: Schema, params: Params, chains: Layer, layer: Layer) -> FittedState:
+def state_from(
+    tree: Tree, schema: Schema, params: Params, chains: Layer, layer: Layer
+) -> FittedState:
     """``chains`` is the visible layer of ``params``, and ``layer`` that of the training rows."""
     seeds = None if tree["landmarks"] is None else _seeds_from(tree["landmarks"], chains, params)
     counts = None if tree["counts"] is None else _counts_from(tree["counts"], layer)
@@ -208,7 +208,9 @@ def history_from(saved: Tree) -> dict[str, Any]:
     """A history that is stored as the user sees it."""
     names = RECORDS["Record"][1].split()
     require(saved.keys() <= set(names) and "updates" in saved, "history")
-    require(all(x.shape == saved["updates"].shape and x.ndim == 1 for x in saved.values()), "history")
+    require(
+        all(x.shape == saved["updates"].shape and x.ndim == 1 for x in saved.values()), "history"
+    )
     return dict(saved)
 
 

@@ -79,7 +79,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     ),
     "Mark": (Evaluation, "record scores down up"),
     "Sgd": (Sgd, "learning_rate weight_decay"),
-    "Adam": (Adam, "learning_rate weight_decay hidden_bias_gain"),
+    "Adam": (Adam, "learning_rate weight_decay hidden_bias_gain latent_gain"),
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
     "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
     "NaturalState": (NaturalState, "average n_steps mean_square"),

@@ -33,7 +33,9 @@ NUCLEOTIDES, MIN_NUCLEOTIDE_SHARE = "ACGTUN", 0.9
 MAX_AMBIGUOUS_SHARE = 0.1
 
 
-def read_alignment(path: FilePath, *, alphabet: str = "auto", ambiguous: str = "missing") -> pd.DataFrame:
+def read_alignment(
+    path: FilePath, *, alphabet: str = "auto", ambiguous: str = "missing"
+) -> pd.DataFrame:
     """Read aligned FASTA, A2M, A3M or Stockholm, which may be gzipped.
 
     Insertions are left out: in A2M and A3M the lower-case letters and dots; in Stockholm, the
@@ -84,7 +86,9 @@ def _read_fasta(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
     is_ragged = len(set(map(len, rows))) > 1
     # A ragged file of mixed case can only be A3M, whose insertions have no columns of their own.
     if (is_named_so or is_ragged) and any(row != row.lower() for row in rows):
-        rows = [row.translate(INSERTIONS) if is_named_so or row != row.upper() else row for row in rows]
+        rows = [
+            row.translate(INSERTIONS) if is_named_so or row != row.upper() else row for row in rows
+        ]
     return names, _match_columns(_letters(path, names, rows))
 
 
@@ -95,7 +99,9 @@ def _read_stockholm(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
     except (ValueError, AssertionError) as error:
         if found := getattr(reader, "sequences", None):
             _letters(path, list(found), list(found.values()))
-        raise ValueError(f"{path} is not a whole Stockholm alignment ({error}). Export it again.") from error
+        raise ValueError(
+            f"{path} is not a whole Stockholm alignment ({error}). Export it again."
+        ) from error
     if others:
         raise ValueError(f"{path} holds {len(others) + 1} alignments. Save one of them by itself.")
     names = [record.id for record in alignment]
@@ -125,7 +131,9 @@ def _letters(path: Path, names: Sequence[str], rows: Sequence[str]) -> Letters:
 
 def _match_columns(letters: Letters) -> Letters:
     """Leave out the columns in lower case, unless the case means something else in this file."""
-    has_upper, has_lower = (((letters >= ord(a)) & (letters <= ord(z))).any(axis=0) for a, z in ("AZ", "az"))
+    has_upper, has_lower = (
+        ((letters >= ord(a)) & (letters <= ord(z))).any(axis=0) for a, z in ("AZ", "az")
+    )
     if not has_upper.any() or (has_upper & has_lower).any():
         return letters
     return letters[:, ~(has_lower | (letters == ord(".")).all(axis=0))]
@@ -157,15 +165,21 @@ def fasta_text(X: Any, names: Sequence[Any] | None = None) -> str:
         is_named = isinstance(X, pd.DataFrame) and not isinstance(X.index, pd.RangeIndex)
         names = list(X.index) if is_named else [f"sequence_{k + 1}" for k in range(table.shape[0])]
     if len(names) != table.shape[0]:
-        raise ValueError(f"There are {len(names)} names for {table.shape[0]} rows. Give one for each.")
+        raise ValueError(
+            f"There are {len(names)} names for {table.shape[0]} rows. Give one for each."
+        )
     columns = [table.column(k) for k in range(table.shape[1])]
     labels = {label for series in columns for label in series.declared or series.labels}
     if others := [x for x in labels if not (isinstance(x, str) and x in SYMBOLS)]:
         raise ValueError(f"X holds {others[0]!r}, which is no letter. FASTA takes only sequences.")
     unknown = "N" if labels <= set(NUCLEOTIDES + GAP) else "X"
-    cells = np.array([np.array([*own.factorized[0], unknown])[own.factorized[1]] for own in columns])
+    cells = np.array(
+        [np.array([*own.factorized[0], unknown])[own.factorized[1]] for own in columns]
+    )
     titles = (" ".join(str(name).split()) for name in names)
-    return "".join(f">{title}\n{''.join(row)}\n" for title, row in zip(titles, cells.T.tolist(), strict=True))
+    return "".join(
+        f">{title}\n{''.join(row)}\n" for title, row in zip(titles, cells.T.tolist(), strict=True)
+    )
 
 
 def write_fasta(X: Any, path: FilePath, *, names: Sequence[Any] | None = None) -> None:

@@ -34,7 +34,9 @@ def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
             "The model's columns do not all have the same categories. Fit it on the frame that "
             "read_alignment gives."
         )
-    letters = np.array(list(sequence) if isinstance(sequence, str) else frames.converted(sequence), object).ravel()
+    letters = np.array(
+        list(sequence) if isinstance(sequence, str) else frames.converted(sequence), object
+    ).ravel()
     if len(letters) != len(names):
         raise ValueError(
             f"The sequence has {len(letters)} letters, and the model {len(names)} columns. Pass "
@@ -43,7 +45,9 @@ def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
     for name, letter in zip(names, letters, strict=True):
         if pd.isna(letter) or letter not in labels:
             known = "".join(map(str, labels))
-            raise ValueError(f"The sequence has {letter!r} in column {name}. Put one of {known} there.")
+            raise ValueError(
+                f"The sequence has {letter!r} in column {name}. Put one of {known} there."
+            )
     rows = np.tile(letters, (len(names) * len(labels) + 1, 1))
     rows[np.arange(len(rows) - 1), np.arange(len(names)).repeat(len(labels))] = labels * len(names)
     energies = model.free_energy(pd.DataFrame(rows, columns=list(names)) if schema.names else rows)

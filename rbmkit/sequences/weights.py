@@ -18,7 +18,7 @@ SLICE_CELLS, MIN_SLICE_ROWS = 2**34, 1024
 
 
 def sequence_weights(X: Any, identity: float = 0.8, *, n_threads: int | None = None) -> Floats:
-    """For each row, 1 over the number of rows that are at least so identical to it, itself included.
+    """For each row, 1 over the number of rows that are so identical to it, itself included.
 
     Pass the result as ``sample_weight``. Its sum is the effective number of sequences. A gap counts
     as a letter, and so does a missing value.

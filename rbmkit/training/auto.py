@@ -6,6 +6,7 @@ were chosen on validation splits, and `docs/training.md` has the rules as a tabl
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from math import ceil, sqrt
 
 import numpy as np
@@ -195,6 +196,9 @@ class DensityRules:
         is_large = self._n_weights > SMALL_MODEL and self.batches.counts.n_rows > MANY_ROWS
         return sqrt(1 + self._total_variance) if is_sml and is_large else 1.0
 
+    def latent_gain(self) -> float:
+        return 1.0
+
     def weight_decay(self) -> float:
         if self.config.method not in LOCAL_METHODS:
             return self._prior_decay
@@ -323,8 +327,20 @@ class NaturalGradientRules(DensityRules):
 class JointRules(DensityRules):
     """For all layers of a deep Boltzmann machine together."""
 
+    CLAMPED_STEPS, MIN_STEPS, MAX_GAIN, LATENT_RATE_SCALE = 4, 6, 2.0, 3.0
+
     def clamped_steps(self) -> int:
-        return 4
+        return self.CLAMPED_STEPS
+
+    def latent_gain(self) -> float:
+        """Adam moves each weight between hidden layers about equally far, so their noise adds up."""
+        n_weights = sum(a * b for a, b in pairwise(self.config.layer_sizes[1:]))
+        max_rate = self.LATENT_RATE_SCALE / sqrt(max(n_weights, 1))
+        return min(self.MAX_GAIN, max_rate / self.config.learning_rate)
+
+    @property
+    def _usual_steps(self) -> int:
+        return max(super()._usual_steps, self.MIN_STEPS)
 
     def _passes_per_row(self, gibbs_steps: int) -> float:
         return super()._passes_per_row(gibbs_steps) + gibbs_steps
@@ -338,21 +354,28 @@ class JointRules(DensityRules):
 class PairwiseRules(DensityRules):
     """For SML, CD and NCE on a fully visible model, whose loss has one minimum."""
 
-    def weight_decay(self) -> float:
-        return pairwise_decay(self.config, self.batches, is_sparse=False)
+    RATE_SHARE, BATCHES, N_STEPS, N_UPDATES = 0.4, 2, 5, 2500
+
+    def batch_size(self) -> int:
+        return self.BATCHES * super().batch_size()
+
+    def learning_rate(self) -> float:
+        """A step of the couplings moves the field of every unit, and moves the chains with it."""
+        return self.RATE_SHARE * super().learning_rate()
 
     def hidden_bias_gain(self) -> float:
         return 1.0
 
+    def _n_epochs(self) -> int:
+        return self._epochs_for(self.N_UPDATES)
+
+    @property
+    def _usual_steps(self) -> int:
+        return self.N_STEPS
+
     @property
     def _n_weights(self) -> int:
         return len(self.batches.base_rates) ** 2
-
-
-def pairwise_decay(config: TrainConfig, batches: Batches, is_sparse: bool) -> float:
-    if "weight_decay" not in config.automatic:
-        return config.weight_decay
-    return (1 if is_sparse else 0.2 * len(batches.layer.sizes)) / batches.counts.n_rows
 
 
 class ImputationRules(DensityRules):

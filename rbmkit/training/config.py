@@ -18,6 +18,7 @@ AUTOMATIC = (
     "n_chains",
     "learning_rate",
     "hidden_bias_gain",
+    "latent_gain",
     "weight_decay",
     "l1",
     "gibbs_steps",
@@ -78,6 +79,7 @@ class TrainConfig:
     offers_sampler: bool = False
     may_change_sampler: bool = False
     hidden_bias_gain: float = 1.0
+    latent_gain: float = 1.0
     weight_decay: float = 0.0
     l1: float = 0.0
     hidden: str = "bernoulli"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from rbmkit.training import native_loop
 from rbmkit.training.clusters import recovery
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Monitor, Record
-from rbmkit.training.optimizers import Update, with_sparsity_penalty
+from rbmkit.training.optimizers import Update, with_l1_penalty
 from rbmkit.training.state import Cursor, TrainState
 from rbmkit.training.timing import HistoryClock
 from rbmkit.units import Layer
@@ -86,11 +87,13 @@ def _update(
     if state.wake:
         update.batch = batch = state.wake(model, update, fold(key, WAKING))
     gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
-    if isinstance(model, NativeModel) and isinstance(gradient, WeightedRows):
+    scales: Any = 1
+    if model.hidden.has_continuous:
+        assert isinstance(model, NativeModel) and isinstance(gradient, WeightedRows)
         rate = config.learning_rate / cursor.slowing * update.schedule(state.n_updates)
-        model.shape_step(gradient, SHAPE_RATE * rate * update.share)
+        scales = model.shape_step(gradient, SHAPE_RATE * rate * update.share)
     if config.l1:
-        gradient = with_sparsity_penalty(model, gradient, config.l1)
+        gradient = with_l1_penalty(model, gradient, config.l1 * scales)
     state.optimizer.step(model, gradient, state.optimizer_state, update)
 
 

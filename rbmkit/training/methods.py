@@ -28,7 +28,7 @@ def make_optimizer(config: TrainConfig, slowing: float = 1) -> Optimizer:
     if config.is_smooth:
         return smooth_adam(config, rate)
     if config.optimizer == "adam":
-        return Adam(rate, config.weight_decay, config.hidden_bias_gain)
+        return Adam(rate, config.weight_decay, config.hidden_bias_gain, config.latent_gain)
     if config.optimizer == "natural":
         return NaturalGradient(rate, config.weight_decay)
     return Sgd(rate, config.weight_decay)

@@ -10,7 +10,7 @@ from rbmkit.backends.protocols import AdamStep, Gradient, Moments, Trainable
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 
-X = dict(gain=1.0, decay=1.0)
+
 
 @dataclass(slots=True)
 class Update:
@@ -32,13 +32,10 @@ class Update:
         return 1 - self.fraction_done
 
 
-def with_sparsity_penalty(model: Trainable, gradient: Gradient, l1: float) -> Params:
-    """Add the subgradient of ``l1`` · Σ |W|."""
+def with_l1_penalty(model: Trainable, gradient: Gradient, l1: Floats | float) -> Params:
+    """Add the subgradient of Σ l1 · |W|, where ``l1`` may have a strength for each hidden unit."""
     total, W = model.dense(gradient), model.params.weights
-    if X.get("sq"):
-        total.weights[...] += np.sign(W) * (np.float32(l1) * abs(W).mean(axis=0))
-        return total
-    total.weights[...] += np.sign(W) * np.float32(l1)
+    total.weights[...] += np.sign(W) * np.asarray(l1, np.float32)
     return total
 
 
@@ -86,6 +83,7 @@ class Adam:
     learning_rate: float
     weight_decay: float
     hidden_bias_gain: float = 1.0
+    latent_gain: float = 1.0
 
     # Momentum is low, because persistent chains lag behind a model that keeps moving one way.
     BETA1 = 0.5
@@ -99,8 +97,6 @@ class Adam:
     STREAM_UPDATES = 1000
     # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
-    # A latent unit is seldom on, and needs larger weights than an observed one to have any effect.
-    LATENT_GAIN = 3.0
 
     def init(self, model: Trainable) -> AdamState:
         zeros = Params(*model.params.arrays).map(lambda array: np.broadcast_to(0.0, array.shape))
@@ -150,7 +146,7 @@ class Adam:
             averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
             n_latent=model.visible.n_latent,
-            latent_gain=self.LATENT_GAIN,
+            latent_gain=self.latent_gain,
         )
         model.adam_step(gradient, state.moments, step)
         return schedule

@@ -116,9 +116,7 @@ class Run:
         old = self._old.training if self._old else None
         self.config = auto.resolve(config, batches, validation is not None, n_unlabeled)
         self._objective = make_objective(self.config, batches, unlabeled)
-        self.state = first_state(
-            config, batches, self._start, old, self._kernels, self._key
-        )
+        self.state = first_state(config, batches, self._start, old, self._kernels, self._key)
         self.monitor = Monitor(self.config, batches, validation, fold(self._key, VALIDATION))
         self.cursor, self._first_epoch = Cursor.at_start(self.state), self.state.n_epochs
 

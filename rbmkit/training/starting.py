@@ -32,7 +32,9 @@ def initial_params(
     hidden_bias = -np.einsum("i,ij->j", rates.astype(np.float32), weights)
     hidden = Layer.uniform(kind, n_hidden)
     visible_bias = layer.fields(rates) - weights.sum(axis=1) * hidden.is_binary / 2
-    return Params(weights, visible_bias, hidden_bias, layer.initial_extras(), hidden.initial_extras())
+    return Params(
+        weights, visible_bias, hidden_bias, layer.initial_extras(), hidden.initial_extras()
+    )
 
 
 def continue_stream(batches: Batches, start: Params, old: FittedState) -> tuple[Batches, Params]:
@@ -57,7 +59,9 @@ def first_state(
     """A state at the parameters ``start``, or at new ones. It shares nothing with ``old``."""
     n_hidden = config.n_components
     if start is None:
-        start = initial_params(batches.layer, batches.base_rates, n_hidden, fold(key, INITIAL), config.hidden)
+        start = initial_params(
+            batches.layer, batches.base_rates, n_hidden, fold(key, INITIAL), config.hidden
+        )
     elif config.hidden not in ("none", kind := Layer.hidden_of(start).kinds[0]):
         raise ValueError(
             f"hidden is {config.hidden!r}, but the model to continue from has {kind!r} units. Set "

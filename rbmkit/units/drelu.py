@@ -30,7 +30,7 @@ SIDES = np.array([[1.0], [-1.0]])
 def log_mills_ratio(z: Floats) -> Floats:
     """log P(t > z) − log φ(z), for a standard normal t."""
     above = np.log(erfcx(np.maximum(z, 0) / 2**0.5)) + log(pi / 2) / 2
-    return np.where(z > 0, above, log_ndtr(-z) + z**2 / 2 + log(2 * pi) / 2)
+    return np.asarray(np.where(z > 0, above, log_ndtr(-z) + z**2 / 2 + log(2 * pi) / 2))
 
 
 class DoubleRelu(UnitType):
@@ -67,24 +67,26 @@ class DoubleRelu(UnitType):
         is_plus = uniform(side_keys, positions, "cpu", np) <= expit(logs[:, 0] - logs[:, 1])
         z = np.where(is_plus, z[:, 0], z[:, 1])
         excess = -ndtri_exp(log_ndtr(-z) - exponential(size_keys, positions, "cpu", np)) - z
-        return (np.maximum(excess, 0) * np.where(is_plus, *SIDES * self._scales)).astype(fields.dtype)
+        return (np.maximum(excess, 0) * np.where(is_plus, *SIDES * self._scales)).astype(
+            fields.dtype
+        )
 
     def fields(self, means: Floats) -> Floats:
         """By bisection. The mean rises with the field, and lies near one of the sides' lines."""
         gammas, thetas = self.extras[:2].max(axis=0), abs(self.extras[2:]).max(axis=0)
         step = gammas * (abs(means) + 2 * self._scales.max(axis=0)) + thetas
-        fields = np.zeros_like(step)
+        fields: Floats = np.zeros_like(step)
         for _ in range(BISECTIONS):
             step = step / 2
             fields += step * np.sign(means - self.means(fields))
         return fields
 
     def variances(self, means: Floats) -> Floats:
-        return 2 * self.statistics(self.fields(means))[..., :2, :].sum(axis=-2) - means**2
+        return self.variances_at(self.fields(means))
 
     def variances_at(self, fields: Floats) -> Floats:
-        statistics = self.statistics(fields)
-        return 2 * statistics[..., :2, :].sum(axis=-2) - statistics[..., 2:, :].sum(axis=-2) ** 2
+        halves, means = (x.sum(axis=-2) for x in np.split(self.statistics(fields), 2, axis=-2))
+        return np.asarray(2 * halves - means**2)
 
     def entropies(self, means: Floats) -> Floats:
         fields = self.fields(means)
@@ -95,7 +97,7 @@ class DoubleRelu(UnitType):
 
     def energies(self, values: Floats) -> Floats:
         gammas, thetas = (np.where(values > 0, *own) for own in np.split(self.extras, 2))
-        return gammas * values**2 / 2 + thetas * values
+        return np.asarray(gammas * values**2 / 2 + thetas * values)
 
     def initial_extras(self) -> Floats:
         return np.repeat([[1.0], [1.0], [0.0], [0.0]], len(self.units), axis=1)

@@ -16,12 +16,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rbmkit import RBM, BernoulliRBM, RBMClassifier, RBMImputer
+from rbmkit import DBM, DBN, RBM, BernoulliRBM, BoltzmannMachine, RBMClassifier, RBMImputer
 
 METHODS = ["sml", "cd", "pseudolikelihood", "nce"]
 ESTIMATORS = [
     *(RBM(4, method=method, n_iter=3) for method in METHODS),
     RBM(4, visible="auto", n_iter=3),
+    RBM(4, hidden="drelu", n_iter=3),
+    DBM((4, 3), n_iter=2),
+    DBN((4, 3), n_iter=2),
+    BoltzmannMachine(visible="bernoulli", weight_decay=0.1),
     RBMImputer(4, n_iter=3),
     RBMClassifier(8, n_iter=40),
     BernoulliRBM(4, n_iter=3),
@@ -37,6 +41,7 @@ def exemptions(estimator):
 
 # The checks feed in numbers of any range, which the estimators rightly warn about.
 @pytest.mark.filterwarnings("ignore:.*X ranges from:UserWarning", "ignore:The features saturate")
+@pytest.mark.filterwarnings("ignore:Hidden layer")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
 def test_estimator_checks(estimator, check):
     check(estimator)

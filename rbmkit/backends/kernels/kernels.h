@@ -240,9 +240,10 @@ typedef struct {
 
 /* Advance chains of a fully visible Boltzmann machine in place, as `chain_run` does an RBM's.
  *
- * The weights are the couplings, `columns` lists all columns in their order, and `bernoulli` masks
- * the bits. With a `base`, all chains follow the n_steps + 1 `betas`. Their `gaps`, which are
- * −F(v) − base · v, are then kept up to date, and their `log_weights` added to. */
+ * The weights are the couplings, and the input biases their biases. `columns` lists all columns in
+ * their order, and `bernoulli` masks the bits. With a `base`, all chains follow the n_steps + 1
+ * `betas`. Their `gaps`, which are −F(v) − base · v, are then kept up to date, and their
+ * `log_weights` added to. */
 typedef struct {
     layer units;
     column_set columns;

@@ -15,14 +15,20 @@ from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.parsing import Parser
 from rbmkit.cli.tables.records import ReadOptions, read_text, read_workbook
 from rbmkit.cli.tables.sheet import Sheet
+from rbmkit.data.alphabets import ALPHABETS
 from rbmkit.data.schema import Schema
 from rbmkit.io.files import read_idx, unpacking
+from rbmkit.sequences.files import read_alignment
 
 _FORMATS = {".npy": "npy", ".npz": "npz", ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"}
+_FORMATS |= dict.fromkeys(
+    [".fasta", ".fa", ".fas", ".faa", ".fna", ".afa", ".a2m", ".a3m"], "fasta"
+)
+_FORMATS |= dict.fromkeys([".sto", ".stk", ".sth", ".stockholm"], "stockholm")
 
 
 def kind_of(path: Path) -> str:
-    """The format that a file's name implies: "idx", "npy", "npz", "parquet", "xlsx" or "text"."""
+    """The format that a file's name implies: "idx", "text", or one of `_FORMATS`."""
     name = path.name.lower().removesuffix(".gz")
     is_idx = re.search(r"idx\d?([-.]ubyte)?$", name)
     return "idx" if is_idx else _FORMATS.get(Path(name).suffix, "text")
@@ -47,11 +53,24 @@ class TableFile:
             if self.kind in ("text", "xlsx"):
                 read = read_text if self.kind == "text" else read_workbook
                 X = self._parse(Sheet(path, read(path, options), options), types)
+            elif self.is_alignment:
+                X = self._read_alignment()
             else:
                 X = self._read_parquet() if self.kind == "parquet" else self._read_array(options)
         if schema and (schema.names or isinstance(X, pd.DataFrame)):
             X = pd.DataFrame(X).set_axis(list(schema.names) or range(X.shape[1]), axis=1)
         self.X: Any = X
+
+    @property
+    def is_alignment(self) -> bool:
+        return self.kind in ("fasta", "stockholm")
+
+    def _read_alignment(self) -> Any:
+        letters = set(self.schema.column(0).labels) if self.schema else None
+        alphabet = next((name for name, own in ALPHABETS.items() if set(own) == letters), "auto")
+        X = read_alignment(self.path, alphabet=alphabet)
+        self.positions = self._choose(None, X.shape[1])
+        return X.iloc[:, self.positions]
 
     def whole(self) -> Any:
         """All columns of a sheet, as text, or of a Parquet file, with integers kept exact."""

@@ -26,6 +26,7 @@ from rbmkit.data import frames
 from rbmkit.data.columns import GaussianColumn
 from rbmkit.data.schema import Schema
 from rbmkit.io.files import replacing, replacing_by_name
+from rbmkit.sequences.files import fasta_text, write_fasta
 
 # A Gaussian column is rounded to this many significant digits of its standard deviation.
 STD_DIGITS = 4
@@ -69,9 +70,18 @@ def _keep_text(worksheet: Any) -> None:
         cell.data_type = "s" if cell.data_type == "f" else cell.data_type
 
 
+def write_sequences(table: Any, path: Path | None) -> None:
+    if path:
+        write_fasta(table, path)
+    else:
+        console.print_result(False, None, fasta_text(table).rstrip("\n"))
+
+
 def write(table: Any, path: Path | None, as_json: bool) -> None:
     """Write in the format that the file's name implies or, with no file, CSV or JSON to stdout."""
     frame, kind, content = as_frame(table), kind_of(path) if path else "text", io.BytesIO()
+    if kind == "fasta":
+        return write_sequences(frame, path)
     if kind != "parquet" and any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     # A header of mere column numbers would be read back as a row of data.
@@ -100,7 +110,9 @@ def write(table: Any, path: Path | None, as_json: bool) -> None:
 def write_filled(table: TableFile, filled: Any, path: Path | None, as_json: bool) -> None:
     """Write the file of ``table`` again, with only its missing values taken from ``filled``."""
     kind, parser = kind_of(path) if path else "json" if as_json else "text", table.parser
-    if {kind, table.kind} & {"npy", "npz", "idx"}:
+    if table.is_alignment and not (path or as_json):
+        return write_sequences(filled, None)
+    if {kind, table.kind} & {"npy", "npz", "idx", "fasta", "stockholm"}:
         return write(filled, path, as_json)
     filled, fills = rounded(filled, table.schema), {}
     for own, k in enumerate(table.positions):

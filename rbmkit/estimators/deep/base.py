@@ -1,4 +1,4 @@
-"""What the two deep estimators share: their arguments, their arrays, their bound and their files."""
+"""What the two deep estimators share: their arguments, arrays, bound and files."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -177,7 +177,9 @@ class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel)
         self.components_ = [np.array(W.T, np.float32, order="C") for W in params.weights]
         self.intercepts_ = [np.array(bias, np.float32) for bias in params.biases]
         self._visible_extras = {kind: x.copy() for kind, x in params.visible_extras.items()}
-        self._recognition = [[np.array(x, np.float32) for x in up.arrays[::2]] for up in params.recognition]
+        self._recognition = [
+            [np.array(x, np.float32) for x in up.arrays[::2]] for up in params.recognition
+        ]
         self._layer_sizes = params.sizes
         self._set_state(state)
 
@@ -189,7 +191,9 @@ class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel)
                 f"The layers now have {params.sizes} units, but were fitted with "
                 f"{self._layer_sizes}. Make a new model of the arrays with from_params."
             )
-        return replace(params, visible_extras=self._visible_extras).with_recognition(self._recognition)
+        return replace(params, visible_extras=self._visible_extras).with_recognition(
+            self._recognition
+        )
 
     def _contents(self) -> dict[str, Any]:
         tree = deep_files.params_tree(self._deep_params()) | {"history": vars(self).get("history_")}

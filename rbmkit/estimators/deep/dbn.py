@@ -131,13 +131,14 @@ class DBN(DeepModel):
         return directed_layers(self._deep_params(), self._schema().layer, self._kernels())
 
     def _inference_of(self, *fields: Any) -> BeliefInference:
-        return BeliefInference(*fields, layers=self._directed_layers())
+        return replace(BeliefInference(*fields), layers=self._directed_layers())
 
     def _chain_starts(self, batches: Batches) -> Batches:
         return hidden_states(batches, self._deep_params().recognition, self._kernels())
 
     def _encode(self, X: Any, name: str = "X", **options: Any) -> Dataset:
-        dataset = super()._encode(X, name, **options | {"unknown_as_missing": False})
+        """A label that was not seen in fit cannot be treated as missing, and is an error."""
+        dataset = super()._encode(X, name, kernels=options.get("kernels"))
         if dataset.has_missing:
             raise ValueError(NO_MISSING_VALUES.format(name))
         return dataset

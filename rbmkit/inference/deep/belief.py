@@ -57,6 +57,7 @@ class BeliefPosterior:
 
     def ask(self, rows: Floats, query: Query = sums.MASS) -> Answer:
         """Each row's log mass. The net has no conditional means or draws."""
+        errors: Floats
         if self.is_exact:
             masses, errors = self._exact(rows)[0], np.zeros(len(rows))
         else:

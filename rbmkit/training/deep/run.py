@@ -7,15 +7,18 @@ all layers together: by stochastic maximum likelihood, or for a belief net by wa
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from math import ceil
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.core.bits import Rows
-from rbmkit.core.deep import DeepParams, connections
+from rbmkit.core.deep import DeepParams, connections, units_of_layer
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Params
 from rbmkit.data import derived
 from rbmkit.data.batches import Batches
@@ -30,10 +33,18 @@ from rbmkit.training.starting import initial_params
 from rbmkit.training.state import INITIAL, VALIDATION, FittedState
 from rbmkit.units import Layer
 
+# A layer is unused if it shares less than this with the one below, in so many rows.
+MIN_NATS, CHECKED_ROWS = 0.05, 256
 NO_MISSING_VALUES = (
     "{} contains NaN, and a DBN takes no missing values. Use a DBM, which does; or fill them in "
     "first, as with RBMImputer."
 )
+
+
+def _shared_information(lower: Floats, W: Floats, upper: Floats) -> float:
+    """The mutual information of each upper unit with its input, summed, to second order in that."""
+    inputs = np.einsum("ri,ij->rj", lower, W, optimize=True)
+    return float(np.sum(upper.var(axis=0) * inputs.var(axis=0)) / 2)
 
 
 class DeepRun(ABC):
@@ -88,13 +99,29 @@ class DeepRun(ABC):
         while not self._start and len(self._stack) < len(self._sizes) - 1:
             if not finishes(run := self._greedy_stage()):
                 return
-            self._stack.append(stack.mostly_off(run.params, self._means([*self._stack, run.params])[-1]))
+            self._stack.append(
+                stack.mostly_off(run.params, self._means([*self._stack, run.params])[-1])
+            )
         last, self._is_at_last_stage = self._last_stage(), True
         finishes(last)
 
     def report_problems(self) -> None:
         """The last stage has started from the others, and its result is what counts."""
         self._runs[-1].report_problems()
+        states = self._layer_states() if self._config.n_iter != 0 else []
+        for number, W in enumerate(self.params.weights[1 : len(states)], 2):
+            if (nats := _shared_information(states[number - 2], W, states[number - 1])) < MIN_NATS:
+                warn(
+                    f"Hidden layer {number} has gone unused: it shares {nats:.1g} nats with the "
+                    "layer below. The data may not need it, so leave it out of n_components; or "
+                    "train for longer, with fewer units below it or less weight_decay.",
+                    ConvergenceWarning,
+                )
+                return
+
+    @abstractmethod
+    def _layer_states(self) -> list[Floats]:
+        """For some rows, a draw of each hidden layer."""
 
     @property
     def fitted_state(self) -> FittedState:
@@ -118,6 +145,9 @@ class DeepRun(ABC):
         plain = auto.resolve(own, self._batches, self._validation is not None, 0)
         factors = {"learning_rate": stage.rate, "weight_decay": stage.decay}
         chosen = {k: x * getattr(plain, k) for k, x in factors.items() if k in config.automatic}
+        n_weights = sum(a * b for a, b in pairwise(self._sizes[1:]))
+        if "learning_rate" in chosen and n_weights:
+            chosen["learning_rate"] = min(chosen["learning_rate"], stage.rate_scale / n_weights**0.5)
         share = 1 if self._start else self.STAGES.share_of_time(stage, depth)
         return replace(
             own,
@@ -170,11 +200,21 @@ class BoltzmannRun(DeepRun):
             means += [np.full(size, 0.5) for size in sizes[2:]]
         batches = derived.with_latents(self._batches, np.concatenate([[], *means[2::2]]))
         validation = self._validation
-        data = self._data(batches, None if validation is None else derived.padded(validation, batches.layer))
+        data = self._data(
+            batches, None if validation is None else derived.padded(validation, batches.layer)
+        )
         config = self._config_for(self.STAGES.last, "all layers", sum(sizes[1::2]))
         config = replace(config, layer_sizes=sizes, connections=connections(sizes))
         params = (start or stack.as_boltzmann_machine(self._stack, means)).bipartite()
         return Run(config, data, self._stage_key, self._kernels, params, None)
+
+    def _layer_states(self) -> list[Floats]:
+        run = self._runs[-1]
+        model, seeds = run.state.model.viewing(run.params), run.fitted_state.seeds
+        assert seeds
+        odd = model.means_and_draws(seeds.chains, self._key)[1]
+        sides = model.visible.unpack(seeds.chains), model.hidden.unpack(odd)
+        return [sides[k % 2][:, units_of_layer(self._sizes, k)] for k in range(1, len(self._sizes))]
 
     @property
     def params(self) -> DeepParams:
@@ -197,6 +237,11 @@ class BeliefRun(DeepRun):
         config = self._config_for(self.STAGES.last, "all layers", self._sizes[-1])
         data, rates = self._data(self._batches, self._validation), self._means(net.recognition)
         return WakeSleepRun(config, data, rates, self._stage_key, self._kernels, net)
+
+    def _layer_states(self) -> list[Floats]:
+        net, rows = self.params, self._batches.pick(CHECKED_ROWS, self._key)
+        rbms = [*net.recognition, net.pair(len(net.weights) - 1)]
+        return stack.layer_states(rows, self._batches, rbms, self._kernels, self._key)
 
     @property
     def params(self) -> DeepParams:

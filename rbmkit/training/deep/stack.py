@@ -26,7 +26,7 @@ MEAN_ROWS = 2000
 UPPER_BIAS = -2.5
 # In a deep Boltzmann machine, an upper RBM's weights start at this share of their size. The lower
 # RBM already holds a prior for the layer between them, which would otherwise count twice.
-UPPER_SHARE = 0.4
+UPPER_SHARE = 0.25
 
 
 def draw_hidden(model: Sampler, rates: Floats, rows: Rows, key: Key) -> Rows:
@@ -41,14 +41,28 @@ def hidden_states(batches: Batches, stack: Sequence[Params], kernels: Kernels) -
     return batches
 
 
-def layer_means(batches: Batches, stack: Sequence[Params], kernels: Kernels, key: Key) -> list[Floats]:
-    """The means of each layer over the rows, from the visible one up."""
-    rows, layer, means = batches.pick(MEAN_ROWS, key), batches.layer, [batches.base_rates]
+def layer_states(
+    rows: Rows, batches: Batches, stack: Sequence[Params], kernels: Kernels, key: Key
+) -> list[Floats]:
+    """A draw of each hidden layer, for some rows of ``batches``."""
+    layer, states = batches.layer, []
     for number, params in enumerate(stack):
         model = native_model(params, kernels, layer)
-        rows, layer = draw_hidden(model, means[-1], rows, fold(key, number)), model.hidden
-        means.append((layer.unpack(rows).sum(axis=0, dtype=float) + 0.5) / (len(rows) + 1))
-    return means
+        # Only the data's own rows can have missing values.
+        rows, layer = draw_hidden(model, batches.base_rates, rows, fold(key, number)), model.hidden
+        states.append(layer.unpack(rows))
+    return states
+
+
+def layer_means(
+    batches: Batches, stack: Sequence[Params], kernels: Kernels, key: Key
+) -> list[Floats]:
+    """The means of each layer over the rows, from the visible one up."""
+    states = layer_states(batches.pick(MEAN_ROWS, key), batches, stack, kernels, key)
+    return [
+        batches.base_rates,
+        *((x.sum(axis=0, dtype=float) + 0.5) / (len(x) + 1) for x in states),
+    ]
 
 
 def mostly_off(params: Params, hidden_means: Floats) -> Params:

@@ -150,7 +150,12 @@ class WakeSleepRun(Run):
         super().__init__(config, replace(data, batches=hidden), key, kernels, top, None)
         self._rows = data.batches
         self.monitor = BeliefMonitor(
-            self.config, hidden, self._validation, self.monitor.key, data=data.batches, kernels=kernels
+            self.config,
+            hidden,
+            self._validation,
+            self.monitor.key,
+            data=data.batches,
+            kernels=kernels,
         )
         layers = directed_layers(start, data.batches.layer, kernels)
         models = [part for layer in layers for part in (layer.generative, layer.recognition)]

@@ -21,11 +21,15 @@ def set_mean_field(
     layer = model.visible
     total = model.dense(WeightedRows(rows[:1], layer.unpack(rows[:1]), np.zeros(1)))
     for part in slices(len(rows), SLICE_ROWS):
-        model.add_gradient(total, WeightedRows(rows[part], layer.unpack(rows[part]), weights[part]), -1)
+        model.add_gradient(
+            total, WeightedRows(rows[part], layer.unpack(rows[part]), weights[part]), -1
+        )
     share = MAX_PSEUDOCOUNT * (min(len(layer.sizes) / n_rows, 1) if layer.sizes.max() <= 2 else 1)
     uniform = layer.means(np.zeros(layer.n_units))
     means = (1 - share) * total.visible_bias + share * uniform
-    moments = (1 - share) * total.weights + share * np.outer(uniform, uniform) * between_columns(layer)
+    moments = (1 - share) * total.weights + share * np.outer(uniform, uniform) * between_columns(
+        layer
+    )
     np.fill_diagonal(moments, means)
     # A group's units sum to 1, so its first one is left out, and has no couplings.
     is_kept = np.ones(layer.n_units, bool)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends.pairwise import PairwiseModel, Triangle
-from rbmkit.core.bits import Bits
+from rbmkit.core.bits import Bits, slices
 from rbmkit.core.params import Floats
 from rbmkit.training.pairwise.lbfgs import dot
 
 # A prior of this precision holds each β near its base rate. Without it, the bias of a category that
 # no row has would fall without end.
 BIAS_PRECISION = 0.1
+SLICE_ROWS = 256
 
 
 class PseudolikelihoodProblem:
@@ -39,6 +40,7 @@ class PseudolikelihoodProblem:
         self.model, self._rows, self._weights = model, rows, weights
         self._triangle, self._rates = Triangle(model, pairs), rates.astype(np.float32)
         self.n_pairs, self._precision = int(pairs.sum()), BIAS_PRECISION / n_rows
+        self._pairs, self._n_rows = pairs, n_rows
         self._base = model.visible.fields(rates).astype(np.float32)
         variances = model.visible.variances(rates).astype(np.float32)
         curvatures = np.outer(2 * variances, variances)[pairs] + np.float32(decay)
@@ -69,6 +71,22 @@ class PseudolikelihoodProblem:
         gradient[self.n_pairs :] = total.hidden_bias + self._precision * offsets
         gradient /= self.scales
         return loss, gradient
+
+    def likeliest_decay(self) -> float:
+        """MacKay's (1992) update of the decay, at the model's present couplings.
+
+        The prior's variance is the sum of their squares, over the number of them that the rows
+        determine. The pseudolikelihood counts each coupling twice, and so needs twice the decay.
+        """
+        layer, couplings = self.model.visible, self._triangle.upper()
+        # A group's units have one degree of freedom fewer than there are of them.
+        free = np.where(layer.sizes > 1, 1 - 1 / layer.sizes, 1).repeat(layer.sizes)
+        variances, determined = layer.variances(self._rates) / free, 0.0
+        for part in slices(len(free), SLICE_ROWS):
+            curvatures = np.float32(np.outer(2 * variances[part], variances))
+            shares = curvatures / (curvatures + self._decay) * self._pairs[part]
+            determined += float(np.einsum("i,i->", np.einsum("ij,j->i", shares, free), free[part]))
+        return 2 * determined / (self._n_rows * max(dot(couplings, couplings), 1e-30))
 
     def l1(self, strength: float) -> Floats:
         """The penalty on each entry of the vector that amounts to ``strength`` · Σ |J|."""

@@ -21,7 +21,6 @@ from rbmkit.core.messages import progress_bar, warn
 from rbmkit.core.params import Params, check_range
 from rbmkit.inference.clamping import fill_missing
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.training import auto
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Record
 from rbmkit.training.pairwise.lbfgs import minimize
@@ -32,7 +31,15 @@ from rbmkit.training.state import CHAIN_SEEDS, TRAINING, FittedState
 
 # The pseudolikelihood has converged when it can rise by no more than this share of itself. Fits
 # that only prepare a later one stop at the second share.
-TOLERANCE, ROUGH_TOLERANCE, MAX_ITERATIONS = 1e-6, 1e-4, 2000
+TOLERANCE, ROUGH_TOLERANCE, MAX_ITERATIONS = 1e-6, 1e-3, 2000
+# The decay is updated at most so often, until its log changes by less than this. It is at least the
+# first bound over the number of rows, and at most the second.
+MAX_DECAY_UPDATES, SETTLED_DECAY, MIN_PRECISION, MAX_DECAY = 4, 0.2, 1.0, 10.0
+# That estimate treats the couplings as uncorrelated, and held-out rows prefer this share of it. The
+# likelihood counts each coupling once, and so takes half as much again.
+DECAY_SHARE, CHAINS_DECAY = 0.5, 0.5
+# Beside an l1 penalty, the decay is this over the number of rows.
+SPARSE_PRECISION = 1.0
 # Missing values are drawn anew between fits: once, and once more for each such share of the cells.
 # The last fit takes up to so many draws of each.
 SHARE_PER_ROUND, MAX_DRAWS = 0.04, 4
@@ -67,19 +74,24 @@ class PairwiseRun:
                 "an RBM."
             )
         zeros = np.broadcast_to(np.float32(0), (layer.n_units, layer.n_units))
-        start = start or pairwise_params(zeros, layer.fields(batches.base_rates))
-        self._model = PairwiseModel(PaddedParams.copy_of(start), kernels, layer)
+        self._start = start or pairwise_params(zeros, layer.fields(batches.base_rates))
+        self._model = PairwiseModel(PaddedParams.copy_of(self._start), kernels, layer)
         self._is_coupled, self._l1 = between_columns(layer), config.l1
-        self._decay = auto.pairwise_decay(config, batches, is_sparse=bool(self._l1 or selects_l1))
+        self._decay, self._chooses_decay = config.weight_decay, False
+        if "weight_decay" in config.automatic and config.method != "mean_field":
+            self._chooses_decay = not (self._l1 or selects_l1)
+            precision = len(layer.sizes) if self._chooses_decay else SPARSE_PRECISION
+            self._decay = precision / batches.counts.n_rows
         self._run: Run | None = None
         self._records: list[Record] = []
         self._warnings: list[str] = []
         self._interruption: KeyboardInterrupt | None = None
 
     def train(self, resume: Hook = lambda run: None, save: Hook = lambda run: None) -> None:
-        config, is_sparse, self._began = self._config, self._l1 or self._selects_l1, time.perf_counter()
+        config, self._began = self._config, time.perf_counter()
+        has_chains = config.method not in ("pseudolikelihood", "mean_field")
         try:
-            if is_sparse or config.method in ("pseudolikelihood", "mean_field"):
+            if not has_chains or self._l1 or self._selects_l1 or self._chooses_decay:
                 with progress_bar(config.verbose) as self._show:
                     self._fit_all_rows()
                     self._show(1, f"{len(self._records)} iterations")
@@ -87,14 +99,21 @@ class PairwiseRun:
             self._interruption = error
             return
         except OutOfTime:
-            self._warnings.append(
-                f"max_time={config.max_time:g} ended the fit before it had converged. Raise it."
-            )
-        if config.method not in ("pseudolikelihood", "mean_field"):
-            left = config.max_time and max(config.max_time - self._seconds, config.max_time / 10)
-            config = replace(config, l1=0.0, max_time=left, connections=bits.pack(self._is_coupled))
-            self._run = Run(config, self._data, self._key, self._model.kernels, self._model.params, None)
+            message = f"max_time={config.max_time:g} ended the fit before it had converged."
+            self._warnings.append(f"{message} Raise it.")
+        if has_chains:
+            self._run = self._with_chains()
             self._run.train()
+
+    def _with_chains(self) -> Run:
+        """It starts afresh, as the pseudolikelihood may leave modes that no chain would find."""
+        config, (J, b, _) = self._config, self._start.arrays
+        left = config.max_time and max(config.max_time - self._seconds, config.max_time / 10)
+        decay = self._decay * (CHAINS_DECAY if self._chooses_decay else 1)
+        config = replace(config, l1=0.0, max_time=left, connections=bits.pack(self._is_coupled))
+        config = replace(config, weight_decay=decay, chosen=frozenset({"weight_decay"}))
+        start = pairwise_params(J * self._is_coupled, b)
+        return Run(config, self._data, self._key, self._model.kernels, start, None)
 
     @property
     def _seconds(self) -> float:
@@ -109,6 +128,8 @@ class PairwiseRun:
             self._take_rows(1, number)
             self._minimize(self._problem(), ROUGH_TOLERANCE, 0 if self._selects_l1 else self._l1)
         self._take_rows(min(max(n_rounds, 1), MAX_DRAWS), n_rounds)
+        if self._chooses_decay:
+            self._choose_decay()
         if self._selects_l1:
             self._select_l1()
         elif self._l1 or self._config.method == "pseudolikelihood":
@@ -159,10 +180,22 @@ class PairwiseRun:
                 if config.max_time and self._seconds > config.max_time:
                     raise OutOfTime
                 first_gap = max(first_gap, iterate.gap)
-                self._show(log(first_gap / iterate.gap) / log(first_gap / goal), f"iteration {number}")
+                self._show(
+                    log(first_gap / iterate.gap) / log(first_gap / goal), f"iteration {number}"
+                )
         finally:
             problem.set_model(x)
         return iterate.value
+
+    def _choose_decay(self) -> None:
+        """Empirical Bayes: alternate between the couplings and the variance of their prior."""
+        for _ in range(MAX_DECAY_UPDATES if self._config.n_iter != 0 else 0):
+            self._minimize(problem := self._problem(), ROUGH_TOLERANCE)
+            old, new = self._decay, min(problem.likeliest_decay(), MAX_DECAY)
+            self._decay = max(new, MIN_PRECISION / self._batches.counts.n_rows)
+            if abs(log(self._decay / old)) < SETTLED_DECAY:
+                break
+        self._decay *= DECAY_SHARE
 
     def _select_l1(self) -> None:
         """Lower l1 from where the first coupling appears, and keep the graph of the best EBIC.
@@ -184,7 +217,9 @@ class PairwiseRun:
                 x, is_coupled = full.vector(), model.params.weights != 0
                 if (n_couplings := int(is_coupled.sum()) // 2) == n_before:
                     continue
-                criterion = self._minimize(self._problem(is_coupled), TOLERANCE) + price * n_couplings
+                criterion = (
+                    self._minimize(self._problem(is_coupled), TOLERANCE) + price * n_couplings
+                )
                 n_worse, n_before = (n_worse + 1) * (criterion >= best), n_couplings
                 if not n_worse:
                     best, kept, self._l1 = criterion, model.adopt(model.params), l1

@@ -65,7 +65,8 @@ static bool any_is_free(const pairwise_chunk *chunk, column_block block) {
 static void sum_block_fields(const pairwise_chunk *chunk, column_block block) {
     const pairwise_run *run = chunk->run;
     for (size_t r = 0; r < chunk->n_chains; r++)
-        copy_floats(row_of(chunk->fields, r), run->units.bias + block.first_unit, block.n_units);
+        copy_floats(row_of(chunk->fields, r), run->units.input_bias + block.first_unit,
+                    block.n_units);
     for (size_t col = 0; col < block.n_units; col += PANEL_COLS) {
         tile t = {0, chunk->n_chains, col, smaller(PANEL_COLS, block.n_units - col)};
         matrix sums = part_of(chunk->fields, t);

@@ -1,0 +1,98 @@
+"""The options of ``rbmkit fit`` that choose a model, and the estimator that they make."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+from math import inf
+from typing import Any
+
+import click
+
+from rbmkit.cli.console import POSITIVE, if_given
+from rbmkit.data.schema import Schema
+from rbmkit.estimators.boltzmann import BoltzmannMachine
+from rbmkit.estimators.deep.dbm import DBM
+from rbmkit.estimators.deep.dbn import DBN
+from rbmkit.estimators.rbm import RBM
+from rbmkit.units import HIDDEN_KINDS
+
+CLASSES = {"rbm": RBM, "dbm": DBM, "dbn": DBN, "bm": BoltzmannMachine}
+# The option that sets each parameter. An option is an error for a model that lacks its parameter.
+OPTIONS = {
+    "n_components": "--hidden",
+    "hidden": "--hidden-type",
+    "method": "--method",
+    "n_iter": "--epochs",
+    "max_time": "--max-time",
+    "learning_rate": "--learning-rate",
+    "weight_decay": "--weight-decay",
+    "l1": "--l1",
+}
+# With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
+SMALL_ROWS, SMALL_UNITS = 1000, 24
+FEW_HIDDEN = {"rbm": 16, "dbm": (16, 8), "dbn": (16, 16)}
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.lstrip("+").isdecimal() and int(part) for part in parts):
+        raise ValueError(f"{text!r} is neither a positive number nor several, such as 500,1000.")
+    return tuple(map(int, parts))
+
+
+def _strength(text: str) -> float | str:
+    if text != "ebic" and not 0 <= float(text) < inf:
+        raise ValueError("Give a number of at least 0, or ebic.")
+    return text if text == "ebic" else float(text)
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    methods = click.Choice(["sml", "cd", "pseudolikelihood", "nce", "mean_field"])
+    options = [
+        click.option(
+            "--model", type=click.Choice(list(CLASSES)), default="rbm",
+            help="A restricted, deep or fully visible Boltzmann machine, or a deep belief net.",
+        ),
+        click.option(
+            "--hidden", "n_components", type=_sizes, metavar="N[,N...]",
+            help="Hidden units: 16 for small tables, else 256. A deep model takes 500,1000.",
+        ),
+        click.option("--hidden-type", "hidden", type=click.Choice(HIDDEN_KINDS), help="Of an RBM."),
+        click.option(
+            "--method", type=methods, default="sml", callback=if_given,
+            help="For bm, the default is pseudolikelihood.",
+        ),
+        click.option("--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows."),
+        click.option("--max-time", type=POSITIVE, help="Seconds to train for."),
+        click.option("--learning-rate", type=POSITIVE),
+        click.option("--weight-decay", type=click.FloatRange(0)),
+        click.option(
+            "--l1", type=_strength, metavar="NUMBER|ebic",
+            help="A penalty that makes weights sparse. For bm, ebic chooses it.",
+        ),
+    ]  # fmt: skip
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def check_options(given: Mapping[str, Any]) -> None:
+    """Refuse options that the model does not have, before any file is read."""
+    name = given["model"]
+    for parameter, option in OPTIONS.items():
+        if given[parameter] is not None and parameter not in signature(CLASSES[name]).parameters:
+            raise click.UsageError(f"--model {name} takes no {option}. Leave it out.")
+    if name == "rbm" and len(given["n_components"] or ()) > 1:
+        raise click.UsageError("An RBM has one hidden layer. For more, add --model dbm or dbn.")
+    for parameter, value in {"method": "mean_field", "l1": "ebic"}.items():
+        if name != "bm" and given[parameter] == value:
+            raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")
+
+
+def make_model(given: Mapping[str, Any], n_rows: int, schema: Schema) -> Any:
+    name, settings = given["model"], {k: given[k] for k in OPTIONS if given[k] is not None}
+    if name == "rbm" and "n_components" in settings:
+        (settings["n_components"],) = settings["n_components"]
+    if name in FEW_HIDDEN and (n_rows <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS):
+        settings.setdefault("n_components", FEW_HIDDEN[name])
+    shared = {"n_threads": given["threads"], "random_state": given["seed"]}
+    return CLASSES[name](verbose=not given["quiet"], **settings, **shared)

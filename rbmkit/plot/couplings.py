@@ -1,0 +1,126 @@
+"""The strongest couplings between columns: as a map of contacts, and as a network."""
+
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rbmkit.core.arguments import NONE, integer
+from rbmkit.core.params import Floats
+from rbmkit.estimators.density import ShallowModel
+from rbmkit.inference.couplings import strongest_pairs
+from rbmkit.plot.figures import column_names, new_figure, short_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# A network shows this many edges for each column by default, and names at most so many columns.
+_EDGES_PER_COLUMN, _MAX_NAMED_COLUMNS = 3, 120
+_SIGNS = {
+    1: ("#2166ac", "rise together"),
+    -1: ("#d6302b", "are opposed"),
+    0: ("grey", "have no order"),
+}
+
+
+def _strongest(
+    model: Any, corrected: bool, min_separation: int, n_pairs: int
+) -> tuple[Any, Any, Floats]:
+    """The two columns and the strength of the best pairs, the best first."""
+    if not isinstance(model, ShallowModel):
+        raise TypeError(f"model is a {type(model).__name__}. Pass a BoltzmannMachine or an RBM.")
+    i, j, strengths = strongest_pairs(model.coupling_strengths(corrected=corrected), min_separation)
+    return i[:n_pairs], j[:n_pairs], strengths[:n_pairs]
+
+
+def contact_map(
+    model: ShallowModel,
+    contacts: Any = None,
+    *,
+    n_pairs: int | None = None,
+    min_separation: int = 5,
+) -> "Figure":
+    """The pairs of columns with the largest ``coupling_strengths``, by default one for each column.
+
+    Pairs closer along the sequence than ``min_separation`` are passed over. ``contacts`` is a
+    Boolean matrix of columns × columns, such as ``distances < 8``. With it, the true contacts are
+    grey, and the title has the precision. The axes count columns from 1.
+    """
+    (integer(1) | NONE).check("n_pairs", n_pairs)
+    integer(1).check("min_separation", min_separation)
+    n_columns = len(column_names(model))
+    i, j, _ = _strongest(model, True, min_separation, n_pairs or n_columns)
+    groups, title = (
+        {"predicted": (np.ones(len(i), bool), "#2166ac")},
+        f"The {len(i)} strongest couplings",
+    )
+    if contacts is not None:
+        contacts = np.asarray(contacts)
+        if contacts.shape != (n_columns, n_columns) or not np.isin(contacts, (0, 1)).all():
+            raise ValueError(
+                f"contacts must be a {n_columns} × {n_columns} matrix of True and False, such as "
+                "distances < 8."
+            )
+        contacts = (contacts + contacts.T).astype(bool)
+        groups = {"right": (contacts[i, j], "#2166ac"), "wrong": (~contacts[i, j], "#d6302b")}
+        title += f", of which {contacts[i, j].mean():.0%} are contacts" if len(i) else ""
+    figure, axes = new_figure(6.4, 6.6)
+    edges, size = (0.5, n_columns + 0.5), min((330 / n_columns) ** 2, 150)
+    if contacts is not None:
+        axes.imshow(contacts, cmap="Greys", vmin=0, vmax=4, extent=(*edges, *edges[::-1]))
+    for name, (own, colour) in groups.items():
+        ends = np.append(i[own], j[own]) + 1, np.append(j[own], i[own]) + 1
+        axes.scatter(*ends, max(size, 4), colour, lw=0, label=name)
+    axes.set(title=title, xlabel="column", ylabel="column", xlim=edges, ylim=edges[::-1], aspect=1)
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def _signs(model: ShallowModel) -> Floats:
+    """For each two columns, the sign of the coupling between their trends; or 0, with no order."""
+    schema = model._schema()
+    trends = np.zeros((schema.layer.n_units, schema.n_columns), np.float32)
+    for k, size in enumerate(schema.layer.sizes):
+        column = schema.column(k)
+        if size == 1 or (column.levels and column.levels.is_ordered):
+            trends[schema.units(k), k] = 1 if size == 1 else np.linspace(-1, 1, size)
+    return np.asarray(np.sign(trends.T @ model._couplings() @ trends))
+
+
+def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Figure":
+    """The columns on a circle, joined by their strongest couplings, by default three for each.
+
+    An edge's width is its uncorrected strength. Between bits or ordered columns, its colour says
+    whether they rise together. An l1 penalty leaves only the edges that the data support.
+    """
+    (integer(1) | NONE).check("n_edges", n_edges)
+    names = column_names(model)
+    i, j, strengths = _strongest(model, False, 1, n_edges or _EDGES_PER_COLUMN * len(names))
+    signs, angles = _signs(model)[i, j], np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
+    places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    figure, axes = new_figure(7, 7.4)
+    t = np.linspace(0, 1, 30)[:, None]
+    for a, b, strength, sign in reversed(
+        list(zip(places[i], places[j], strengths, signs, strict=True))
+    ):
+        # An arc that bends inwards keeps the edges of neighbours apart from the rim.
+        middle, share = (a + b) / 2 * (0.85 - np.linalg.norm(a - b) / 3), strength / strengths[0]
+        arc = (1 - t) ** 2 * a + 2 * t * (1 - t) * middle + t**2 * b
+        axes.plot(*arc.T, color=_SIGNS[sign][0], lw=0.4 + 4 * share, alpha=0.35 + 0.6 * share)
+    axes.scatter(*places.T, min(4000 / len(names), 120), "white", edgecolors="black", zorder=3)
+    for k in range(0, len(names), ceil(len(names) / _MAX_NAMED_COLUMNS)):
+        is_right = places[k, 0] >= 0
+        axes.text(
+            *1.06 * places[k], short_text(names[k]),
+            rotation=np.degrees(angles[k]) + 180 * (not is_right),
+            rotation_mode="anchor", ha="left" if is_right else "right", va="center",
+            fontsize=min(600 / len(names), 10) if len(names) < _MAX_NAMED_COLUMNS else 5,
+        )  # fmt: skip
+    for sign in sorted(set(signs), reverse=True):
+        axes.plot([], color=_SIGNS[sign][0], lw=3, label=f"columns that {_SIGNS[sign][1]}")
+    axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect=1)
+    axes.set_axis_off()
+    figure.suptitle(f"The {len(i)} strongest couplings" if len(i) else "No columns are coupled")
+    if len(i):
+        figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure

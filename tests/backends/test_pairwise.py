@@ -1,0 +1,85 @@
+"""The kernels of the fully visible machine, on every instruction set."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp
+from scipy.stats import chisquare
+
+from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.pairwise import PairwiseModel, pairwise_params
+from rbmkit.backends.protocols import Base, Clamp
+from rbmkit.core import bits
+from rbmkit.core.keys import row_keys
+from rbmkit.units import Layer
+from tests.potts_truth import PottsTruth
+
+# Bits; groups; both; and groups that cross words, blocks and panels.
+SIZES = [(1,) * 6, (3, 2, 4), (1, 3, 1, 4), (1, 70, 1, 200)]
+cases = pytest.mark.parametrize("sizes", SIZES, ids=str)
+
+
+def model_of(true, instruction_set, n_threads=2):
+    layer = Layer(["bernoulli" if n == 1 else "categorical" for n in true.sizes], true.sizes)
+    params = PaddedParams.copy_of(pairwise_params(true.J, true.b))
+    return PairwiseModel(params, Kernels(instruction_set, n_threads), layer)
+
+
+def fits_pairs(true, rows, p):
+    """Whether the rows pass Pearson's test, on 40 classes of states of equal probability."""
+    numbers = {row.tobytes(): k for k, row in enumerate(bits.pack(true.states))}
+    order = np.argsort(p, kind="stable")
+    classes = np.empty(len(p), int)
+    classes[order] = np.minimum(40 * p[order].cumsum(), 39).astype(int)
+    observed = np.bincount(classes[[numbers[row.tobytes()] for row in rows]], minlength=40)
+    expected = np.bincount(classes, p, 40) * len(rows)
+    assert not observed[expected == 0].any()
+    return chisquare(observed[expected > 0], expected[expected > 0]).pvalue > 1e-4
+
+
+@cases
+def test_energies_and_pseudolikelihoods_are_those_of_enumeration(sizes, instruction_set):
+    true = PottsTruth(sizes, 2.0)
+    model, own = model_of(true, instruction_set), slice(None, None, len(true.states) // 50 + 1)
+    rows = bits.pack(true.states[own])
+    assert_allclose(-model.free_energy(rows), true.log_scores()[own], atol=1e-5)
+    assert_allclose(model.pseudo_log_likelihood(rows), true.pseudo_log_likelihood()[own], atol=1e-4)
+
+
+@cases
+def test_sweeps_reach_the_distribution_with_or_without_clamps(sizes, instruction_set):
+    true = PottsTruth(sizes, 1.5)
+    model, start = model_of(true, instruction_set), bits.pack(true.states[[-1] * 6000])
+    assert fits_pairs(true, model.gibbs(start, 20, 0), true.p)
+    clamp = Clamp(bits.pack(np.tile(true.owners != 1, (6000, 1))), row_keys(1, 6000))
+    given = true.p * (true.codes[:, 1] == true.codes[-1, 1])
+    assert fits_pairs(true, model.gibbs(start, 20, 0, clamp=clamp), given / given.sum())
+
+
+@cases
+def test_annealing_is_unbiased_in_both_directions(sizes, instruction_set, rng):
+    true = PottsTruth(sizes, 1.0)
+    model, bias = model_of(true, instruction_set), rng.normal(size=len(true.b)) / 2
+    base, betas = Base(bias, 0 * bias, model.visible, model.hidden), np.linspace(0, 1, 4)
+    assert base.log_z == pytest.approx(logsumexp(true.states @ bias))
+    p = np.exp(true.states @ bias - base.log_z)
+    for start, path, sign in [(p, betas, 1), (true.p, betas[::-1], -1)]:
+        rows = bits.pack(true.states)[rng.choice(len(p), 20_000, p=start / start.sum())]
+        weights = np.exp(model.anneal(rows, base, path, 0)[1] - sign * (true.log_z - base.log_z))
+        assert abs(weights.mean() - 1) < 4 * weights.std() / len(rows) ** 0.5 < 0.1
+
+
+def test_chains_depend_on_neither_the_threads_nor_each_other(instruction_set):
+    true = PottsTruth(SIZES[-1])
+    start = bits.pack(true.states[:300])
+    one, many = (model_of(true, instruction_set, n).gibbs(start, 40, 5) for n in (1, 3))
+    assert_array_equal(one, many)
+    assert_array_equal(model_of(true, instruction_set).gibbs(start[:7], 40, 5), one[:7])
+
+
+def test_neighbours_are_counted_as_by_brute_force(instruction_set, rng):
+    codes = (rng.random((333, 300)) < rng.random((333, 1)) ** 3).astype(np.uint16) * 40_000
+    counts = np.empty(200, np.uint32)
+    Kernels(instruction_set, 2).count_neighbours(codes, codes[:200], 270, counts)
+    assert_array_equal(counts, ((codes[:200, None] == codes).sum(axis=2) >= 270).sum(axis=1))
