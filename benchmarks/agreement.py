@@ -6,6 +6,8 @@ from scipy.special import expit
 ERRORS = 5
 MIN_CHAINS = 10
 FIT_TOLERANCE = 0.15
+# Most of a short run's movement is the noise of its chains.
+MIN_AGREEMENT = 0.2
 
 
 def _same_arrays(arguments, ours, theirs, label):
@@ -45,12 +47,25 @@ def _same_fit(arguments, ours, theirs, label):
         raise AssertionError(f"{label} reconstructs with an error of {theirs}, not {ours}.")
 
 
+def _same_steps(arguments, ours, theirs, label):
+    """In both blocks of a DBM's weights, the sides must move about as far, and the same way."""
+    (start, *_), _, batches, *_ = arguments
+    for rows in (slice(batches.shape[2]), slice(batches.shape[2], None)):
+        a, b = ((W - start)[rows].ravel() for W, *_ in (ours, theirs))
+        ratio, agreement = np.linalg.norm(b) / np.linalg.norm(a), np.corrcoef(a, b)[0, 1]
+        if not (abs(ratio - 1) < FIT_TOLERANCE and agreement > MIN_AGREEMENT):
+            raise AssertionError(
+                f"{label} moves {ratio} as far, with a correlation of {agreement}."
+            )
+
+
 CHECKS = {
     "gibbs": _same_chains,
     "categorical_gibbs": _same_categorical_chains,
     "anneal": _same_means,
     "epoch": _same_fit,
     "pseudolikelihood": _same_arrays,
+    "deep_updates": _same_steps,
     "transform": _same_arrays,
 }
 

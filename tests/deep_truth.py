@@ -10,7 +10,9 @@ from tests.truth import all_states
 def random_arrays(sizes, scale=1.0, seed=0):
     """Components and intercepts, with biases that keep every layer undecided."""
     rng = np.random.default_rng(seed)
-    components = [rng.uniform(-scale, scale, (b, a)) for a, b in zip(sizes, sizes[1:], strict=False)]
+    components = [
+        rng.uniform(-scale, scale, (b, a)) for a, b in zip(sizes, sizes[1:], strict=False)
+    ]
     intercepts = [rng.normal(size=n) / 2 for n in sizes]
     for k, W in enumerate(components):
         intercepts[k] -= W.sum(axis=0) / 2
@@ -28,7 +30,9 @@ class DeepTruth:
         self.layers = np.split(self.states, self.edges[:-1], axis=1)
         scores = self.log_score(self.layers)
         for k in range(len(components) - 1) if is_directed else ():
-            scores -= np.logaddexp(0, intercepts[k] + self.layers[k + 1] @ components[k]).sum(axis=1)
+            scores -= np.logaddexp(0, intercepts[k] + self.layers[k + 1] @ components[k]).sum(
+                axis=1
+            )
         self.log_z = logsumexp(scores)
         self.log_p = scores - self.log_z
 

@@ -27,7 +27,17 @@ def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
 
 # These classes name a public module as their own, so pytest's search for doctests passes them by.
 @pytest.mark.parametrize(
-    "name", ["RBM", "DBM", "DBN", "BoltzmannMachine", "RBMClassifier", "RBMImputer", "BernoulliRBM", "words.LanguageModel"]
+    "name",
+    [
+        "RBM",
+        "DBM",
+        "DBN",
+        "BoltzmannMachine",
+        "RBMClassifier",
+        "RBMImputer",
+        "BernoulliRBM",
+        "words.LanguageModel",
+    ],
 )
 def test_the_examples_of_the_estimators_give_what_they_show(name):
     text = attrgetter(name)(rbmkit).__doc__

@@ -137,3 +137,48 @@ def _hidden_means(W, c, v):
 def transform(params, rows):
     W, _, c = jax.device_put(params)
     return lambda: np.asarray(_hidden_means(W, c, rows))
+
+
+def deep_updates(params, rates, batches, n_steps, clamped_steps, rate):
+    n_rows, n_seen = batches.shape[1:]
+    signs = np.float32(np.repeat([-1, 1], n_rows)[:, None] / n_rows)
+
+    def run(W, b, c, mu, data, keys):
+        lam = sigmoid(c + mu @ W)
+
+        def update(carry, inputs):
+            (values, first, second, averages, h), (v, own, t) = carry, inputs
+            (W, b, c), own = values, iter(own)
+            fields, down, upper = c + v @ W[:n_seen], W.T, W[n_seen:]
+            up_down = upper.T
+            latent = _draw(jnp.broadcast_to(mu[n_seen:], (n_rows, len(upper))), next(own))
+            for _ in range(clamped_steps):
+                middle = _draw(sigmoid(fields + latent @ upper), next(own))
+                latent = _draw(sigmoid(b[n_seen:] + middle @ up_down), next(own))
+            for step in range(n_steps):
+                even = _draw(sigmoid(b + h @ down), next(own))
+                h = _draw(sigmoid(c + even @ W), next(own)) if step + 1 < n_steps else h
+            means = sigmoid(jnp.concatenate([fields + latent @ upper, c + even @ W]))
+            odd = _draw(means, next(own))
+            seen = signs * (jnp.concatenate([v, even[:, :n_seen]]) - mu[:n_seen])
+            tops = signs * (sigmoid(b[n_seen:] + odd @ up_down) - mu[n_seen:])
+            dW = jnp.concatenate([seen.T @ (means - lam), tops.T @ (odd - lam)])
+            gradients = dW, jnp.concatenate([seen.sum(0), tops.sum(0)]), (signs * means).sum(0)
+            first = jax.tree.map(lambda m, g: (m + g) / 2, first, gradients)
+            second = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, second, gradients)
+            size, floor = rate * (1 - 0.999**t) ** 0.5 / (1 - 0.5**t), 1e-10 * (1 - 0.999**t)
+            dW, db, dc = jax.tree.map(
+                lambda m, s: size * m * jax.lax.rsqrt(s + floor), first, second
+            )
+            values = W - dW, b - db + dW @ lam, c - dc + mu @ dW
+            averages = jax.tree.map(lambda a, x: a + 20 / (t + 19) * (x - a), averages, values)
+            return (values, first, second, averages, odd[n_rows:]), None
+
+        start = _draw(jnp.broadcast_to(mu, (n_rows, len(mu))), keys[0, -1])
+        values, h = (W, b, c), _draw(sigmoid(c + start @ W), keys[1, -1])
+        zeros, times = jax.tree.map(jnp.zeros_like, values), jnp.arange(1.0, len(data) + 1)
+        return jax.lax.scan(update, (values, zeros, zeros, values, h), (data, keys, times))[0][3]
+
+    n_keys = 2 * (n_steps + clamped_steps + 1)
+    keys = jax.random.bits(jax.random.key(0), (len(batches), n_keys, 2))
+    return _compiled(run, *params, rates, batches, keys)

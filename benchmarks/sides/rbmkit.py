@@ -1,10 +1,20 @@
 """rbmkit: through its estimator wherever that offers the work."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from rbmkit import RBM
+from rbmkit.backends.native import native_model
 from rbmkit.backends.protocols import Base
+from rbmkit.backends.threads import kernels_for
 from rbmkit.core import bits
+from rbmkit.core.params import Params
+from rbmkit.data.derived import padded
+from rbmkit.inference.clamping import fill_missing
+from rbmkit.objectives.sml import StochasticMaximumLikelihood
+from rbmkit.training.optimizers import Adam, Update
+from rbmkit.units import Layer
 
 
 def _rbm(params):
@@ -58,3 +68,26 @@ def pseudolikelihood(params, rows):
 def transform(params, rows):
     rbm = _rbm(params)
     return lambda: rbm.transform(rows)
+
+
+def deep_updates(params, rates, batches, n_steps, clamped_steps, rate):
+    """The steps of `training.loop`, on a model whose arrays are allocated once."""
+    n_rows, n_seen = batches.shape[1:]
+    layer = Layer.binary(n_seen).with_latents(len(rates) - n_seen)
+    data, rates = [padded(bits.pack(batch), layer) for batch in batches], np.float64(rates)
+    objective, adam = StochasticMaximumLikelihood(n_steps, n_rows), Adam(rate, 0.0)
+
+    def run():
+        model = native_model(Params(*params), kernels_for(None), layer)
+        state, chains = (
+            adam.init(model),
+            objective.init(model, SimpleNamespace(base_rates=rates), 0),
+        )
+        state.hidden_offset = model.hidden_means(np.float32(rates)[None])[0]
+        for key, batch in enumerate(data, 1):
+            batch = fill_missing(model, batch, rates, key, clamped_steps)
+            gradient, chains = objective.step(model, batch, chains, key)
+            adam.step(model, gradient, state, Update(batch, rates, 1, 0))
+        return state.moments.average.arrays
+
+    return run

@@ -139,3 +139,46 @@ def pseudolikelihood(params, rows):
 def transform(params, rows):
     W, _, c = _tensors(*params)
     return lambda: torch.addmm(c, torch.from_numpy(rows), W).sigmoid_().numpy()
+
+
+def deep_updates(params, rates, batches, n_steps, clamped_steps, rate):
+    n_rows, n_seen = batches.shape[1:]
+
+    def run():
+        W, b, c, mu, data = _tensors(*params, rates, batches)
+        values, lam = [W, b, c], torch.addmv(c, W.T, mu).sigmoid_()
+        first, second = ([torch.zeros_like(x) for x in values] for _ in range(2))
+        averages, upper = [x.clone() for x in values], W[n_seen:]
+        signs = torch.tensor([-1.0, 1.0]).repeat_interleave(n_rows)[:, None] / n_rows
+        h = _draw(torch.addmm(c, _noise(mu.expand(n_rows, -1)).lt_(mu), W))
+        for t, v in enumerate(data, 1):
+            fields = torch.addmm(c, v, W[:n_seen])
+            latent = _noise(mu[n_seen:].expand(n_rows, -1)).lt_(mu[n_seen:])
+            for _ in range(clamped_steps):
+                middle = _draw(torch.addmm(fields, latent, upper))
+                latent = _draw(torch.addmm(b[n_seen:], middle, upper.T))
+            for step in range(n_steps):
+                even = _draw(torch.addmm(b, h, W.T))
+                h = _draw(torch.addmm(c, even, W)) if step + 1 < n_steps else h
+            means = torch.cat(
+                [torch.addmm(fields, latent, upper), torch.addmm(c, even, W)]
+            ).sigmoid_()
+            odd = _noise(means).lt_(means)
+            h, seen = odd[n_rows:], torch.cat([v, even[:, :n_seen]]) - mu[:n_seen]
+            tops = torch.addmm(b[n_seen:], odd, upper.T).sigmoid_().sub_(mu[n_seen:]).mul_(signs)
+            dW = torch.empty_like(W)
+            torch.mm(seen.mul_(signs).T, means - lam, out=dW[:n_seen])
+            torch.mm(tops.T, odd - lam, out=dW[n_seen:])
+            gradients = dW, torch.cat([seen.sum(0), tops.sum(0)]), (means * signs).sum(0)
+            size, changes = rate * (1 - 0.999**t) ** 0.5 / (1 - 0.5**t), []
+            for g, m, s in zip(gradients, first, second, strict=True):
+                m.lerp_(g, 0.5)
+                s.mul_(0.999).addcmul_(g, g, value=0.001)
+                changes.append(torch.add(s, 1e-10 * (1 - 0.999**t), out=g).rsqrt_().mul_(m))
+            changes[1].addmv_(changes[0], lam, alpha=-1)
+            changes[2].addmv_(changes[0].T, mu, alpha=-1)
+            for x, change, average in zip(values, changes, averages, strict=True):
+                average.lerp_(x.sub_(change, alpha=size), 20 / (t + 19))
+        return tuple(x.numpy() for x in averages)
+
+    return run

@@ -203,7 +203,9 @@ def couplings(
     console.check_outputs([path], [model])
     schema = (fitted := load_model(model, ShallowModel))._schema()
     corrected = is_alignment(schema) if correction is None else correction
-    i, j, strengths = strongest_pairs(fitted.coupling_strengths(corrected=corrected), min_separation)
+    i, j, strengths = strongest_pairs(
+        fitted.coupling_strengths(corrected=corrected), min_separation
+    )
     i, j, strengths = i[:top], j[:top], strengths[:top]
     names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)
     _write(

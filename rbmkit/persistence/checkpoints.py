@@ -29,7 +29,14 @@ AGE_SHARE, PAUSES, TIME_SHARE = 0.1, (0.5, 60.0), 0.03
 # These arguments cannot change the result, so they may differ when a run is resumed.
 _NO_EFFECT = ("checkpoint", "n_threads", "score_tol", "verbose", "warm_start")
 # The stored names of the parts of a run, and of the attributes that are saved of each.
-_STATE: tuple[str, ...] = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
+_STATE: tuple[str, ...] = (
+    "model",
+    "objective_state",
+    "optimizer_state",
+    "n_epochs",
+    "n_updates",
+    "records",
+)
 _STATE += ("rates", "lower")
 _MONITOR = {"marks": "recent", "best": "best", "n_trained": "n_trained", "n_rows": "n_scored_rows"}
 _MONITOR |= {name: name for name in ("best_pool", "last_pool", "sound", "has_diverged")}

@@ -11,7 +11,6 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 
 
-
 @dataclass(slots=True)
 class Update:
     """What an optimiser may know about one update, beside the gradient.

@@ -134,7 +134,9 @@ def test_mean_field_on_categories_is_the_inverse_covariance_with_a_pseudocount()
     mixed = (V.T @ V / 500 + true.states.T @ true.states / 27) / 2
     kept = np.ix_(*[np.arange(9) % 3 > 0] * 2)
     covariance = (mixed - np.outer(mixed.diagonal(), mixed.diagonal()))[kept]
-    assert_allclose(model.couplings_[kept], -np.linalg.inv(covariance) * true.is_between[kept], atol=1e-4)
+    assert_allclose(
+        model.couplings_[kept], -np.linalg.inv(covariance) * true.is_between[kept], atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("method", ["pseudolikelihood", "sml"])
@@ -173,7 +175,9 @@ def test_the_extended_bic_finds_a_sparse_graph(method, rng):
     model = BoltzmannMachine(method, l1="ebic", random_state=0, **settings).fit(X)
     found = model.to_ising().J
     assert list(found) == edges
-    assert_allclose(list(found.values()), list(J.values()), atol=0.25 if method == "mean_field" else 0.08)
+    assert_allclose(
+        list(found.values()), list(J.values()), atol=0.25 if method == "mean_field" else 0.08
+    )
     assert model.l1_ > 0
     assert np.count_nonzero(model.coupling_strengths(corrected=False)) == 2 * len(edges)
     assert set(np.unique(model.sample(20))) == {-1, 1}
@@ -200,7 +204,10 @@ def test_ising_and_qubo_forms_have_the_energies_of_the_model_and_come_back():
     spins, qubo = dimod.BQM.from_ising(*model.to_ising()), dimod.BQM.from_qubo(*model.to_qubo())
     assert_allclose(spins.energies((2 * true.codes - 1, range(5))), -true.log_scores(), atol=1e-5)
     assert_allclose(qubo.energies((true.codes, range(5))), -true.log_scores(), atol=1e-5)
-    for twin in (BoltzmannMachine.from_ising(*model.to_ising()), BoltzmannMachine.from_qubo(*model.to_qubo())):
+    for twin in (
+        BoltzmannMachine.from_ising(*model.to_ising()),
+        BoltzmannMachine.from_qubo(*model.to_qubo()),
+    ):
         assert_allclose(twin.couplings_, true.J, atol=1e-6)
         assert_allclose(twin.intercept_, true.b, atol=1e-6)
     twice = BoltzmannMachine.from_ising({"c": 0.5}, {("a", "b"): -0.25, ("b", "a"): -0.5})
@@ -222,7 +229,9 @@ def test_coupling_strengths_ignore_the_gauge_and_the_gap(rng):
     blocks = blocks - blocks.mean(3, keepdims=True)
     shift = rng.normal(size=(16, 4)).repeat(4, axis=1) * true.is_between
     for letters, first in [("WXYZ", 0), ("-XYZ", 1)]:
-        model = BoltzmannMachine.from_params(true.J + shift + shift.T, true.b, categories=[letters] * 4)
+        model = BoltzmannMachine.from_params(
+            true.J + shift + shift.T, true.b, categories=[letters] * 4
+        )
         norms = np.sqrt(np.sum(blocks[:, first:, :, first:] ** 2, axis=(1, 3)))
         assert_allclose(model.coupling_strengths(corrected=False), norms, atol=1e-5)
     means = norms.sum(axis=1) / 3
@@ -261,12 +270,18 @@ def test_a_fit_that_is_cut_short_says_so():
     with pytest.warns(ConvergenceWarning, match="max_time"):
         BoltzmannMachine(max_time=1e-9).fit(X)
     whole = model.set_params(n_iter="auto", warm_start=True).fit(X)
-    assert_allclose(whole.couplings_, BoltzmannMachine(weight_decay=0.001).fit(X).couplings_, atol=0.03)
+    assert_allclose(
+        whole.couplings_, BoltzmannMachine(weight_decay=0.001).fit(X).couplings_, atol=0.03
+    )
 
 
 def test_bad_couplings_and_gaussian_columns_are_refused():
     true = PottsTruth((1, 3))
-    for J, message in [(np.triu(true.J), "not symmetric"), (true.J + 1, "not zero"), (true.J[1:], "shape")]:
+    for J, message in [
+        (np.triu(true.J), "not symmetric"),
+        (true.J + 1, "not zero"),
+        (true.J[1:], "shape"),
+    ]:
         with pytest.raises(ValueError, match=message):
             BoltzmannMachine.from_params(J, true.b, categories=true.categories)
     model = model_of(true)

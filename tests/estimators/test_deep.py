@@ -150,7 +150,11 @@ def test_files_pickles_and_copies_give_the_same_answers(kind, tmp_path):
 @pytest.mark.parametrize("early_stopping", [False, True])
 @short
 def test_a_run_stopped_in_any_stage_resumes_to_the_same_bits(
-    kind, early_stopping, digits, tmp_path, disk  # noqa: F811
+    kind,
+    early_stopping,
+    digits,
+    tmp_path,
+    disk,  # noqa: F811
 ):
     X = digits.train[:200]
     whole = kind((6, 4), n_iter=4, early_stopping=early_stopping, random_state=0).fit(X)
@@ -191,7 +195,9 @@ def test_a_warm_start_goes_on_from_the_fitted_or_edited_model(kind, digits):
     model = kind((8, 4), n_iter=3, random_state=0).fit(digits.train)
     model.components_[1] *= 0.5
     before, score = arrays_of(model), model.score(digits.test)
-    assert_array_equal(arrays_of(model.set_params(warm_start=True, n_iter=0).fit(digits.train)), before)
+    assert_array_equal(
+        arrays_of(model.set_params(warm_start=True, n_iter=0).fit(digits.train)), before
+    )
     assert model.set_params(n_iter=20).fit(digits.train).score(digits.test) > score + 0.5
     with pytest.raises(ValueError, match="warm_start=False"):
         model.set_params(n_components=(8, 5)).fit(digits.train)

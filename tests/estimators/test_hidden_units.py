@@ -64,7 +64,9 @@ def test_scores_means_and_samples_are_those_of_quadrature(hidden):
     log_z = rbm.log_partition("ais")
     assert log_z.reliable
     assert abs(log_z.value - logsumexp(case.scores)) < 4 * log_z.stderr + 0.003
-    shares = np.bincount(case.space.numbers(rbm.sample(20_000, random_state=0)), minlength=len(codes))
+    shares = np.bincount(
+        case.space.numbers(rbm.sample(20_000, random_state=0)), minlength=len(codes)
+    )
     assert (abs(shares / 20_000 - case.p) < 4.5 * np.sqrt(case.p / 20_000) + 1e-4).all()
     couplings = case.W.T * (case.p @ case.variances) @ case.W
     assert_allclose(rbm._couplings(), couplings, atol=0.1)
@@ -87,7 +89,9 @@ def test_missing_values_are_summed_out_and_filled_in(hidden, is_annealed, rng, m
 
 @pytest.mark.parametrize("field", [-12.0, -1.0, 0.0, 2.5, 14.0])
 @pytest.mark.parametrize("kink", [1.0, 12.0])
-def test_drelu_kernels_and_units_agree_with_quadrature_in_the_tails_too(field, kink, instruction_set):
+def test_drelu_kernels_and_units_agree_with_quadrature_in_the_tails_too(
+    field, kink, instruction_set
+):
     shapes = {name: np.multiply(x, kink if "theta" in name else 1) for name, x in SHAPES.items()}
     extras = {"drelu": np.array(list(shapes.values()))}
     params = Params(np.zeros((1, 3)), np.zeros(1), np.full(3, field), {}, extras)
@@ -175,7 +179,10 @@ def test_the_attributes_of_a_model_of_labels_make_the_same_model():
     rbm = RBM(3, hidden="drelu", visible="auto", n_iter=3).fit(X)
     arrays = rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_
     units = {"hidden": "drelu", "hidden_params": rbm.hidden_params_}
-    for options in [{"categories": dict(zip(X, rbm.categories_, strict=True))}, {"data": X.astype("category")}]:
+    for options in [
+        {"categories": dict(zip(X, rbm.categories_, strict=True))},
+        {"data": X.astype("category")},
+    ]:
         twin = RBM.from_params(*arrays, **units, **options)
         assert_array_equal(twin.score_samples(X), rbm.score_samples(X))
         assert list(twin.sample(2)) == list(X)

@@ -27,7 +27,9 @@ SAVED = {
     "suite.a3m": "#family\n>ss_pred\nCCHHHC\n>one/1-5\nMKgsV-LE\n>two\nMRVALE\n>three\n-KIALDw\n",
     "even.a3m": ">one/1-5\nMKgV-LE\n>two\naMRVALE\n>three\n-KIALDw\n",
     "suite.fasta": ">one/1-5\nMKgsV-LE\n>two\nMRVALE\n>three\n-KIALDw\n",
-    "blocks.sto": STOCKHOLM.format("one/1-5 MKV\ntwo MRV\nthree .KI\n\none/1-5 .LE\ntwo ALE\nthree ALD\n"),
+    "blocks.sto": STOCKHOLM.format(
+        "one/1-5 MKV\ntwo MRV\nthree .KI\n\none/1-5 .LE\ntwo ALE\nthree ALD\n"
+    ),
     "pfam.sto": STOCKHOLM.format("one/1-5 MKgV-LE\ntwo MR.VALE\nthree -K.IALD\n"),
     "rfam.sto": STOCKHOLM.format("one/1-5 MKGV-LE\ntwo MR.VALE\nthree -K.IALD\n#=GC RF xx.xxxx\n"),
 }

@@ -147,7 +147,9 @@ class DeepRun(ABC):
         chosen = {k: x * getattr(plain, k) for k, x in factors.items() if k in config.automatic}
         n_weights = sum(a * b for a, b in pairwise(self._sizes[1:]))
         if "learning_rate" in chosen and n_weights:
-            chosen["learning_rate"] = min(chosen["learning_rate"], stage.rate_scale / n_weights**0.5)
+            chosen["learning_rate"] = min(
+                chosen["learning_rate"], stage.rate_scale / n_weights**0.5
+            )
         share = 1 if self._start else self.STAGES.share_of_time(stage, depth)
         return replace(
             own,

@@ -1,0 +1,1 @@
+"""Couplings and sequence models, beside direct coupling analysis (DCA)."""

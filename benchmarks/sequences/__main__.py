@@ -1,0 +1,160 @@
+"""Contacts, mutations, samples and likelihoods of sequence families; and sparse Ising models."""
+
+import argparse
+import tracemalloc
+from importlib import import_module
+from time import perf_counter
+
+import networkx as nx
+import numpy as np
+
+from benchmarks import report
+from benchmarks.sequences import data
+from rbmkit import RBM, BoltzmannMachine
+from rbmkit.sequences import mutant_scores
+
+N_SAMPLES, LONG_SWEEPS, PEER_TIME_FACTOR = 10_000, 5000, 6
+HELD_OUT_SHARE = 0.2
+
+
+def timed(function, *arguments, **options):
+    start = perf_counter()
+    return function(*arguments, **options), perf_counter() - start
+
+
+def _contact_row(name, X, title, model, seconds):
+    is_matrix = isinstance(model, np.ndarray)
+    top, twice = data.precisions(name, model if is_matrix else model.coupling_strengths())
+    row = {"family": name, "model": title, "top L": f"{top:.3f}", "top 2L": f"{twice:.3f}"}
+    if name == "pdz" and not is_matrix:
+        scores = mutant_scores(model, X.loc[data.WILD_TYPE])
+        row["mutations"] = f"{data.mutation_correlation(scores):.3f}"
+    print(row := row | {"seconds": f"{seconds:.1f}"}, flush=True)
+    return row
+
+
+def contacts():
+    peers = import_module("benchmarks.sequences.peers")
+    for name in ("pdz", "lactamase"):
+        X, weights = data.family(name)
+        fits = {
+            "BoltzmannMachine": lambda X, w: BoltzmannMachine(random_state=0).fit(
+                X, sample_weight=w
+            ),
+            "mean_field": lambda X, w: BoltzmannMachine("mean_field").fit(X, sample_weight=w),
+            "plmDCA": peers.plm_dca,
+            "mean-field DCA": peers.mean_field_strengths,
+        }
+        for title, fit in fits.items():
+            yield _contact_row(name, X, title, *timed(fit, X, weights))
+
+
+def drelu():
+    for name in ("pdz", "lactamase"):
+        X, weights = data.family(name)
+        rbm = RBM(hidden="drelu", random_state=0)
+        yield _contact_row(name, X, "dReLU RBM", *timed(rbm.fit, X, sample_weight=weights))
+    X, weights = data.family("pdz")
+    independent = BoltzmannMachine(n_iter=0).fit(X, sample_weight=weights)
+    scores = mutant_scores(independent, X.loc[data.WILD_TYPE])
+    yield {
+        "family": "pdz",
+        "model": "independent sites",
+        "mutations": f"{data.mutation_correlation(scores):.3f}",
+    }
+
+
+def samples():
+    X, weights = data.family("riboswitch")
+    model, seconds = timed(BoltzmannMachine("sml", random_state=0).fit, X, sample_weight=weights)
+    peers = import_module("benchmarks.sequences.peers")
+    (chains, n_updates), theirs = timed(peers.bm_dca, X, weights, PEER_TIME_FACTOR * seconds)
+    drawn = model.sample(N_SAMPLES, random_state=0)
+    later = model.gibbs(drawn[: N_SAMPLES // 2], LONG_SWEEPS, random_state=1)
+    for title, rows, time in [
+        (f"SML: {N_SAMPLES:,} samples", data.one_hot(drawn), seconds),
+        (f"SML: half of them, {LONG_SWEEPS:,} sweeps later", data.one_hot(later), seconds),
+        (f"SML: {len(chains):,} of the first", data.one_hot(drawn[: len(chains)]), seconds),
+        (f"bmDCA: its {len(chains):,} chains after {n_updates} updates", chains, theirs),
+    ]:
+        correlation = data.covariance_correlation(X, weights, rows)
+        yield {"rows": title, "correlation": f"{correlation:.3f}", "seconds to fit": f"{time:.1f}"}
+
+
+def units():
+    """Only sequences with no close relative are held out, so none has a twin in training."""
+    for name in ("riboswitch", "pdz"):
+        X, weights = data.family(name)
+        is_test = (weights == 1) & (np.random.default_rng(0).random(len(X)) < HELD_OUT_SHARE)
+        for hidden in ("bernoulli", "drelu"):
+            rbm = RBM(100, hidden=hidden, random_state=0)
+            _, seconds = timed(rbm.fit, X[~is_test], sample_weight=weights[~is_test])
+            log_z = rbm.log_partition()
+            score = report.with_error(rbm.score(X[is_test], log_z=log_z.value), log_z)
+            print(
+                row := {"family": name, "units": hidden, "test": score, "seconds": f"{seconds:.0f}"}
+            )
+            yield row
+
+
+def _spins(n_spins, seed):
+    edges = sorted(map(tuple, map(sorted, nx.random_regular_graph(3, n_spins, seed).edges)))
+    couplings = np.random.default_rng(seed).choice([-0.4, 0.4], len(edges))
+    model = BoltzmannMachine.from_ising({}, dict(zip(edges, couplings, strict=True)))
+    start = np.random.default_rng(seed).integers(2, size=(5000, n_spins))
+    return set(edges), np.int8(2 * model.gibbs(start, 100, random_state=seed) - 1)
+
+
+def graphs():
+    for n_spins, seeds in [(100, range(10)), (500, [0]), (2000, [0])]:
+        found, false, times, peaks = [], [], [], []
+        for seed in seeds:
+            edges, X = _spins(n_spins, seed)
+            tracemalloc.start()
+            model, seconds = timed(BoltzmannMachine(l1="ebic", random_state=seed).fit, X)
+            peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+            tracemalloc.stop()
+            reported = set(model.to_ising().J)
+            found.append(len(edges & reported) / len(edges))
+            false.append(len(reported - edges) / len(reported))
+            times.append(seconds)
+        yield {
+            "spins": n_spins,
+            "seeds": len(seeds),
+            "fewest found": f"{min(found):.1%}",
+            "most false": f"{max(false):.1%}",
+            "seconds": f"{np.median(times):.1f}",
+            "peak MiB": f"{max(peaks):.0f}",
+        }
+
+
+def dna():
+    """Each base is three bits, of which at most one is on."""
+    splits = {
+        k: x.reshape(len(x), -1, 3) @ [1, 2, 3] for k, x in report.density_set("dna_twenty").items()
+    }
+    typed = {"visible": "categorical", "random_state": 0}
+    models = {
+        "BoltzmannMachine": BoltzmannMachine(**typed),
+        "BoltzmannMachine, l1 by EBIC": BoltzmannMachine(l1="ebic", **typed),
+        "RBM": RBM(**typed),
+        "independent columns": BoltzmannMachine(n_iter=0, **typed),
+    }
+    for title, model in models.items():
+        _, seconds = timed(model.fit, splits["train"])
+        score = report.with_error(model.score(splits["test"]), model.log_partition())
+        yield {"model": title, "test": score, "seconds": f"{seconds:.1f}"}
+
+
+PARTS = {part.__name__: part for part in (contacts, drelu, samples, units, graphs, dna)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    for name in parser.parse_args().parts:
+        report.publish(f"sequences_{name}", report.hardware(), report.table(list(PARTS[name]())))
+
+
+if __name__ == "__main__":
+    main()
