@@ -21,7 +21,9 @@ docs: .venv/built .venv/has-docs
 	$(BIN)/mkdocs build
 
 pictures: .venv/built .venv/has-benchmark
-	cd docs && sed -n '/^```python/,/^```$$/{/^```/!p}' plots.md | ../$(BIN)/python -
+	cd docs && for page in plots deep couplings sequences; do \
+		sed -n '/^```[{.]*python/,/^```$$/{/^```/!p}' $$page.md | ../$(BIN)/python - || exit; done
+	rm docs/designs.fasta
 
 # cython-lint looks for pycodestyle on the PATH.
 lint: .venv/built .venv/has-lint

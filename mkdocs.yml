@@ -32,6 +32,9 @@ nav:
   - clusters.md
   - scoring.md
   - tables.md
+  - deep.md
+  - couplings.md
+  - sequences.md
   - migrating.md
   - words.md
   - plots.md

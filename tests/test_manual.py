@@ -10,10 +10,12 @@ from rbmkit.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The language of the examples that need real data.
+WITH_DATA = "{.python .data}"
 
 
 def examples_of(page, language="python"):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(rf"```{re.escape(language)}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
@@ -23,6 +25,15 @@ def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     exec("\n".join(examples_of(page)), {"__name__": __name__})
     for line in "".join(examples_of(page, "console")).splitlines():
         assert main(line.split()[1:]) == 0
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples_of(page, WITH_DATA)], ids=lambda page: page.name
+)
+def test_the_examples_on_real_data_run_without_a_warning(page, data_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    exec("\n".join(examples_of(page, WITH_DATA)), {"__name__": __name__})
 
 
 # These classes name a public module as their own, so pytest's search for doctests passes them by.

@@ -147,7 +147,7 @@ def resolve(
     config = replace(config, blocks=blocks, has_validation=has_validation)
     kind = NaturalGradientRules if config.optimizer == "natural" else _RULES[config.task]
     kind = JointRules if config.layer_sizes else kind
-    kind = PairwiseRules if config.hidden == "none" else kind
+    kind = _RULES_BY_UNITS.get(config.hidden, kind)
     rules = kind(config, batches, n_unlabeled)
     for_tables = table_rules(config, batches) if kind in _RULES.values() else None
     for name in filter((config.automatic - config.chosen).__contains__, AUTOMATIC):
@@ -324,6 +324,36 @@ class NaturalGradientRules(DensityRules):
         return self.N_STEPS if self.config.sampler == "trajectory" else super()._usual_steps
 
 
+class ContinuousRules(DensityRules):
+    """For Gaussian and dReLU hidden units, each of which can hold more than a bit.
+
+    Their penalties are in full force where the weights far outnumber the rows, as on alignments.
+    """
+
+    RATE_SHARE, WORK_SHARE = 0.4, 0.4
+    WEIGHTS_PER_ROW, L1_SCALE, MORE_DECAY = 40, 0.075, 10
+
+    @property
+    def _scarcity(self) -> float:
+        return min(self._n_weights / (self.WEIGHTS_PER_ROW * self.batches.counts.n_rows), 1)
+
+    def learning_rate(self) -> float:
+        return self.RATE_SHARE * super().learning_rate()
+
+    def hidden_bias_gain(self) -> float:
+        return 1.0
+
+    def weight_decay(self) -> float:
+        return super().weight_decay() * (1 + self.MORE_DECAY * self._scarcity)
+
+    def l1(self) -> float:
+        """The noise of a weight's gradient falls with the root of the rows."""
+        return self.L1_SCALE * self._scarcity / sqrt(self.batches.counts.n_rows)
+
+    def _epochs_for(self, n_updates: float) -> int:
+        return super()._epochs_for(max(self.WORK_SHARE * n_updates, UPDATES[0]))
+
+
 class JointRules(DensityRules):
     """For all layers of a deep Boltzmann machine together."""
 
@@ -417,6 +447,7 @@ class ClassificationRules(DensityRules):
         return ceil(float(np.clip(n_rows / self.rows_per_batch, *UPDATES)) / self._n_batches)
 
 
+_RULES_BY_UNITS = {"gaussian": ContinuousRules, "drelu": ContinuousRules, "none": PairwiseRules}
 _RULES = {
     "density": DensityRules,
     "imputation": ImputationRules,
