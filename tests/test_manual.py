@@ -15,7 +15,9 @@ WITH_DATA = "{.python .data}"
 
 
 def examples_of(page, language="python"):
-    return re.findall(rf"```{re.escape(language)}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(
+        rf"```{re.escape(language)}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
+    )
 
 
 @pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)

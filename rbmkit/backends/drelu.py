@@ -18,16 +18,26 @@ class DreluFields:
     shapes: Floats
     n_units: int
 
-    def _infer(self, *outputs: Floats | None, keys: Keys | None = None) -> None:
-        self.kernels.infer_drelu(self.fields, self.shapes, self.n_units, *outputs, keys)  # type: ignore[call-arg, arg-type]
+    def _infer(
+        self,
+        cumulants: Floats | None = None,
+        statistics: Floats | None = None,
+        draws: Floats | None = None,
+        keys: Keys | None = None,
+    ) -> None:
+        """Fill in whichever outputs are given."""
+        self.kernels.infer_drelu(
+            self.fields, self.shapes, self.n_units, cumulants, statistics, draws, keys
+        )
 
     def total_cumulants(self) -> Floats:
-        self._infer(totals := np.empty(len(self.fields)), None, None)
+        totals = np.empty(len(self.fields))
+        self._infer(cumulants=totals)
         return totals
 
     def statistics(self) -> Floats:
         statistics = np.empty((len(self.fields), len(self.shapes), self.n_units), np.float32)
-        self._infer(None, statistics.reshape(len(statistics), -1), None)
+        self._infer(statistics=statistics.reshape(len(statistics), -1))
         return statistics
 
     def means(self) -> Floats:
@@ -35,5 +45,6 @@ class DreluFields:
         return np.asarray(statistics[:, 2] + statistics[:, 3])
 
     def sample(self, keys: Keys) -> Floats:
-        self._infer(None, None, draws := np.empty((len(keys), self.n_units), np.float32), keys=keys)
+        draws = np.empty((len(keys), self.n_units), np.float32)
+        self._infer(draws=draws, keys=keys)
         return draws

@@ -124,11 +124,10 @@ class PairwiseModel(NativeModel):
 
     def pseudolikelihood_loss(
         self, rows: Bits, weights: Floats, centres: Floats
-    ) -> tuple[float, PaddedParams]:
-        """−Σ weights · pseudo-log-likelihood, and its gradient, in memory that is used again.
+    ) -> tuple[float, PaddedParams, Floats]:
+        """−Σ weights · pseudo-log-likelihood, and its gradients by J and by β, in reused memory.
 
-        The gradient is by the parameters of the fields β + J (v − ``centres``). That by β takes the
-        place of c, and that by a coupling is the sum of its two entries.
+        The fields are β + J (v − ``centres``). A coupling's gradient is the sum of its two entries.
         """
         total = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
         total.hidden_bias.fill(0)
@@ -139,7 +138,7 @@ class PairwiseModel(NativeModel):
             self._add_rows(total, term, keep=bool(part.start), scale=1)
         by_bias = padded_vector(total.hidden_bias, 0)[None]
         self._add_product(total.matrix, -centres[:, None], by_bias, self._n_visible)
-        return -float(np.einsum("r,r->", values, weights)), total
+        return -float(np.einsum("r,r->", values, weights)), total, total.hidden_bias
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         """Both entries of a coupling take the same step, up to rounding. c has no part in F."""

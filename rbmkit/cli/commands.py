@@ -23,7 +23,7 @@ from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
-from rbmkit.inference.couplings import strongest_pairs
+from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates
 
 OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
@@ -203,8 +203,9 @@ def couplings(
     console.check_outputs([path], [model])
     schema = (fitted := load_model(model, ShallowModel))._schema()
     corrected = is_alignment(schema) if correction is None else correction
+    positions = column_positions(schema.names, schema.n_columns)
     i, j, strengths = strongest_pairs(
-        fitted.coupling_strengths(corrected=corrected), min_separation
+        fitted.coupling_strengths(corrected=corrected), positions, min_separation
     )
     i, j, strengths = i[:top], j[:top], strengths[:top]
     names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)

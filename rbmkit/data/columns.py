@@ -94,8 +94,9 @@ class LabelColumn(Column):
             )
             if not unknown_as_missing:
                 raise ValueError(
-                    f"{fact} Replace the value by NaN; or fit again, with all values declared in a "
-                    "categorical type, or with this column as 'ordinal' if it is a quantity."
+                    f"{fact} Replace the value by NaN, if the model is no DBN; or fit again, with "
+                    "all values declared in a categorical type, or with this column as 'ordinal' "
+                    "if it is a quantity."
                 )
             warn(f"{fact} Such cells are treated as missing.")
         return np.array([*levels, MISSING], np.min_scalar_type(-1 - len(self.labels)))[codes]

@@ -16,6 +16,8 @@ from rbmkit.units import Layer
 
 # Takes states of one layer and a key, and returns states of another.
 Derive = Callable[[Rows, Key], Rows]
+# The base rates of derived states are their means over this many rows.
+RATED_ROWS = 4000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,10 +31,8 @@ class DerivedDataset(Dataset):
         return self.derive(self.source.states(index, key), fold(key, self.layer.n_units))
 
 
-def derived(batches: Batches, layer: Layer, derive: Derive, has_missing: bool = False) -> Batches:
-    """The same rows with the same weights, as states of ``layer``."""
-    source = batches.dataset
-    dataset = DerivedDataset(
+def _derived_dataset(source: Dataset, layer: Layer, derive: Derive, has_missing: bool) -> Dataset:
+    return DerivedDataset(
         source.n_rows,
         layer,
         lambda index: derive(source.scoring_states(index), 0),
@@ -41,8 +41,15 @@ def derived(batches: Batches, layer: Layer, derive: Derive, has_missing: bool = 
         source=source,
         derive=derive,
     )
-    counts = Counts.of(dataset, batches.weights)
-    return replace(batches, dataset=dataset, counts=counts, base_rates=counts.base_rates)
+
+
+def derived(batches: Batches, layer: Layer, derive: Derive) -> Batches:
+    """The same rows with the same weights, as complete states of ``layer``."""
+    batches = replace(batches, dataset=_derived_dataset(batches.dataset, layer, derive, False))
+    totals = np.full(layer.n_units, float(batches.counts.total_weight))
+    sums = totals * layer.unpack(batches.pick(RATED_ROWS, 0)).mean(axis=0)
+    counts = replace(batches.counts, layer=layer, sums=sums, observed=totals)
+    return replace(batches, counts=counts, base_rates=counts.base_rates)
 
 
 def padded(rows: Rows, layer: Layer) -> Rows:
@@ -54,7 +61,9 @@ def padded(rows: Rows, layer: Layer) -> Rows:
 def with_latents(batches: Batches, latent_rates: Floats) -> Batches:
     """With room in each row for latent units, whose means are about ``latent_rates``."""
     layer = batches.layer.with_latents(len(latent_rates))
-    wider = derived(
-        batches, layer, lambda rows, key: padded(rows, layer), batches.dataset.has_missing
+    source, rates = batches.dataset, np.concatenate([batches.base_rates, latent_rates])
+    dataset = _derived_dataset(
+        source, layer, lambda rows, _: padded(rows, layer), source.has_missing
     )
-    return replace(wider, base_rates=np.concatenate([batches.base_rates, latent_rates]))
+    counts = Counts.of(dataset, batches.weights)
+    return replace(batches, dataset=dataset, counts=counts, base_rates=rates)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rbmkit.core import bits
 from rbmkit.core.bits import WORD_BITS, Bits, Rows
+from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.column_types import learn_columns, report_empty_column
 from rbmkit.data.columns import Column, GaussianColumn, ProbabilityColumn
@@ -203,6 +204,11 @@ def column_number(column: Any, names: Sequence[Any], n_columns: int, argument: s
     if column in names:
         return names.index(column)
     if isinstance(column, Integral) and 0 <= int(column) < n_columns:
+        if any(isinstance(name, Integral) for name in names):
+            warn(
+                f"{argument} names the column {column}, but no column has that name. It is taken "
+                f"for a position, which is the column named {names[int(column)]!r}. Use that name."
+            )
         return int(column)
     known = f"one of {list(names)!r:.200}, or " if names else ""
     raise ValueError(

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import DensityMixin
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
@@ -56,7 +55,7 @@ def _check_couplings(J: Floats, layer: Layer) -> None:
         )
 
 
-class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
+class BoltzmannMachine(ShallowModel):
     """A Boltzmann machine with no hidden units: the Ising model for bits, and Potts's for labels.
 
     With v the visible units, log p(v) = ``intercept_``·v + v·``couplings_``·v / 2 − log Z.
@@ -182,16 +181,34 @@ class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
         """A fitted model with p ∝ exp(−energy), from an `Ising` model on any graph.
 
         The columns are the spins: sorted if they are integers, and else in the order in which
-        ``h`` and ``J`` name them. ``offset`` and ``data`` are as in `RBM.from_ising`.
+        ``h`` and ``J`` name them. Spins that are strings name their columns, and a frame of
+        ``data`` with a column for each spin sets their order. ``offset`` and ``data`` are
+        otherwise as in `RBM.from_ising`.
         """
-        return cls.from_params(*ising.pairwise_from_ising(h, J), data=data)
+        return cls._from_spins(*ising.pairwise_from_ising(h, J), data)
 
     @classmethod
     def from_qubo(
         cls, Q: Mapping[tuple[Any, Any], float], offset: float = 0.0, *, data: Any = None
     ) -> Self:
         """Like `from_ising`, from a `Qubo`."""
-        return cls.from_params(*ising.pairwise_from_qubo(Q), data=data)
+        return cls._from_spins(*ising.pairwise_from_qubo(Q), data)
+
+    @classmethod
+    def _from_spins(cls, spins: list[Any], couplings: Floats, intercept: Floats, data: Any) -> Self:
+        are_named = all(isinstance(spin, str) for spin in spins)
+        if data is None and are_named:
+            return cls.from_params(couplings, intercept, categories=dict.fromkeys(spins))
+        columns = list(getattr(data, "columns", spins))
+        if len(columns) == len(spins) and set(columns) == set(spins):
+            order = [spins.index(column) for column in columns]
+            couplings, intercept = couplings[np.ix_(order, order)], intercept[order]
+        elif are_named:
+            raise ValueError(
+                f"data has the columns {columns!r:.80}, and the spins are {spins!r:.80}. Give it "
+                "one column for each spin."
+            )
+        return cls.from_params(couplings, intercept, data=data)
 
     def to_ising(self) -> Ising:
         """The energy over spins. Pairs that are not coupled are left out of J."""
@@ -200,6 +217,11 @@ class BoltzmannMachine(ShallowModel, DensityMixin):  # type: ignore[misc]
     def to_qubo(self) -> Qubo:
         """The energy over bits. Pairs that are not coupled are left out of Q."""
         return ising.pairwise_qubo(ising.binary_params(self._model()))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
 
     def _arguments(self) -> dict[str, Any]:
         arguments = super()._arguments()

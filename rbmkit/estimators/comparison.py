@@ -34,7 +34,7 @@ class Comparison:
     method : str
         How the ratio was found.
     reliable : bool
-        Whether the ratio passed every check.
+        Whether the ratio passed every check, and sampling settled every row's sums.
     message : str
         If not, what went wrong and what to do.
     """
@@ -113,22 +113,19 @@ def compare(
     log_ratio = ratio.log_z_ratio(inference_a, inference_b, method, n_steps, n_chains, key)
     if not log_ratio.reliable:
         warn(log_ratio.message)
-    masses_a, masses_b = (
-        log_masses(inference_a, rows_a),
-        log_masses(inference_b, rows_b),
-    )
+    masses_a, masses_b = log_masses(inference_a, rows_a), log_masses(inference_b, rows_b)
     # A row whose values are all missing scores 0 in both.
-    gains = np.nan_to_num(masses_a[0] - masses_b[0] + log_ratio.value)
+    gains = np.nan_to_num(masses_a.values - masses_b.values + log_ratio.value)
     gains += a._schema().log_within(rows_a) - b._schema().log_within(rows_b)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
         difference=float(gains.mean()),
-        stderr=hypot(row_error, log_ratio.stderr, sqrt(masses_a[1] + masses_b[1])),
+        stderr=hypot(row_error, log_ratio.stderr, masses_a.stderr, masses_b.stderr),
         log_z_ratio=log_ratio.value,
         log_z_ratio_stderr=log_ratio.stderr,
         method=log_ratio.method,
-        reliable=log_ratio.reliable,
-        message=log_ratio.message,
+        reliable=log_ratio.reliable and not (masses_a.warning or masses_b.warning),
+        message=log_ratio.message or masses_a.warning or masses_b.warning,
     )
 
 

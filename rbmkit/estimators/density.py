@@ -44,7 +44,7 @@ class DensityModel(BaseMachine):
             log_z = scores.resolve_log_z(self._inference(), log_z)
             return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
         dataset = self._encode(X)
-        of_units = scores.log_likelihoods(self._inference(), dataset, log_z)[0]
+        of_units = scores.log_likelihoods(self._inference(), dataset, log_z).values
         return of_units + self._schema().log_within(dataset)
 
     def score(
@@ -66,7 +66,7 @@ class DensityModel(BaseMachine):
     ) -> float:
         """The standard error of `score` on these rows, from log Z and from the rows' own sums."""
         weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
-        return scores.log_likelihoods(self._inference(), dataset, log_z, weights)[1]
+        return scores.log_likelihoods(self._inference(), dataset, log_z, weights).stderr
 
     def log_partition(
         self,

@@ -37,13 +37,17 @@ def zero_filled(rows: Rows) -> Rows:
     return rows if bits.are_packed(rows) else np.nan_to_num(rows)
 
 
-def warn_if_unreliable(n_rows: int, what: str = "missing cells") -> None:
-    if n_rows:
-        warn(
-            f"Sampling could not settle the {what} of {n_rows} row{'s' * (n_rows > 1)}, so "
-            "their results are rough, and their scores likely too low. Train a smoother model, "
-            "with more weight_decay."
-        )
+def warn_if_unreliable(n_rows: int, what: str = "missing cells") -> str:
+    """Returns the warning, which is empty if there is none."""
+    if not n_rows:
+        return ""
+    message = (
+        f"Sampling could not settle the {what} of {n_rows} row{'s' * (n_rows > 1)}, so their "
+        "results are rough, and their scores likely too low. Train a smoother model, with more "
+        "weight_decay."
+    )
+    warn(message)
+    return message
 
 
 def incomplete_rows(

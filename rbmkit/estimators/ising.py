@@ -110,25 +110,25 @@ def _graph(h: Fields, J: Any, name: str = "J") -> tuple[dict[Any, int], Floats, 
     return places, np.array([fields.get(spin, 0.0) for spin in spins], np.float64), ends
 
 
-def _dense(h: Fields, J: Any, name: str) -> tuple[Floats, Floats, Floats]:
-    """The fields, the symmetric couplings with a zero diagonal, and what lay on that diagonal."""
+def _dense(h: Fields, J: Any, name: str) -> tuple[list[Any], Floats, Floats, Floats]:
+    """The spins, their fields, the symmetric couplings, and what lay on the diagonal of those."""
     places, fields, ends = _graph(h, J, name)
     matrix = np.zeros((len(places), len(places)))
     np.add.at(matrix, tuple(ends), np.array(list(J.values()), np.float64))
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, 0)
-    return fields, matrix + matrix.T, diagonal
+    return list(places), fields, matrix + matrix.T, diagonal
 
 
-def pairwise_from_ising(h: Fields, J: Mapping[tuple[Any, Any], float]) -> tuple[Floats, Floats]:
-    """The couplings and the biases of bits. A spin's coupling to itself is a constant."""
-    fields, couplings, _ = _dense(h, J, "J")
-    return -4 * couplings, 2 * (couplings.sum(axis=1) - fields)
+def pairwise_from_ising(h: Fields, J: Any) -> tuple[list[Any], Floats, Floats]:
+    """The spins, and the couplings and the biases of their bits. J[i, i] is only a constant."""
+    spins, fields, couplings, _ = _dense(h, J, "J")
+    return spins, -4 * couplings, 2 * (couplings.sum(axis=1) - fields)
 
 
-def pairwise_from_qubo(Q: Mapping[tuple[Any, Any], float]) -> tuple[Floats, Floats]:
-    _, couplings, diagonal = _dense({}, Q, "Q")
-    return -couplings, -diagonal
+def pairwise_from_qubo(Q: Any) -> tuple[list[Any], Floats, Floats]:
+    spins, _, couplings, diagonal = _dense({}, Q, "Q")
+    return spins, -couplings, -diagonal
 
 
 def from_ising(

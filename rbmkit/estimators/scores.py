@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import hypot, inf, log, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ ROW_TOLERANCES = 2
 SLACK_NATS, SLACK_ERRORS, SLACK_SHARE = 0.01, 4.0, 1e-5
 
 
+class RowScores(NamedTuple):
+    """A value for each row, the standard error of their mean, and a warning of unsettled rows."""
+
+    values: Floats
+    stderr: float
+    warning: str
+
+
 def resolve_log_z(inference: Inference, log_z: LogZ | float | None) -> LogZ | float:
     """The log Z to score with. Its message is given as a warning, and so taken off."""
     log_z = inference.log_z() if log_z is None else log_z
@@ -39,14 +47,8 @@ def resolve_log_z(inference: Inference, log_z: LogZ | float | None) -> LogZ | fl
     return replace(log_z, message="")
 
 
-def log_masses(
-    inference: Inference, dataset: Dataset, weights: Floats | None = None
-) -> tuple[Floats, float]:
-    """Each row's −F with its missing values summed out, and the squared error of their mean.
-
-    A row whose values are all missing gets NaN.
-    """
-
+def log_masses(inference: Inference, dataset: Dataset, weights: Floats | None = None) -> RowScores:
+    """Each row's −F with its missing values summed out; NaN if they are all missing."""
     posterior = (
         inference.posterior(ROW_TOLERANCES * inference.tolerance)
         if inference.has_hidden_sums or dataset.has_missing
@@ -65,17 +67,17 @@ def log_masses(
                 answer = posterior.ask(rows[own])
                 masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
                 n_unreliable += int(answer.is_unreliable.sum())
-    warn_if_unreliable(
+    warning = warn_if_unreliable(
         n_unreliable, "hidden layers" if inference.has_hidden_sums else "missing cells"
     )
     if not errors.any():
-        return masses, 0.0
+        return RowScores(masses, 0.0, warning)
     shares = np.full(len(masses), 1 / len(masses)) if weights is None else weights / weights.sum()
     # Equal rows have the same chains, so their errors add up and do not average out.
     _, groups = np.unique(masses, return_inverse=True)
     # The log of an unbiased estimate is low by half its variance, and that does not average out.
     bias = np.sum(shares * errors**2) / 2
-    return masses, float(np.sum(np.bincount(groups, shares * errors) ** 2) + bias**2)
+    return RowScores(masses, hypot(*np.bincount(groups, shares * errors), bias), warning)
 
 
 def log_likelihoods(
@@ -83,14 +85,14 @@ def log_likelihoods(
     dataset: Dataset,
     log_z: LogZ | float | None,
     weights: Floats | None = None,
-) -> tuple[Floats, float]:
-    """The score of each row's units, and the standard error of their mean."""
+) -> RowScores:
+    """The score of each row's units."""
     log_z = resolve_log_z(inference, log_z)
     log_z_stderr = getattr(log_z, "stderr", 0)
-    masses, variance = log_masses(inference, dataset, weights)
+    masses, row_stderr, warning = log_masses(inference, dataset, weights)
     is_empty = np.isnan(masses)
     scores = np.where(is_empty, 0, masses - float(log_z))
-    errors = log_z_stderr + ROW_TOLERANCES * inference.tolerance * (variance > 0)
+    errors = log_z_stderr + ROW_TOLERANCES * inference.tolerance * (row_stderr > 0)
     slack = SLACK_NATS + SLACK_SHARE * abs(float(log_z)) + SLACK_ERRORS * errors
     # A density may well be above 1.
     if scores.max() > slack and not dataset.layer.has_continuous:
@@ -99,7 +101,8 @@ def log_likelihoods(
             f"{scores.max():.3g} nats too low and every score too high. Pass "
             "log_z=model.log_partition(data=X), which starts chains from these rows."
         )
-    return scores, hypot(np.average(~is_empty, weights=weights) * log_z_stderr, variance**0.5)
+    stderr = hypot(np.average(~is_empty, weights=weights) * log_z_stderr, row_stderr)
+    return RowScores(scores, stderr, warning)
 
 
 def lower_bounds(inference: Any, dataset: Dataset, log_z: LogZ | float | None) -> Floats:
@@ -148,7 +151,9 @@ class Score:
         error = (
             "exact" if self.log_z_method == "exact" else f"± {self.log_z_stderr:.3f} by annealing"
         )
-        lines.append(f"log Z: {self.log_z:.3f}, {error}{'' if self.reliable else ', NOT RELIABLE'}")
+        lines.append(f"log Z: {self.log_z:.3f}, {error}")
+        if not self.reliable:
+            lines.append("The score is NOT RELIABLE.")
         return "\n".join(lines)
 
 
@@ -156,8 +161,10 @@ def measure(model: BaseMachine, X: Any) -> Score:
     """The score of a model on X, beside that of independent columns."""
     inference, counts = model._inference(), model._state.counts
     log_z, scores, independent, variance = inference.log_z(), [], 0.0, 0.0
+    is_reliable = log_z.reliable
     for dataset in map(model._encode, chunks.in_chunks(X)):
-        own, stderr = log_likelihoods(inference, dataset, log_z)
+        own, stderr, warning = log_likelihoods(inference, dataset, log_z)
+        is_reliable = is_reliable and not warning
         scores.append(own + (within := model._schema().log_within(dataset)))
         independent += within.sum()
         variance += max(stderr**2 - log_z.stderr**2, 0) * len(own) ** 2
@@ -175,5 +182,5 @@ def measure(model: BaseMachine, X: Any) -> Score:
         log_z=log_z.value,
         log_z_stderr=log_z.stderr,
         log_z_method=log_z.method,
-        reliable=log_z.reliable,
+        reliable=is_reliable,
     )

@@ -25,9 +25,8 @@ MAX_COMPLETIONS, MAX_HIDDEN_TERMS = 4096, 2**26
 # The cost of one completion, in the multiply-adds by which a sum over hidden states is counted.
 COMPLETION_TERMS = 20_000
 N_CHAINS, MAX_CHAINS, CHAINS_PER_DRAW = 64, 4096, 4
-# Latent units start from their mean-field posterior, and mostly need few steps.
-STEPS = (16, 64, 256, 1024, 4096)
-LATENT_STEPS = (4, *STEPS)
+STEPS = (4, 16, 64, 256, 1024, 4096)
+FIRST_STEPS = 16
 # If only means or draws are wanted, annealing stops at this standard error of a row's log mass.
 LOOSE_TOLERANCE = 0.2
 # After annealing, means are averaged over this many further states, so many sweeps apart.
@@ -146,19 +145,24 @@ class Posterior:
 
     def _annealed(self, rows: Floats, query: Query) -> Answer:
         """Run AIS, and repeat it with more steps for the rows that have missed the tolerance."""
-        answer, pending = self._empty_answer(len(rows), query), np.arange(len(rows))
+        answer = self._empty_answer(len(rows), query)
         # Equal rows must get different draws.
         keys = row_keys(query.key, len(rows)) if query.n_draws else keys_from_values(rows)
         n_chains = min(max(CHAINS_PER_DRAW * query.n_draws, N_CHAINS), MAX_CHAINS)
         width = self.model.params.n_visible + self.model.params.n_hidden
         size = CHAIN_CELLS // (max(n_chains, query.n_draws) * width) + 1
-        for n_steps in LATENT_STEPS if self.model.visible.n_latent else STEPS:
+        first_steps, answer.is_unreliable[:] = self._first_steps(rows), 1
+        for n_steps in STEPS:
+            pending = np.flatnonzero((answer.is_unreliable > 0) & (first_steps <= n_steps))
             for start in range(0, len(pending), size):
                 index = pending[start : start + size]
                 chunk_keys = fold(fold(self.key, n_steps), keys[index])
                 answer.put(index, self._ais(rows[index], chunk_keys, n_chains, n_steps, query))
-            pending = pending[answer.is_unreliable[pending] > 0]
         return answer
+
+    def _first_steps(self, rows: Floats) -> Indices:
+        """The length of each row's first run of AIS."""
+        return np.full(len(rows), FIRST_STEPS)
 
     def _ais(self, rows: Floats, keys: Keys, n_chains: int, n_steps: int, query: Query) -> Answer:
         """One run of AIS for each row, with errors from the variance of its weights."""

@@ -1,5 +1,9 @@
 """From the couplings of units to one strength for each two columns, as in contact prediction."""
 
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -45,8 +49,17 @@ def without_average_product(strengths: Floats) -> Floats:
     return corrected
 
 
-def strongest_pairs(strengths: Floats, min_separation: int) -> tuple[Indices, Indices, Floats]:
+def column_positions(names: Sequence[Any], n_columns: int) -> Indices:
+    """The columns' names if those are rising integers, as in an alignment; or else 1 and on."""
+    are_numbers = bool(names) and all(isinstance(name, Integral) for name in names)
+    are_positions = are_numbers and bool((np.diff(names) > 0).all())
+    return np.array(names) if are_positions else np.arange(1, n_columns + 1)
+
+
+def strongest_pairs(
+    strengths: Floats, positions: Indices, min_separation: int
+) -> tuple[Indices, Indices, Floats]:
     """The two columns and the strength of each pair, the strongest first, but for those at zero."""
-    i, j = np.nonzero(np.triu(strengths, min_separation))
+    i, j = np.nonzero(strengths * (positions - positions[:, None] >= min_separation))
     order = np.argsort(-strengths[i, j], kind="stable")
     return i[order], j[order], strengths[i, j][order]

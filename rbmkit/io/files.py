@@ -32,11 +32,18 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 @contextmanager
+def reading_bytes(path: Path) -> Iterator[Any]:
+    """Open a file, which is decompressed if its name asks for that."""
+    opener = import_module(_COMPRESSORS.get(path.suffix.lower(), "io")).open
+    with unpacking(path), opener(path, "rb") as file:
+        yield file
+
+
+@contextmanager
 def reading_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     """Open a text file, compressed or not. A guess of its encoding that is not UTF-8 is named."""
-    opener = import_module(_COMPRESSORS.get(path.suffix.lower(), "io")).open
     cure = "name its encoding, by --encoding or, in Python, by open(path, encoding=...)"
-    with unpacking(path), opener(path, "rb") as raw, io.BufferedReader(raw, SNIFFED_BYTES) as file:
+    with reading_bytes(path) as raw, io.BufferedReader(raw, SNIFFED_BYTES) as file:
         if not encoding:
             found = chardet.detect(
                 file.peek(), max_bytes=SNIFFED_BYTES, include_encodings=ENCODINGS

@@ -8,7 +8,7 @@ import numpy as np
 from rbmkit.core.arguments import NONE, integer
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import ShallowModel
-from rbmkit.inference.couplings import strongest_pairs
+from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.plot.figures import column_names, new_figure, short_text
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def _strongest(
     """The two columns and the strength of the best pairs, the best first."""
     if not isinstance(model, ShallowModel):
         raise TypeError(f"model is a {type(model).__name__}. Pass a BoltzmannMachine or an RBM.")
-    i, j, strengths = strongest_pairs(model.coupling_strengths(corrected=corrected), min_separation)
+    matrix = model.coupling_strengths(corrected=corrected)
+    positions = column_positions(model._schema().names, len(matrix))
+    i, j, strengths = strongest_pairs(matrix, positions, min_separation)
     return i[:n_pairs], j[:n_pairs], strengths[:n_pairs]
 
 
@@ -44,7 +46,7 @@ def contact_map(
 
     Pairs closer along the sequence than ``min_separation`` are passed over. ``contacts`` is a
     Boolean matrix of columns × columns, such as ``distances < 8``. With it, the true contacts are
-    grey, and the title has the precision. The axes count columns from 1.
+    grey, and the title has the precision. The axes have the columns' numbers in their alignment.
     """
     (integer(1) | NONE).check("n_pairs", n_pairs)
     integer(1).check("min_separation", min_separation)
@@ -65,11 +67,13 @@ def contact_map(
         groups = {"right": (contacts[i, j], "#2166ac"), "wrong": (~contacts[i, j], "#d6302b")}
         title += f", of which {contacts[i, j].mean():.0%} are contacts" if len(i) else ""
     figure, axes = new_figure(6.4, 6.6)
-    edges, size = (0.5, n_columns + 0.5), min((330 / n_columns) ** 2, 150)
+    positions = column_positions(model._schema().names, n_columns)
+    edges = positions[0] - 0.5, positions[-1] + 0.5
+    size = min((330 / (edges[1] - edges[0])) ** 2, 150)
     if contacts is not None:
-        axes.imshow(contacts, cmap="Greys", vmin=0, vmax=4, extent=(*edges, *edges[::-1]))
+        axes.scatter(*positions[np.array(contacts.nonzero())], 1.3 * size, "lightgrey", "s", lw=0)
     for name, (own, colour) in groups.items():
-        ends = np.append(i[own], j[own]) + 1, np.append(j[own], i[own]) + 1
+        ends = positions[np.append(i[own], j[own])], positions[np.append(j[own], i[own])]
         axes.scatter(*ends, max(size, 4), colour, lw=0, label=name)
     axes.set(title=title, xlabel="column", ylabel="column", xlim=edges, ylim=edges[::-1], aspect=1)
     figure.legend(loc="outside lower center", ncols=2)

@@ -20,12 +20,13 @@ from rbmkit.data.alphabets import ALPHABETS, GAP
 from rbmkit.data.series import MISSING
 from rbmkit.data.table import Table
 from rbmkit.io.archive import FilePath
-from rbmkit.io.files import reading_text, replacing_by_name
+from rbmkit.io.files import reading_bytes, replacing_by_name
+from rbmkit.sequences.rows import as_letters
 
 Letters = NDArray[np.uint8]
 
 # HH-suite stores these annotations as if they were sequences.
-ANNOTATIONS = ("ss_dssp", "sa_dssp", "ss_pred", "ss_conf")
+ANNOTATIONS = ("ss_dssp", "sa_dssp", "ss_pred", "ss_conf", "aa_pred", "aa_conf")
 INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 SYMBOLS = set(string.ascii_letters + "-.~*?")
 NUCLEOTIDES, MIN_NUCLEOTIDE_SHARE = "ACGTUN", 0.9
@@ -57,8 +58,9 @@ def read_alignment(
     """
     one_of("auto", *ALPHABETS).check("alphabet", alphabet)
     one_of("missing", "gap").check("ambiguous", ambiguous)
-    with reading_text(path := Path(path)) as file:
-        text = io.StringIO(file.read().lstrip(), newline=None)
+    with reading_bytes(path := Path(path)) as file:
+        # Only names can hold more than ASCII.
+        text = io.StringIO(file.read().decode("utf-8-sig", "replace").lstrip(), newline=None)
     is_stockholm = text.getvalue().startswith("# STOCKHOLM")
     names, letters = _read_stockholm(path, text) if is_stockholm else _read_fasta(path, text)
     if not letters.size:
@@ -76,20 +78,33 @@ def read_alignment(
 
 def _read_fasta(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
     records = [((title.split() or [""])[0], row) for title, row in SimpleFastaParser(text)]
-    records = [(name, "".join(row.split())) for name, row in records if name not in ANNOTATIONS]
+    records = [
+        (name, "".join(row.split()))
+        for name, row in records
+        if name not in ANNOTATIONS and not name.endswith("_consensus")
+    ]
     if not records:
-        raise ValueError(f"{path} holds no sequences. Pass aligned FASTA, A2M, A3M or Stockholm.")
+        raise ValueError(
+            f"{path} holds no sequences. Pass aligned FASTA, A2M, A3M or Stockholm, in UTF-8."
+        )
     names, rows = (list(own) for own in zip(*records, strict=True))
     if all(row.endswith("*") for row in rows):
         rows = [row[:-1] for row in rows]
     is_named_so = bool({".a2m", ".a3m"} & set(Path(path.name.lower()).suffixes))
-    is_ragged = len(set(map(len, rows))) > 1
-    # A ragged file of mixed case can only be A3M, whose insertions have no columns of their own.
-    if (is_named_so or is_ragged) and any(row != row.lower() for row in rows):
-        rows = [
-            row.translate(INSERTIONS) if is_named_so or row != row.upper() else row for row in rows
-        ]
-    return names, _match_columns(_letters(path, names, rows))
+    has_upper, matches = any(row != row.lower() for row in rows), rows
+    if has_upper and (is_named_so or len(set(map(len, rows))) > 1):
+        # Only A3M may be ragged, as its insertions have no columns of their own.
+        matches = [row.translate(INSERTIONS) for row in rows]
+    if len(set(map(len, rows))) == 1 < len(set(map(len, matches))):
+        matches = rows
+    letters = _match_columns(_letters(path, names, matches))
+    if not is_named_so and letters.size < sum(map(len, rows)) and any(r != r.upper() for r in rows):
+        warn(
+            f"In {path}, lower-case letters are taken for insertions, which leaves "
+            f"{letters.shape[1]} columns. If so, name the file .a2m or .a3m. If they are masked "
+            "residues, put them in upper case."
+        )
+    return names, letters
 
 
 def _read_stockholm(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
@@ -102,6 +117,8 @@ def _read_stockholm(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
         raise ValueError(
             f"{path} is not a whole Stockholm alignment ({error}). Export it again."
         ) from error
+    if not text.getvalue().rstrip().endswith("//"):
+        raise ValueError(f"{path} does not end in //, so it may be cut short. Export it again.")
     if others:
         raise ValueError(f"{path} holds {len(others) + 1} alignments. Save one of them by itself.")
     names = [record.id for record in alignment]
@@ -160,7 +177,7 @@ def _codes_of(labels: str) -> NDArray[np.int8]:
 
 def fasta_text(X: Any, names: Sequence[Any] | None = None) -> str:
     """The text that `write_fasta` writes."""
-    table = Table(X, kernels_for(1))
+    table = Table(as_letters(X), kernels_for(1))
     if names is None:
         is_named = isinstance(X, pd.DataFrame) and not isinstance(X.index, pd.RangeIndex)
         names = list(X.index) if is_named else [f"sequence_{k + 1}" for k in range(table.shape[0])]

@@ -42,6 +42,10 @@ def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
             f"The sequence has {len(letters)} letters, and the model {len(names)} columns. Pass "
             "one row of the alignment, with its gaps and without insertions."
         )
+    if isinstance(sequence, pd.Series | pd.DataFrame) and schema.names:
+        own = list(sequence.index if isinstance(sequence, pd.Series) else sequence.columns)
+        if own != list(names) and set(own) == set(names):
+            letters = letters[[own.index(name) for name in names]]
     for name, letter in zip(names, letters, strict=True):
         if pd.isna(letter) or letter not in labels:
             known = "".join(map(str, labels))

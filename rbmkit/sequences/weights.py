@@ -11,6 +11,7 @@ from rbmkit.core.bits import slices
 from rbmkit.core.params import Floats
 from rbmkit.data.series import MISSING
 from rbmkit.data.table import Table
+from rbmkit.sequences.rows import as_letters
 
 MAX_CODES = np.iinfo(np.uint16).max
 # Ctrl-C is seen between slices of so many comparisons, which have at least so many rows.
@@ -26,7 +27,7 @@ def sequence_weights(X: Any, identity: float = 0.8, *, n_threads: int | None = N
     Parameters
     ----------
     X : array-like of shape (n_sequences, n_columns)
-        An alignment from `read_alignment`, or any table of labels.
+        An alignment from `read_alignment`, any table of labels, or a list of strings.
     identity : float, default=0.8
         The share of all columns in which two rows must agree.
     n_threads : int, optional
@@ -34,12 +35,12 @@ def sequence_weights(X: Any, identity: float = 0.8, *, n_threads: int | None = N
 
     Examples
     --------
-    >>> sequence_weights([list("ACGUA"), list("ACGUC"), list("GGGGG")]).tolist()
+    >>> sequence_weights(["ACGUA", "ACGUC", "GGGGG"]).tolist()
     [0.5, 0.5, 1.0]
     """
     SHARE.check("identity", identity)
     RULES["n_threads"].check("n_threads", n_threads)
-    table = Table(X, kernels := kernels_for(n_threads))
+    table = Table(as_letters(X), kernels := kernels_for(n_threads))
     codes = np.empty(table.shape, np.uint16)
     for number in range(table.shape[1]):
         labels, own = (series := table.column(number)).factorized

@@ -21,7 +21,12 @@ def diagnose(
     if problem := _instability(state, config, monitor, cursor):
         yield problem
     n_updates = state.n_updates - cursor.first_update
-    if config.n_iter is None and n_updates < MIN_TIMED_UPDATES:
+    if config.n_iter is None and n_updates < MIN_TIMED_UPDATES and config.stage:
+        yield (
+            f"max_time allowed only {n_updates} updates of {config.stage}, so the model has "
+            "learned little. Raise max_time, or lower n_components."
+        )
+    elif config.n_iter is None and n_updates < MIN_TIMED_UPDATES:
         yield (
             f"max_time={config.max_time:g} allowed only {n_updates} updates of this model's "
             f"{state.model.params.weights.size:,} weights, so it has learned little. Raise "

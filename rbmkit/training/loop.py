@@ -33,6 +33,8 @@ NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
 RATES_ROWS, RATES_PERIOD, MIN_RATE = 1000, 4, 1e-3
 # The parameters of dReLU units move this many times as fast as weights.
 SHAPE_RATE = 3.0
+# An l1 penalty rises to its full strength over this many updates.
+L1_WARM_UP = 300
 # Separates the key of a wake phase from other uses of an update's key.
 WAKING = 0x3A4E
 
@@ -93,7 +95,9 @@ def _update(
         rate = config.learning_rate / cursor.slowing * update.schedule(state.n_updates)
         scales = model.shape_step(gradient, SHAPE_RATE * rate * update.share)
     if config.l1:
-        gradient = with_l1_penalty(model, gradient, config.l1 * scales)
+        # The gradient of a small weight is small too, so the whole penalty would hold all at zero.
+        share = min(state.n_updates / L1_WARM_UP, 1)
+        gradient = with_l1_penalty(model, gradient, share * config.l1 * scales)
     state.optimizer.step(model, gradient, state.optimizer_state, update)
 
 

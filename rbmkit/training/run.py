@@ -228,6 +228,10 @@ class Run:
             self._seeds = replace(seeds, samples=pool.kept(model) if pool else None)
 
     @property
+    def has_warnings(self) -> bool:
+        return bool(self._warnings)
+
+    @property
     def was_interrupted(self) -> bool:
         return self._interruption is not None
 

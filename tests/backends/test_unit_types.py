@@ -224,7 +224,6 @@ def test_operations_that_need_bernoulli_hidden_units_refuse_others(back_end):
     case = Case(("bbb", "cb"), choose_kernels())
     model = getattr(case, back_end)
     for operation in (
-        model.pseudo_log_likelihood,
         model.pseudolikelihood_gradient,
         model.label_log_probabilities,
         lambda rows: model.label_gradient(rows, 1),

@@ -1,5 +1,6 @@
 """What the two deep estimators share: their arguments, arrays, bound and files."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils._set_output import _wrap_data_with_container
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
@@ -54,8 +56,16 @@ def deep_params_from(components: Any, intercepts: Any) -> DeepParams:
     return params
 
 
-class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel):  # type: ignore[misc]
-    """Layers of Bernoulli hidden units, one above the other."""
+class DeepModel(  # type: ignore[call-arg]
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    TransformerMixin,  # type: ignore[misc]
+    DensityModel,
+    auto_wrap_output_keys=None,
+):
+    """Layers of Bernoulli hidden units, one above the other.
+
+    `transform` applies ``set_output`` itself, as scikit-learn would name the top layer's columns.
+    """
 
     _RULES: ClassVar = RULES | {"n_components": LAYER_SIZES}
     _SAVED_ATTRIBUTES = (
@@ -138,7 +148,9 @@ class DeepModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel)
         (integer(1) | NONE).check("layer", layer)
         if layer and layer > depth:
             raise ValueError(f"layer is {layer}, and the hidden layers are 1 to {depth}.")
-        return self._layer_means(dataset, int(layer or depth))
+        means, up_to_layer = self._layer_means(dataset, int(layer or depth)), copy.copy(self)
+        up_to_layer.components_ = self.components_[:layer]
+        return _wrap_data_with_container("transform", means, X, up_to_layer)
 
     def lower_bound(self, X: Any, *, log_z: LogZ | float | None = None) -> Floats:
         """Each row's variational lower bound on `score_samples`, as papers report it.

@@ -54,7 +54,7 @@ class DBM(DeepModel, ConditionalModel):
     history_ : dict of ndarray
         As in `RBM`, for the training of all layers, but with no pseudolikelihood.
     n_iter_, n_updates_, batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_
-        As in `RBM`, for the training of all layers.
+        As in `RBM`, for the training of all layers in the latest fit.
     visible_, categories_, bin_edges_, centers_, scales_, n_features_in_, feature_names_in_
         As in `RBM`.
 

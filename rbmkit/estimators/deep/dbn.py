@@ -1,14 +1,14 @@
 """The deep belief net."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from rbmkit.backends.native import native_model
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
 from rbmkit.core.deep import DeepParams
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
@@ -20,6 +20,10 @@ from rbmkit.training.deep.run import NO_MISSING_VALUES, BeliefRun
 from rbmkit.training.deep.stack import hidden_states
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
+
+
+def _digests(params: DeepParams) -> list[bytes]:
+    return [digest(params.pair(k)) for k in range(len(params.weights))]
 
 
 class DBN(DeepModel):
@@ -54,7 +58,7 @@ class DBN(DeepModel):
         As in `RBM`, for the training of all layers, but with no pseudolikelihood. Its likelihoods
         come from few draws, and are low.
     n_iter_, n_updates_, batch_size_, learning_rate_, weight_decay_, gibbs_steps_, n_chains_
-        As in `RBM`, for the training of all layers.
+        As in `RBM`, for the training of all layers in the latest fit.
     visible_, categories_, bin_edges_, centers_, scales_, n_features_in_, feature_names_in_
         As in `RBM`.
 
@@ -103,6 +107,18 @@ class DBN(DeepModel):
             random_state=random_state, verbose=verbose,
         )  # fmt: skip
 
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        random_state: Seed = None,
+    ) -> Any:
+        """Draw from the top RBM as `RBM.sample` does, and then downwards. It refuses ``given``."""
+        if given:
+            raise ValueError("A DBN cannot sample with given values. Use a DBM or an RBM for that.")
+        return super().sample(n_samples, random_state=random_state)
+
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats:
         """One pass up the recognition model, with each layer's means as the next one's input."""
         rbms = [*(own.recognition for own in self._directed_layers()), self._model()][:layer]
@@ -115,10 +131,19 @@ class DBN(DeepModel):
         return dataset.map_rows(means, dataset.dtype)
 
     def _set_model(self, params: DeepParams, state: FittedState) -> None:
-        if len(params.recognition) != len(params.weights) - 1:
-            top = native_model(params.pair(len(params.weights) - 1), self._kernels())
-            params = replace(params, recognition=tied_recognition(top, params))
-        super()._set_model(params, state)
+        is_whole = len(params.recognition) == len(params.weights) - 1
+        super()._set_model(params if is_whole else self._with_tied_recognition(params), state)
+        self._recognised = _digests(super()._deep_params())
+
+    def _with_tied_recognition(self, params: DeepParams) -> DeepParams:
+        top = native_model(params.pair(len(params.weights) - 1), self._kernels())
+        return replace(params, recognition=tied_recognition(top, params))
+
+    def _deep_params(self) -> DeepParams:
+        """If users have edited the arrays, the fitted recognition model no longer suits them."""
+        params = super()._deep_params()
+        is_edited = self._recognised != _digests(params)
+        return self._with_tied_recognition(params) if is_edited and params.recognition else params
 
     def _params(self) -> Params:
         return self._deep_params().pair(len(self.components_) - 1)
@@ -142,9 +167,6 @@ class DBN(DeepModel):
         if dataset.has_missing:
             raise ValueError(NO_MISSING_VALUES.format(name))
         return dataset
-
-    def _posterior(self) -> NoReturn:
-        raise ValueError("A DBN cannot sample with given values. Use a DBM or an RBM for that.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -27,15 +27,18 @@ from rbmkit.inference.deep.directed import (
     DirectedLayer,
     all_states,
     draw_hidden_layers,
+    missed_log_mass,
 )
 from rbmkit.inference.sampling import starting_chains
 from rbmkit.units import Layer
 
 # A hidden layer is enumerated up to the first size, and two neighbours up to the second together.
 MAX_EXACT_UNITS, MAX_EXACT_PAIR = 16, 26
-# A row's draws come in rounds of this many, until the standard error of its log mass is within so
-# many tolerances. A row whose error is still above the last of these is unreliable.
-ROUND_DRAWS, MAX_ROUNDS, ROW_TOLERANCES, MAX_ROW_ERROR = 512, 16, 1.5, 0.9
+# Each row is sampled in rounds, until the standard error of its log mass is at most ROW_TOLERANCES
+# times the tolerance.
+ROUND_DRAWS, MAX_ROUNDS, ROW_TOLERANCES = 512, 16, 1.5
+# A row is reported as unreliable if its error is still above this many nats.
+MAX_ROW_ERROR = 0.9
 # Recognition biases are fitted to so many samples of the net, by so many bisections.
 SLEEP_SAMPLES, BISECTIONS, MAX_BIAS_CHANGE = 512, 16, 40.0
 
@@ -61,7 +64,7 @@ class BeliefPosterior:
         if self.is_exact:
             masses, errors = self._exact(rows)[0], np.zeros(len(rows))
         else:
-            masses, errors = self._sampled(rows)
+            masses, errors = np.hstack([self._sampled(rows[part]) for part in self._chunks(rows)])
         empty = np.zeros((len(rows), 0))
         return Answer(masses, errors, np.asarray(errors > MAX_ROW_ERROR, float), empty, empty)
 
@@ -69,7 +72,9 @@ class BeliefPosterior:
         """The variational bound of Hinton, Osindero & Teh (2006), with the recognition model."""
         if self.is_exact:
             return self._exact(rows)[1]
-        return np.asarray(self._log_weights(rows, 0).mean(axis=1))
+        return np.concatenate(
+            [self._draw(rows[part], 0)[1].mean(axis=1) for part in self._chunks(rows)]
+        )
 
     def _exact(self, rows: Floats) -> tuple[Floats, Floats]:
         states = [rows, *(all_states(layer.n_upper) for layer in self.layers)]
@@ -79,29 +84,32 @@ class BeliefPosterior:
         return masses, bounds
 
     def _sampled(self, rows: Floats) -> tuple[Floats, Floats]:
-        """The log of the mean weight, which tends to be low, and its standard error."""
+        """The log of the mean weight, and an error such that it is low by half that squared."""
         log_sums, log_squares = np.full((2, len(rows)), -np.inf)
         n_draws, pending = np.zeros(len(rows)), np.arange(len(rows))
         for number in range(MAX_ROUNDS):
-            log_weights = self._log_weights(rows[pending], number)
+            draws, log_weights = self._draw(rows[pending], number)
+            if not number:
+                heaviest = ROUND_DRAWS * pending + log_weights.argmax(axis=1)
+                states = [rows, *(layer[heaviest] for layer in draws)]
             for total, power in [(log_sums, 1), (log_squares, 2)]:
                 total[pending] = np.logaddexp(total[pending], logsumexp(power * log_weights, 1))
             n_draws[pending] += ROUND_DRAWS
-            errors = np.sqrt(np.maximum(np.exp(log_squares - 2 * log_sums) - 1 / n_draws, 0))
-            if not len(pending := np.flatnonzero(errors > ROW_TOLERANCES * self.tolerance)):
+            variances = np.maximum(np.exp(log_squares - 2 * log_sums) - 1 / n_draws, 0)
+            pending = np.flatnonzero(variances > (ROW_TOLERANCES * self.tolerance) ** 2)
+            if not len(pending):
                 break
-        return log_sums - np.log(n_draws), errors
+        missed = missed_log_mass(self.model, self.layers, states, n_draws)
+        return log_sums - np.log(n_draws), np.sqrt(variances + 2 * missed)
 
-    def _log_weights(self, rows: Floats, number: int) -> Floats:
-        """A round of draws for each row."""
+    def _chunks(self, rows: Floats) -> list[slice]:
+        width = max(layer.n_upper for layer in self.layers)
+        return list(bits.slices(len(rows), CHUNK_CELLS // (max(ROUND_DRAWS, width) * width) + 1))
+
+    def _draw(self, rows: Floats, number: int) -> tuple[list[bits.Bits], Floats]:
+        """A round of draws for each row, and their log weights."""
         keys = fold(fold(self.key, number), keys_from_values(rows))
-        size = CHUNK_CELLS // (ROUND_DRAWS * max(layer.n_upper for layer in self.layers)) + 1
-        return np.concatenate(
-            [
-                draw_hidden_layers(self.model, self.layers, rows[part], keys[part], ROUND_DRAWS)[1]
-                for part in bits.slices(len(rows), size)
-            ]
-        )
+        return draw_hidden_layers(self.model, self.layers, rows, keys, ROUND_DRAWS)
 
 
 @dataclass(frozen=True, eq=False)

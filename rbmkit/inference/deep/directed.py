@@ -47,13 +47,26 @@ class DirectedLayer:
     def draw_lower(self, upper: Rows, key: Key) -> Rows:
         return self.generative.means_and_draws(upper, key)[1]
 
+    def recognition_fields(self, lower: Rows) -> Floats:
+        """The log odds of each upper unit under q."""
+        return np.asarray(
+            self.recognition.params.hidden_bias + self.recognition.weighted_sums(lower)
+        )
+
     def _ratio_terms(self, lower: Rows) -> tuple[Floats, Floats, Floats]:
-        """The fields of q; and a and k in log p(s | h) − log q(h | s) = a·h + k + F(h)."""
-        down, up = self.generative, self.recognition
-        fields, inputs = up.params.hidden_bias + up.weighted_sums(lower), up.visible.inputs(lower)
-        own = down.product(inputs, down.params.hidden_bias[:, None])[:, 0]
-        # The recognition model's free energy includes the lower layer's own energy, as p must.
-        return fields, down.downward_sums(inputs) - fields, own - up.free_energy(lower)
+        """The fields f of q, and the slopes and the constant of log p / q as a function of h.
+
+        With the generative weights W and biases b, and the lower layer's own energy E(s),
+
+            log p(s | h) = h·(W s) + b·s − E(s) + F_generative(h),
+            log q(h | s) = h·f − E(s) + F_recognition(s).
+
+        So log p − log q = h·(W s − f) + (b·s − F_recognition(s)) + F_generative(h).
+        """
+        down, up, fields = self.generative, self.recognition, self.recognition_fields(lower)
+        inputs = up.visible.inputs(lower)
+        by_bias = down.product(inputs, down.params.hidden_bias[:, None])[:, 0]
+        return fields, down.downward_sums(inputs) - fields, by_bias - up.free_energy(lower)
 
     def draw_upper(self, lower: Rows, keys: Keys) -> tuple[Bits, Floats]:
         """A draw from q for each of ``keys``, which is rows × draws, and its log p / q."""
@@ -92,8 +105,40 @@ def draw_hidden_layers(
 
     The mean of a row's weights is unbiased for its mass, and the mean of their logs is a bound.
     """
-    own, states, logs = fold(0, keys[:, None] + row_keys(0, n_draws)), [rows], np.zeros(1)
+    draw_keys, states, logs = fold(0, keys[:, None] + row_keys(0, n_draws)), [rows], np.zeros(1)
     for layer in layers:
-        upper, ratios = layer.draw_upper(states[-1], own)
-        states, logs, own = [*states, upper], logs + ratios, fold(1, own.reshape(-1, 1))
+        upper, ratios = layer.draw_upper(states[-1], draw_keys)
+        states, logs, draw_keys = [*states, upper], logs + ratios, fold(1, draw_keys.reshape(-1, 1))
     return states[1:], (logs - top.free_energy(states[-1])).reshape(len(rows), -1)
+
+
+def _flip_energies(model: EnergyModel, states: Bits, n_units: int) -> Floats:
+    """For each state and each of its units, the rise in free energy if that unit flips."""
+    flipped = (states[:, None] ^ bits.pack(np.eye(n_units, dtype=bool))).reshape(
+        -1, states.shape[1]
+    )
+    return model.free_energy(flipped).reshape(-1, n_units) - model.free_energy(states)[:, None]
+
+
+def missed_log_mass(
+    top: EnergyModel, layers: Sequence[DirectedLayer], states: Sequence[Rows], n_draws: Floats
+) -> Floats:
+    """The nats that each row's draws have missed one flip away from a draw of its hidden layers.
+
+    ``states`` has the rows, and then that draw. If q is sure of a unit and wrong, all draws agree
+    on it, and their weights show no sign of trouble. The true odds of the flip do.
+    """
+    missed = np.zeros(len(n_draws))
+    for k, layer in enumerate(layers):
+        lower, upper, down = states[k], states[k + 1], layer.generative
+        signs, fields = 1 - 2.0 * bits.unpack(upper, layer.n_upper), layer.recognition_fields(lower)
+        log_odds = signs * down.downward_sums(layer.recognition.visible.inputs(lower))
+        log_odds += _flip_energies(down, upper, layer.n_upper)
+        if k + 1 == len(layers):
+            log_odds -= _flip_energies(top, upper, layer.n_upper)
+        else:
+            above = layers[k + 1].generative
+            log_odds += signs * (above.params.hidden_bias + above.weighted_sums(states[k + 2]))
+        log_never_drawn = -n_draws[:, None] * expit(signs * fields)
+        missed += np.logaddexp(0, log_odds + log_never_drawn).sum(axis=1)
+    return missed

@@ -6,19 +6,21 @@ from math import inf
 
 @dataclass(frozen=True)
 class Stage:
-    """Factors, each of which applies only if the user has left the setting to it.
+    """How one stage of training scales the settings of an RBM.
+
+    A learning rate or a weight decay that the user has set is never scaled.
 
     Attributes
     ----------
     time : float
         The stage's weight in the division of ``max_time``.
     passes : float
-        Of ``n_iter``, if that is a number.
+        The stage makes this many times ``n_iter`` passes, if that is a number.
     work : float
-        Of the updates that an RBM of the stage's size gets by default.
+        Otherwise it takes this many times the updates of an RBM of its size.
     rate, decay : float
-        Of the learning rate and the weight decay of an RBM on the data. Hidden states are drawn
-        anew in each pass, so their entropy says nothing of how soon a layer overfits.
+        Factors on the learning rate and the weight decay of an RBM on the data. The data set them
+        for every stage, as hidden states are drawn anew in each pass and overfit no sooner.
     rate_scale : float
         The rate is at most this over the root of the number of weights between hidden layers.
         Adam moves each weight about equally far, so their noise adds up.

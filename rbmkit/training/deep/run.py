@@ -106,8 +106,11 @@ class DeepRun(ABC):
         finishes(last)
 
     def report_problems(self) -> None:
-        """The last stage has started from the others, and its result is what counts."""
+        """Give the warnings of the last stage, or else of the latest one that diverged."""
+        troubled = [run for run in self._runs if run.monitor.has_diverged or run.cursor.n_rollbacks]
         self._runs[-1].report_problems()
+        if troubled and not self._runs[-1].has_warnings:
+            troubled[-1].report_problems()
         states = self._layer_states() if self._config.n_iter != 0 else []
         for number, W in enumerate(self.params.weights[1 : len(states)], 2):
             if (nats := _shared_information(states[number - 2], W, states[number - 1])) < MIN_NATS:
@@ -132,7 +135,8 @@ class DeepRun(ABC):
     def attributes(self) -> dict[str, Any]:
         """Those of the last stage. Its pseudolikelihood counts hidden layers, and is left out."""
         history = self.fitted_state.history(self._runs[-1].state.records)
-        kept = {name: x for name, x in history.items() if not name.startswith(("pseudo", "indep"))}
+        left_out = ("pseudo_log_likelihood", "independent_log_likelihood")
+        kept = {name: x for name, x in history.items() if name not in left_out}
         return self._runs[-1].attributes | {"history_": kept}
 
     def _means(self, rbms: Sequence[Params]) -> list[Floats]:

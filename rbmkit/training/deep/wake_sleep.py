@@ -103,8 +103,8 @@ class BeliefMonitor(Monitor):
         return self.data.draw(self.n_scored_rows, fold(self.key, 0))
 
     def begin(self, model: Model, record: Record, is_trained: bool) -> None:
-        """With early stopping, the greedy net is the first candidate."""
-        if self.config.early_stopping:
+        """The greedy net is the first candidate, which is kept if fine-tuning makes it worse."""
+        if self.config.follows_likelihood:
             self.measure(model, record, self.data.n_rows, None)
 
     def _with_pseudolikelihood(self, model: Model, record: Record, rows: Rows) -> Record:

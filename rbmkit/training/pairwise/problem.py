@@ -63,12 +63,14 @@ class PseudolikelihoodProblem:
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         couplings, offsets = self.set_model(x)
-        loss, total = self.model.pseudolikelihood_loss(self._rows, self._weights, self._rates)
+        loss, by_coupling, by_bias = self.model.pseudolikelihood_loss(
+            self._rows, self._weights, self._rates
+        )
         pull = self._decay * couplings
         loss += (dot(pull, couplings) + self._precision * dot(offsets, offsets)) / 2
         gradient = np.empty_like(x)
-        np.add(self._triangle.folded(total), pull, out=gradient[: self.n_pairs])
-        gradient[self.n_pairs :] = total.hidden_bias + self._precision * offsets
+        np.add(self._triangle.folded(by_coupling), pull, out=gradient[: self.n_pairs])
+        gradient[self.n_pairs :] = by_bias + self._precision * offsets
         gradient /= self.scales
         return loss, gradient
 

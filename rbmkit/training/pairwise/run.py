@@ -5,6 +5,7 @@ chooses the graph, on which any other method then fits the couplings. SML, CD an
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, log
 from typing import Any
@@ -23,6 +24,7 @@ from rbmkit.inference.clamping import fill_missing
 from rbmkit.inference.sampling import find_chain_seeds
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.monitor import Record
+from rbmkit.training.pairwise.ebic import ebic_penalty
 from rbmkit.training.pairwise.lbfgs import minimize
 from rbmkit.training.pairwise.mean_field import set_mean_field
 from rbmkit.training.pairwise.problem import PseudolikelihoodProblem
@@ -43,9 +45,12 @@ SPARSE_PRECISION = 1.0
 # Missing values are drawn anew between fits: once, and once more for each such share of the cells.
 # The last fit takes up to so many draws of each.
 SHARE_PER_ROUND, MAX_DRAWS = 0.04, 4
-# The extended BIC (Chen & Chen, 2008) has this γ. Its search multiplies l1 by this factor, until so
-# many strengths in a row have been no better than the best.
-EBIC_GAMMA, L1_FACTOR, PATIENCE, MAX_STRENGTHS = 0.5, 0.8, 3, 40
+# The search for the best extended BIC multiplies l1 by this factor, until so many strengths in a row
+# have been no better than the best.
+L1_FACTOR, PATIENCE, MAX_STRENGTHS = 0.8, 3, 40
+NOT_CONVERGED = (
+    "The pseudolikelihood had not converged after {} iterations. Raise n_iter, or weight_decay."
+)
 
 
 class OutOfTime(Exception):
@@ -83,6 +88,7 @@ class PairwiseRun:
             precision = len(layer.sizes) if self._chooses_decay else SPARSE_PRECISION
             self._decay = precision / batches.counts.n_rows
         self._run: Run | None = None
+        self._show: Callable[[float, str], None]
         self._records: list[Record] = []
         self._warnings: list[str] = []
         self._interruption: KeyboardInterrupt | None = None
@@ -92,9 +98,10 @@ class PairwiseRun:
         has_chains = config.method not in ("pseudolikelihood", "mean_field")
         try:
             if not has_chains or self._l1 or self._selects_l1 or self._chooses_decay:
-                with progress_bar(config.verbose) as self._show:
+                with progress_bar(config.verbose) as show:
+                    self._show = show
                     self._fit_all_rows()
-                    self._show(1, f"{len(self._records)} iterations")
+                    show(1, f"{len(self._records)} iterations")
         except KeyboardInterrupt as error:
             self._interruption = error
             return
@@ -172,10 +179,8 @@ class PairwiseRun:
                 if iterate.gap <= goal:
                     break
                 if number == limit:
-                    self._warnings = [
-                        f"The pseudolikelihood had not converged after {limit} iterations. Raise "
-                        "n_iter, or weight_decay."
-                    ] * bool(limit)
+                    if limit:
+                        self._warnings = [NOT_CONVERGED.format(limit)]
                     break
                 if config.max_time and self._seconds > config.max_time:
                     raise OutOfTime
@@ -203,9 +208,7 @@ class PairwiseRun:
         Each graph is refitted without the penalty. Shrunken couplings would leave correlations
         unexplained, for false edges to take up.
         """
-        model, n_rows, full = self._model, self._batches.counts.n_rows, self._problem()
-        # Each coupling is in two conditionals, whose criteria are summed.
-        price = (log(n_rows) + 2 * EBIC_GAMMA * log(len(model.visible.sizes))) / n_rows
+        model, full = self._model, self._problem()
         x = np.zeros(len(full.scales), np.float32)
         l1 = float(abs(full(x)[1] * full.scales)[: full.n_pairs].max(initial=0))
         best = self._minimize(self._problem(np.zeros_like(self._is_coupled)), TOLERANCE)
@@ -217,13 +220,10 @@ class PairwiseRun:
                 x, is_coupled = full.vector(), model.params.weights != 0
                 if (n_couplings := int(is_coupled.sum()) // 2) == n_before:
                     continue
-                criterion = (
-                    self._minimize(self._problem(is_coupled), TOLERANCE) + price * n_couplings
-                )
-                n_worse, n_before = (n_worse + 1) * (criterion >= best), n_couplings
-                if not n_worse:
-                    best, kept, self._l1 = criterion, model.adopt(model.params), l1
-                elif n_worse == PATIENCE:
+                loss, n_before = self._minimize(self._problem(is_coupled), TOLERANCE), n_couplings
+                if (criterion := loss + ebic_penalty(self._batches.counts, is_coupled)) < best:
+                    best, kept, self._l1, n_worse = criterion, model.adopt(model.params), l1, 0
+                elif (n_worse := n_worse + 1) == PATIENCE:
                     break
         finally:
             self._model = model.with_params(kept)
