@@ -1,5 +1,7 @@
 """Small deep models, and their truth by enumerating every layer. No code under test is used."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import entr, expit, logsumexp, softmax
@@ -10,9 +12,7 @@ from tests.truth import all_states
 def random_arrays(sizes, scale=1.0, seed=0):
     """Components and intercepts, with biases that keep every layer undecided."""
     rng = np.random.default_rng(seed)
-    components = [
-        rng.uniform(-scale, scale, (b, a)) for a, b in zip(sizes, sizes[1:], strict=False)
-    ]
+    components = [rng.uniform(-scale, scale, (b, a)) for a, b in pairwise(sizes)]
     intercepts = [rng.normal(size=n) / 2 for n in sizes]
     for k, W in enumerate(components):
         intercepts[k] -= W.sum(axis=0) / 2

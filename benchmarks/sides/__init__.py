@@ -1,6 +1,6 @@
 """The same work, as each library does it best.
 
-A side has up to seven functions. Each prepares its arrays and returns a function that does the work:
+A side has up to seven functions. Each prepares its arrays and returns one that does the work:
 
     gibbs(params, rows, n_steps)                    the last visible states
     categorical_gibbs(params, codes, n_steps)       the last codes

@@ -140,9 +140,9 @@ def anneal_missing(
     return replace(chains, log_weights=base_mass[:, None] + chains.log_weights)
 
 
-def _draw_latents(model: Sampler, rows: Rows, rates: Floats, n_sweeps: int, key: Key) -> Rows:
+def draw_latents(model: Sampler, rows: Rows, rates: Floats, n_sweeps: int, keys: Keys) -> Rows:
     """Run clamped chains on rows that lack only their latent units, which start at ``rates``."""
-    layer, keys = model.visible, row_keys(key, len(rows))
+    layer = model.visible
     is_latent = np.arange(layer.n_units) >= layer.n_observable
     free = bits.pack(is_latent[None])
     latents = draw_bits(
@@ -153,7 +153,7 @@ def _draw_latents(model: Sampler, rows: Rows, rates: Floats, n_sweeps: int, key:
     else:
         start = np.where(is_latent, layer.unpack(latents), rows)
     clamp = Clamp(free.repeat(len(rows), axis=0), keys)
-    return model.gibbs(start, n_sweeps, key, clamp=clamp, approximate=True)
+    return model.gibbs(start, n_sweeps, 0, clamp=clamp, approximate=True)
 
 
 def fill_missing(
@@ -167,7 +167,9 @@ def fill_missing(
     layer, key = model.visible, fold(key, _FILLING)
     if not _has_missing(layer, rows):
         rows = rows if bits.are_packed(rows) else layer.pack(rows)
-        return _draw_latents(model, rows, rates, latent_sweeps, key) if layer.n_latent else rows
+        if not layer.n_latent:
+            return rows
+        return draw_latents(model, rows, rates, latent_sweeps, row_keys(key, len(rows)))
     rows = with_latents_missing(layer, rows) if layer.n_latent else rows
     is_missing = np.isnan(rows)
     n_missing = np.count_nonzero(is_missing, axis=1)

@@ -91,14 +91,14 @@ def _read_fasta(path: Path, text: io.StringIO) -> tuple[list[str], Letters]:
     if all(row.endswith("*") for row in rows):
         rows = [row[:-1] for row in rows]
     is_named_so = bool({".a2m", ".a3m"} & set(Path(path.name.lower()).suffixes))
-    has_upper, matches = any(row != row.lower() for row in rows), rows
-    if has_upper and (is_named_so or len(set(map(len, rows))) > 1):
-        # Only A3M may be ragged, as its insertions have no columns of their own.
-        matches = [row.translate(INSERTIONS) for row in rows]
-    if len(set(map(len, rows))) == 1 < len(set(map(len, matches))):
-        matches = rows
+    has_upper, has_lower = (
+        any(row != case(row) for row in rows) for case in (str.lower, str.upper)
+    )
+    # Only A3M may be ragged, as its insertions have no columns of their own.
+    has_insertions = has_upper and has_lower and (is_named_so or len(set(map(len, rows))) > 1)
+    matches = [row.translate(INSERTIONS) for row in rows] if has_insertions else rows
     letters = _match_columns(_letters(path, names, matches))
-    if not is_named_so and letters.size < sum(map(len, rows)) and any(r != r.upper() for r in rows):
+    if has_lower and not is_named_so and letters.size < sum(map(len, rows)):
         warn(
             f"In {path}, lower-case letters are taken for insertions, which leaves "
             f"{letters.shape[1]} columns. If so, name the file .a2m or .a3m. If they are masked "

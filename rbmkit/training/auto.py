@@ -363,7 +363,7 @@ class JointRules(DensityRules):
         return self.CLAMPED_STEPS
 
     def latent_gain(self) -> float:
-        """Adam moves each weight between hidden layers about equally far, so their noise adds up."""
+        """Adam moves all weights between hidden layers equally far, so their noise adds up."""
         n_weights = sum(a * b for a, b in pairwise(self.config.layer_sizes[1:]))
         max_rate = self.LATENT_RATE_SCALE / sqrt(max(n_weights, 1))
         return min(self.MAX_GAIN, max_rate / self.config.learning_rate)

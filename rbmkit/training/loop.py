@@ -91,7 +91,8 @@ def _update(
     gradient, state.objective_state = state.objective.step(model, batch, state.objective_state, key)
     scales: Any = 1
     if model.hidden.has_continuous:
-        assert isinstance(model, NativeModel) and isinstance(gradient, WeightedRows)
+        assert isinstance(model, NativeModel)
+        assert isinstance(gradient, WeightedRows)
         rate = config.learning_rate / cursor.slowing * update.schedule(state.n_updates)
         scales = model.shape_step(gradient, SHAPE_RATE * rate * update.share)
     if config.l1:

@@ -290,3 +290,28 @@ def test_bad_couplings_and_gaussian_columns_are_refused():
         model.score(true.codes)
     with pytest.raises(ValueError, match="Make it 'ordinal'"):
         BoltzmannMachine(visible="gaussian").fit(table("gg"))
+
+
+def test_missing_values_bring_no_false_edges(rng):
+    X = np.float32(rng.random((1500, 12)) < 0.5)
+    X[:, 1] = np.where(rng.random(1500) < 0.7, X[:, 0], X[:, 1])
+    X[rng.random(X.shape) < 0.5] = np.nan
+    assert list(BoltzmannMachine(l1="ebic", random_state=0).fit(X).to_ising().J) == [(0, 1)]
+
+
+def test_mean_field_stays_in_bounds_on_rare_constant_and_repeated_bits(rng):
+    X = rng.random((2000, 12)) < [0, 0, *[0.002] * 8, 0.5, 0.5]
+    X[:, -1] = X[:, -2]
+    model = BoltzmannMachine("mean_field").fit(X)
+    assert abs(model.couplings_[:10]).max() < 2
+    assert model.score(X) == pytest.approx(BoltzmannMachine().fit(X).score(X), abs=0.1)
+
+
+def test_named_spins_name_their_columns():
+    ising = {"b": 9, "a": -9}, {("a", "b"): 0.1}
+    assert BoltzmannMachine.from_ising(*ising).sample().to_dict("list") == {"b": [0], "a": [1]}
+    data = pd.DataFrame({"a": [1, -1], "b": [-1, 1]})
+    drawn = BoltzmannMachine.from_ising(*ising, data=data).sample()
+    assert drawn.to_dict("list") == {"a": [1], "b": [-1]}
+    with pytest.raises(ValueError, match="one column for each spin"):
+        BoltzmannMachine.from_ising(*ising, data=data.rename(columns={"a": "c"}))

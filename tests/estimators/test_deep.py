@@ -138,7 +138,8 @@ def test_files_pickles_and_copies_give_the_same_answers(kind, tmp_path):
     model = kind((18, 4, 3), visible={"g2": "gaussian"}, n_iter=3, random_state=0).fit(X)
     scores = model.score_samples(X[:5])
     model.save(tmp_path / "m")
-    assert b"rbmkit.training" not in (pickled := pickle.dumps(model))
+    pickled = pickle.dumps(model)
+    assert b"rbmkit.training" not in pickled
     for twin in (load(tmp_path / "m"), pickle.loads(pickled), copy.deepcopy(model)):
         assert_array_equal(twin.score_samples(X[:5]), scores)
         assert_array_equal(twin.transform(X), model.transform(X))
@@ -168,7 +169,7 @@ def test_a_run_stopped_in_any_stage_resumes_to_the_same_bits(
             assert load(tmp_path / "c").transform(X).shape == (200, 4)
     assert n_stops > 3
     assert_array_equal(arrays_of(model), arrays_of(whole))
-    with pytest.raises(ValueError, match="another n_components.*warm_start"):
+    with pytest.raises(ValueError, match=r"another n_components.*warm_start"):
         model.set_params(n_components=(6, 5)).fit(X)
 
 
@@ -231,3 +232,29 @@ def test_wrong_arrays_are_refused(kind, change, message):
 def test_wrong_sizes_are_refused(sizes, digits):
     with pytest.raises(ValueError, match="sequence of positive integers"):
         DBM(sizes).fit(digits.train)
+
+
+@short
+def test_a_net_whose_arrays_were_edited_gets_a_new_recognition_model(digits):
+    net = DBN((20, 6), n_iter=30, random_state=0).fit(digits.train)
+    before = net.score(digits.test[:40])
+    net.components_ = [net.components_[0][::-1], net.components_[1][:, ::-1]]
+    net.intercepts_[1] = net.intercepts_[1][::-1]
+    assert net.score(digits.test[:40]) == pytest.approx(before, abs=0.1)
+
+
+@both
+@short
+def test_a_diverged_stage_is_reported(kind, digits):
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        kind((8, 6), n_iter=5, learning_rate=50.0, random_state=0).fit(digits.train[:400])
+
+
+@both
+@short
+def test_frames_of_features_are_named_by_their_layer(kind, digits):
+    model = kind((4, 3), n_iter=1).set_output(transform="pandas").fit(digits.train)
+    X, prefix = pd.DataFrame(digits.test[:2], index=["a", "b"]), kind.__name__.lower()
+    assert list(model.transform(X, layer=1)) == [f"{prefix}{k}" for k in range(4)]
+    assert list(model.transform(X).index) == ["a", "b"]
+    assert list(model.transform(X)) == list(model.get_feature_names_out())

@@ -191,7 +191,7 @@ def test_the_attributes_of_a_model_of_labels_make_the_same_model():
 @pytest.mark.parametrize("hidden", ["bernoulli", "drelu"])
 def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
     X = (rng.random((3000, 4)) < 0.5).repeat(4, axis=1) ^ (rng.random((3000, 16)) < 0.15)
-    settings = {"hidden": hidden, "n_iter": 25, "gibbs_steps": 3, "random_state": 0}
+    settings = {"hidden": hidden, "n_iter": 40, "gibbs_steps": 3, "random_state": 0}
     dense, sparse = (abs(RBM(6, l1=l1, **settings).fit(X).components_) for l1 in (0, 0.01))
     assert np.mean(dense < 0.01) < 0.3 < 0.6 < np.mean(sparse < 0.01)
     groups = (sparse > 0.1).reshape(6, 4, 4).any(axis=2)

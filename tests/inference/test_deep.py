@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, logsumexp
 
 from rbmkit import DBM, DBN, RBM, compare
+from rbmkit.estimators.scores import measure
 from rbmkit.inference import conditionals
-from rbmkit.inference.deep import belief
+from rbmkit.inference.deep import belief, boltzmann
 from tests import truth
 from tests.deep_truth import DeepTruth, random_arrays
 
@@ -145,3 +146,35 @@ def test_models_of_any_kinds_are_compared():
     density = DBM((3, 2), visible="gaussian", n_iter=0).fit(rows)
     with pytest.raises(ValueError, match="cannot be compared"):
         compare(density, dbn, rows)
+
+
+def sharp_arrays(sizes, scales, seed):
+    rng = np.random.default_rng(seed)
+    W = [s * rng.normal(size=(b, a)) for s, a, b in zip(scales, sizes, sizes[1:], strict=False)]
+    return W, [-W[0].sum(0) / 2, -W[0].sum(1) / 2 - W[1].sum(0) / 2, -W[1].sum(1) / 2]
+
+
+def test_a_recognition_model_that_is_sure_and_wrong_is_reported(monkeypatch):
+    W, b = sharp_arrays((40, 14, 8), (4, 1), 0)
+    model = DBN.from_params(W, [b[0], -W[1].sum(0) / 2, b[2]])
+    X = model.sample(40, random_state=0)
+    exact = model.score(X)
+    monkeypatch.setattr(belief, "MAX_EXACT_UNITS", 0)
+    with pytest.warns(match="could not settle the hidden layers"):
+        found, compared = measure(model, X), compare(model, model, X)
+    with pytest.warns(match="could not settle the hidden layers"):
+        stderr = model.score_stderr(X)
+    assert 0.5 < exact - found.log_likelihood < 3 * stderr
+    assert not found.reliable
+    assert not compared.reliable
+
+
+@pytest.mark.parametrize("small_model", [0, boltzmann.SMALL_MODEL])
+def test_annealing_finds_the_other_modes_of_a_rows_posterior(small_model, monkeypatch):
+    model = DBM.from_params(*sharp_arrays((16, 20, 14), (1, 1), 1))
+    X = np.random.default_rng(0).integers(2, size=(20, 16))
+    monkeypatch.setattr(boltzmann, "SMALL_MODEL", small_model)
+    annealed, stderr = model.score(X), model.score_stderr(X)
+    monkeypatch.setattr(conditionals, "MAX_COMPLETIONS", 2**14)
+    assert model.score_stderr(X) < stderr < 0.03
+    assert annealed == pytest.approx(model.score(X), abs=0.08)

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from rbmkit import RBM, RBMImputer, load
+from rbmkit import DBM, DBN, RBM, BoltzmannMachine, RBMImputer, load
 from tests.persistence import test_files
-from tests.persistence.test_files import FILES, NUMBERS
+from tests.persistence.test_files import FILES, NUMBERS, TABLE
 
 DATED = pd.DataFrame(
     {
@@ -19,6 +19,7 @@ DATED = pd.DataFrame(
         "size": pd.Categorical.from_codes(NUMBERS // 20, ["S", "M", "L"], ordered=True),
     }
 )
+LABELS = TABLE[["colour", "on"]]
 CLUSTERS = (NUMBERS[:, None] % 3 == 0) ^ (NUMBERS[:, None] == np.arange(30))
 # How each file was made, and the answers that are kept of it.
 CASES = test_files.CASES | {
@@ -33,6 +34,19 @@ CASES = test_files.CASES | {
     "trajectory": (
         lambda: RBM(3, sampler="trajectory", n_iter=20).fit(CLUSTERS),
         lambda m: [m.score(CLUSTERS), (kept := m._inference().fair_samples).log_z, len(kept.rows)],
+    ),
+    "dbm": (
+        lambda: DBM((4, 3, 2), visible="auto", n_iter=200).fit(TABLE),
+        lambda m: m.score_samples(TABLE),
+    ),
+    "dbn": (
+        lambda: DBN((4, 3, 2), visible="auto", n_iter=200).fit(TABLE.dropna()),
+        lambda m: np.stack([m.score_samples(TABLE.dropna()), m.lower_bound(TABLE.dropna())], 1),
+    ),
+    "pairwise": (lambda: BoltzmannMachine().fit(DATED), lambda m: m.score_samples(DATED)),
+    "drelu": (
+        lambda: RBM(2, hidden="drelu", visible="auto", n_iter=200).fit(LABELS),
+        lambda m: m.score_samples(LABELS),
     ),
 }
 

@@ -1,13 +1,14 @@
 """Alignments: their files, their weights, and models of them."""
 
 import gzip
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rbmkit import DBM, RBM, BoltzmannMachine
+from rbmkit import DBM, RBM, BoltzmannMachine, plot
 from rbmkit.sequences import mutant_scores, read_alignment, sequence_weights, write_fasta
 
 ROWS = {"one/1-5": "MKV-LE", "two": "MRVALE", "three": "-KIALD"}
@@ -25,6 +26,8 @@ SAVED = {
     "padded.a2m": ">one/1-5\nMKgs.V-LE\n>two\nMR...VALE\n>three\n-K..tIALD\n",
     "padded.txt": ">one/1-5\nMKgs.V-LE\n>two\nMR...VALE\n>three\n-K..tIALD\n",
     "suite.a3m": "#family\n>ss_pred\nCCHHHC\n>one/1-5\nMKgsV-LE\n>two\nMRVALE\n>three\n-KIALDw\n",
+    "consensus.a3m": ">aa_pred\nmkvale\n>one_consensus\nmxvxle\n" + FASTA,
+    "dots.a2m": FASTA.replace("V-", "V."),
     "even.a3m": ">one/1-5\nMKgV-LE\n>two\naMRVALE\n>three\n-KIALDw\n",
     "suite.fasta": ">one/1-5\nMKgsV-LE\n>two\nMRVALE\n>three\n-KIALDw\n",
     "blocks.sto": STOCKHOLM.format(
@@ -48,7 +51,9 @@ def spelled(X):
 @pytest.mark.parametrize("name", SAVED)
 @pytest.mark.parametrize("ending", ["", ".gz"])
 def test_every_form_of_an_alignment_gives_the_same_frame(name, ending, tmp_path):
-    X = read_alignment(saved(tmp_path, name + ending, SAVED[name]))
+    is_in_doubt = name in ("padded.txt", "suite.fasta")
+    with pytest.warns(match="taken for insertions") if is_in_doubt else nullcontext():
+        X = read_alignment(saved(tmp_path, name + ending, SAVED[name]))
     assert spelled(X) == ROWS
     assert list(X) == [1, 2, 3, 4, 5, 6]
     assert all("".join(X[k].cat.categories) == "-ACDEFGHIKLMNPQRSTVWY" for k in X)
@@ -79,6 +84,7 @@ def test_alphabets_and_ambiguous_letters(row, options, letters, expected, tmp_pa
         (FASTA.replace("MRVALE", "MRV4LE"), r"'two'\) has '4'"),
         (SAVED["pfam.sto"] * 2, "holds 2 alignments"),
         ("# STOCKHOLM 1.0\n//\n", "not a whole Stockholm"),
+        (SAVED["pfam.sto"].removesuffix("//\n"), "cut short"),
         ("a,b\n1,2\n", "holds no sequences"),
         ("", "holds no sequences"),
     ],
@@ -149,3 +155,28 @@ def test_models_find_the_stem_and_score_its_mutants(family, model):
 def test_a_deep_model_takes_an_alignment_but_has_no_mutant_scores(family):
     with pytest.raises(TypeError, match="BoltzmannMachine or an RBM"):
         mutant_scores(DBM((3, 2), n_iter=0).fit(family), "ACGUACGU")
+
+
+def test_a_title_in_latin_1_is_no_obstacle(tmp_path):
+    (tmp_path / "a.fa").write_bytes(FASTA.replace(">two", ">two Müller").encode("latin-1"))
+    assert spelled(read_alignment(tmp_path / "a.fa")) == ROWS
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.Series, pd.DataFrame])
+def test_whole_sequences_are_split_into_letters(form, tmp_path):
+    rows = form(["ACGUA", "ACGUC", "GGGGG"])
+    assert list(sequence_weights(rows)) == [0.5, 0.5, 1]
+    write_fasta(rows, tmp_path / "a.fa")
+    assert spelled(read_alignment(tmp_path / "a.fa"))["sequence_2"] == "ACGUC"
+    with pytest.raises(ValueError, match="Sequence 2 has 2 letters"):
+        sequence_weights(form(["ACG", "AC"]))
+
+
+def test_columns_keep_their_numbers_when_some_are_dropped(family):
+    X = family[[2, 3, 7, 8]]
+    model, row = BoltzmannMachine().fit(X), X.iloc[0]
+    assert mutant_scores(model, row[::-1]).equals(mutant_scores(model, row))
+    with pytest.warns(match="the column named 3"):
+        model.sample(given={1: "A"})
+    points = plot.contact_map(model, n_pairs=1).axes[0].collections[0].get_offsets()
+    assert points.tolist() == [[2, 7], [7, 2]]

@@ -7,25 +7,32 @@ missing values.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from rbmkit.backends import sums
 from rbmkit.backends.protocols import Sampler
 from rbmkit.backends.sums import Query, Side
+from rbmkit.core import bits
 from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Key
+from rbmkit.core.keys import Key, fold, keys_from_values, row_keys
 from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.cache import Inference
-from rbmkit.inference.clamping import BASE_STEPS, mean_field, with_latents_missing
-from rbmkit.inference.conditionals import LOOSE_TOLERANCE, Answer, Posterior
+from rbmkit.inference.clamping import (
+    BASE_STEPS,
+    MIN_BASE_MEAN,
+    draw_latents,
+    mean_field,
+    with_latents_missing,
+)
+from rbmkit.inference.conditionals import CHAIN_CELLS, LOOSE_TOLERANCE, Answer, Posterior
 
-# Annealing starts from a row's mean-field posterior. If that is the only mode, few steps are enough.
-# Otherwise a short run stays in it, and its even weights hide the mass that it has missed.
-ONE_MODE_STEPS, MANY_MODES_STEPS = 4, 256
-# Other modes are sought by mean field from so many random starts. One counts if it differs in so
-# many latent units, and its bound is lower by less than so many nats.
-N_STARTS, MIN_MODE_DISTANCE, MAX_MODE_NATS = 4, 1.5, 4.0
-# A model of up to this many weights is cheap enough to give every row so many steps.
-SMALL_MODEL, SMALL_MODEL_STEPS = 5000, 64
+# Annealing starts from a row's mean-field posterior, and needs few steps if that is near the truth.
+# If not, a short run stays in one mode, and its even weights hide the mass that it has missed.
+FEW_STEPS, MORE_STEPS, MANY_STEPS = 4, 64, 256
+# So chains from random starts look for states that mean field makes this many nats too unlikely.
+N_SCOUTS, SCOUT_SWEEPS, MAX_SURPRISE = 16, 12, 8.0
+# A model of up to this many weights is cheap enough to give every row more steps.
+SMALL_MODEL = 5000
 
 
 def _bounds(model: Sampler, marked: Floats, means: Floats) -> Floats:
@@ -47,17 +54,27 @@ class LatentPosterior(Posterior):
         return super().ask(with_latents_missing(self.model.visible, rows), query)
 
     def _first_steps(self, rows: Floats) -> Indices:
-        model, first = self.model, self.model.visible.n_observable
-        is_small = model.params.weights.size <= SMALL_MODEL
-        steps = np.full(len(rows), SMALL_MODEL_STEPS if is_small else ONE_MODE_STEPS)
-        mode = mean_field(model, rows, self.rates, BASE_STEPS)
-        threshold = _bounds(model, rows, mode) - MAX_MODE_NATS
-        for draws in np.random.default_rng(self.key).random((N_STARTS, model.visible.n_latent)):
-            start = np.append(self.rates[:first], draws < self.rates[first:])
-            other = mean_field(model, rows, start, BASE_STEPS)
-            is_far = np.sum((other - mode)[:, first:] ** 2, axis=1) > MIN_MODE_DISTANCE
-            steps[is_far & (_bounds(model, rows, other) > threshold)] = MANY_MODES_STEPS
+        is_complete = ~np.isnan(rows[:, : self.model.visible.n_observable]).any(axis=1)
+        is_large = self.model.params.weights.size > SMALL_MODEL
+        steps = np.where(is_complete & is_large, FEW_STEPS, MORE_STEPS)
+        complete = np.flatnonzero(is_complete)
+        for part in bits.slices(len(complete), CHAIN_CELLS // (N_SCOUTS * rows.shape[1]) + 1):
+            index = complete[part]
+            steps[index[self._surprise(rows[index]) > MAX_SURPRISE]] = MANY_STEPS
         return steps
+
+    def _surprise(self, rows: Floats) -> Floats:
+        """For each row, the largest log p / q among its scouts, with q its mean-field posterior."""
+        model, layer = self.model, self.model.visible
+        keys = fold(self.key, keys_from_values(rows)[:, None] + row_keys(0, N_SCOUTS)).ravel()
+        starts = layer.pack(np.nan_to_num(rows)).repeat(N_SCOUTS, axis=0)
+        states = draw_latents(model, starts, self.rates, SCOUT_SWEEPS, keys)
+        means = mean_field(model, rows, self.rates, BASE_STEPS)
+        q = means[:, layer.n_observable :].clip(MIN_BASE_MEAN, 1 - MIN_BASE_MEAN)
+        latents = layer.unpack(states)[:, layer.n_observable :].reshape(len(rows), N_SCOUTS, -1)
+        log_q = np.einsum("rcj,rj->rc", latents, logit(q)) + np.log1p(-q).sum(axis=1)[:, None]
+        log_ratios = -model.free_energy(states).reshape(log_q.shape) - log_q
+        return np.asarray(log_ratios.max(axis=1) - _bounds(model, rows, means))
 
     def layer_means(self, rows: Floats, side: Side) -> Floats:
         """The means of the even or the odd layers: exact if that is cheap, else by mean field."""

@@ -45,8 +45,8 @@ SPARSE_PRECISION = 1.0
 # Missing values are drawn anew between fits: once, and once more for each such share of the cells.
 # The last fit takes up to so many draws of each.
 SHARE_PER_ROUND, MAX_DRAWS = 0.04, 4
-# The search for the best extended BIC multiplies l1 by this factor, until so many strengths in a row
-# have been no better than the best.
+# The search for the best extended BIC multiplies l1 by this factor, until so many strengths in a
+# row have been no better than the best.
 L1_FACTOR, PATIENCE, MAX_STRENGTHS = 0.8, 3, 40
 NOT_CONVERGED = (
     "The pseudolikelihood had not converged after {} iterations. Raise n_iter, or weight_decay."
