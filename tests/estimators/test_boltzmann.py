@@ -171,7 +171,7 @@ def test_the_extended_bic_finds_a_sparse_graph(method, rng):
     edges = sorted(map(tuple, map(sorted, nx.random_regular_graph(3, 16, seed=0).edges)))
     J = dict(zip(edges, rng.choice([-0.4, 0.4], len(edges)), strict=True))
     X = 2 * BoltzmannMachine.from_ising({}, J).sample(4000, random_state=0) - 1
-    settings = {"n_iter": 10, "gibbs_steps": 3} if method == "sml" else {}
+    settings = {"n_iter": 30, "gibbs_steps": 3} if method == "sml" else {}
     model = BoltzmannMachine(method, l1="ebic", random_state=0, **settings).fit(X)
     found = model.to_ising().J
     assert list(found) == edges

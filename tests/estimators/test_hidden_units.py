@@ -194,6 +194,7 @@ def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
     settings = {"hidden": hidden, "n_iter": 40, "gibbs_steps": 3, "random_state": 0}
     dense, sparse = (abs(RBM(6, l1=l1, **settings).fit(X).components_) for l1 in (0, 0.01))
     assert np.mean(dense < 0.01) < 0.3 < 0.6 < np.mean(sparse < 0.01)
-    groups = (sparse > 0.1).reshape(6, 4, 4).any(axis=2)
+    # A group's weights are above 1. A chance correlation between two groups earns about 0.1.
+    groups = (sparse > 0.3).reshape(6, 4, 4).any(axis=2)
     assert groups.any(axis=0).all()
     assert groups.sum(axis=1).max() == 1

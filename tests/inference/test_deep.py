@@ -154,10 +154,22 @@ def sharp_arrays(sizes, scales, seed):
     return W, [-W[0].sum(0) / 2, -W[0].sum(1) / 2 - W[1].sum(0) / 2, -W[1].sum(1) / 2]
 
 
-def test_a_recognition_model_that_is_sure_and_wrong_is_reported(monkeypatch):
+def sharp_net():
     W, b = sharp_arrays((40, 14, 8), (4, 1), 0)
     model = DBN.from_params(W, [b[0], -W[1].sum(0) / 2, b[2]])
-    X = model.sample(40, random_state=0)
+    return model, model.sample(40, random_state=0)
+
+
+def test_a_tied_recognition_model_allows_for_explaining_away(monkeypatch):
+    model, X = sharp_net()
+    exact = model.score(X)
+    monkeypatch.setattr(belief, "MAX_EXACT_UNITS", 0)
+    assert abs(model.score(X) - exact) < 3 * model.score_stderr(X) < 0.3
+
+
+def test_a_recognition_model_that_is_sure_and_wrong_is_reported(monkeypatch):
+    monkeypatch.setattr(belief, "_gains_and_biases", lambda inputs, _: (1, -inputs.mean(axis=0)))
+    model, X = sharp_net()
     exact = model.score(X)
     monkeypatch.setattr(belief, "MAX_EXACT_UNITS", 0)
     with pytest.warns(match="could not settle the hidden layers"):

@@ -39,8 +39,8 @@ MAX_EXACT_UNITS, MAX_EXACT_PAIR = 16, 26
 ROUND_DRAWS, MAX_ROUNDS, ROW_TOLERANCES = 512, 16, 1.5
 # A row is reported as unreliable if its error is still above this many nats.
 MAX_ROW_ERROR = 0.9
-# Recognition biases are fitted to so many samples of the net, by so many bisections.
-SLEEP_SAMPLES, BISECTIONS, MAX_BIAS_CHANGE = 512, 16, 40.0
+# A tied recognition model is fitted to so many samples of the net, by so many Newton steps.
+SLEEP_SAMPLES, NEWTON_STEPS = 1024, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,22 +135,38 @@ class BeliefInference(Inference):
         return self.posterior().log_mass_bounds(rows)
 
 
+def _gains_and_biases(inputs: Floats, states: Floats) -> tuple[Floats, Floats]:
+    """For each unit, the logistic regression of its states on its inputs.
+
+    A standard normal prior, about a gain of 1 and the unit's log odds, keeps the result finite.
+    """
+    centres = inputs.mean(axis=0, dtype=float)
+    features = np.stack([inputs - centres, np.ones(inputs.shape)], axis=2)
+    log_odds = logit((states.sum(axis=0) + 0.5) / (len(states) + 1))
+    prior = np.stack([np.ones_like(log_odds), log_odds], axis=1)
+    found = prior * [0, 1]
+    for _ in range(NEWTON_STEPS):
+        p = expit(np.einsum("rjk,jk->rj", features, found))
+        gradient = np.einsum("rjk,rj->jk", features, states - p) + prior - found
+        curvature = np.einsum("rjk,rjl,rj->jkl", features, features, p * (1 - p)) + np.eye(2)
+        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+        found += step / np.maximum(abs(step).max(axis=1, keepdims=True), 1)
+    return found[:, 0], found[:, 1] - found[:, 0] * centres
+
+
 def tied_recognition(top: NativeModel, params: DeepParams) -> list[Params]:
     """For a net of bits that came with no recognition model: one with the generative weights.
 
-    Its biases give each layer the mean that it has in samples of the net. That is the sleep phase
-    of Hinton, Dayan, Frey & Neal (1995), for the biases alone.
+    Each unit gets a bias, and a gain on its weights, that predict it in samples of the net. That is
+    the sleep phase of Hinton, Dayan, Frey & Neal (1995). Without the gain, units that explain the
+    same inputs would each be too sure.
     """
     upper, found = starting_chains(top, None, SLEEP_SAMPLES, 0), list[Params]()
     for number in reversed(range(len(params.weights) - 1)):
         rbm = native_model(pair := params.pair(number), top.kernels)
         lower = rbm.gibbs(upper, 1, number, from_hidden=True)
-        inputs = rbm.weighted_sums(lower)
-        means = (rbm.hidden.unpack(upper).sum(axis=0) + 0.5) / (SLEEP_SAMPLES + 1)
-        bias, step = logit(means) - inputs.mean(axis=0), MAX_BIAS_CHANGE
-        for _ in range(BISECTIONS):
-            step /= 2
-            bias += step * np.sign(means - expit(bias + inputs).mean(axis=0))
-        found.insert(0, replace(pair, visible_bias=np.zeros(pair.n_visible), hidden_bias=bias))
+        gains, biases = _gains_and_biases(rbm.weighted_sums(lower), rbm.hidden.unpack(upper))
+        weights, zeros = np.float32(gains) * pair.weights, np.zeros(pair.n_visible)
+        found.insert(0, replace(pair, weights=weights, visible_bias=zeros, hidden_bias=biases))
         upper = lower
     return found
