@@ -154,6 +154,10 @@ class Monitor:
             is_scored = self.config.follows_score or path
             self.n_scored_rows = LIKELIHOOD_ROWS if is_scored else int(n_rows)
             self._fit_into_max_time(model)
+            if model.hidden.has_continuous:
+                # There a row's pseudolikelihood costs a free energy for each visible unit.
+                n_rows = max(n_trained // model.visible.n_units, PSEUDO_ROWS[0])
+                self.n_pseudo_rows = min(self.n_pseudo_rows, n_rows)
         if self.config.task != "classification":
             record = self._with_pseudolikelihood(model, record, self._rows)
         self.has_diverged = self.is_below_independent(record)
