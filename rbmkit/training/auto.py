@@ -327,31 +327,43 @@ class NaturalGradientRules(DensityRules):
 class ContinuousRules(DensityRules):
     """For Gaussian and dReLU hidden units, each of which can hold more than a bit.
 
-    Their penalties are in full force where the weights far outnumber the rows, as on alignments.
+    Their penalties are strong where the weights far outnumber the rows, as on alignments.
     """
 
-    RATE_SHARE, WORK_SHARE = 0.4, 0.4
-    WEIGHTS_PER_ROW, L1_SCALE, MORE_DECAY = 40, 0.075, 10
+    RATE_SHARES, WORK_SHARE, MIN_UPDATES, MIN_STEPS = (0.4, 0.7), 0.4, 5000, 6
+    WEIGHTS_PER_ROW, MAX_SCARCITY = 40, 4
+    L1_SCALE, MORE_DECAY = 0.13, 4
 
     @property
     def _scarcity(self) -> float:
-        return min(self._n_weights / (self.WEIGHTS_PER_ROW * self.batches.counts.n_rows), 1)
+        weights_per_row = self._n_weights / self.batches.counts.n_rows
+        return min(weights_per_row / self.WEIGHTS_PER_ROW, self.MAX_SCARCITY)
 
     def learning_rate(self) -> float:
-        return self.RATE_SHARE * super().learning_rate()
+        """The penalties keep the weights small, so that the chains follow longer steps."""
+        return float(np.interp(self._scarcity, (0, 1), self.RATE_SHARES)) * super().learning_rate()
 
     def hidden_bias_gain(self) -> float:
         return 1.0
 
     def weight_decay(self) -> float:
-        return super().weight_decay() * (1 + self.MORE_DECAY * self._scarcity)
+        return super().weight_decay() * (1 + self.MORE_DECAY * sqrt(self._scarcity) ** 3)
 
     def l1(self) -> float:
-        """The noise of a weight's gradient falls with the root of the rows."""
-        return self.L1_SCALE * self._scarcity / sqrt(self.batches.counts.n_rows)
+        """The noise of a weight's gradient falls with the root of the rows.
+
+        Very many units share the work in small weights, which the decay restrains with less harm.
+        """
+        share = self._scarcity if self._scarcity < 1 else 1 / sqrt(self._scarcity)
+        return self.L1_SCALE * share / sqrt(self.batches.counts.n_rows)
 
     def _epochs_for(self, n_updates: float) -> int:
-        return super()._epochs_for(max(self.WORK_SHARE * n_updates, UPDATES[0]))
+        return super()._epochs_for(max(self.WORK_SHARE * n_updates, self.MIN_UPDATES))
+
+    @property
+    def _usual_steps(self) -> int:
+        steps = super()._usual_steps
+        return steps if self.config.n_temperatures > 1 else max(steps, self.MIN_STEPS)
 
 
 class JointRules(DensityRules):

@@ -199,7 +199,11 @@ class Run:
         state.optimizer = make_optimizer(config, cursor.slowing)
 
         def report() -> None:
-            facts = [config.stage, f"epoch {state.n_epochs}", *map(str, state.records[-1:])]
+            records = state.records[-1:]
+            if config.layer_sizes:
+                # This pseudolikelihood counts hidden layers too, and says nothing to the user.
+                records = [replace(record, pseudo_log_likelihood=np.nan) for record in records]
+            facts = [config.stage, f"epoch {state.n_epochs}", *map(str, records)]
             show(1 if cursor.is_finished else cursor.fraction_done, ", ".join(filter(None, facts)))
             save(self)
 

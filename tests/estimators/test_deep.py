@@ -211,6 +211,7 @@ def test_the_stages_share_max_time_and_show_their_progress(kind, digits, capsys,
     assert 3600 * 1000 < model.history_["seconds"][-1] < 3600 * 1600
     shown = capsys.readouterr().err
     assert all(stage in shown for stage in ("layer 1", "layer 2", "all layers"))
+    assert not any("pseudo" in line for line in shown.splitlines() if "all layers" in line)
 
 
 @both
