@@ -22,7 +22,7 @@ RUNS = {
     "ocr-dbn": (DBN, "ocr_letters", {}),
 }
 COSTLY = {"n_steps": 20_000, "n_chains": 128}
-N_UPDATES, BATCH_SIZE, N_STEPS, CLAMPED_STEPS, RATE = 20, 100, 6, 4, 0.003
+N_UPDATES, BATCH_SIZE, N_STEPS, CLAMPED_STEPS, RATE = 60, 100, 6, 4, 0.003
 
 
 def likelihood(name, seed):
@@ -57,7 +57,8 @@ def speed(n_repeats):
         dbm = DBM(n_iter=2, random_state=0).fit(rows)
     params = tuple(np.ascontiguousarray(array) for array in dbm._params().arrays)
     rates = np.float32(dbm._state.seeds.base_rates)
-    batches = rows[: N_UPDATES * BATCH_SIZE].reshape(N_UPDATES, BATCH_SIZE, -1)
+    # On upright digits the steps are mostly noise, and could not show that the sides agree.
+    batches = rows[: N_UPDATES * BATCH_SIZE, ::-1].reshape(N_UPDATES, BATCH_SIZE, -1)
     with lanes(**{side: (side, {}) for side in ("rbmkit", "torch", "jax")}) as workers:
         arguments = params, rates, batches, N_STEPS, CLAMPED_STEPS, RATE
         timings = race(workers, "deep_updates", arguments, n_repeats)
