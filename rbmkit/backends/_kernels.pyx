@@ -364,12 +364,14 @@ cdef class Kernels:
         job.states, job.bernoulli = as_bits(states, end), as_bits(bernoulli, end).data
         job.key, job.first_step, job.n_steps = run.key, first_step, n_steps
         if run.clamp is not None:
-            job.free, job.chain_keys = as_bits(run.clamp.free, end), as_keys(run.clamp.keys, n_chains)
+            job.free = as_bits(run.clamp.free, end)
+            job.chain_keys = as_keys(run.clamp.keys, n_chains)
             require(job.free.n_rows == n_chains)
         if base is not None:
             betas = run.betas[first_step:first_step + n_steps + 1].astype(float)
             job.base, job.betas = as_padded(base, end), as_doubles(betas, n_steps + 1)
-            job.gaps, job.log_weights = as_doubles(gaps, n_chains), as_doubles(log_weights, n_chains)
+            job.gaps = as_doubles(gaps, n_chains)
+            job.log_weights = as_doubles(log_weights, n_chains)
         with nogil:
             succeed(self.table.run_pairwise_chains(&job, self.n_threads))
 
