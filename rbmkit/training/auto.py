@@ -124,7 +124,7 @@ def n_validation_rows(config: TrainConfig, batches: Batches) -> int:
     """How many rows to hold out for early stopping, if the user has passed none."""
     n_rows = min(int(VALIDATION_SHARE * batches.n_observations), MAX_VALIDATION_ROWS)
     if "early_stopping" in config.automatic:
-        may_stop = "n_iter" in config.automatic and config.optimizer != "sgd"
+        may_stop = "n_iter" in config.automatic and config.stops_by_default
         can_spare = min(batches.n_observations, batches.counts.n_rows) >= MIN_ROWS_TO_SPLIT
         can_spare &= not needs_all_rows(config, batches)
         return n_rows * (may_stop and can_spare and batches.can_split)
@@ -221,7 +221,7 @@ class DensityRules:
         return None if self.config.max_time else self._n_epochs()
 
     def early_stopping(self) -> bool:
-        return self.config.has_validation or (self.is_long and self.config.optimizer != "sgd")
+        return self.config.has_validation or (self.is_long and self.config.stops_by_default)
 
     @property
     def is_long(self) -> bool:

@@ -26,6 +26,8 @@ AUTOMATIC = (
     "n_iter",
     "early_stopping",
 )
+# An l1 penalty rises to its full strength over this many updates.
+L1_WARM_UP = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +132,11 @@ class TrainConfig:
     def is_plain(self) -> bool:
         """Whether it has Bernoulli hidden units and no l1 penalty, as some trainers need."""
         return self.hidden == "bernoulli" and not self.l1
+
+    @property
+    def stops_by_default(self) -> bool:
+        """A user's l1 penalty gives up likelihood on purpose, which early stopping would undo."""
+        return self.optimizer != "sgd" and ("l1" in self.automatic or not self.l1)
 
     @property
     def could_use_trajectory(self) -> bool:

@@ -15,7 +15,7 @@ from rbmkit.data.batches import Batches
 from rbmkit.inference.clamping import fill_missing
 from rbmkit.training import native_loop
 from rbmkit.training.clusters import recovery
-from rbmkit.training.config import TrainConfig
+from rbmkit.training.config import L1_WARM_UP, TrainConfig
 from rbmkit.training.monitor import Monitor, Record
 from rbmkit.training.optimizers import Update, with_l1_penalty
 from rbmkit.training.state import Cursor, TrainState
@@ -33,8 +33,6 @@ NATIVE_SECONDS, NATIVE_GROWTH = 0.005, 4
 RATES_ROWS, RATES_PERIOD, MIN_RATE = 1000, 4, 1e-3
 # The parameters of dReLU units move this many times as fast as weights.
 SHAPE_RATE = 3.0
-# An l1 penalty rises to its full strength over this many updates.
-L1_WARM_UP = 300
 # Separates the key of a wake phase from other uses of an update's key.
 WAKING = 0x3A4E
 

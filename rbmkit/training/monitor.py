@@ -18,7 +18,7 @@ from rbmkit.inference.clamping import fill_missing, rough_log_masses
 from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
 from rbmkit.inference.trajectory import Pool, Trajectory, contradicts, samples_of
 from rbmkit.objectives.masked import held_out_scores, masked_scores
-from rbmkit.training.config import TrainConfig
+from rbmkit.training.config import L1_WARM_UP, TrainConfig
 from rbmkit.training.timing import affordable_rows
 from rbmkit.units import Layer
 
@@ -222,7 +222,9 @@ class Monitor:
 
     def _keep(self, latest: Evaluation, model: Model, pool: Pool | None) -> None:
         self.last_pool = pool
-        if not self.config.early_stopping:
+        # A model that the l1 penalty has yet to shrink would beat the sparse ones that follow it.
+        is_too_early = self.config.l1 and latest.record.updates < 2 * L1_WARM_UP
+        if not self.config.early_stopping or is_too_early:
             if self.config.can_roll_back:
                 self.sound = latest, model.adopt(model.params)
         elif self.best is None or latest.lower_bound > self.best[0].lower_bound:

@@ -198,3 +198,13 @@ def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
     groups = (sparse > 0.3).reshape(6, 4, 4).any(axis=2)
     assert groups.any(axis=0).all()
     assert groups.sum(axis=1).max() == 1
+
+
+@pytest.mark.parametrize("early_stopping", ["auto", True])
+@pytest.mark.parametrize("hidden", ["bernoulli", "drelu"])
+def test_early_stopping_keeps_no_model_from_before_the_l1_penalty(hidden, early_stopping, rng):
+    X = (rng.random((3000, 4)) < 0.5).repeat(4, axis=1) ^ (rng.random((3000, 16)) < 0.15)
+    settings = {"hidden": hidden, "n_iter": 40, "gibbs_steps": 3, "learning_rate": 0.05}
+    l1 = {"bernoulli": 0.15, "drelu": 0.3}[hidden]
+    rbm = RBM(6, l1=l1, early_stopping=early_stopping, random_state=0, **settings).fit(X)
+    assert rbm.n_updates_ == 1200 if early_stopping == "auto" else rbm.n_updates_ >= 600
