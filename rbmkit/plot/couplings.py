@@ -71,7 +71,8 @@ def contact_map(
     edges = positions[0] - 0.5, positions[-1] + 0.5
     size = min((330 / (edges[1] - edges[0])) ** 2, 150)
     if contacts is not None:
-        axes.scatter(*positions[np.array(contacts.nonzero())], 1.3 * size, "lightgrey", "s", lw=0)
+        squares = positions[np.array(contacts.nonzero())]
+        axes.scatter(*squares, 1.3 * size, "lightgrey", marker="s", lw=0)
     for name, (own, colour) in groups.items():
         ends = positions[np.append(i[own], j[own])], positions[np.append(j[own], i[own])]
         axes.scatter(*ends, max(size, 4), colour, lw=0, label=name)

@@ -6,6 +6,7 @@ from html import unescape
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot as plt
 
 from rbmkit import RBM, plot
 from rbmkit.cli import main
@@ -72,7 +73,7 @@ def test_a_shifted_column_is_named_and_every_column_is_drawn(rng):
     assert sentence.endswith("but in 100% of the rows.")
     figure = plot.samples(rbm, X)
     assert len(figure.axes) == 14
-    plot._pyplot().close(figure)
+    plt.close(figure)
 
 
 @pytest.mark.parametrize("base", [2**60, 2**70])

@@ -330,7 +330,8 @@ def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypat
     assert load(tmp_path / "model").fit(X).partial_fit(X).fit_transform(X).shape == (20, 2)
     assert there.check_fit(X).mean_error < 1
     others = "check_fit to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit"
-    others += " partial_fit"
+    assert there.hidden_params_ == here.hidden_params_
+    others += " partial_fit hidden_params_"
     public = {name for name in vars(RBM) | vars(Convertible) if not name.startswith(("_", "from"))}
     assert {name for name in public if not name.endswith("_request")} <= {*same, *others.split()}
 

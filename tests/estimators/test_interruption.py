@@ -14,7 +14,8 @@ from rbmkit import RBM
 def ctrl_c_after(seconds):
     """The calls below would run for hours, so they end only if the signal gets through."""
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    # Python drops an exception that is raised in a finaliser, so press again, as a user would.
+    signal.setitimer(signal.ITIMER_REAL, seconds, 30)
     try:
         with pytest.raises(KeyboardInterrupt):
             yield

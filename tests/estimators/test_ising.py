@@ -52,5 +52,5 @@ def test_a_round_trip_keeps_a_hidden_unit_that_has_no_weights():
 def test_what_has_no_such_form_is_refused():
     with pytest.raises(ValueError, match=r"J couples \(1, 2\), which lie in one layer"):
         RBM.from_ising(np.zeros(3), {(0, 1): 1, (0, 2): 1, (1, 2): 1})
-    with pytest.raises(ValueError, match="Only a model of Bernoulli columns"):
+    with pytest.raises(ValueError, match="Only a model of Bernoulli units"):
         random_model("bc").to_ising()
