@@ -180,3 +180,6 @@ def test_columns_keep_their_numbers_when_some_are_dropped(family):
         model.sample(given={1: "A"})
     points = plot.contact_map(model, n_pairs=1).axes[0].collections[0].get_offsets()
     assert points.tolist() == [[2, 7], [7, 2]]
+    [axes] = plot.contact_map(model, np.eye(4, k=2, dtype=bool), n_pairs=1).axes
+    known, right, wrong = (sorted(own.get_offsets().tolist()) for own in axes.collections)
+    assert (known, right, wrong) == ([[2, 7], [3, 8], [7, 2], [8, 3]], points.tolist(), [])
