@@ -14,7 +14,10 @@ from rbmkit.core.params import Floats, Params
 
 
 class LatentBlock:
-    """Working memory: the weights of the last ``n_latent`` visible units, transposed, twice."""
+    """Working memory for the last ``n_latent`` visible units: their weights and their gradient.
+
+    Both are transposed, so that the kernels can run from the hidden units to the latent ones.
+    """
 
     def __init__(self, n_latent: int, n_hidden: int) -> None:
         biases = Params(np.zeros(0), np.zeros(n_hidden), np.zeros(n_latent))
