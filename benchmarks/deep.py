@@ -15,7 +15,7 @@ _GREY = {"batch_size": 200, "gibbs_steps": 5, "early_stopping": False}
 _SILHOUETTES = {"early_stopping": False, "weight_decay": 3e-3}
 # Chosen on rows held out of training.
 RUNS = {
-    "mnist-dbm": (DBM, "grey", _GREY | {"n_iter": 400, "weight_decay": 2e-5}),
+    "mnist-dbm": (DBM, "grey", _GREY | {"n_iter": 220, "weight_decay": 2e-5}),
     "mnist-dbn": (DBN, "grey", _GREY | {"n_iter": 120, "weight_decay": 1.5e-5}),
     "caltech-dbm": (DBM, "caltech101_silhouettes28", _SILHOUETTES),
     "ocr-dbm": (DBM, "ocr_letters", {}),
