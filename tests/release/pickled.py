@@ -167,6 +167,8 @@ def state_of(thing):
         parts = {name: part for name, part in parts.items() if name[0] != "_"}
     elif isinstance(thing, dict):
         parts = thing
+    elif isinstance(thing, list) and any(isinstance(part, np.ndarray) for part in thing):
+        parts = dict(enumerate(thing))
     else:
         return {"": repr(thing)}
     nested = {f".{k}{path}": v for k, part in parts.items() for path, v in state_of(part).items()}

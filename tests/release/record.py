@@ -23,13 +23,13 @@ class Stopped(BaseException):
     pass
 
 
-def write(name, cases):
+def write(path, cases):
     lines = []
     for case, results in cases.items():
         flat = {key: flattened(result) for key, result in results.items()}
         short = {k: ([float(f"{x:.8g}") for x in xs], texts) for k, (xs, texts) in flat.items()}
         lines.append(f"{json.dumps(case)}:{json.dumps(short, separators=(',', ':'))}")
-    (FILES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def record_checkpoints():
@@ -55,7 +55,7 @@ def record_checkpoints():
         test_checkpoints.fit_with_zero_weights("zero-weights.rbm")
     best = {"components_": test_checkpoints.fit("past-its-best", None).components_}
     answers = {run: test_checkpoints.answers(run) for run in test_checkpoints.RUNS}
-    write("checkpoints", answers | {"best": best})
+    write(FILES / "checkpoints.json", answers | {"best": best})
 
 
 def record_pickles():
@@ -69,8 +69,8 @@ def record_pickles():
         states[case] = pickled.state_of(thing)
         if case in pickled.FITTED:
             answers[case] = pickled.answers_of(thing, X)
-    write("pickled_states", states)
-    write("pickled_answers", answers)
+    write(FILES / "pickled_states.json", states)
+    write(FILES / "pickled_answers.json", answers)
 
 
 def main():

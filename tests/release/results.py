@@ -17,8 +17,8 @@ def flattened(result):
 
 
 @cache
-def recorded(name):
-    return json.loads((FILES / f"{name}.json").read_text())
+def recorded(path):
+    return json.loads((FILES / path).read_text())
 
 
 def assert_as_recorded(results, expected, rtol=1e-4, atol=1e-4):

@@ -51,7 +51,7 @@ def answers(run):
 
 @each_run
 def test_a_checkpoint_loads_as_the_model_so_far(run):
-    assert_as_recorded(answers(run), recorded("checkpoints")[run])
+    assert_as_recorded(answers(run), recorded("checkpoints.json")[run])
 
 
 @each_run
@@ -79,4 +79,4 @@ def test_a_run_with_weights_of_zero_resumes_and_does_so_again_once_saved_anew(tm
 def test_a_resumed_run_ends_with_the_best_model_from_before_it_stopped(tmp_path):
     rbm = resume("past-its-best", tmp_path)
     assert rbm.n_updates_ < N_UPDATES
-    assert_as_recorded({"components_": rbm.components_}, recorded("checkpoints")["best"])
+    assert_as_recorded({"components_": rbm.components_}, recorded("checkpoints.json")["best"])

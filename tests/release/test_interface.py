@@ -14,7 +14,7 @@ import rbmkit.cli
 from rbmkit.words import LanguageModel
 from tests.release.inputs import BITS, FILES, FRAME, LABELS, TEXT, tiny
 
-MODULES = ("datasets", "objectives", "plot", "words")
+MODULES = ("datasets", "objectives", "plot", "sequences", "words")
 # Defaults that have become better. The old value still means what it meant.
 NEW_DEFAULTS = {"optimizer='auto' (keyword-only)": "optimizer='adam' (keyword-only)"}
 
@@ -59,6 +59,9 @@ def describe_fitted_attributes():
         tiny(kind=rbmkit.RBMClassifier).fit(FRAME, LABELS),
         tiny(kind=rbmkit.BernoulliRBM).partial_fit(BITS),
         tiny(kind=LanguageModel).fit(TEXT),
+        tiny((3, 2), rbmkit.DBM).fit(BITS),
+        tiny((3, 2), rbmkit.DBN).fit(BITS),
+        rbmkit.BoltzmannMachine().fit(FRAME),
     ):
         names = [n for n in dir(model) if n[0] != "_" and n[-1] == "_" and hasattr(model, n)]
         yield f"{type(model).__name__} attributes", names
@@ -89,6 +92,13 @@ def describe_interface():
     return interface | dict(describe_fitted_attributes())
 
 
+def part_that_was_released(current, released):
+    return {
+        name: [line for line in current.get(name, []) if line in lines]
+        for name, lines in released.items()
+    }
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_interface_has_all_that_the_release_had_in_the_same_order():
     released, current = json.loads((FILES / "interface.json").read_text()), describe_interface()
@@ -96,11 +106,13 @@ def test_the_interface_has_all_that_the_release_had_in_the_same_order():
     # A command may come to require less than it did: `impute` can do without its second file.
     assert current["$ rbmkit impute"][0] == "requires ['model']"
     current["$ rbmkit impute"][0] = "requires ['data', 'model']"
-    kept = {
-        name: [line for line in current.get(name, []) if line in lines]
-        for name, lines in released.items()
-    }
-    assert kept == released
+    assert part_that_was_released(current, released) == released
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_interface_has_all_that_the_second_release_had_in_the_same_order():
+    released = json.loads((FILES.parent / "second_release" / "interface.json").read_text())
+    assert part_that_was_released(describe_interface(), released) == released
 
 
 def test_importing_the_package_is_enough_to_reach_its_public_modules():

@@ -33,14 +33,14 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_pickle_has_its_settings_and_attributes(case):
-    assert_as_recorded(state_of(unpickle(case)), recorded("pickled_states")[case], 1e-6, 1e-9)
+    assert_as_recorded(state_of(unpickle(case)), recorded("pickled_states.json")[case], 1e-6, 1e-9)
 
 
 @pytest.mark.parametrize("case", FITTED)
 def test_a_pickle_and_its_copies_give_the_answers_that_it_gave(case):
     model = unpickle(case)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model):
-        assert_as_recorded(answers_of(twin, CASES[case][0]), recorded("pickled_answers")[case])
+        assert_as_recorded(answers_of(twin, CASES[case][0]), recorded("pickled_answers.json")[case])
 
 
 def test_a_pickle_opens_in_a_process_that_has_not_imported_rbmkit():
