@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import fetch_file, get_data_home, load_digits
 
-from rbmkit.io.files import read_idx
+from rbmkit.io.sources import read_idx
 
 __all__ = ["Splits", "load_binarized_digits", "load_binarized_mnist", "load_mnist"]
 

@@ -72,8 +72,9 @@ def _error_message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError):
-        cause = str(error).partition(". ")[0] or "There is not enough memory"
-        return f"{cause}. Use fewer rows, columns or hidden units."
+        # Our own messages are sentences with a cure. Those of NumPy and Python are neither.
+        cause = str(error) or "There is not enough memory"
+        return cause if cause[-1] == "." else f"{cause}. Use fewer rows, columns or hidden units."
     if isinstance(error, ValueError | OSError | ImportError | RuntimeError):
         return str(error)
     return f"{type(error).__name__}: {error}. Set RBMKIT_TRACEBACK=1 to see where."

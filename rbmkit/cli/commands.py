@@ -10,13 +10,15 @@ import click
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli import console
-from rbmkit.cli.console import FILE, NEW_FILE, data_argument, log, model_argument, print_result
+from rbmkit.cli import console, outputs
+from rbmkit.cli.console import FILE, data_argument, log, model_argument, print_result
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables import cells, writing
-from rbmkit.cli.tables.reading import TableFile, kind_of
+from rbmkit.cli.tables.formats import format_of
+from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.data.alphabets import is_alignment
+from rbmkit.data.spelling import middle_year
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.deep.base import DeepModel
@@ -26,7 +28,6 @@ from rbmkit.estimators.scores import measure
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates
 
-OTHER_ENDINGS = (".xls", ".xlsb", ".xlsm", ".ods", ".json", ".html", ".zip")
 # The public classes of each kind of model that a command may need.
 TAKES = {
     DensityModel: "RBM, BoltzmannMachine, DBM or DBN",
@@ -36,31 +37,19 @@ TAKES = {
 }
 
 
-def _check_ending(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    if path:
-        ending, kind = path.suffix.lower(), kind_of(path)
-        if (
-            ending in OTHER_ENDINGS
-            or kind == "idx"
-            or (ending == ".gz" and kind not in ("text", "fasta"))
-            or kind == "stockholm"
-        ):
-            raise click.BadParameter(
-                "End it in .csv, .tsv or .fasta (or .gz), .xlsx, .parquet, .npy or .npz."
-            )
-    return path
+def _check_table_output(path: Path | None, *inputs: Path) -> None:
+    writing.check_ending(path)
+    outputs.check_outputs(inputs, result=path)
 
 
-output_option = click.option(
-    "-o", "--output", "path", type=NEW_FILE, callback=_check_ending,
-    help="A .csv, .tsv, .xlsx, .parquet, .npy, .npz or .fasta file. By default, stdout.",
-)  # fmt: skip
-
-
-def _write(table: Any, path: Path | None, as_json: bool) -> None:
-    writing.write(table, path, as_json)
+def _write(table: Any, path: Path | None, as_json: bool, are_sequences: bool = False) -> None:
+    writing.write(table, path, console.stdout_format(as_json and not path, are_sequences))
     if path:
         print_result(as_json, {"output": path, "rows": len(table)})
+
+
+def _date_layouts(model: DensityModel) -> dict[str, str]:
+    return dict(model._schema().date_layouts or ())
 
 
 def load_model(path: Path, kind: Any = DensityModel) -> Any:
@@ -74,7 +63,7 @@ def open_with_model(
     rbm = load_model(model, kind)
     # Where a file's dates have two readings, they take that of the training file.
     layouts = [
-        layout for layout in rbm._date_layouts.values() if re.match("%-?[dm].%-?[dm]", layout)
+        layout for layout in _date_layouts(rbm).values() if re.match("%-?[dm].%-?[dm]", layout)
     ]
     if layouts and not reading.dates:
         is_day_first = layouts[0].lstrip("%-").startswith("d")
@@ -86,17 +75,17 @@ def open_with_model(
 @model_argument
 @data_argument
 @click.option("--rows", "by_row", is_flag=True, help="Give a table of each row's score.")
-@output_option
+@console.table_output
 @console.reading_options
 def score(
     model: Path, data: Path, by_row: bool, path: Path | None, as_json: bool, reading: ReadOptions
 ) -> None:
     """Compute the log-likelihood of DATA, in nats a row. Higher is better."""
-    console.check_outputs([path], [model, data])
+    _check_table_output(path, model, data)
     rbm, loaded = open_with_model(model, data, reading)
     if by_row or path:
-        sheet = loaded.parser.sheet if loaded.parser else None
-        lines = {"line": sheet.lines[sheet.rows]} if sheet else {}
+        unit, places = loaded.document.places(np.arange(len(loaded.X)))
+        lines = {"line": places} if unit == "line" else {}
         scores = pd.DataFrame(lines | {"log_likelihood": rbm.score_samples(loaded.X)})
         _write(scores, path, as_json)
     else:
@@ -113,15 +102,16 @@ def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
     if not (matches := [k for k, name in enumerate(names) if pair.startswith(f"{name}=")]):
         raise ValueError(f"--given {pair!r} must be COLUMN=VALUE, for one of {names!r:.300}.")
     index = max(matches, key=lambda k: len(names[k]))
-    text, labels = pair[len(names[index]) + 1 :], schema.column(index).labels
+    text, column = pair[len(names[index]) + 1 :], schema.column(index)
+    labels = column.labels
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
         return index, text if text in alike else alike[0]
-    layout = rbm._date_layouts.get(names[index])
-    if layout and not pd.isna(day := parse_dates([text], layout)[0]):
+    layout = _date_layouts(rbm).get(names[index])
+    if layout and not pd.isna(day := parse_dates([text], layout, middle_year(column))[0]):
         return index, day
     if cells.ISO_TIME.fullmatch(text) and not labels:
         return index, text
-    value = number(text, ".")
+    value = int(text) if re.fullmatch(r"-?[0-9]{1,38}", text) else number(text, ".")
     if value is None or (labels and value not in labels):
         cure = f"one of {list(labels)!r:.300}" if labels else "a number"
         raise ValueError(f"--given has {text!r} for the column {names[index]!r}. Give {cure}.")
@@ -132,33 +122,31 @@ def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
 @model_argument
 @click.option("-n", "--rows", type=console.COUNT, default=10, help="How many rows to draw.")
 @click.option("--given", multiple=True, metavar="COLUMN=VALUE", help="Fix a column at a value.")
-@output_option
+@console.table_output
 @console.seed_option
 @console.json_option
 def sample(
     model: Path, rows: int, given: tuple[str, ...], path: Path | None, seed: int, as_json: bool
 ) -> None:
     """Draw new rows from the model. Those of an alignment go to stdout as FASTA."""
-    console.check_outputs([path], [model])
+    _check_table_output(path, model)
     rbm = load_model(model)
     names = rbm._schema().names
     values = (_given_value(rbm, pair) for pair in given)
     held = {names[k] if names else k: value for k, value in values}
     drawn = rbm.sample(rows, given=held, random_state=seed)
-    if is_alignment(rbm._schema()) and not (path or as_json):
-        return writing.write_sequences(drawn, None)
     drawn = writing.rounded(drawn, rbm._schema())
-    if kind_of(path) == "text" if path else not as_json:
-        for name, layout in rbm._date_layouts.items():
+    if format_of(path) in ("text", None) if path else not as_json:
+        for name, layout in _date_layouts(rbm).items():
             drawn[name] = [cells.date_text(day, layout) for day in drawn[name]]
-    _write(drawn, path, as_json)
+    _write(drawn, path, as_json, is_alignment(rbm._schema()))
 
 
 @click.command()
 @model_argument
 @data_argument
 @click.option("--layer", type=console.COUNT, help="Of a deep model, from 1. By default the top.")
-@output_option
+@console.table_output
 @console.reading_options
 def transform(
     model: Path,
@@ -169,7 +157,7 @@ def transform(
     reading: ReadOptions,
 ) -> None:
     """Compute the hidden features of each row of DATA."""
-    console.check_outputs([path], [model, data])
+    _check_table_output(path, model, data)
     rbm, loaded = open_with_model(model, data, reading, RBM | DeepModel)
     if isinstance(rbm, RBM) and layer not in (None, 1):
         raise ValueError(f"{model} has one hidden layer. Leave out --layer.")
@@ -189,7 +177,7 @@ def transform(
     "--correction/--no-correction", default=None,
     help="Whether to subtract the average product. By default, only for an alignment.",
 )  # fmt: skip
-@output_option
+@console.table_output
 @console.json_option
 def couplings(
     model: Path,
@@ -200,7 +188,7 @@ def couplings(
     as_json: bool,
 ) -> None:
     """List the coupled pairs of columns, the strongest first. In a protein, they tend to touch."""
-    console.check_outputs([path], [model])
+    _check_table_output(path, model)
     schema = (fitted := load_model(model, ShallowModel))._schema()
     corrected = is_alignment(schema) if correction is None else correction
     positions = column_positions(schema.names, schema.n_columns)
@@ -258,7 +246,7 @@ def report(
     models: tuple[Path, ...], data: Path, path: Path, as_json: bool, reading: ReadOptions
 ) -> None:
     """Write one self-contained page of scores and pictures. Several MODELS are compared."""
-    console.check_outputs([path], [*models, data])
+    outputs.check_outputs([*models, data], page=path)
     require_matplotlib()
     opened, X = _open_all(models, data, reading)
     write_report(path, dict(zip(map(str, models), opened, strict=True)), X, f"rows of {data.name}")

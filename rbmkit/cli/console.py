@@ -13,11 +13,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+import rbmkit
 from rbmkit.cli import log as log
 from rbmkit.cli import printable
 from rbmkit.cli.tables.records import ReadOptions
-from rbmkit.io.files import check_writable
-from rbmkit.persistence.loading import load
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -25,6 +24,12 @@ COUNT, POSITIVE = click.IntRange(1), click.FloatRange(0, min_open=True)
 
 model_argument, data_argument = (click.argument(name, type=FILE) for name in ("model", "data"))
 required_output = partial(click.option, "-o", "--output", type=NEW_FILE, required=True)
+model_output = required_output(help="The model file to write.")
+table_output = click.option(
+    "-o", "--output", "path", type=NEW_FILE,
+    help="A .csv, .tsv, .xlsx, .parquet, .feather, .json, .npy, .npz or .fasta file. Or stdout.",
+)  # fmt: skip
+drop_option = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, help="The random seed.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
@@ -46,14 +51,9 @@ def print_result(as_json: bool, facts: Any, text: str = "") -> None:
     sys.stdout.buffer.flush()
 
 
-def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Fail before any long work if an output cannot be written or would overwrite an input."""
-    taken = [path.resolve() for path in inputs if path]
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is in use by this command. Write to another file.")
-        check_writable(path)
-        taken.append(path.resolve())
+def stdout_format(as_json: bool, are_sequences: bool = False) -> str:
+    """That of a table which goes to stdout, or to a file with no ending."""
+    return "JSON" if as_json else "FASTA" if are_sequences else "text"
 
 
 def load_as(path: Path, kind: Any, takes: str = "") -> Any:
@@ -61,7 +61,7 @@ def load_as(path: Path, kind: Any, takes: str = "") -> Any:
 
     ``takes`` names the public classes of that kind, if it is none itself.
     """
-    model = load(path)
+    model = rbmkit.load(path)
     model = getattr(model, "rbm_", model)
     if not isinstance(model, kind):
         raise ValueError(
@@ -69,7 +69,22 @@ def load_as(path: Path, kind: Any, takes: str = "") -> Any:
             f"{takes or kind.__name__}. Open it in Python, or see 'rbmkit --help' for other "
             "commands."
         )
-    return model
+    # The command has no Dask client, and the GPU that trained the model may be elsewhere.
+    return model.set_params(device="cpu") if hasattr(model, "device") else model
+
+
+def _parse_types(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    """From each column to its type. The key "" stands for all columns."""
+    types = {name: kind for name, _, kind in (pair.rpartition("=") for pair in pairs)}
+    if not set(types.values()) <= {"bernoulli", "categorical", "ordinal", "gaussian"}:
+        raise click.BadParameter("TYPE is bernoulli, categorical, ordinal or gaussian.")
+    return types
+
+
+types_option = click.option(
+    "--type", "types", multiple=True, metavar="[COLUMN=]TYPE", callback=_parse_types,
+    help="bernoulli, categorical, ordinal or gaussian, for one column or for all.",
+)  # fmt: skip
 
 
 def _delimiter(text: str) -> str:
@@ -102,12 +117,18 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     @json_option
     @click.option("--header/--no-header", default=None, help="Whether row 1 names the columns.")
     @click.option("--skip", type=click.IntRange(0), default=0, help="Lines to skip at the top.")
+    @click.option(
+        "--summaries",
+        type=click.Choice(["skip", "keep"]),
+        help="What to do with rows that look like totals or means.",
+    )
     @click.option("--delimiter", type=_delimiter, metavar="TEXT", help="The field separator.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
     @click.option(
         "--missing",
         multiple=True,
-        help="Text that marks a missing value, in place of NA. May be repeated.",
+        metavar="[COLUMN=]TEXT",
+        help="Text that marks a missing value; then no other word does. May be repeated.",
     )
     @click.option(
         "--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."

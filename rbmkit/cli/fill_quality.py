@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.schema import Schema
 from rbmkit.data.series import Series
 from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
@@ -66,13 +67,14 @@ def verdict(found: list[FillQuality]) -> str:
     return f"The model does little or no better than that for {', '.join(names[:MAX_NAMED])}{more}."
 
 
-def hide_cells(X: Any, seed: int, turn: int = 0) -> NDArray[np.bool_]:
+def hide_cells(schema: Schema, X: Any, seed: int, turn: int = 0) -> NDArray[np.bool_]:
     """Choose `HIDDEN_SHARE` of each column's observed cells, among at most `MAX_ROWS` rows.
 
     Each ``turn`` chooses other cells.
     """
     is_observed, rng = np.array(pd.notna(X)), np.random.default_rng(seed)
     is_observed[rng.permutation(len(is_observed))[MAX_ROWS:]] = False
+    is_observed[:, [k for k, column in enumerate(schema.columns) if column.is_tick_box]] = False
     is_hidden = np.zeros_like(is_observed)
     for number, own in enumerate(is_observed.T):
         n_cells = int(HIDDEN_SHARE * own.sum())
@@ -99,7 +101,7 @@ def quality_in_turns(model: ConditionalModel, X: Any, seed: int) -> list[FillQua
     """The same for a model that is already fitted, which lets the cells be hidden in turns."""
     turns: dict[str, list[FillQuality]] = {}
     for turn in range(min(ceil(TRIED_ROWS / len(X)), round(1 / HIDDEN_SHARE))):
-        for own in fill_quality(model, X, hide_cells(X, seed, turn)):
+        for own in fill_quality(model, X, hide_cells(model._schema(), X, seed, turn)):
             turns.setdefault(own.column, []).append(own)
     return list(map(_pooled, turns.values()))
 

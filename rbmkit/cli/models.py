@@ -3,19 +3,19 @@
 from collections.abc import Callable, Mapping
 from inspect import signature
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import rbmkit
 from rbmkit.cli.console import POSITIVE, if_given
-from rbmkit.data.schema import Schema
-from rbmkit.estimators.boltzmann import BoltzmannMachine
-from rbmkit.estimators.deep.dbm import DBM
-from rbmkit.estimators.deep.dbn import DBN
-from rbmkit.estimators.rbm import RBM
 from rbmkit.units import HIDDEN_KINDS
 
-CLASSES = {"rbm": RBM, "dbm": DBM, "dbn": DBN, "bm": BoltzmannMachine}
+if TYPE_CHECKING:
+    from rbmkit.data.schema import Schema
+
+# The package imports each class when it is first used.
+CLASSES = {"rbm": "RBM", "dbm": "DBM", "dbn": "DBN", "bm": "BoltzmannMachine"}
 # The option that sets each parameter. An option is an error for a model that lacks its parameter.
 OPTIONS = {
     "n_components": "--hidden",
@@ -76,10 +76,11 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_options(given: Mapping[str, Any]) -> None:
-    """Refuse options that the model does not have, before any file is read."""
+    """Refuse options that the model does not have."""
     name = given["model"]
+    parameters = signature(getattr(rbmkit, CLASSES[name])).parameters
     for parameter, option in OPTIONS.items():
-        if given[parameter] is not None and parameter not in signature(CLASSES[name]).parameters:
+        if given[parameter] is not None and parameter not in parameters:
             raise click.UsageError(f"--model {name} takes no {option}. Leave it out.")
     if name == "rbm" and len(given["n_components"] or ()) > 1:
         raise click.UsageError("An RBM has one hidden layer. For more, add --model dbm or dbn.")
@@ -88,11 +89,11 @@ def check_options(given: Mapping[str, Any]) -> None:
             raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")
 
 
-def make_model(given: Mapping[str, Any], n_rows: int, schema: Schema) -> Any:
+def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> Any:
     name, settings = given["model"], {k: given[k] for k in OPTIONS if given[k] is not None}
     if name == "rbm" and "n_components" in settings:
         (settings["n_components"],) = settings["n_components"]
     if name in FEW_HIDDEN and (n_rows <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS):
         settings.setdefault("n_components", FEW_HIDDEN[name])
     shared = {"n_threads": given["threads"], "random_state": given["seed"]}
-    return CLASSES[name](verbose=not given["quiet"], **settings, **shared)
+    return getattr(rbmkit, CLASSES[name])(verbose=not given["quiet"], **settings, **shared)

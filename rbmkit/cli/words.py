@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from rbmkit.cli import console
+from rbmkit.cli import console, outputs
 from rbmkit.cli.console import COUNT, FILE, model_argument, print_result
+from rbmkit.io.sources import streamed_lines
 from rbmkit.words import LanguageModel
-from rbmkit.words.corpus import lines_of
 
 text_argument = click.argument("text", type=FILE)
 count_option = click.option("-n", "count", type=COUNT, default=10, help="How many to print.")
@@ -22,7 +22,7 @@ def words() -> None:
 
 @words.command()
 @text_argument
-@console.required_output(help="The model file to write.")
+@console.model_output
 @click.option("--method", type=click.Choice(["nce", "negative_sampling", "softmax"]), default="nce")
 @click.option("--size", "n_components", type=COUNT, default=128, help="The length of word vectors.")
 @click.option("--context", "context_size", type=COUNT, default=8, help="Words in a context.")
@@ -35,9 +35,9 @@ def words() -> None:
 @console.json_option
 def fit(text: Path, output: Path, seed: int, quiet: bool, as_json: bool, **given: Any) -> None:
     """Train a model on TEXT."""
-    console.check_outputs([output], [text])
+    outputs.check_outputs([text], model=output)
     n_iter: Any = given.pop("epochs") or "auto"
-    lines = lines_of(text, given.pop("encoding"))
+    lines = streamed_lines(text, given.pop("encoding"))
     model = LanguageModel(n_iter=n_iter, random_state=seed, verbose=not quiet, **given)
     model.fit(lines).set_params(verbose=0).save(output)
     n_words = len(model.vocabulary_)
@@ -51,7 +51,7 @@ def fit(text: Path, output: Path, seed: int, quiet: bool, as_json: bool, **given
 @console.json_option
 def score(model: Path, text: Path, encoding: str | None, as_json: bool) -> None:
     """Compute the perplexity of TEXT. Lower is better."""
-    mean = console.load_as(model, LanguageModel).score(lines_of(text, encoding))
+    mean = console.load_as(model, LanguageModel).score(streamed_lines(text, encoding))
     facts = {"perplexity": exp(-mean), "log_likelihood": mean}
     print_result(as_json, facts, f"perplexity: {exp(-mean):.2f}")
 
@@ -98,6 +98,6 @@ def sample(model: Path, given: str, count: int, seed: int, as_json: bool) -> Non
 @console.json_option
 def export(model: Path, output: Path, as_json: bool) -> None:
     """Write the word vectors in the word2vec text format."""
-    console.check_outputs([output], [model])
+    outputs.check_outputs([model], result=output)
     console.load_as(model, LanguageModel).export_word2vec(output)
     print_result(as_json, {"output": output})

@@ -1,4 +1,4 @@
-"""Refuses a model that cannot fit in memory, before any of it is allocated.
+"""Refuses a model or a table that cannot fit in memory, before any of it is allocated.
 
 Linux and macOS grant more memory than they have, and kill the process once it is used.
 """
@@ -6,6 +6,7 @@ Linux and macOS grant more memory than they have, and kill the process once it i
 import os
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 # A container's limit, in version 2 and version 1 of Linux's control groups.
@@ -18,15 +19,18 @@ def total_memory() -> float:
     limits = [float("inf")]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ImportError):
+        resource = import_module("resource")
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     for name in LIMIT_FILES:
         with suppress(ValueError, OSError):
             limits.append(int(Path(name).read_text()))
     return min(limit for limit in limits if limit > 0)
 
 
-def require_memory(n_bytes: int, cure: str) -> None:
+def require_memory(n_bytes: int, task: str, cure: str) -> None:
     if n_bytes > (total := total_memory()):
         raise MemoryError(
-            f"Training this model needs at least {n_bytes / 2**30:,.1f} GiB of memory, and there "
-            f"are {total / 2**30:,.1f} GiB. {cure}."
+            f"{task} needs at least {n_bytes / 2**30:,.1f} GiB of memory, and there are "
+            f"{total / 2**30:,.1f} GiB. {cure}."
         )

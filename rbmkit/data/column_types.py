@@ -1,5 +1,6 @@
 """The rules that choose an encoder for each column of a training table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,13 +18,15 @@ from rbmkit.data.columns import (
     ProbabilityColumn,
 )
 from rbmkit.data.encoding import Encoding, Extent
-from rbmkit.data.ordinal.codes import find_codes
+from rbmkit.data.ordinal.codes import are_few_and_repeated, find_codes
 from rbmkit.data.ordinal.column import OrdinalColumn
-from rbmkit.data.ordinal.times import Clock, parsed
+from rbmkit.data.ordinal.times import Clock, digit_layout, from_digits, parsed
 from rbmkit.data.series import MISSING, Series
 
 # From this many labels on, one column takes more time than all those of a usual table.
 MIN_SLOW_LABELS = 1000
+# Whole numbers are dates with some faults if fewer than this share of them are no dates.
+MAX_NON_DATES = 0.1
 
 
 def report_empty_column(title: str, is_allowed: bool) -> None:
@@ -38,17 +41,47 @@ def report_empty_column(title: str, is_allowed: bool) -> None:
 def learn_columns(
     table: Sequence[Series], kinds: Sequence[str], binarize: float | str, allows_empty: bool
 ) -> tuple[Column, ...]:
-    """The encoders for the columns of training data, whose ``kinds`` may be "auto"."""
+    """The encoders for the columns of training data, whose ``kinds`` may be "auto".
+
+    Rows of weight zero are held out. They add their labels, but shape no bin and no mean.
+    """
     columns, guessed = [], {}
     for number, (series, kind) in enumerate(zip(table, kinds, strict=True)):
         if not series.labels:
             report_empty_column(series.title, allows_empty)
         columns.append(column := _learn_column(series, kind, binarize))
-        if kind == "auto" and isinstance(column, OrdinalColumn):
+        is_open = kind == "auto" and isinstance(column, OrdinalColumn) and not column.clock
+        if is_open:
             guessed[number] = series
     for number in find_codes(table, guessed):
-        columns[number] = OrdinalColumn.learn(table[number], is_ordered=False)
-    return tuple(columns)
+        series = table[number].trained_part(len(table[number].labels))
+        columns[number] = OrdinalColumn.learn(series, is_ordered=False)
+    return _with_constants_as_bits(columns, kinds)
+
+
+def _with_constants_as_bits(columns: Sequence[Column], kinds: Sequence[str]) -> tuple[Column, ...]:
+    """In a table of bits, a constant column is one too. It takes the labels of those like it."""
+    pairs = Counter(column.labels for column in columns if len(column.labels) == 2)
+    are_bits = all(column.n_units == 1 and not column.is_continuous for column in columns)
+
+    def as_bit(column: Column, kind: str) -> Column:
+        is_asked = kind == "bernoulli" or (kind == "auto" and are_bits)
+        if len(column.labels) != 1:
+            return column
+        [label] = column.labels
+        alike = [pair for pair, _ in pairs.most_common() if _is_among(label, pair) and is_asked]
+        if not alike and kind in ("auto", "bernoulli") and label in (0, 1):
+            alike = [(type(label)(0), type(label)(1))]
+        if not (alike or is_asked):
+            return column
+        return LabelColumn("bernoulli", alike[0] if alike else column.labels, column.is_declared)
+
+    return tuple(map(as_bit, columns, kinds))
+
+
+def _is_among(label: Any, labels: Sequence[Any]) -> bool:
+    """True is not among 0 and 1."""
+    return any(label == other and type(label) is type(other) for other in labels)
 
 
 def _learn_column(series: Series, kind: str, binarize: float | str) -> Column:
@@ -58,14 +91,14 @@ def _learn_column(series: Series, kind: str, binarize: float | str) -> Column:
         series.numbers()  # This refuses infinity, whatever the type.
     labels, is_guess = list(series.declared or series.labels), kind == "auto"
     n_cells = int(np.count_nonzero(series.factorized[1] != MISSING))
-    may_be_times = kind in ("auto", "ordinal") and series.text_labels and not series.declared
-    clock = Clock.learn(labels) if may_be_times else None
+    may_be_times = kind in ("auto", "ordinal") and not series.declared
+    clock = _learn_clock(series, is_guess) if may_be_times else None
     if is_guess:
         kind = "ordinal" if clock and len(labels) > 2 else _guess_kind(series, n_cells, binarize)
     if kind == "ordinal":
         return _learn_ordinal(series, clock)
     if kind == "gaussian":
-        return GaussianColumn.learn(series)
+        return GaussianColumn.learn(series.trained_part(2))
     if kind == "bernoulli" and len(labels) > 2:
         if series.text_labels:
             raise ValueError(
@@ -74,12 +107,34 @@ def _learn_column(series: Series, kind: str, binarize: float | str) -> Column:
             )
         extent = Extent.of(series.numbers())
         return ProbabilityColumn(Encoding.learn(extent, binarize, series.title))
-    if kind == "bernoulli" and labels in ([0], [1]):
-        labels = [type(labels[0])(bit) for bit in (0, 1)]
     if len(labels) > 2:
         _check_categories(series, n_cells, is_guess)
     kind = kind if len(labels) == 2 else "categorical"
     return LabelColumn(kind, tuple(labels), series.declared is not None)
+
+
+def _learn_clock(series: Series, is_guess: bool) -> Clock | None:
+    """Times are objects, ISO 8601 text, or whole numbers such as 20240306."""
+    labels = series.labels
+    if series.text_labels:
+        return Clock.learn(labels)
+    layout = digit_layout(labels[len(labels) // 2])
+    # A few numbers that repeat are filled by one of themselves, whatever they stand for.
+    if not layout or len(labels) <= 2 or are_few_and_repeated(series):
+        return None
+    others = [label for label in labels if from_digits(label, layout) is None]
+    if (
+        others
+        and is_guess
+        and len(labels) > MAX_CODES
+        and len(others) < MAX_NON_DATES * len(labels)
+    ):
+        raise ValueError(
+            f"{series.title} holds dates such as {labels[len(labels) // 2]}, beside {others[0]}. "
+            "Correct that, or mark it as missing; or if they are no dates, make the column "
+            "'ordinal'."
+        )
+    return None if others else Clock.learn(labels, layout)
 
 
 def _learn_ordinal(series: Series, clock: Clock | None) -> Column:
@@ -91,7 +146,7 @@ def _learn_ordinal(series: Series, clock: Clock | None) -> Column:
             f"{series.title} has {series.text_labels[0]!r}, and an ordinal column holds numbers "
             "or times of one kind. To give labels an order, make it an ordered categorical."
         )
-    return OrdinalColumn.learn(series, clock)
+    return OrdinalColumn.learn(series.trained_part(1), clock)
 
 
 def _guess_kind(series: Series, n_cells: int, binarize: float | str) -> str:
@@ -141,7 +196,10 @@ def _check_categories(series: Series, n_cells: int, is_guess: bool) -> None:
             + ". Convert it to one type, with NaT for missing values; or make it 'categorical' in "
             "visible."
         )
-    if n_labels > MAX_CATEGORIES or MIN_IDENTIFIERS <= len(labels) > n_cells / 2:
+    # A short alignment may have nearly as many letters in a column as it has rows.
+    are_letters = all(isinstance(label, str) and len(label) == 1 for label in labels)
+    seldom_repeats = MIN_IDENTIFIERS <= len(labels) > n_cells / 2 and not are_letters
+    if n_labels > MAX_CATEGORIES or seldom_repeats:
         fact = f"{series.title} looks like an identifier: {n_labels:,} values in {n_cells:,} cells."
         if n_labels > MAX_CATEGORIES:
             raise ValueError(f"{fact} Drop it, or pool its values into at most {MAX_CATEGORIES:,}.")

@@ -27,6 +27,8 @@ MIN_IDENTIFIERS = 20
 # The square of a larger standardised value would overflow in the kernels.
 MAX_STANDARD_SCORE = 1e12
 SHOWN_LABELS = 8
+# The label of a box that is not ticked.
+BLANK = ""
 
 
 class Column(ABC):
@@ -45,6 +47,11 @@ class Column(ABC):
     def categories(self) -> tuple[Any, ...]:
         """The values that the user sees as this column's categories."""
         return self.labels
+
+    @property
+    def is_tick_box(self) -> bool:
+        """Whether it has one label beside a blank. In a file, its empty cells are answers."""
+        return len(self.labels) == 2 and self.labels[0] == BLANK
 
     @property
     def levels(self) -> Levels | None:
@@ -68,7 +75,10 @@ class Column(ABC):
 
 @dataclass(frozen=True)
 class LabelColumn(Column):
-    """Categories, or two labels for off and on. ``is_declared`` if its dtype listed them."""
+    """Categories, or the labels for off and on. ``is_declared`` if its dtype listed them.
+
+    A constant Bernoulli column may have only one label, which is then what both states decode to.
+    """
 
     kind: str
     labels: tuple[Any, ...] = ()
@@ -104,11 +114,11 @@ class LabelColumn(Column):
     def decode(self, codes: Floats) -> NDArray[Any]:
         is_uniform = set(map(type, self.labels)) in ({bool}, {int}, {float})
         labels = np.array(self.labels) if is_uniform else np.fromiter(self.labels, object)
-        return np.asarray(labels[codes.astype(np.intp)])
+        return np.asarray(labels.take(codes.astype(np.intp), mode="clip"))
 
     def describe(self) -> str:
         more = f" and {n} more" if (n := len(self.labels) - SHOWN_LABELS) > 0 else ""
-        return " | ".join(map(str, self.labels[:SHOWN_LABELS])) + more
+        return " | ".join(str(label) or "(blank)" for label in self.labels[:SHOWN_LABELS]) + more
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ narwhals recognises frames and describes polars' dtypes. pandas columns are read
 pandas, to keep what narwhals does not: their exact dtypes and labels, and names that are not text.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -100,7 +101,12 @@ def _cast_polars(series: Any, dtype: Any) -> Any:
 
 def _as_pandas(values: NDArray[Any], name: str) -> Any:
     series = import_module("pandas").Series(values)
-    with suppress(TypeError, ValueError, OverflowError, ImportError):
+    # pandas cannot make an Arrow type with arguments of its name.
+    with suppress(TypeError, ValueError, OverflowError, ImportError, NotImplementedError):
+        if found := re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)\[pyarrow]", name):
+            kind = getattr(import_module("pyarrow"), found[1])(int(found[2]), int(found[3]))
+            decimals = series.map(lambda x: round(Decimal(str(x)), kind.scale))
+            return decimals.astype(import_module("pandas").ArrowDtype(kind))
         typed = series.astype(name)
         if typed.dtype.kind in "fMm" or typed.tolist() == series.tolist():
             return typed

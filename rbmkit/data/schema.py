@@ -21,6 +21,7 @@ from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import MISSING, Series
+from rbmkit.data.spelling import with_text_parsed
 from rbmkit.data.table import Table
 from rbmkit.units import Layer
 
@@ -38,13 +39,16 @@ MIN_MATRIX_COLUMNS = 256
 class Schema:
     """An encoder for each column; or, with no ``columns``, one ``encoding`` for a matrix of bits.
 
-    ``frame`` describes the training table if that was a data frame.
+    ``frame`` describes the training table if that was a data frame. If it was a file, then
+    ``date_layouts`` has the name and the strftime layout of each column of dates in text, and
+    later frames may be in that file's notation too.
     """
 
     n_columns: int
     encoding: Encoding
     columns: tuple[Column, ...] = ()
     frame: Frame | None = None
+    date_layouts: tuple[tuple[str, str], ...] | None = None
 
     @classmethod
     def learn(
@@ -105,11 +109,20 @@ class Schema:
 
         ``check_scale`` warns about a matrix that seems to be on another scale than in fit.
         """
+        table = self.parsed(table)
         if self.columns:
             return _encode_columns(table, self.columns, self.layer, unknown_as_missing)
         if check_scale:
             self.encoding.check(table.summary.extent)
         return _encode_matrix(table, self.encoding, self.layer)
+
+    def parsed(self, table: Table) -> Table:
+        """With values in place of the training file's notation, if there was such a file."""
+        if self.date_layouts is None or not (table.frame and table.frame.library == "pandas"):
+            return table
+        columns = [self.column(k) for k in range(self.n_columns)]
+        X = with_text_parsed(table.source, columns, dict(self.date_layouts))
+        return Table(X, table.kernels, table.name)
 
     def log_within(self, dataset: Dataset) -> Floats:
         """log p(a row's numbers | their bins), which completes the log-probability of its units."""
@@ -162,6 +175,14 @@ class Schema:
                     f"it as {column.kind!r}. Set it back, or start afresh with fit and "
                     "warm_start=False."
                 )
+
+
+@dataclass(frozen=True, eq=False)
+class Typed:
+    """Rows whose columns already have their types. ``fit`` takes it in place of X."""
+
+    rows: Any
+    schema: Schema
 
 
 def _is_default(visible: Visible) -> bool:

@@ -65,6 +65,14 @@ class Series:
         values = np.concatenate([p.values for p in parts], dtype=object if is_text else None)
         return parts[0] if len(parts) == 1 else replace(parts[0], values=values)
 
+    def trained_part(self, min_labels: int) -> Self:
+        """The rows whose weight is not zero; or all rows, if those have too few distinct values."""
+        if self.weights is None or self.weights.all():
+            return self
+        is_trained = self.weights > 0
+        part = replace(self, values=self.values[is_trained], weights=self.weights[is_trained])
+        return part if len(part.labels) >= min_labels else replace(self, weights=None)
+
     @cached_property
     def factorized(self) -> tuple[list[Any], Indices]:
         """The sorted distinct values, as Python objects, and each cell's index among them."""

@@ -42,7 +42,7 @@ class Table:
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         came_plain = _is_plain(X)
-        self._source = X = X if came_plain else converted(X)
+        self.source = X = X if came_plain else converted(X)
         self.name, self.kernels, self.frame = name, kernels, None if came_plain else Frame.of(X)
         self._X = X if came_plain or (self.frame and 0 not in X.shape) else _checked(X, name)
         self.shape: tuple[int, int] = self._X.shape
@@ -68,7 +68,7 @@ class Table:
 
     def check_names(self, estimator: Any, *, reset: bool) -> None:
         """Give an estimator this table's number and names of columns, or check them against it."""
-        X = self._source
+        X = self.source
         if self.frame and self.frame.library == "polars":
             # scikit-learn 1.6 finds no names in a frame of polars 2.
             X = import_module("pandas").DataFrame(columns=list(self.frame.names))

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from types import MappingProxyType
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -28,14 +26,13 @@ from rbmkit.data.declared import Categories, declared_schema
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.inputs import open_table
-from rbmkit.estimators.text_columns import with_text_parsed
 from rbmkit.inference.cache import Inference, InferenceCache
 from rbmkit.inference.conditionals import Posterior
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
 from rbmkit.inference.mean_field import MeanField
 from rbmkit.inference.sampling import find_chain_seeds
 from rbmkit.persistence import pickles
-from rbmkit.persistence.checkpoints import Checkpoint, as_begun
+from rbmkit.persistence.checkpoints import Checkpoint
 from rbmkit.persistence.saving import Saves
 from rbmkit.training import devices
 from rbmkit.training.config import Task, TrainConfig
@@ -78,9 +75,6 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     # The rules of this class's arguments.
     _RULES: ClassVar[Mapping[str, Rule]] = RULES
     _state: FittedState
-    # How the file that the command fitted this on spells each column of dates, for strftime.
-    # Such a model has a mapping of its own, even an empty one, and takes that file's notation.
-    _date_layouts: Mapping[str, str] = MappingProxyType({})
 
     def _train(
         self, prepare: Prepare, task: Task = "density", owner: Any = None, streaming: bool = False
@@ -96,12 +90,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         start, old = (self._params(), self._state) if continues else (None, None)
         checkpoint = None
         with unchanged_on_error(self):
-            config = replace(as_begun(config), offers_sampler=hasattr(owner, "sampler"))
+            config = replace(config, offers_sampler=hasattr(owner, "sampler"))
             data = prepare(config, old.schema if old else None, kernels)
-            n_weights = self._count_weights(data.schema.layer.n_units, config)
-            n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
-            cure = "Lower n_components, or drop" if hasattr(self, "n_components") else "Drop"
-            require_memory(4 * n_copies * n_weights, f"{cure} columns or labels")
+            self._require_memory(data.schema, config)
             key = old.key if old else key_from(arguments["random_state"])
             if config.checkpoint:
                 checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
@@ -118,9 +109,15 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             else:
                 run.train()
             owner._adopt(run)
-        if not continues:
-            self.__dict__.pop("_date_layouts", None)
         return run
+
+    def _require_memory(self, schema: Schema, config: TrainConfig | None = None) -> None:
+        """Refuse a model of these columns that is too large to train."""
+        config = config or TrainConfig.of(self._arguments(), "density", False)
+        n_weights = self._count_weights(schema.layer.n_units, config)
+        n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
+        parts = "hidden units, " * hasattr(self, "n_components") + "columns or labels"
+        require_memory(4 * n_copies * n_weights, "Training this model", f"Use fewer {parts}")
 
     def _count_weights(self, n_units: int, config: TrainConfig) -> int:
         return n_units * int(config.n_components)
@@ -226,10 +223,6 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
         return native_model(params, kernels, layer)
 
-    @property
-    def _is_from_file(self) -> bool:
-        return "_date_layouts" in vars(self)
-
     def _encode(
         self,
         X: Any,
@@ -240,8 +233,6 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     ) -> Dataset:
         schema, kernels = self._schema(), kernels or self._kernels()
         table = open_table(self, X, name, kernels, schema.n_columns, schema.frame)
-        if self._is_from_file and is_pandas_dataframe(X):
-            table = Table(with_text_parsed(X, schema, self._date_layouts), kernels, name)
         return schema.encode(table, unknown_as_missing=unknown_as_missing)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:
@@ -285,13 +276,6 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         is_plain = used != ("trajectory", "natural") and getattr(self, "n_temperatures", 0) == 1
         return cure_for(method, is_plain and method in ("sml", "pcd"))
 
-    def _contents(self) -> dict[str, Any]:
-        return {"date_layouts": list(self._date_layouts.items())} if self._is_from_file else {}
-
-    def _restore(self, tree: Mapping[str, Any]) -> None:
-        if "date_layouts" in tree:
-            self._date_layouts = {str(name): str(layout) for name, layout in tree["date_layouts"]}
-
     def _to_plain(self, state: dict[str, Any]) -> None:
         if self.__sklearn_is_fitted__():
             state["_fitted"] = pickles.plain_state(state.pop("_state"))
@@ -299,6 +283,10 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _from_plain(self, version: int) -> None:
         if "_fitted" in (own := self.__dict__):
             self._state = pickles.state_from(own.pop("_fitted"))
+        # Up to version 1, the layouts of a file's dates stood beside the schema.
+        if (layouts := own.pop("_date_layouts", None)) is not None:
+            schema = replace(self._state.schema, date_layouts=tuple(layouts.items()))
+            self._state = replace(self._state, schema=schema)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")

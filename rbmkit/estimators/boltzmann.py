@@ -271,15 +271,14 @@ class BoltzmannMachine(ShallowModel):
     def _contents(self) -> dict[str, Any]:
         J, b, _ = (params := self._model().params).arrays
         own = {"couplings": J.copy(), "bias": b.copy(), "history": vars(self).get("history_")}
-        return super()._contents() | own | model_files.state_tree(params, self._state)
+        return own | model_files.state_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        super()._restore(tree)
         bias = array_of(tree["bias"], np.float32, None)
         params = pairwise_params(
             array_of(tree["couplings"], np.float32, len(bias), len(bias)), bias
         )
-        layer = (schema := model_files.schema_from(tree["schema"], len(bias))).layer
+        layer = (schema := model_files.schema_from(tree, len(bias))).layer
         require(layer.n_units == len(bias) and not layer.has_continuous, "parameters")
         require(params.is_in_range(), "parameters")
         _check_couplings(params.weights, layer)

@@ -25,7 +25,8 @@ from rbmkit.data.table import Table
 from rbmkit.estimators.imputation import warn_if_unreliable
 from rbmkit.estimators.inputs import open_table
 from rbmkit.estimators.restricted import RestrictedMachine
-from rbmkit.io.archive import FilePath, require
+from rbmkit.io.archive import require
+from rbmkit.io.files import FilePath
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.run import TrainingData

@@ -13,7 +13,7 @@ from rbmkit.data.schema import Visible
 from rbmkit.estimators.base import unchanged_on_error
 from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.estimators.rbm import RBM
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.persistence.saving import Saves
 
 

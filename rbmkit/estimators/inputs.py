@@ -14,9 +14,8 @@ from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.disk import RowFile
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
-from rbmkit.data.schema import Schema
+from rbmkit.data.schema import Schema, Typed
 from rbmkit.data.table import Table
-from rbmkit.persistence.checkpoints import first_release
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.distributed.shards import Shards
 from rbmkit.training.run import TrainingData
@@ -80,7 +79,9 @@ def prepare_training_data(
         schema = Schema.learn([table], config.visible, config.binarize, allows_empty)
         return _standardized_on(schema, Table(source.sample, kernels))
 
-    if config.device == "dask" and not config.streaming:
+    if isinstance(X, Typed):
+        schema, batches = _in_memory(open_first(X.rows), config, X.schema, sample_weight, False)
+    elif config.device == "dask" and not config.streaming:
         schema = schema_of(shards := Shards(X, config.visible, sample_weight))
         batches = shards.batches(schema)
     elif chunks.is_too_large(X):
@@ -121,10 +122,7 @@ def _in_memory(
     if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
         table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
     # A row of weight zero must not set a range or add a label. Bits cannot, which saves a copy.
-    # The first release kept such rows in its batches, and so does a run that it began.
-    if not (
-        weights is None or weights.all() or _is_bits(table) or first_release(config.checkpoint)
-    ):
+    if not (weights is None or weights.all() or _is_bits(table)):
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         weights = check_weights(weights, len(weights))
     schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty, weights)

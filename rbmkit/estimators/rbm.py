@@ -23,7 +23,7 @@ from rbmkit.estimators import imputation
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.inference.mixing import Mixing
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.objectives import Objective
 from rbmkit.objectives.noise import RbmNoise
 from rbmkit.persistence import model_files

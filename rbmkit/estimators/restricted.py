@@ -56,11 +56,10 @@ class RestrictedMachine(BaseMachine):
 
     def _contents(self) -> dict[str, Any]:
         check_range(params := self._params())
-        return super()._contents() | model_files.machine_tree(params, self._state)
+        return model_files.machine_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         self._set_model(*model_files.machine_from(tree, self._layer_for))
-        super()._restore(tree)
 
     def _to_plain(self, state: dict[str, Any]) -> None:
         if not self.__sklearn_is_fitted__():
@@ -78,3 +77,4 @@ class RestrictedMachine(BaseMachine):
         if self.__sklearn_is_fitted__():
             for name, view in zip(PARAM_NAMES, self._padded.attributes, strict=True):
                 own.setdefault(f"{name}_", view)
+        super()._from_plain(version)

@@ -1,1 +1,1 @@
-"""Low-level files: atomic writes, gzip and idx input, and the archive that holds a saved model."""
+"""Low-level files: safe writes, bounded reads, and the archive that holds a saved model."""

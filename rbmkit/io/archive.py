@@ -11,17 +11,15 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import isfinite, prod
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from rbmkit.io.files import replacing
+from rbmkit.io.files import FilePath, replacing
 
-FilePath = str | os.PathLike[str]
-
-FORMAT = 2
+FORMAT = 3
 TREE_NAME, ARRAY_TAG, FLOAT_TAG = "rbmkit.json", "$array", "$float"
 MAX_FILE_BYTES, MAX_TREE_BYTES, MAX_ARRAYS = 2**36, 2**26, 4096
 _DTYPES = {f"<{code}" for code in ("f2", "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8")}
@@ -88,12 +86,24 @@ def require(condition: object, what: str) -> None:
         raise ValueError(f"bad {what}")
 
 
+def _begins_as_a_model(file: BinaryIO) -> bool:
+    """The first member's name is at a fixed offset, even in a truncated file."""
+    return file.read(30 + len(TREE_NAME))[30:] == TREE_NAME.encode()
+
+
+def is_model(path: FilePath) -> bool:
+    """Whether it is a file that `write` wrote, whole or not. A pipe is not read."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _begins_as_a_model(file)
+
+
 def read(path: FilePath) -> dict[str, Any]:
     """Return the tree that `write` stored, with its arrays."""
     foreign = RefusedFile(f"{path} is not an rbmkit model. Pass a file that save or fit wrote.")
     with open(path, "rb") as file, checking(path):
-        # The first member's name is at a fixed offset, even in a truncated file.
-        if file.read(30 + len(TREE_NAME))[30:] != TREE_NAME.encode():
+        if not _begins_as_a_model(file):
             raise foreign
         size = file.seek(0, os.SEEK_END)
         with zipfile.ZipFile(file) as archive:

@@ -1,90 +1,69 @@
-"""Reads text and idx files, and writes files atomically, so that a failure damages nothing."""
+"""Writes files so that neither a failure nor a mistake damages what is there."""
 
-import codecs
 import errno
 import gzip
-import io
 import os
+import re
 import secrets
+import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from copy import copy
 from functools import partial
 from importlib import import_module
-from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import IO, Any, BinaryIO
 
-import chardet
-import numpy as np
-from numpy.typing import NDArray
+FilePath = str | os.PathLike[str]
 
-from rbmkit.core.messages import warn
-
-# What Excel and Notepad save in the West. The first four need no guess. Among more code
-# pages, a table's few accented letters would often be given to the wrong one.
-ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
-SNIFFED_BYTES = 2**22
-_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+# The module that packs and unpacks each ending.
+COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_STANDARD_OUTPUTS = (1, 2)
 
 
-@contextmanager
-def reading_bytes(path: Path) -> Iterator[Any]:
-    """Open a file, which is decompressed if its name asks for that."""
-    opener = import_module(_COMPRESSORS.get(path.suffix.lower(), "io")).open
-    with unpacking(path), opener(path, "rb") as file:
-        yield file
+def open_descriptor(path: FilePath) -> int | None:
+    """The descriptor of this process that ``path`` leads to, as /dev/stdout does; or None."""
+    named = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", os.path.abspath(path))
+    for descriptor in [int(named[1])] if named else _STANDARD_OUTPUTS:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
 
 
-@contextmanager
-def reading_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """Open a text file, compressed or not. A guess of its encoding that is not UTF-8 is named."""
-    cure = "name its encoding, by --encoding or, in Python, by open(path, encoding=...)"
-    with reading_bytes(path) as raw, io.BufferedReader(raw, SNIFFED_BYTES) as file:
-        if not encoding:
-            found = chardet.detect(
-                file.peek(), max_bytes=SNIFFED_BYTES, include_encodings=ENCODINGS
-            )
-            encoding = codecs.lookup((found["encoding"] or "ascii").replace("ascii", "utf-8")).name
-            if encoding not in ENCODINGS[:4]:
-                warn(f"{path} is read as {encoding}, which is a guess. If it is wrong, {cure}.")
-        try:
-            yield io.TextIOWrapper(file, encoding, newline="")
-        except UnicodeError as error:
-            raise ValueError(
-                f"{path} is not {encoding} text. Save it as UTF-8, or {cure}."
-            ) from error
+def is_stream(path: FilePath) -> bool:
+    """Whether it is a device, a pipe or an open descriptor. Those are written to, not replaced."""
+    return os.path.exists(path) and (not os.path.isfile(path) or open_descriptor(path) is not None)
 
 
-@contextmanager
-def unpacking(path: Path) -> Iterator[None]:
-    """Turn the errors of a damaged gzip or ZIP file into a ValueError that names it."""
+def _refuse_read_only(path: FilePath) -> None:
+    """A rename would replace the file in spite of its mode, and root may write to any."""
+    if os.path.exists(path) and not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)):
+        fault = "The file is read-only. Write to another, or make it writable"
+        raise PermissionError(errno.EACCES, fault, os.fspath(path))
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise now the error that `replacing` would raise for a read-only file, or for its folder."""
+    if is_stream(path):
+        return
+    _refuse_read_only(path)
     try:
-        yield
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
-
-
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Raise now the error that `replacing` would raise for a missing or read-only folder."""
-    if os.path.isfile(path) or not os.path.exists(path):
-        try:
-            tempfile.TemporaryFile(dir=Path(path).resolve().parent).close()
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        tempfile.TemporaryFile(dir=Path(path).resolve().parent).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Open a temporary file beside ``path``, and rename it to ``path`` once it is on the disk."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A device or a pipe must not be replaced by a file, and `open` refuses a folder.
-        with open(path, "wb") as file:
+    if is_stream(path):
+        with _adding_to(path) as file:
             yield file
         return
+    _refuse_read_only(path)
     target = Path(path).resolve()
     temporary = target.with_name(f".{target.name[:32]}.{secrets.token_hex(4)}.tmp")
     try:
@@ -109,7 +88,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def replacing_by_name(path: str | os.PathLike[str]) -> Iterator[Any]:
+def _adding_to(stream: FilePath) -> Iterator[Any]:
+    """The stream gets the content only once it is whole, and writers may seek until then."""
+    descriptor = open_descriptor(stream)
+    # Opening the name again would empty a file that the shell has opened for appending.
+    target = stream if descriptor is None else os.dup(descriptor)
+    with open(target, "wb") as file, tempfile.TemporaryFile() as content:
+        yield content
+        content.seek(0)
+        shutil.copyfileobj(content, file)
+
+
+@contextmanager
+def replacing_by_name(path: FilePath) -> Iterator[Any]:
     """Like `replacing`, but compressed if the name ends in ``.gz``, ``.bz2`` or ``.xz``."""
     if (ending := Path(path).suffix.lower()) in (".zip", ".zst", ".lz4", ".7z"):
         raise ValueError(f"{path} names a compression that is not written. Use .gz, .bz2 or .xz.")
@@ -117,10 +108,17 @@ def replacing_by_name(path: str | os.PathLike[str]) -> Iterator[Any]:
         stream: Any = nullcontext(raw)
         if ending == ".gz":
             stream = gzip.GzipFile("", "wb", fileobj=raw, mtime=0)
-        elif ending in _COMPRESSORS:
-            stream = import_module(_COMPRESSORS[ending]).open(raw, "wb")
+        elif ending in COMPRESSORS:
+            stream = import_module(COMPRESSORS[ending]).open(raw, "wb")
         with stream as file:
             yield file
+
+
+def copy_zip(source: IO[bytes], target: IO[bytes], changed: Mapping[str, bytes]) -> None:
+    """Copy a ZIP file, with new content for some of its members."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for member in old.infolist():
+            new.writestr(copy(member), changed.get(member.filename) or old.read(member))
 
 
 @contextmanager
@@ -133,17 +131,3 @@ def naming_temporary_folder() -> Iterator[None]:
             raise
         fault = f"{error.strerror} (a temporary file). Make room, or set TMPDIR to another folder"
         raise OSError(error.errno, fault, tempfile.gettempdir()) from error
-
-
-def read_idx(path: Path) -> NDArray[Any]:
-    """Read an array in the idx format of MNIST, gzipped or not.
-
-    The format is two zero bytes, a type code, the number of axes, their lengths, and the values.
-    """
-    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    if len(content) > 4 and content[:2] == b"\0\0" and content[2] in _IDX_TYPES:
-        start, dtype = 4 + 4 * content[3], np.dtype(_IDX_TYPES[content[2]])
-        shape = [int.from_bytes(content[at : at + 4]) for at in range(4, start, 4)]
-        if len(content) == start + prod(shape) * dtype.itemsize:
-            return np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.name)
-    raise ValueError(f"{path} is not the idx file that its name says. Fetch it again.")

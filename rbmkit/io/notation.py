@@ -4,10 +4,15 @@ import re
 from collections.abc import Collection
 from decimal import Decimal
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 # Those of Excel in its usual languages, of Google Sheets and of LibreOffice; and a cell too narrow.
 SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-Z/.0]{3,}[!?]|#N(V|/[ABD])|#{5,}|Err:5\d\d")
+# Dates whose years have two digits end in this year or in the century before it.
+LATEST_YEAR = 2049
+# No number is longer, and so no pattern need be tried on a long text.
+MAX_NUMBER_LENGTH = 400
 _CODES = "USD|EUR|GBP|CHF|JPY|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}[$€£¥₹₩₽₺]|{_CODES}|kr\.?|Rs\.?|zł|Kč)"
 UNIT = re.compile(f"%|{_CURRENCY}")
@@ -24,6 +29,8 @@ NUMBERS = {
 
 def number(text: str, decimal: str) -> float | None:
     """Parse a number with this decimal mark, or return None. An accountant's "$ -" is zero."""
+    if len(text) > MAX_NUMBER_LENGTH:
+        return None
     if text.removeprefix("-").replace(decimal, "", 1).isdecimal():
         return float(text.replace(decimal, "."))
     if not (found := NUMBERS[decimal].fullmatch(text)):
@@ -57,7 +64,27 @@ def mark_by_scale(texts: Collection[str], scale: float) -> str:
     return min(sizes, key=lambda mark: max(sizes[mark] / scale, scale / sizes[mark]))
 
 
-def parse_dates(texts: Collection[str], layout: str) -> Any:
-    """NaT stands for a text that does not fit. In ``layout``, %-d has no leading zero."""
-    to_datetime = import_module("pandas").to_datetime
-    return to_datetime(list(texts), format=layout.replace("%-", "%"), errors="coerce")
+def parse_dates(texts: Collection[str], layout: str, middle_year: int | None = None) -> Any:
+    """NaT stands for a text that does not fit. In ``layout``, %-d has no leading zero.
+
+    A year of two digits is put within 50 years of ``middle_year``. By default, that is the one
+    which brings these dates closest together.
+    """
+    pandas = import_module("pandas")
+    days = pandas.to_datetime(list(texts), format=layout.replace("%-", "%"), errors="coerce")
+    if "%y" not in layout or days.isna().all():
+        return days
+    first = (middle_year - 49) if middle_year else _first_year(days.dropna().year)
+    shifts = (days.year - first) % 100 + first - days.year
+    for shift in set(shifts.dropna()) - {0}:
+        days = days.where(shifts != shift, days + pandas.DateOffset(years=int(shift)))
+    return days
+
+
+def _first_year(years: Collection[int]) -> int:
+    """Of the century that holds these years with the least spread, and centres them."""
+    digits = sorted({int(year) % 100 for year in years})
+    gaps = {last: (after - last - 1) % 100 for last, after in pairwise([*digits, digits[0]])}
+    last = max(gaps, key=gaps.__getitem__)
+    last_year = (last - LATEST_YEAR - 1) % 100 + LATEST_YEAR - 99
+    return last_year + gaps[last] // 2 - 99

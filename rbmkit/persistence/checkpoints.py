@@ -5,7 +5,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,9 @@ from rbmkit.core.keys import Key
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Params, digest
 from rbmkit.io import archive
-from rbmkit.io.archive import FilePath
 from rbmkit.persistence.model_files import schema_tree
-from rbmkit.persistence.saving import label_from, plain_setting
+from rbmkit.persistence.saving import plain_setting
 from rbmkit.persistence.snapshots import from_stored_arrays, restore, snapshot, stored_arrays
-from rbmkit.training.config import TrainConfig
 from rbmkit.training.run import Run, TrainingData
 
 # Raise this with any change to what a run's state holds or means. Its model still loads.
@@ -68,7 +65,6 @@ class Checkpoint:
             tree = archive.read(self._path)
             with archive.checking(self._path):
                 self._check(tree, saved_as)
-                self._identity["began_in_format_1"] = _is_old_run(tree)
                 self._saved, self.key = tree["run"]["state"], tree.get("rbm", tree)["key"]
                 self._has_restarted = tree["run"].get("has_restarted", False)
                 self.earlier = [from_stored_arrays(*own) for own in tree["run"].get("earlier", [])]
@@ -92,7 +88,8 @@ class Checkpoint:
             fault = f"is from a run with another {changed[0]}"
         elif run["data"] != own["data"]:
             fault = "is from a run on other data"
-            fault += ", or on this data as an older rbmkit read it" * _is_old_run(tree)
+            if tree["format"] < archive.FORMAT:
+                fault += ", or on this data as an older rbmkit read it"
         elif run["start"] != own["start"]:
             fault = "is from a run that began at another model"
         else:
@@ -137,39 +134,6 @@ class Checkpoint:
         now = time.perf_counter()
         pause = float(np.clip(AGE_SHARE * run.cursor.seconds, *PAUSES))
         self._due = now + max(pause, (now - start) / TIME_SHARE)
-
-
-def _is_old_run(tree: Mapping[str, Any]) -> bool:
-    """Whether the first release began the run, which this one may have saved again since."""
-    return "run" in tree and bool(tree["format"] == 1 or tree["run"].get("began_in_format_1"))
-
-
-def first_release(path: FilePath | None) -> Any:
-    """The model in a checkpoint whose run the first release began, if there is one."""
-    if not (path and os.path.exists(path)):
-        return None
-    tree = archive.read(path)
-    with archive.checking(path):
-        return tree.get("rbm", tree) if _is_old_run(tree) else None
-
-
-def kinds_of_first_release(path: FilePath | None) -> dict[Any, str]:
-    """The types of such a run's columns, by name or number. "auto" would now make some ordinal."""
-    if not (path and (machine := first_release(path))):
-        return {}
-    with archive.checking(path):
-        columns, frame = machine["schema"]["columns"], machine["schema"]["frame"]
-        names = map(label_from, frame["names"]) if frame and columns else range(len(columns))
-        return {name: column["kind"] for name, column in zip(names, columns, strict=True)}
-
-
-def as_begun(config: TrainConfig) -> TrainConfig:
-    """With the column types and the imputer's method that the first release chose for this run."""
-    if not (kinds := kinds_of_first_release(config.checkpoint)):
-        return config
-    if config.task == "imputation":
-        config = replace(config, method=first_release(config.checkpoint)["settings"]["method"])
-    return replace(config, visible=list(kinds.values()))
 
 
 def _fixed_noise(run: Run) -> Any:

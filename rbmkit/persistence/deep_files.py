@@ -30,7 +30,7 @@ def params_from(tree: Tree) -> tuple[DeepParams, Schema]:
     require(len(saved) in (0, len(sizes) - 2), "number of layers")
     pairs = zip(tree["weights"], pairwise(sizes), strict=True)
     weights = [array_of(W, np.float32, *shape) for W, shape in pairs]
-    layer = (schema := schema_from(tree["schema"], sizes[0])).layer
+    layer = (schema := schema_from(tree, sizes[0])).layer
     log_scales = array_of(tree["log_scales"], np.float64, len(layer.stds))
     params = DeepParams(weights, biases, {"gaussian": log_scales} if layer.stds else {})
     params = params.with_recognition(

@@ -10,7 +10,7 @@ from rbmkit.estimators.deep.dbn import DBN
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io import archive
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.words import LanguageModel
 
 _CLASSES: dict[str, Any] = {

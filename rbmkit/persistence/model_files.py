@@ -1,6 +1,6 @@
 """A fitted machine's part of a model file. Whatever is read from one is checked.
 
-Format 2 has every key of format 1, so one reader serves both. A key that it adds is optional.
+One reader serves all formats, since a key that a later format adds is optional.
 """
 
 from collections.abc import Callable, Mapping
@@ -102,13 +102,14 @@ def _column_from(saved: Tree) -> Column:
         return ProbabilityColumn(_encoding_from(saved["encoding"]))
     labels = tuple(map(label_from, saved["labels"]))
     require(0 < len(labels) == len(set(labels)), "labels")
-    require(kind != "bernoulli" or len(labels) == 2, "labels")
+    require(kind != "bernoulli" or len(labels) <= 2, "labels")
     return LabelColumn(kind, labels, bool(saved["is_declared"]))
 
 
 def schema_tree(schema: Schema) -> Tree:
     frame = _fields(schema.frame)
-    return {
+    layouts = {} if schema.date_layouts is None else {"date_layouts": schema.date_layouts}
+    return layouts | {
         "n_columns": schema.n_columns,
         "encoding": _fields(schema.encoding),
         "columns": list(map(_column_tree, schema.columns)),
@@ -116,7 +117,12 @@ def schema_tree(schema: Schema) -> Tree:
     }
 
 
-def schema_from(saved: Tree, n_units: int) -> Schema:
+def schema_from(machine: Tree, n_units: int) -> Schema:
+    saved = machine["schema"]
+    # Format 2 has the layouts beside the schema.
+    layouts = saved.get("date_layouts", machine.get("date_layouts"))
+    if layouts is not None:
+        layouts = tuple((str(name), str(layout)) for name, layout in layouts)
     n_columns, columns = saved["n_columns"], tuple(map(_column_from, saved["columns"]))
     require(type(n_columns) is int and 0 < n_columns <= n_units, "number of columns")
     require(len(columns) in (0, n_columns), "number of columns")
@@ -126,7 +132,7 @@ def schema_from(saved: Tree, n_units: int) -> Schema:
         require(len(frame.dtypes) in (0, n_columns), "number of dtypes")
         require(frame.library in ("pandas", "polars") and isinstance(frame.kinds, str), "frame")
         require(len(frame.names) == len(frame.kinds) == n_columns, "number of names")
-    return Schema(n_columns, _encoding_from(saved["encoding"]), columns, frame)
+    return Schema(n_columns, _encoding_from(saved["encoding"]), columns, frame, layouts)
 
 
 def _seeds_tree(seeds: ChainSeeds, params: Params) -> Tree:
@@ -167,7 +173,7 @@ def state_tree(params: Params, state: FittedState) -> dict[str, Any]:
 def machine_from(tree: Tree, layer_for: Callable[[Schema], Layer]) -> tuple[Params, FittedState]:
     weights = array_of(tree["weights"], np.float32, None, None)
     n_units, n_hidden = weights.shape
-    layer = layer_for(schema := schema_from(tree["schema"], n_units))
+    layer = layer_for(schema := schema_from(tree, n_units))
     params = from_stored_arrays(
         weights,
         array_of(tree["visible_bias"], np.float32, n_units),

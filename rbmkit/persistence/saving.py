@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.io import archive
-from rbmkit.io.archive import FilePath, require
+from rbmkit.io.archive import require
+from rbmkit.io.files import FilePath
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 
 
 def plain_label(label: Any) -> Any:

@@ -41,7 +41,7 @@ from rbmkit.units.ordinal import Basis
 
 # For each stored name of a record: its class, and the stored names of its fields.
 RECORDS: dict[str, tuple[Any, str]] = {
-    "Schema": (Schema, "n_columns encoding columns frame"),
+    "Schema": (Schema, "n_columns encoding columns frame date_layouts"),
     "Encoding": (Encoding, "off on cut two_valued"),
     "LabelColumn": (LabelColumn, "kind labels is_declared"),
     "ProbabilityColumn": (ProbabilityColumn, "encoding"),

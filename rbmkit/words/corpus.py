@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
-from rbmkit.io.files import naming_temporary_folder, reading_text
+from rbmkit.io.files import naming_temporary_folder
+from rbmkit.io.sources import streamed_lines
 
 END, UNKNOWN = "</s>", "<unk>"
 
@@ -73,7 +74,7 @@ def read(
     sentence. With ``composes``, the accents of such a line are put in Unicode's form NFC.
     """
     if isinstance(sentences, os.PathLike):
-        sentences = lines_of(Path(sentences))
+        sentences = streamed_lines(Path(sentences))
     elif isinstance(sentences, str | bytes):
         raise ValueError(
             f"{name} is one string, where sentences are expected. Pass [text] for a sentence or "
@@ -88,11 +89,6 @@ def read(
         for line in sentence.split("\n") if is_text else [sentence]:
             line = normalize("NFC", line) if composes and is_text else line
             yield tokens_of(line, f"Item {number} of {name}")
-
-
-def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
-    with reading_text(path, encoding) as lines:
-        yield from lines
 
 
 @dataclass(frozen=True, eq=False)

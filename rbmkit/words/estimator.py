@@ -162,7 +162,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         biases = np.log(corpus.frequencies()) - correction
         sizes = int(self.n_components), int(self.context_size)
         # Each word has two vectors, in float32.
-        require_memory(8 * len(vocabulary) * sizes[0], "Lower n_components, or raise min_count")
+        cure = "Use shorter vectors, or a higher minimum count of words"
+        require_memory(8 * len(vocabulary) * sizes[0], "Training this model", cure)
         model = WordModel.initial(biases, *sizes, initial_key)
         interruption = None
         try:

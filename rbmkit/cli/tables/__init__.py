@@ -1,1 +1,4 @@
-"""Table files as people save them. `reading` and `writing` are the entry points."""
+"""Table files as people save them. `reading` and `writing` are the entry points.
+
+Nothing here imports scikit-learn, so that a file past a limit is refused at once.
+"""

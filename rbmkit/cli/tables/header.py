@@ -66,6 +66,12 @@ def guess(first: Row, columns: Columns, n_rows: int, names: Texts, labels: Texts
     return None if (is_odd or counts_up or are_years) and n_rows else False
 
 
+def count_of_qualtrics(rows: Iterable[Iterable[str]]) -> int:
+    """The header rows of a Qualtrics export, of which the last has the import IDs; or else 0."""
+    has_ids = [any(text.startswith('{"ImportId"') for text in row) for row in rows]
+    return has_ids.index(True) + 1 if any(has_ids) else 0
+
+
 def is_second(first: Row, columns: Columns, n_rows: int, labels: Texts) -> bool:
     """Whether a row under the header has only new words, where its columns have no such thing."""
     pairs = [(text, below) for text, below in zip(first, columns, strict=True) if text]

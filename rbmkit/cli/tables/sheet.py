@@ -1,7 +1,6 @@
 """Finds the table among a file's records, and tells it from titles, headers and footnotes."""
 
 import re
-import textwrap
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -10,112 +9,137 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from rbmkit.cli.tables import header, totals
+from rbmkit.cli import log
+from rbmkit.cli.tables import header, summaries
 from rbmkit.cli.tables.cells import normalize
-from rbmkit.cli.tables.records import ReadOptions, Source
+from rbmkit.cli.tables.records import ReadOptions, Records
 from rbmkit.io.notation import is_number
+from rbmkit.io.sources import MAX_COLUMNS, require_columns
 
+SHOWN_LINES = 10
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean|median|std\W*dev):?")
 
 
 class Sheet:
-    """The cells of a text file or a workbook, with ``notes`` for the user.
+    """The table in a text file or a workbook. It says which lines it skips.
 
-    ``raw`` has the distinct texts, and ``texts`` the same after `normalize`. Each of ``records``
-    holds indices into both, and ends at its entry of ``lines``. The table is ``cells``, whose
-    ``rows`` are indices into those two.
+    ``raw`` has the distinct texts of the file, and ``texts`` the same after `normalize`. The table
+    is ``cells``, which holds indices into both. Its rows begin at ``lines``.
     """
 
-    def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
-        self.path, self.source, self.options = path, source, options
-        self.notes: list[str] = []
+    def __init__(self, path: Path, records: Records, options: ReadOptions) -> None:
+        self.path, self.records, self.options = path, records, options
         self.names: list[str] | None = None
         codes: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
-        found = {line: array("i", map(codes.__getitem__, row)) for line, row in source.records}
-        self.lines, self.records = np.array(list(found), int), list(found.values())
-        self.raw, self.texts = (np.array(list(x), object) for x in (codes, map(normalize, codes)))
-        self._widths = np.array(list(map(len, self.records)), int)
-        grid = np.zeros((len(found), self._widths.max(initial=1)), np.min_scalar_type(len(codes)))
-        for row, record in zip(grid, self.records, strict=True):
-            row[: len(record)] = record
-        self._find_table(grid, (self.texts != "")[grid])
+        flat, widths, lines = array("i"), array("i"), array("q")
+        for line, row in records:
+            if len(row) > MAX_COLUMNS:
+                require_columns(len(row), f"Line {line:,} of {path}")
+            flat.extend(map(codes.__getitem__, row or [""]))
+            widths.append(len(row))
+            lines.append(line)
+        self.raw = np.array(list(codes), object)
+        self.texts = np.array(list(map(normalize, codes)), object)
+        self._find_table(
+            np.array(flat, np.min_scalar_type(len(codes))), np.array(widths), np.array(lines)
+        )
 
-    def _find_table(self, grid: Any, is_filled: Any) -> None:
-        widths, is_used = self._widths, is_filled.any(1) & (self.lines > self.options.skip)
-        if not is_used.any():
+    def _find_table(self, flat: Any, widths: Any, lines: Any) -> None:
+        """``flat`` has the cells of all records, one after another."""
+        starts = np.cumsum(np.maximum(widths, 1)) - np.maximum(widths, 1)
+        n_filled = np.add.reduceat((self.texts != "")[flat], starts, dtype=np.int32)
+        if not len(used := np.flatnonzero((n_filled > 0) & (lines > self.options.skip))):
             raise ValueError(f"{self.path} is empty. Pass a file with a table in it.")
-        self.rows, self.cells = np.flatnonzero(is_used), grid[is_used]
-        width = max(Counter(widths[is_used].tolist()).items(), key=lambda pair: pair[::-1])[0]
-        self._trim(is_filled[is_used], width)
-        top, blank = self.rows[0], np.flatnonzero(~is_filled.any(1))
-        # In a table of one column, pandas writes a missing value as "".
-        kept = blank[(blank > top) & (widths[blank] > 0) & (width == 1)]
-        rows, blank = np.union1d(self.rows, kept), np.setdiff1d(blank, kept)
-        blank = blank[(top < blank) & (blank < rows[-1]) & ((widths[blank] > 1) | (width == 1))]
-        if len(blank):
-            place = f"{len(blank):,}, from line {self.lines[blank[0]]} on"
-            self.notes.append(f"Empty rows are skipped: {place}. Write NA in a row to keep it.")
-        may_be_short = (rows == top) & (not any(map(is_number, self.texts[grid[top]])))
-        for k in rows[is_filled[rows, width:].any(1) | (widths[rows] < width - may_be_short)]:
+        width = max(Counter(widths[used].tolist()).items(), key=lambda pair: pair[::-1])[0]
+
+        def cells_of(rows: Any) -> Any:
+            cells = sliding_window_view(np.pad(flat, (0, width)), width)[starts[rows]]
+            cells[np.arange(width) >= widths[rows, None]] = 0
+            return cells
+
+        is_inner = self._between_remarks(cells_of(used), used, widths[used], n_filled[used])
+        self._tell(lines[used[~is_inner]], "is not a row of the table")
+        rows = used[is_inner]
+        is_blank = (n_filled == 0) & (lines > lines[rows[0]])
+        if width == 1:
+            # In a table of one column, pandas writes a missing value as "".
+            rows = np.union1d(rows, np.flatnonzero(is_blank & (widths > 0)))
+        is_lost = is_blank & (lines < lines[rows[-1]]) & (widths == 0 if width == 1 else widths > 1)
+        self._tell(lines[is_lost], "is empty", " To keep such a row, write NaN in it.")
+        self.lines, self.cells = lines[rows], cells_of(rows)
+        is_filled = (self.texts != "")[self.cells]
+        is_short = widths[rows] < width
+        # R writes no heading above its row names.
+        lacks_a_name = is_short[0] and not any(map(is_number, self.texts[self.cells[0]]))
+        is_short[0] = widths[rows[0]] < width - lacks_a_name
+        for k in rows[is_short | (n_filled[rows] > is_filled.sum(axis=1))]:
             raise ValueError(
-                f"Line {self.lines[k]} of {self.path} has {widths[k]} cells, where others have "
-                f"{width}. Correct that line, --skip a title, or name a --delimiter other than "
-                f"{self.source.delimiter!r}."
+                f"Line {lines[k]} of {self.path} has {widths[k]} cells, where others have {width}. "
+                "Correct that line, --skip a title, or name a --delimiter other than "
+                f"{self.records.delimiter!r}."
             )
-        self.rows, self.cells = rows, grid[rows, :width]
-        # R writes no heading above its row names. Other programs end each row with a delimiter.
-        has_names = len(set(grid[rows[1:], 0])) == len(rows) - 1
-        if widths[top] < width and has_names and 2 * is_filled[rows, width - 1].sum() >= len(rows):
+        # Other programs end each row with a delimiter.
+        has_row_names = len(set(self.cells[1:, 0])) == len(rows) - 1
+        if lacks_a_name and has_row_names and 2 * is_filled[:, -1].sum() >= len(rows):
             self.cells[0] = np.roll(self.cells[0], 1)
 
-    def _trim(self, is_filled: Any, width: int) -> None:
-        """Skip titles above the table, and footnotes and labelled totals below it."""
-        columns, widths = np.flatnonzero(is_filled.any(0)), self._widths[self.rows]
-        leads = self.texts[self.cells[:, columns[0]]]
-        is_alone = ~is_filled[:, columns[1:]].any(1) & (width > 1)
+    def _between_remarks(self, cells: Any, rows: Any, widths: Any, n_filled: Any) -> Any:
+        """For each record, whether it is neither a title above the table nor a note below it."""
+        width = cells.shape[1]
+        leads = self.texts[cells[:, (self.texts != "")[cells].any(axis=0).argmax()]]
+        is_alone = (n_filled == 1) & (leads != "") & (width > 1)
         is_comment = np.isin(leads.astype("U2"), ["#", "# "]) & ((widths != width) | (width == 1))
-        last, counts = len(leads) - 1 - is_alone[::-1].argmin(), Counter(leads)
+        last = len(leads) - 1 - is_alone[::-1].argmin()
+        counts = Counter(leads)
         usual = set(leads[~is_alone][1:])
         n_words = max((len(x.split()) for x in usual if not is_number(x)), default=0)
 
         def is_lone_word(k: int) -> bool:
-            is_word = not (is_number(leads[k]) or self.options.is_missing(leads[k]))
+            is_word = self.options.is_present(leads[k]) and not is_number(leads[k])
             return is_alone[k] and counts[leads[k]] == 1 and is_word and not is_alone.all()
 
         def is_title(k: int) -> bool:
             is_short = 2 * widths[k] <= width and not is_number(leads[k])
             return is_lone_word(k) or is_comment[k] or (is_short and width > 2)
 
-        def is_footer(k: int) -> bool:
+        def is_note(k: int) -> bool:
             """A name whose other cells are missing is a row, unless it stands apart."""
-            is_apart = widths[k] < width or self.rows[k] - self.rows[last] > k - last
+            is_apart = widths[k] < width or rows[k] - rows[last] > k - last
             is_remark = is_apart or ": " in leads[k] or len(leads[k].split()) > n_words
-            is_total = _TOTAL.fullmatch(leads[k]) and counts[leads[k]] == 1
-            return bool(is_total) or is_comment[k] or (is_lone_word(k) and is_remark)
+            return bool(is_comment[k] or (is_lone_word(k) and is_remark))
 
         start = next((k for k in range(len(leads)) if not is_title(k)), len(leads) - 1)
-        end = next((k for k in range(len(leads) - 1, start, -1) if not is_footer(k)), start)
-        self.skip([*range(start), *range(end + 1, len(leads))], "is not a row of the table")
+        end = next((k for k in range(len(leads) - 1, start, -1) if not is_note(k)), start)
+        return (rows >= rows[start]) & (rows <= rows[end])
 
-    def skip(self, places: list[int], reason: str) -> None:
-        if lines := self.lines[self.rows[places]].tolist():
-            more = f" So is line {textwrap.shorten(str(lines[1:])[1:-1], 80)}." * (len(lines) > 1)
-            self.notes.append(f"Line {lines[0]} {reason}, and is skipped.{more}")
-        self.rows, self.cells = np.delete(self.rows, places), np.delete(self.cells, places, 0)
+    def _tell(self, lines: Any, reason: str, advice: str = "") -> None:
+        if len(lines):
+            more = f" So is {listed(lines[1:])}." * (len(lines) > 1)
+            log(f"Line {lines[0]} {reason}, and is skipped.{more}{advice}")
 
-    @property
-    def titles(self) -> list[str]:
-        """The column names or, with no header, the columns' numbers from 1."""
-        return self.names or [str(k + 1) for k in range(self.cells.shape[1])]
+    def _skip(self, rows: Any, reason: str = "") -> None:
+        if reason:
+            self._tell(self.lines[rows], reason)
+        self.lines = np.delete(self.lines, rows)
+        self.cells = np.delete(self.cells, rows, axis=0)
+        if not len(self.cells):
+            raise ValueError(f"{self.path} has column names and no rows. Pass a file with data.")
 
-    def spellings(self, number: int) -> dict[str, str]:
-        """A column's distinct texts, commonest first, with their usual raw forms."""
-        codes, counts = np.unique(self.cells[:, number], return_counts=True)
-        codes = codes[np.argsort(-counts, kind="stable")]
-        usual = dict(zip(self.texts[codes[::-1]], self.raw[codes[::-1]], strict=True))
-        return {text: usual[text] for text in self.texts[codes]}
+    def title(self, number: int) -> str:
+        """A column's name or, with no header, its number from 1."""
+        return self.names[number] if self.names else str(number + 1)
+
+    def first_rows(self, number: int) -> dict[str, int]:
+        """A column's distinct texts, commonest first, with a row that has their usual form."""
+        codes, rows, counts = np.unique(
+            self.cells[:, number], return_index=True, return_counts=True
+        )
+        found: dict[str, int] = {}
+        for k in np.argsort(-counts, kind="stable"):
+            found.setdefault(self.texts[codes[k]], int(rows[k]))
+        return found
 
     def _first_row(self) -> tuple[list[str], list[set[str]], int]:
         """The first row's texts, each column's values below it, and the number of rows there."""
@@ -126,27 +150,43 @@ class Sheet:
 
     def take_header(self, names: Collection[str], labels: Collection[str]) -> None:
         """Move a header to ``self.names``. A model's ``names`` and ``labels`` help to find it."""
-        first, has_header = list(self.texts[self.cells[0]]), self.options.header
+        n_headers = header.count_of_qualtrics(self.texts[self.cells[:3]])
+        has_header = n_headers > 0 or self.options.header
         if has_header is None:
             has_header = header.guess(*self._first_row(), names, labels)
         if has_header is None:
             fault = f"The first row of {self.path} could be column names or data"
             raise ValueError(f"{fault}. Pass --header or --no-header.")
-        if has_header:
-            # Concatenated files repeat their header.
-            is_data = (self.cells != self.cells[0]).any(axis=1) | all(map(is_number, first))
-            is_data[0] = False
-            self.names, self.cells, self.rows = first, self.cells[is_data], self.rows[is_data]
-        if not len(self.cells):
-            raise ValueError(f"{self.path} has column names and no rows. Pass a file with data.")
-        while has_header and header.is_second(*self._first_row(), labels):
-            self.skip([0], "holds units or a second header")
-        self.skip([0] * (set(self.texts[self.cells[0]]) == {"", "-"}), "holds units")
+        if not has_header:
+            return
+        first = self.cells[0]
+        self.names = list(self.texts[first])
+        self._skip([0])
+        self._skip(np.arange(n_headers - 1), "is one of Qualtrics' headers")
+        if not all(map(is_number, self.names)):
+            self._skip(np.flatnonzero((self.cells == first).all(axis=1)), "repeats the header")
+        while not n_headers and header.is_second(*self._first_row(), labels):
+            self._skip([0], "holds units or a second header")
+        if set(self.texts[self.cells[0]]) == {"", "-"}:
+            self._skip([0], "holds units")
 
-    def skip_totals(self) -> None:
-        decimal = self.options.decimal or ".,"[self.source.delimiter == ";"]
-        while len(rows := totals.find(self.cells, self.texts, decimal)):
-            self.skip(rows, "holds the totals of other rows")
+    def skip_summaries(self) -> None:
+        decimal = self.options.decimal or ".,"[self.records.delimiter == ";"]
+        with_formulas = list({line for line, _ in self.records.formulas})
+        while self.options.summaries != "keep":
+            has_formula = np.isin(self.lines, with_formulas)
+            rows, is_sure = summaries.find(
+                self.cells, self.texts, decimal, has_formula & ~has_formula.all()
+            )
+            if not len(rows):
+                return
+            if not (is_sure or self.options.summaries):
+                shown = ", ".join(filter(None, self.texts[self.cells[rows[0], :4]]))
+                raise ValueError(
+                    f"{listed(self.lines[rows], 'Line')} of {self.path} may sum up other rows "
+                    f"({shown:.60}). Pass --summaries skip; or if it is data, --summaries keep."
+                )
+            self._skip(rows, "holds the totals or means of other rows")
 
     def is_filler(self, number: int) -> bool:
         """Whether an unnamed column is a row index, or the blank after a trailing delimiter."""
@@ -156,3 +196,8 @@ class Sheet:
         texts = self.texts[self.cells[:, number]]
         is_index = bool(self.names) or (len(texts) > 3 and header.is_numbering(texts))
         return not any(texts) if number else is_index
+
+
+def listed(numbers: Any, unit: str = "line") -> str:
+    more = f" and {len(numbers) - SHOWN_LINES:,} more" * (len(numbers) > SHOWN_LINES)
+    return f"{unit} {', '.join(map(str, numbers[:SHOWN_LINES]))}{more}"

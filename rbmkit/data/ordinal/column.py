@@ -138,7 +138,12 @@ class OrdinalColumn(Column):
         return np.asarray(means.clip(self.bins.lows[0], self.bins.highs[-1]))
 
     def decode(self, codes: Floats) -> NDArray[Any]:
-        """Legal values: within the training range, and at its precision."""
+        """Legal values: within the training range, and at its precision.
+
+        Of a few values that repeat, it is the nearest, since nothing may lie between them.
+        """
+        if self.bins.lows == self.bins.highs:
+            codes = np.take(self.bins.lows, self.bins.index(codes))
         if self.decimals is not None:
             codes = np.round(np.rint(codes / self.bins.step) * self.bins.step, self.decimals)
         # Adding zero turns −0 into 0.

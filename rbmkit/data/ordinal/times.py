@@ -1,4 +1,4 @@
-"""Dates, times of day and durations, as objects or as ISO 8601 text, counted in whole units."""
+"""Dates, times of day and durations, as objects, ISO 8601 text or digits, counted in whole units."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from rbmkit.core.params import Floats
 UNITS = {86_400_000_000: "days", 1_000_000: "seconds", 1000: "milliseconds", 1: "microseconds"}
 EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 KINDS = ("date", "time", "duration")
+DIGIT_LAYOUTS = ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+DIGIT_YEARS = range(1850, 2100)
 
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _DATE_TEXT = re.compile(rf"{_DATE}([T ]{_TIME}(Z|[+-]\d\d(:?\d\d)?)?)?")
@@ -43,6 +45,21 @@ def parsed(value: Any) -> date | time | timedelta | None:
     return None
 
 
+def from_digits(number: Any, layout: str) -> datetime | None:
+    """The date that a whole number such as 20240306 spells in this layout; or None."""
+    try:
+        value = datetime.strptime(text := str(int(number)), layout)
+    except (TypeError, ValueError):
+        return None
+    is_exact = value.year in DIGIT_YEARS and value.strftime(layout) == text
+    return value if is_exact and number == int(text) else None
+
+
+def digit_layout(number: Any) -> str:
+    """The layout in which a number spells a date, or "" if there is none."""
+    return next((layout for layout in DIGIT_LAYOUTS if from_digits(number, layout)), "")
+
+
 def _kind_of(value: Any) -> str | None:
     types = zip(KINDS, (date, time, timedelta), strict=True)
     return next((kind for kind, own in types if isinstance(value, own)), None)
@@ -67,7 +84,8 @@ class Clock:
     """Counts a column's values in a ``unit`` of so many microseconds, from 1970 or from midnight.
 
     Dates with a time ``zone`` are counted on that zone's clocks, so that midnight stays midnight in
-    summer. ``form`` says how the column writes its values, as `_form_of` gives it.
+    summer. ``form`` says how the column writes its values, as `_form_of` gives it; or, if they
+    are whole numbers, it is one of `DIGIT_LAYOUTS`.
     """
 
     kind: str
@@ -76,8 +94,11 @@ class Clock:
     form: str = ""
 
     @classmethod
-    def learn(cls, labels: Sequence[Any]) -> Self | None:
-        """None unless all the labels are times of one kind."""
+    def learn(cls, labels: Sequence[Any], layout: str = "") -> Self | None:
+        """None unless all the labels are times of one kind. Whole numbers need their ``layout``."""
+        if layout:
+            clock = cls.learn([from_digits(label, layout) for label in labels])
+            return clock and replace(clock, form=layout)
         if not (kind := _kind_of(first := parsed(labels[0]))):
             return None
         values, zone = [parsed(label) for label in labels], _zone_of(first)
@@ -87,8 +108,14 @@ class Clock:
         counts = np.array([clock._microseconds(value) for value in values])
         return replace(clock, unit=next(unit for unit in UNITS if not (counts % unit).any()))
 
+    @property
+    def writes_numbers(self) -> bool:
+        return self.form in DIGIT_LAYOUTS
+
     def written_like(self, labels: Sequence[Any]) -> Self:
         """The longest form among the labels loses no digits."""
+        if self.writes_numbers and not any(map(parsed, labels)):
+            return self
         return replace(self, form=max(map(_form_of, labels), key=len, default=self.form))
 
     def _microseconds(self, value: Any) -> int:
@@ -102,6 +129,10 @@ class Clock:
 
     def count(self, labels: Sequence[Any], title: str) -> list[float]:
         values = [parsed(label) for label in labels]
+        if self.writes_numbers:
+            values = [
+                x or from_digits(label, self.form) for x, label in zip(values, labels, strict=True)
+            ]
         for label, value in zip(labels, values, strict=True):
             if _kind_of(value) != self.kind or bool(_zone_of(value)) != bool(self.zone):
                 zone = f" with {'a' if self.zone else 'no'} time zone" * (self.kind == "date")
@@ -112,14 +143,13 @@ class Clock:
         return [self._microseconds(value) / self.unit for value in values]
 
     def write(self, counts: Floats) -> NDArray[Any]:
-        """Objects or text, in the column's own form."""
+        """Objects, text or whole numbers, in the column's own form."""
         distinct, inverse = np.unique(counts, return_inverse=True)
-        values = (
-            self._value(MICROSECOND * round(count * self.unit)) for count in distinct.tolist()
-        )
-        return np.fromiter(map(self._in_form, values), object)[inverse]
+        values = map(self._in_form, map(self.time_at, distinct.tolist()))
+        return np.fromiter(values, np.int64 if self.writes_numbers else object)[inverse]
 
-    def _value(self, elapsed: timedelta) -> Any:
+    def time_at(self, count: float) -> Any:
+        elapsed = MICROSECOND * round(count * self.unit)
         if self.kind != "date":
             return elapsed if self.kind == "duration" else (EPOCH + elapsed).time()
         if not self.zone:
@@ -131,6 +161,8 @@ class Clock:
         form = self.form
         if form in ("", "date"):
             return value.date() if form else value
+        if self.writes_numbers:
+            return int(value.strftime(form))
         if isinstance(value, timedelta):
             return _duration_text(value)
         if form == "0000-00-00":

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._set_output import _wrap_data_with_container
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
@@ -24,7 +23,7 @@ from rbmkit.estimators import scores
 from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.density import DensityModel
 from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.persistence import deep_files, model_files
 from rbmkit.training.config import TrainConfig
 from rbmkit.training.deep.run import DeepRun
@@ -56,9 +55,16 @@ def deep_params_from(components: Any, intercepts: Any) -> DeepParams:
     return params
 
 
+class _InOutputContainer(TransformerMixin):  # type: ignore[misc]
+    """scikit-learn wraps this ``transform`` so that it follows ``set_output``."""
+
+    def transform(self, X: Any, means: Floats) -> Any:
+        return means
+
+
 class DeepModel(  # type: ignore[call-arg]
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
-    TransformerMixin,  # type: ignore[misc]
+    _InOutputContainer,
     DensityModel,
     auto_wrap_output_keys=None,
 ):
@@ -139,7 +145,7 @@ class DeepModel(  # type: ignore[call-arg]
         model._take_params(params, params.sizes[0], data)
         return model
 
-    def transform(self, X: Any, *, layer: int | None = None) -> Any:
+    def transform(self, X: Any, *, layer: int | None = None) -> Any:  # type: ignore[override]
         """The means of a hidden layer's units given each row, in float32 unless X has float64.
 
         ``layer`` counts from 1, which is next to the visible units. By default it is the top one.
@@ -150,7 +156,7 @@ class DeepModel(  # type: ignore[call-arg]
             raise ValueError(f"layer is {layer}, and the hidden layers are 1 to {depth}.")
         means, up_to_layer = self._layer_means(dataset, int(layer or depth)), copy.copy(self)
         up_to_layer.components_ = self.components_[:layer]
-        return _wrap_data_with_container("transform", means, X, up_to_layer)
+        return _InOutputContainer.transform(up_to_layer, X, means)
 
     def lower_bound(self, X: Any, *, log_z: LogZ | float | None = None) -> Floats:
         """Each row's variational lower bound on `score_samples`, as papers report it.
@@ -209,10 +215,9 @@ class DeepModel(  # type: ignore[call-arg]
 
     def _contents(self) -> dict[str, Any]:
         tree = deep_files.params_tree(self._deep_params()) | {"history": vars(self).get("history_")}
-        return super()._contents() | tree | model_files.state_tree(self._params(), self._state)
+        return tree | model_files.state_tree(self._params(), self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        super()._restore(tree)
         params, schema = deep_files.params_from(tree)
         self._set_model(params, FittedState(schema, 0))
         layers = self._layer_for(schema), schema.layer

@@ -16,7 +16,7 @@ from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel
 from rbmkit.inference.deep.boltzmann import BoltzmannInference, LatentPosterior
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.training.deep.run import BoltzmannRun
 from rbmkit.units import Layer
 

@@ -15,7 +15,7 @@ from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.inference.deep.belief import BeliefInference, tied_recognition
 from rbmkit.inference.deep.directed import DirectedLayer, directed_layers
-from rbmkit.io.archive import FilePath
+from rbmkit.io.files import FilePath
 from rbmkit.training.deep.run import NO_MISSING_VALUES, BeliefRun
 from rbmkit.training.deep.stack import hidden_states
 from rbmkit.training.state import FittedState

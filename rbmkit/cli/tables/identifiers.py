@@ -1,4 +1,4 @@
-"""Chooses the columns that ``rbmkit fit`` leaves out: indexes, identifiers and empty ones."""
+"""Chooses the columns that a new model leaves out: indexes, identifiers and empty ones."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.cli.console import log
+from rbmkit.cli import log
 from rbmkit.data.columns import MAX_CODES, MIN_IDENTIFIERS
 from rbmkit.data.ordinal.times import parsed
 
@@ -16,6 +16,9 @@ from rbmkit.data.ordinal.times import parsed
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|level_0|\.\.\.1")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[Dd]$")
 _SERIAL = re.compile(r"(?i)^(|index|idx|row)$|(^|[\W_])(key|code|no|nr|#)\.?$")
+# What Qualtrics records of the person who answers; and the addresses of computers and of mail.
+_PERSONAL = re.compile(r"IPAddress|Recipient\w+|ExternalReference|Location(Lat|Long)itude")
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}|[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
 _QUANTITIES = "year|month|week|day|hour|time|age|rank|score|dose|height|weight|price|pay|salary"
 _QUANTITY = re.compile(rf"(?i)(^|[\W_])({_QUANTITIES})s?($|[\W_])")
 
@@ -26,13 +29,17 @@ def _reason_to_drop(name: str, column: Any) -> str:
         return "empty"
     if seen.dtype.kind in "Mm" or all(parsed(value) is not None for value in seen):
         return ""
-    if isinstance(seen.iloc[0], dict | np.ndarray):
+    if isinstance(seen.iloc[0], dict | list | np.ndarray):
         return "lists or records"
+    if _PERSONAL.fullmatch(name) or all(_ADDRESS.fullmatch(str(x)) for x in seen):
+        return "it may identify a person"
     n_values = seen.nunique()
     is_named = bool(_IDENTIFIER.search(name)) and (
         n_values > MAX_CODES or n_values == len(seen) > 2
     )
     if seen.dtype.kind not in "biuf":
+        if len(seen) < min(2 * n_values, len(column) / 2):
+            return "remarks that seldom repeat, among blanks"
         is_identifier = is_named or MIN_IDENTIFIERS <= n_values > len(seen) / 2
     elif (seen % 1).any():
         return ""
@@ -48,10 +55,8 @@ def _reason_to_drop(name: str, column: Any) -> str:
     return "looks like an identifier" if is_identifier else ""
 
 
-def usable(X: Any, kept: Collection[str]) -> Any:
-    """Drop the columns that cannot be modelled, and say so. Those named in ``kept`` stay."""
-    if not isinstance(X, pd.DataFrame):
-        return X
+def unusable(X: pd.DataFrame, kept: Collection[str]) -> Collection[str]:
+    """The columns that cannot be modelled, which it names to the user. Those ``kept`` can."""
     reasons = {x: why for x in X if x not in kept and (why := _reason_to_drop(x, X[x]))}
     for name, why in reasons.items():
         kind = "ordinal" if X[name].dtype.kind in "iuf" else "categorical"
@@ -60,4 +65,4 @@ def usable(X: Any, kept: Collection[str]) -> Any:
         log(f"Column {name!r} is left out: {why}.{cure}")
     if len(reasons) == X.shape[1]:
         raise ValueError("No column is left to model. Check the file's --delimiter and --header.")
-    return X.drop(columns=list(reasons))
+    return reasons.keys()

@@ -1,0 +1,159 @@
+"""Fills in a table file, by a saved model or by one that is trained for it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.cli import console, log
+from rbmkit.cli.commands import open_with_model
+from rbmkit.cli.fill_quality import (
+    HEADER,
+    TRIED_ROWS,
+    FillQuality,
+    fill_quality,
+    hide_cells,
+    quality_in_turns,
+    verdict,
+    without,
+)
+from rbmkit.cli.learning import SHOWN_COLUMNS, learn_schema, visible_of
+from rbmkit.cli.tables import writing
+from rbmkit.cli.tables.alignments import AlignmentFile
+from rbmkit.cli.tables.reading import TableFile
+from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.cli.tables.sheet import listed
+from rbmkit.data.frames import Fills
+from rbmkit.data.schema import Typed
+from rbmkit.estimators.density import ConditionalModel
+from rbmkit.estimators.imputer import RBMImputer
+
+
+def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
+    """Train once without some cells, to see how well they are filled, and then on all of them."""
+    table.leave_out_unusable(given["types"])
+    X, schema = table.X, learn_schema(table, given["types"])
+    log(f"Training on {len(X):,} rows of {schema.n_columns:,} columns...")
+    max_time = given["max_time"] and given["max_time"] / 2
+    imputer = RBMImputer(visible=visible_of(schema), max_time=max_time, random_state=given["seed"])
+    is_hidden = hide_cells(schema, X, given["seed"])
+    found = fill_quality(imputer.fit(Typed(without(X, is_hidden), schema)).rbm_, X, is_hidden)
+    facts = _write(imputer.fit(Typed(X, schema)).rbm_, table, path, given)
+    _report(found, path, facts | {"columns": list(map(asdict, found))}, given["as_json"])
+
+
+def fill_by_saved_model(
+    model_path: Path, data: Path, reading: ReadOptions, path: Path | None, given: Any
+) -> None:
+    model, table = open_with_model(model_path, data, reading, ConditionalModel)
+    facts, found = _write(model, table, path, given), []
+    # Images and other matrices have no columns that are worth listing.
+    if isinstance(table.X, pd.DataFrame) and model._schema().columns:
+        rows = table.X.sample(min(len(table.X), TRIED_ROWS), random_state=0)
+        found = quality_in_turns(model, rows, given["seed"])
+    columns = {"columns": list(map(asdict, found))} if found else {}
+    _report(found, path, facts | columns, given["as_json"])
+    if found:
+        log("If the model was fitted on these rows, its errors are too low.")
+
+
+def _write(model: ConditionalModel, table: TableFile, path: Path | None, given: Any) -> Any:
+    """Returns the facts that --json gives."""
+    fills = _fills(model, table, given["seed"] if given["draw"] else None)
+    writing.write_filled(
+        table, fills, path, console.stdout_format(given["as_json"] and not path, table.is_alignment)
+    )
+    n_filled = sum(len(rows) for rows, _ in fills.values())
+    log(f"Filled {n_filled:,} cells.")
+    left = _left_empty(table, fills)
+    return {"output": path, "rows": len(table.X), "filled": n_filled, "left_empty": left}
+
+
+def _fills(model: ConditionalModel, table: TableFile, seed: int | None) -> Fills:
+    """Best guesses or, with a ``seed``, draws; for the cells that are surely missing."""
+    schema, X = model._schema(), table.X
+    filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
+    filled = writing.rounded(filled, schema)
+    missing = {
+        own: table.document.missing_rows(k)
+        for own, k in enumerate(table.positions)
+        # A column that the model knows with one value may be a tick box too.
+        if not (schema.column(own).is_tick_box or len(schema.column(own).labels) == 1)
+    }
+    if isinstance(table.document, AlignmentFile):
+        _obey_codes(model, table, table.document, filled, missing, seed)
+    fills = {}
+    for own, rows in missing.items():
+        values = filled.iloc[rows, own]
+        if values.notna().any():
+            fills[table.positions[own]] = rows[values.notna()], np.asarray(values.dropna())
+    return fills
+
+
+def _obey_codes(
+    model: ConditionalModel,
+    table: TableFile,
+    alignment: AlignmentFile,
+    filled: pd.DataFrame,
+    missing: dict[int, Any],
+    seed: int | None,
+) -> None:
+    """Replace each fill that its IUPAC code forbids by one of the letters that the code allows.
+
+    A best guess is the likeliest of those. A draw is made anew, given the row's other draws.
+    """
+    forbidden = [
+        (row, own, letters)
+        for own, rows in missing.items()
+        for row, letter in zip(rows.tolist(), filled.iloc[rows, own], strict=True)
+        if letter not in set(letters := alignment.allowed(row, table.positions[own]))
+    ]
+    if not forbidden:
+        return
+    for row, own, _ in forbidden:
+        filled.iat[row, own] = None
+    rows = sorted({row for row, _, _ in forbidden})
+    known = (table.X if seed is None else filled).iloc[rows]
+    chances = dict(zip(rows, np.asarray(model.impute_proba(known)), strict=True))
+    schema, rng = model._schema(), np.random.default_rng(seed)
+    for row, own, letters in forbidden:
+        labels, own_chances = schema.column(own).labels, chances[row][schema.units(own)]
+        if len(own_chances) < len(labels):
+            own_chances = np.r_[1 - own_chances, own_chances]
+        # The largest of log p plus Gumbel noise is a draw.
+        noise = 0 if seed is None else rng.gumbel(size=len(labels))
+        order = np.argsort(-np.log(own_chances + np.finfo(float).tiny) - noise)
+        filled.iat[row, own] = next((labels[k] for k in order if labels[k] in set(letters)), None)
+
+
+def _left_empty(table: TableFile, fills: Fills) -> dict[str, list[int]]:
+    """For each column, the lines or rows, from 1, of the missing values that were not filled."""
+    left, modelled = {}, {k: own for own, k in enumerate(table.positions)}
+    for k in range(table.document.width):
+        rows = np.setdiff1d(table.document.missing_rows(k), fills[k][0] if k in fills else [])
+        if k in modelled:
+            rows = rows[pd.isna(pd.DataFrame(table.X).iloc[rows, modelled[k]])]
+        if len(rows) and k not in table.document.fillers:
+            unit, places = table.document.places(rows)
+            left[name := table.titles[k]] = places.tolist()
+            reason = "has too few values in the model" if k in modelled else "is not in the model"
+            log(f"Column {name!r} {reason}, and stays empty in {listed(places, unit)}.")
+    return left
+
+
+def _report(found: list[FillQuality], path: Path | None, facts: Any, as_json: bool) -> None:
+    if path:
+        console.print_result(as_json, facts)
+    if not found:
+        return
+    rows = [HEADER, *(own.row() for own in found[:SHOWN_COLUMNS])]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    log("On cells that were hidden for the purpose, beside a constant fill:")
+    for name, *cells in rows:
+        log("  ".join(["", name.ljust(first), *map(str.rjust, cells, others)]))
+    if len(found) > SHOWN_COLUMNS:
+        log(f"  and {len(found) - SHOWN_COLUMNS:,} more, which --json lists with -o.")
+    if sentence := verdict(found):
+        log(sentence)

@@ -1,0 +1,233 @@
+"""The content of a table file: its columns for a model, and the whole of it with fills.
+
+This file has the formats whose columns are typed. Those of text are in `spelled` and `alignments`.
+"""
+
+import io
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from functools import partial
+from importlib import import_module
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.cli.tables.cells import normalize
+from rbmkit.core.memory import require_memory
+from rbmkit.data import frames
+from rbmkit.data.frames import Fills
+from rbmkit.io.files import copy_zip
+from rbmkit.io.sources import Source, read_idx, require_columns, unpacking
+
+if TYPE_CHECKING:
+    from rbmkit.data.schema import Schema
+
+PANDAS_READERS: dict[str, Any] = {
+    "Stata": partial(pd.read_stata, order_categoricals=False),
+    "SAS": partial(pd.read_sas, format="sas7bdat", encoding="infer"),
+    "SAS transport": partial(pd.read_sas, format="xport", encoding="latin-1"),
+}
+
+
+class Document(ABC):
+    """``names`` is None if the file has none. ``fillers`` are columns that hold no data."""
+
+    format: str
+    width: int
+    names: list[str] | None = None
+    fillers: Collection[int] = ()
+    # For each column of dates that the file spells, its name and its layout.
+    date_layouts: tuple[tuple[str, str], ...] = ()
+
+    @abstractmethod
+    def read(self, positions: list[int], schema: "Schema | None", types: Mapping[str, str]) -> Any:
+        """These columns, for the model of ``schema`` or with the user's ``types``."""
+
+    @abstractmethod
+    def whole(self, fills: Fills) -> pd.DataFrame:
+        """All columns, with their exact values and with ``fills``."""
+
+    def write_back(self, fills: Fills, file: IO[bytes]) -> None:
+        """Copy the file, with only ``fills`` changed."""
+        raise NotImplementedError
+
+    def require_sure(self, positions: list[int]) -> None:  # noqa: B027
+        """Stop if one of these columns has a word that could be an answer or a missing value."""
+
+    def missing_rows(self, number: int) -> Any:
+        """The rows in which this column is surely missing."""
+        return np.flatnonzero(self.whole({}).iloc[:, number].isna())
+
+    def places(self, rows: Any) -> tuple[str, Any]:
+        """What the user calls these rows, and their numbers."""
+        return "row", rows + 1
+
+
+class FrameFile(Document):
+    """A file that pandas reads in one call."""
+
+    def __init__(self, source: Source, format: str) -> None:
+        self.format, self._source = format, source
+        with source.open() as file:
+            try:
+                self._frame = self._load(file)
+            except (ImportError, MemoryError):
+                raise
+            except Exception as error:
+                fault = f"{source.path} cannot be read as {format} ({error!s:.200})"
+                raise ValueError(f"{fault}. Save it again, or as CSV.") from error
+        self.names = [normalize(str(name)) for name in self._frame]
+        self.width = len(self.names)
+        require_columns(self.width, str(source.path))
+
+    def _load(self, file: IO[bytes]) -> pd.DataFrame:
+        frame = PANDAS_READERS[self.format](file)
+        # These programs have no other missing value for text.
+        return frame.mask(frame.eq(""))
+
+    def read(self, positions: list[int], schema: "Schema | None", types: Mapping[str, str]) -> Any:
+        X = self._frame.set_axis(self.names, axis=1).iloc[:, positions]
+        return X.astype({k: float for k in X if pd.api.types.infer_dtype(X[k]) == "decimal"})
+
+    def whole(self, fills: Fills) -> pd.DataFrame:
+        return frames.filled(self._frame, fills) if fills else self._frame
+
+
+def arrow(module: str = "") -> Any:
+    try:
+        return import_module(f"pyarrow.{module}".rstrip("."))
+    except ImportError as error:
+        raise ImportError("Parquet and Feather need pyarrow. Install rbmkit[parquet].") from error
+
+
+class ArrowFile(FrameFile):
+    """Parquet or Feather. Fills go into the Arrow table, which has the types and the metadata."""
+
+    def _load(self, file: IO[bytes]) -> pd.DataFrame:
+        self._options = {}
+        if self.format == "Parquet":
+            stored = arrow("parquet").ParquetFile(file)
+            about = stored.metadata
+            n_bytes = 8 * about.num_rows * about.num_columns
+            require_memory(n_bytes, f"Reading {self._source.path}", "Pass fewer rows or columns")
+            metadata = {k: x for k, x in (about.metadata or {}).items() if k != b"ARROW:schema"}
+            self._table = stored.read().replace_schema_metadata(metadata or None)
+            if about.num_row_groups:
+                codec = about.row_group(0).column(0).compression
+                self._options = {"compression": codec.replace("UNCOMPRESSED", "NONE")}
+        else:
+            self._table = arrow("feather").read_table(file)
+
+        def exact_type(kind: Any) -> Any:
+            """pandas would make floats of integers beside a null."""
+            if arrow().types.is_integer(kind):
+                return pd.array(np.zeros(0, kind.to_pandas_dtype())).dtype
+            return pd.ArrowDtype(kind) if arrow().types.is_nested(kind) else None
+
+        return self._table.to_pandas(types_mapper=exact_type)
+
+    def write_back(self, fills: Fills, file: IO[bytes]) -> None:
+        table, whole = self._table, self.whole(fills)
+        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        numbers = [k for k, name in enumerate(table.column_names) if name not in index]
+        for k, (rows, _) in fills.items():
+            field, old = table.field(numbers[k]), table.column(numbers[k])
+            new = _as_arrow(whole.iloc[rows, k], field.type)
+            order = np.arange(len(old))
+            order[rows] = len(old) + np.arange(len(rows))
+            both = arrow().chunked_array([*old.cast(new.type).chunks, new])
+            table = table.set_column(numbers[k], field.with_type(new.type), both.take(order))
+        if self.format == "Parquet":
+            arrow("parquet").write_table(table, file, **self._options)
+        else:
+            arrow("feather").write_feather(table, file)
+
+
+def _as_arrow(values: pd.Series, kind: Any) -> Any:
+    """In the column's own type, unless that is the type of a column with no values."""
+    array, types = arrow().array(values.astype(object).tolist()), arrow().types
+    if types.is_null(kind):
+        return array
+    if types.is_dictionary(kind):
+        return array.cast(kind.value_type).dictionary_encode().cast(kind)
+    if types.is_decimal(kind) or (types.is_integer(kind) and types.is_floating(array.type)):
+        array = arrow("compute").round(array, getattr(kind, "scale", 0))
+    return array.cast(kind)
+
+
+class ArrayFile(Document):
+    """An .npy, .npz or idx file. Each item along the first axis is a row."""
+
+    def __init__(self, source: Source, format: str, name: str | None) -> None:
+        self.format, self._source = format, source
+        self._member = ""
+        with unpacking(source.path):
+            if format == "npz":
+                self._member = self._find_member(name)
+            try:
+                self._array = self._load()
+            except ValueError as error:
+                fault = f"{source.path} holds no plain array ({error!s:.100})"
+                raise ValueError(f"{fault}. Save it as one.") from error
+        if not self._array.ndim or not self._array.size:
+            fault = f"{source.path} has the shape {self._array.shape}"
+            raise ValueError(f"{fault}. Pass an array with rows.")
+        self.width = self._array.size // len(self._array)
+        self._rows = self._array.reshape(-1, self.width)
+
+    def _find_member(self, name: str | None) -> str:
+        with self._source.open() as file, zipfile.ZipFile(file) as archive:
+            members = {
+                member.filename.removesuffix(".npy"): member for member in archive.infolist()
+            }
+        if not name and len(members) == 1:
+            [name] = members
+        if name not in members:
+            fault = f"{self._source.path} has arrays {list(members)}"
+            raise ValueError(f"{fault}. Name one with --array.")
+        cure = "Save the array as .npy, which is read from the disk"
+        require_memory(2 * members[name].file_size, f"Reading {self._source.path}", cure)
+        return members[name].filename
+
+    def _load(self) -> Any:
+        if self.format == "idx":
+            return read_idx(self._source.path)
+        if self.format == "npy" and self._source.is_plain:
+            return np.lib.format.open_memmap(self._source.path, "r")
+        with self._source.open() as file:
+            if not self._member:
+                return np.lib.format.read_array(file)
+            with zipfile.ZipFile(file) as archive, archive.open(self._member) as member:
+                return np.lib.format.read_array(member)
+
+    def read(self, positions: list[int], schema: "Schema | None", types: Mapping[str, str]) -> Any:
+        return self._rows if len(positions) == self.width else self._rows[:, positions]
+
+    def missing_rows(self, number: int) -> Any:
+        return np.flatnonzero(pd.isna(self._rows[:, number]))
+
+    def _filled(self, fills: Fills) -> Any:
+        rows = np.array(self._rows)
+        for k, (own, values) in fills.items():
+            rows[own, k] = values
+        return rows
+
+    def whole(self, fills: Fills) -> pd.DataFrame:
+        return as_frame(self._filled(fills))
+
+    def write_back(self, fills: Fills, file: IO[bytes]) -> None:
+        array = self._filled(fills).reshape(self._array.shape)
+        np.save(content := io.BytesIO(), array)
+        if self.format == "npy":
+            file.write(content.getbuffer())
+            return
+        with self._source.open() as original:
+            copy_zip(original, file, {self._member: content.getvalue()})
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """A pandas frame of an array, or of a frame of either library."""
+    frame = pd.DataFrame(table.to_dict(as_series=False) if hasattr(table, "to_dicts") else table)
+    return frame if frames.is_frame(table) else frame.rename(columns=lambda k: f"x{k + 1}")
