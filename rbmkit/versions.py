@@ -1,6 +1,6 @@
 """The version of rbmkit, and the facts that a bug report or a benchmark needs."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def show_versions() -> None:

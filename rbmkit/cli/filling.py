@@ -33,7 +33,6 @@ from rbmkit.estimators.imputer import RBMImputer
 
 def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
     """Train once without some cells, to see how well they are filled, and then on all of them."""
-    table.leave_out_unusable(given["types"])
     X, schema = table.X, learn_schema(table, given["types"])
     log(f"Training on {len(X):,} rows of {schema.n_columns:,} columns...")
     max_time = given["max_time"] and given["max_time"] / 2
@@ -76,12 +75,13 @@ def _fills(model: ConditionalModel, table: TableFile, seed: int | None) -> Fills
     schema, X = model._schema(), table.X
     filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
     filled = writing.rounded(filled, schema)
-    missing = {
-        own: table.document.missing_rows(k)
-        for own, k in enumerate(table.positions)
+    missing = {}
+    for own, k in enumerate(table.positions):
+        column = schema.column(own)
         # A column that the model knows with one value may be a tick box too.
-        if not (schema.column(own).is_tick_box or len(schema.column(own).labels) == 1)
-    }
+        is_constant = len(column.labels) == 1 and not table.has_missing_blanks(table.titles[k])
+        if not (column.is_tick_box or is_constant):
+            missing[own] = table.document.missing_rows(k)
     if isinstance(table.document, AlignmentFile):
         _obey_codes(model, table, table.document, filled, missing, seed)
     fills = {}

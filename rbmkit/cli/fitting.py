@@ -7,7 +7,7 @@ import click
 
 from rbmkit.cli import console, outputs
 from rbmkit.cli.console import COUNT, NEW_FILE
-from rbmkit.cli.models import model_options
+from rbmkit.cli.models import check_size, model_options
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 
@@ -46,6 +46,8 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     """
     outputs.check_outputs([data], model=output, page=report)
     table = TableFile(data, reading, None, given["drop"], given["types"])
+    table.leave_out_unusable(given["types"])
+    check_size(given, table.X)
     # The estimators take seconds to import, and a faulty file should not wait for that.
     from rbmkit.cli.learning import fit_and_score
 

@@ -36,11 +36,13 @@ def impute(
         raise click.UsageError("--max-time, --type and --drop are for training. Leave out MODEL.")
     if not data and is_model(model):
         raise click.UsageError(f"{model} is no table. If it is a model, name the table after it.")
-    table = None if data else TableFile(model, reading, None, given["drop"], given["types"])
+    if not data:
+        table = TableFile(model, reading, None, given["drop"], given["types"])
+        table.leave_out_unusable(given["types"])
     # The estimators take seconds to import, and a faulty file should not wait for that.
     from rbmkit.cli import filling
 
-    if table:
-        filling.fill_by_new_model(table, path, given)
-    elif data:
+    if data:
         filling.fill_by_saved_model(model, data, reading, path, given)
+    else:
+        filling.fill_by_new_model(table, path, given)

@@ -112,13 +112,12 @@ def fit_and_score(table: TableFile, output: Path, report: Path | None, given: An
     check_options(given)
     if report:
         require_matplotlib()
-    table.leave_out_unusable(given["types"])
     X, binarize = table.X, "auto" if given["binarize"] is None else given["binarize"]
     weights: Any = np.ones(len(X))
     held_out = _hold_out(weights, given["holdout"], given["seed"])
     schema = learn_schema(table, given["types"], binarize, _without(weights, held_out))
     model = make_model(given, len(X), schema)
-    model.set_params(visible=visible_of(schema), binarize=binarize)._require_memory(schema)
+    model.set_params(visible=visible_of(schema), binarize=binarize)
     columns = describe_columns(schema, X)
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {table.source.path}:")
     _log_columns(columns)

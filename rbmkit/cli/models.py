@@ -9,6 +9,7 @@ import click
 
 import rbmkit
 from rbmkit.cli.console import POSITIVE, if_given
+from rbmkit.core.memory import require_training_memory
 from rbmkit.units import HIDDEN_KINDS
 
 if TYPE_CHECKING:
@@ -73,6 +74,15 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def check_size(given: Mapping[str, Any], X: Any) -> None:
+    """Refuse at once a model that is too large even with the fewest units that X can need."""
+    has_labels = [x for x in getattr(X, "dtypes", ()) if len(getattr(x, "categories", ())) > 2]
+    n_units = X.shape[1] + sum(len(dtype.categories) - 1 for dtype in has_labels)
+    has_hidden = given["model"] != "bm"
+    n_partners = (given["n_components"] or (1,))[0] if has_hidden else n_units
+    require_training_memory(n_units * n_partners, has_hidden)
 
 
 def check_options(given: Mapping[str, Any]) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 # A container's limit, in version 2 and version 1 of Linux's control groups.
 LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+# Training holds at least this many float32 arrays of the size of the weights.
+WEIGHT_COPIES = {"sgd": 3, "natural": 4, "adam": 7, "auto": 7}
 
 
 @cache
@@ -34,3 +36,9 @@ def require_memory(n_bytes: int, task: str, cure: str) -> None:
             f"{task} needs at least {n_bytes / 2**30:,.1f} GiB of memory, and there are "
             f"{total / 2**30:,.1f} GiB. {cure}."
         )
+
+
+def require_training_memory(n_weights: int, has_hidden: bool, optimizer: str = "adam") -> None:
+    parts = "hidden units, " * has_hidden + "columns or labels"
+    n_bytes = 4 * WEIGHT_COPIES[optimizer] * n_weights
+    require_memory(n_bytes, "Training this model", f"Use fewer {parts}")

@@ -17,7 +17,7 @@ from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import RULES, SEED, Rule
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.memory import require_memory
+from rbmkit.core.memory import require_training_memory
 from rbmkit.core.messages import cure_for
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
@@ -40,9 +40,6 @@ from rbmkit.training.distributed.client import usable_device
 from rbmkit.training.run import Run, Training, TrainingData
 from rbmkit.training.state import SCORING, FittedState
 from rbmkit.units import Layer
-
-# Training holds at least this many float32 arrays of the size of the weights.
-WEIGHT_COPIES = {"sgd": 3, "natural": 4, "adam": 7, "auto": 7}
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
 Prepare = Callable[[TrainConfig, Schema | None, Kernels], TrainingData]
@@ -92,7 +89,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         with unchanged_on_error(self):
             config = replace(config, offers_sampler=hasattr(owner, "sampler"))
             data = prepare(config, old.schema if old else None, kernels)
-            self._require_memory(data.schema, config)
+            n_weights = self._count_weights(data.schema.layer.n_units, config)
+            optimizer = config.optimizer if config.device == "cpu" else "sgd"
+            require_training_memory(n_weights, hasattr(self, "n_components"), optimizer)
             key = old.key if old else key_from(arguments["random_state"])
             if config.checkpoint:
                 checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
@@ -110,14 +109,6 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
                 run.train()
             owner._adopt(run)
         return run
-
-    def _require_memory(self, schema: Schema, config: TrainConfig | None = None) -> None:
-        """Refuse a model of these columns that is too large to train."""
-        config = config or TrainConfig.of(self._arguments(), "density", False)
-        n_weights = self._count_weights(schema.layer.n_units, config)
-        n_copies = WEIGHT_COPIES[config.optimizer if config.device == "cpu" else "sgd"]
-        parts = "hidden units, " * hasattr(self, "n_components") + "columns or labels"
-        require_memory(4 * n_copies * n_weights, "Training this model", f"Use fewer {parts}")
 
     def _count_weights(self, n_units: int, config: TrainConfig) -> int:
         return n_units * int(config.n_components)

@@ -65,7 +65,7 @@ SAVED = {
     "decomposed": unicodedata.normalize("NFD", CLEAN),
     **{
         mark: text_of(changed(lambda cell, mark=mark: cell or mark))
-        for mark in ("NA", "n/a", "#N/A", "?")
+        for mark in ("NaN", "NULL", "#N/A", "?")
     },
 }
 
@@ -92,7 +92,7 @@ def test_a_file_as_people_save_it_gives_the_same_model_and_score(run, tmp_path, 
     assert run("score m saved.csv --json") == run("score m clean.csv --json")
 
 
-@pytest.mark.parametrize("form", ["semicolons", "cases", "padded title", "index", "NA"])
+@pytest.mark.parametrize("form", ["semicolons", "cases", "padded title", "index", "NaN"])
 def test_impute_leaves_every_other_cell_as_it_was_typed(run, tmp_path, form):
     (tmp_path / "saved.csv").write_bytes(SAVED[form].encode())
     assert run("impute m saved.csv -o out.csv --json")["filled"] == 4
@@ -101,7 +101,7 @@ def test_impute_leaves_every_other_cell_as_it_was_typed(run, tmp_path, form):
         for text in (SAVED[form], (tmp_path / "out.csv").read_text("utf-8"))
     )
     assert [old for old, new in zip(before, after, strict=True) if old != new] == [
-        "NA" * (form == "NA")
+        "NaN" * (form == "NaN")
     ] * 4
     assert run("impute m out.csv -o again.csv --json")["filled"] == 0
 
@@ -246,7 +246,7 @@ def test_decimals_are_numbers_and_nested_columns_are_left_alone(run):
     run("impute t t.parquet -o out.parquet")
     found = pq.read_table("out.parquet").to_pydict()
     assert found["lists"] == lists
-    assert found["price"] == [*map(float, SMALL), pytest.approx(4.02, abs=0.01)]
+    assert found["price"] == [*prices[:-1], pytest.approx(Decimal("4.02"), abs=Decimal("0.01"))]
 
 
 def test_years_as_names_are_matched_by_name(run, tmp_path):

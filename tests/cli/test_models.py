@@ -48,7 +48,7 @@ def test_each_model_is_fitted_scored_sampled_compared_and_reported(run, options,
 
 
 def test_a_deep_model_transforms_to_a_layer_and_only_a_machine_imputes(run):
-    with_missing(table("bcc"), 0.2).to_csv("holes.csv", index=False, na_rep="NA")
+    with_missing(table("bcc"), 0.2).to_csv("holes.csv", index=False, na_rep="NaN")
     for kind in ("dbm", "dbn"):
         run(f"fit t.csv -o {kind}.rbm -q --model {kind} --hidden 4,3 --epochs 1")
     assert run("transform dbn.rbm t.csv").out.startswith("dbn0,dbn1,dbn2\n")

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 import sys
 from datetime import datetime
 from itertools import chain, pairwise
@@ -15,33 +14,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from rbmkit import load
-from rbmkit.cli import main
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 N = np.arange(40)
 PAY = 1000.25 + N * 3517 % 50_000
 TABLE = pd.DataFrame({"city": ["Köln", "Paris"] * 20, "age": 20 + N * 7 % 31, "pay": PAY})
 DAYS = pd.Timestamp("2024-01-05") + pd.to_timedelta(N * 7 % 33, "D")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(capsys):
-    """Gives stdout and stderr. A fit is made as short as can be."""
-
-    def run(line, status=0):
-        line += " -o m --epochs 1 --hidden 2 -q" * line.startswith("fit")
-        capsys.readouterr()
-        found, (out, err) = main(shlex.split(line)), capsys.readouterr()
-        assert found == status, err
-        return out, err
-
-    return run
 
 
 def read(name="t.csv", **options):
@@ -87,7 +68,8 @@ def test_a_fill_that_the_files_encoding_lacks_is_named(run):
     save(city=["Łódź"] * 39 + ["Köln"])
     run("fit t.csv")
     TABLE.replace("Paris", "").to_csv("t.csv", index=False, encoding="cp1252")
-    assert "'Ł', which cp1252 lacks" in run("impute m t.csv -o out.csv", status=1)[1]
+    assert "'Ł', which cp1252 lacks" in run("impute m t.csv -o out.csv --encoding cp1252", 1)[1]
+    assert not Path("out.csv").exists()
 
 
 def test_columns_may_be_parted_by_spaces():
@@ -221,7 +203,7 @@ def test_the_option_settles_the_order_of_day_and_month():
 
 @pytest.mark.parametrize("error", ["#REF!", "#WERT!", "#NV", "#ERROR!", "Err:502", "########"])
 def test_spreadsheet_errors_are_missing_values(error):
-    save(age=["#DIV/0!", error, "1", "2"] * 10, city=["#NAME?", "#1"] * 20)
+    save(age=["#DIV/0!", error, "1", "2"] * 10, city=["#NAME?", "#1", "#NAME?", "#2"] * 10)
     assert list(read().count()) == [20, 20, 40]
 
 
@@ -236,16 +218,6 @@ def test_an_accountants_dash_is_zero_and_other_groupings_are_numbers():
         age=["₹1,23,456", "₹7"] * 20, pay=[" $-   ", " $ (5.50)"] * 20, fee=["1\u2009234 SEK"] * 40
     )
     assert list(read().iloc[0, 1:]) == [123456, 0, 1234]
-
-
-def test_a_year_of_two_digits_that_may_be_in_either_century_gets_a_warning(run):
-    save(born=[f"1/13/{41 + n}" for n in N])
-    assert "68 is read as 2068. If it is 1968" in run("fit t.csv")[1]
-
-
-def test_none_among_numbers_is_not_overwritten_in_silence(run):
-    save(children=["None", 1, 2, 3] * 10)
-    assert "None is read as a missing value" in run("fit t.csv")[1]
 
 
 @pytest.mark.parametrize("is_above", [False, True])
@@ -281,9 +253,9 @@ def test_rows_that_only_resemble_totals_are_data(columns):
     ("place", "row"),
     [
         (41, f",{TABLE.age.sum()},{PAY.sum()}"),
-        (41, f"All cities,,{PAY.sum():.0f}"),
+        (41, f"Total,,{PAY.sum():.0f}"),
         (1, f"Europe,{TABLE.age.sum()},{PAY.sum()}"),
-        (41, "Average,35,20000"),
+        (20, "city,age,pay"),
         (41, "Source: a poll,,"),
         (1, ",years,EUR"),
         (1, "Where?,How old?,How much?\nQ1,Q2,Q3"),
@@ -335,17 +307,6 @@ def test_a_quantity_that_never_repeats_is_kept_with_a_note(run, name, values):
     assert name not in load("m").feature_names_in_
 
 
-def test_na_among_codes_is_not_overwritten_in_silence(run):
-    save(city=["EU", "APAC", "NA", "EU"] * 10, age=["NA", *TABLE.age[1:]])
-    assert '--missing ""' in run("fit t.csv")[1]
-    assert '--missing ""' in run("impute m t.csv")[1]
-    save(city=["EU", "APAC", "NA", "EU"] * 10)
-    run('fit t.csv --missing ""')
-    assert "Filled 0 cells" in run("impute m t.csv")[1]
-    save(city=["male", "female", "NA", "male"] * 10)
-    assert "Warning" not in run("fit t.csv")[1]
-
-
 def test_impute_fills_last_rows_and_names_what_it_leaves_empty(run):
     X = TABLE.assign(city=[f"{a}{b}son" for a in "ABCDEFGH" for b in "aeiou"]).astype(object)
     X.iloc[-2:, 1:] = X.iloc[[3, 8], 0] = None
@@ -367,11 +328,11 @@ def test_a_model_keeps_the_files_spelling_and_scores_what_pandas_reads(run):
 
 
 @pytest.mark.parametrize("label", ["=1+1", "'=1+1"])
-def test_a_filled_label_has_one_spelling_and_is_never_a_new_formula(run, label):
+def test_a_filled_label_is_never_a_new_formula_and_its_other_cells_stay(run, label):
     save(city=[label] * 38 + ["b", ""])
     run("fit t.csv")
     run("impute m t.csv -o out.csv")
-    assert list(written().city) == ["'=1+1"] * 38 + ["b", "'=1+1"]
+    assert list(written().city) == [label] * 38 + ["b", "'=1+1"]
     save(city=["b", ""] * 20)
     run("impute m t.csv -o out.csv")
     assert set(written().city) == {"b", "'=1+1"}
@@ -414,7 +375,11 @@ def test_cells_merged_down_a_column_share_their_value(run):
     book.save("t.xlsx")
     assert list(read("t.xlsx").city[:4]) == ["Köln", "Köln", "Köln", "Paris"]
     run("fit t.xlsx")
-    assert "Filled 1 cells" in run("impute m t.xlsx -o out.xlsx")[1]
+    assert "Filled 0 cells" in run("impute m t.xlsx -o out.xlsx")[1]
+    assert set(map(str, openpyxl.load_workbook("out.xlsx").active.merged_cells)) == {
+        "A2:A4",
+        "B9:C9",
+    }
 
 
 def test_a_filled_workbook_keeps_its_other_cells_and_its_text_stays_text(run):

@@ -90,7 +90,7 @@ def test_the_tree_is_strict_json_and_keeps_nan_and_infinity(tmp_path):
     for name in "numbers", "run":
         text = members_of(tmp_path / name)["rbmkit.json"]
         assert b'{"$float":"NaN"}' in text
-        assert json.loads(text, parse_constant=pytest.fail)["format"] == 2
+        assert json.loads(text, parse_constant=pytest.fail)["format"] == 3
 
 
 def test_unusual_labels_and_settings_survive(tmp_path):
@@ -139,8 +139,8 @@ def test_foreign_newer_and_compressed_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not an rbmkit model"):
             load(path)
-    with pytest.raises(ValueError, match=r"has format 3.*Upgrade"):
-        load(written(path, members | {"rbmkit.json": '{"format": 3}'}))
+    with pytest.raises(ValueError, match=r"has format 4.*Upgrade"):
+        load(written(path, members | {"rbmkit.json": '{"format": 4}'}))
     with pytest.raises(ValueError, match="damaged"):
         load(written(path, members, compression=zipfile.ZIP_DEFLATED))
     with pytest.raises(ValueError, match=r"too large.*at most"):

@@ -1,8 +1,7 @@
 """Checkpoints that the release wrote in the middle of a run still load, and the run goes on."""
 
-import json
 import shutil
-from zipfile import ZipFile
+from functools import partial
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -54,7 +53,7 @@ def test_a_checkpoint_loads_as_the_model_so_far(run):
     assert_as_recorded(answers(run), recorded("checkpoints.json")[run])
 
 
-@each_run
+@pytest.mark.parametrize("run", [run for run in RUNS if run != "frame"])
 def test_a_resumed_run_keeps_the_history_so_far_and_adds_to_it(run, tmp_path):
     before, after = load(FILES / "checkpoints" / f"{run}.rbm"), resume(run, tmp_path)
     n_entries = len(before.history_["seconds"])
@@ -66,14 +65,14 @@ def test_a_resumed_run_keeps_the_history_so_far_and_adds_to_it(run, tmp_path):
     assert after.n_iter_ == after.n_iter or run in ("held-out", "past-its-best")
 
 
-def test_a_run_with_weights_of_zero_resumes_and_does_so_again_once_saved_anew(tmp_path):
+def test_a_run_whose_table_is_now_read_otherwise_says_so_and_its_model_trains_on(tmp_path):
     path = shutil.copy(FILES / "checkpoints" / "zero-weights.rbm", tmp_path)
-    expected = load(path).components_
-    for _ in range(2):
-        assert_array_equal(fit_with_zero_weights(path).components_, expected)
-    assert json.loads(ZipFile(path).read("rbmkit.json"))["format"] == 2
-    with pytest.raises(ValueError, match=r"as an older rbmkit read it.*warm_start"):
-        fit_with_zero_weights(path, FRAME.replace("yes", "Yes"))
+    for attempt in partial(fit_with_zero_weights, path), partial(resume, "frame", tmp_path):
+        with pytest.raises(ValueError, match=r"as an older rbmkit read it.*warm_start"):
+            attempt()
+    rbm = load(path).set_params(checkpoint=None, warm_start=True)
+    n_epochs = rbm.n_iter_
+    assert rbm.fit(FRAME).n_iter_ == n_epochs + rbm.n_iter
 
 
 def test_a_resumed_run_ends_with_the_best_model_from_before_it_stopped(tmp_path):

@@ -100,6 +100,6 @@ def test_save_writes_every_key_of_format_1(estimator, tmp_path):
     with zipfile.ZipFile(tmp_path / "model") as file:
         assert file.namelist()[0] == "rbmkit.json"
         tree = json.loads(file.read("rbmkit.json"))
-    assert (tree["format"], tree["estimator"]) == (2, estimator)
+    assert (tree["format"], tree["estimator"]) == (3, estimator)
     expected = {f"{path}/{k}" for path, keys in LAYOUTS[estimator].items() for k in keys.split()}
     assert not expected - set(paths_in(tree))

@@ -35,7 +35,13 @@ SAVED = {
     ),
     "pfam.sto": STOCKHOLM.format("one/1-5 MKgV-LE\ntwo MR.VALE\nthree -K.IALD\n"),
     "rfam.sto": STOCKHOLM.format("one/1-5 MKGV-LE\ntwo MR.VALE\nthree -K.IALD\n#=GC RF xx.xxxx\n"),
+    "comments.txt": STOCKHOLM.format("#=GF CC\n" + "".join(f"{k} {x}\n" for k, x in ROWS.items())),
+    "clustal.aln": "CLUSTAL W (1.83) multiple sequence alignment\n\n\none/1-5  MKV 3\ntwo  MRV 3\n"
+    "three  -KI 2\n      :: \n\none/1-5  -LE 5\ntwo  ALE 6\nthree  ALD 5\n       *:\n",
+    "mmseqs.a3m": f">one/1-5 {'a title ' * 20}" + FASTA.removeprefix(">one/1-5") + "\0",
 }
+WARNINGS = dict.fromkeys(["padded.txt", "suite.fasta"], "taken for insertions")
+WARNINGS |= {"suite.a3m": "left out: .'ss_pred'", "consensus.a3m": "left out: .*one_consensus"}
 
 
 def saved(folder, name, text):
@@ -51,8 +57,7 @@ def spelled(X):
 @pytest.mark.parametrize("name", SAVED)
 @pytest.mark.parametrize("ending", ["", ".gz"])
 def test_every_form_of_an_alignment_gives_the_same_frame(name, ending, tmp_path):
-    is_in_doubt = name in ("padded.txt", "suite.fasta")
-    with pytest.warns(match="taken for insertions") if is_in_doubt else nullcontext():
+    with pytest.warns(match=WARNINGS[name]) if name in WARNINGS else nullcontext():
         X = read_alignment(saved(tmp_path, name + ending, SAVED[name]))
     assert spelled(X) == ROWS
     assert list(X) == [1, 2, 3, 4, 5, 6]
@@ -83,7 +88,9 @@ def test_alphabets_and_ambiguous_letters(row, options, letters, expected, tmp_pa
         (STOCKHOLM.format("one MKV\ntwo MK\nthree MKV\n"), r"'two'\) has 2"),
         (FASTA.replace("MRVALE", "MRV4LE"), r"'two'\) has '4'"),
         (SAVED["pfam.sto"] * 2, "holds 2 alignments"),
-        ("# STOCKHOLM 1.0\n//\n", "not a whole Stockholm"),
+        ("# STOCKHOLM 1.0\n//\n", "holds no sequences"),
+        (STOCKHOLM.format("one MKV\ntwo MKV\none MRV\n"), "Line 5 .* repeats the name 'one'"),
+        ("MKVLE\n" + FASTA, "Line 1 .* before the first title"),
         (SAVED["pfam.sto"].removesuffix("//\n"), "cut short"),
         ("a,b\n1,2\n", "holds no sequences"),
         ("", "holds no sequences"),
@@ -155,6 +162,18 @@ def test_models_find_the_stem_and_score_its_mutants(family, model):
 def test_a_deep_model_takes_an_alignment_but_has_no_mutant_scores(family):
     with pytest.raises(TypeError, match="BoltzmannMachine or an RBM"):
         mutant_scores(DBM((3, 2), n_iter=0).fit(family), "ACGUACGU")
+
+
+@pytest.mark.parametrize("name", ["a.fasta", "a.a3m"])
+def test_sequences_that_are_all_named_as_consensus_are_kept(name, tmp_path):
+    rows = {f"barcode{k}_consensus": row for k, row in enumerate(ROWS.values())}
+    text = "".join(f">{title}\n{row}\n" for title, row in rows.items())
+    assert spelled(read_alignment(saved(tmp_path, name, text))) == rows
+
+
+def test_one_sequence_a_line_is_an_alignment(tmp_path):
+    X = read_alignment(saved(tmp_path, "a.aln", "\n".join(ROWS.values())))
+    assert list(spelled(X).values()) == list(ROWS.values())
 
 
 def test_a_title_in_latin_1_is_no_obstacle(tmp_path):

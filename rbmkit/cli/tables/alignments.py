@@ -1,4 +1,4 @@
-"""An alignment as a table. Only its codes of ambiguity are missing, and each allows some letters."""
+"""An alignment as a table. Only its IUPAC codes are missing, and each allows some letters."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,7 @@ class AlignmentFile(Document):
         )
 
     def _by_rows(self, fills: Fills) -> Iterator[tuple[int, dict[int, str]]]:
-        """For each record with fills, the new letter of each column, in the file's case and base."""
+        """For each record with fills, each column's new letter, in the file's case and base."""
         is_base = "protein" not in (self._alphabet, self._own_alphabet)
         bases = str.maketrans("TU", ALPHABETS[self._own_alphabet][-1] * 2) if is_base else {}
         found: dict[int, dict[int, str]] = defaultdict(dict)

@@ -105,12 +105,13 @@ class Parser:
         self, k: int, expected: Column | None, known: dict[str, str], kind: str
     ) -> Meaning | None:
         present = self._present[k]
-        has_one = len({text.lower() for text in present}) == 1
         if expected:
             is_date = any(map(times.parsed, known)) and not set(present) <= set(known)
-            if expected.is_tick_box and has_one and present[0].lower() == str(*known).lower():
-                return Meaning(dict.fromkeys(present, expected.labels[1]))
+            if expected.is_tick_box:
+                tick = expected.labels[1]
+                return Meaning({x: tick if _is_same_answer(x, str(tick)) else x for x in present})
             return Meaning({x: known.get(x, x) for x in present}) if known and not is_date else None
+        has_one = len({text.lower() for text in present}) == 1
         if has_one and not _PLAIN_WHOLE.fullmatch(present[0]) and "" in self.rows[k]:
             return Meaning(dict.fromkeys(present, present[0]))
         if kind == "auto" and self._are_codes(present):
@@ -206,6 +207,10 @@ class Parser:
 
         usual = {meaning.values[x]: x for x in reversed(self.rows[k]) if x in meaning.values}
         return [usual[value] if value in usual else spelled(value) for value in values]
+
+
+def _is_same_answer(text: str, other: str) -> bool:
+    return text.lower() == other.lower() or cells.bit(text) == cells.bit(other) is not None
 
 
 def _is_like_a_number(text: str) -> bool:

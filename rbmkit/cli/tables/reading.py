@@ -29,6 +29,9 @@ from rbmkit.io.sources import Source
 if TYPE_CHECKING:
     from rbmkit.data.schema import Schema
 
+# How gzip, xz, ZIP, Parquet and NumPy files begin.
+_PACKED_STARTS = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15", b"\x93NUMPY")
+
 
 def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Document:
     """The ending names a binary format. Text is a table or an alignment by its content."""
@@ -43,6 +46,9 @@ def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Docu
         # openpyxl takes a third of a second to import.
         records = import_module("rbmkit.cli.tables.workbooks").Workbook(source, options)
         return SpelledTable(Sheet(path, records, options), format, schema)
+    if source.read(6).startswith(_PACKED_STARTS):
+        fault = f"{path} is compressed or binary, and its name does not say so"
+        raise ValueError(f"{fault}. Give it its format's ending, such as .gz, .xlsx or .parquet.")
     if format != "text" or (not options.delimiter and alignment_format(source, is_expected=False)):
         return AlignmentFile(source, schema)
     return SpelledTable(Sheet(path, DelimitedText(source, options), options), format, schema)
@@ -68,6 +74,7 @@ class TableFile:
         if foreign := FOREIGN.get(ending_of(path)):
             fault = f"{path} is {foreign}, which rbmkit does not read"
             raise ValueError(f"{fault}. Save it as CSV, .xlsx or Parquet; or sequences as FASTA.")
+        self._options = options
         self.source = Source(path, options.encoding)
         self.document = document = _open(self.source, options, schema)
         self.titles = document.names or [str(k + 1) for k in range(document.width)]
@@ -81,21 +88,25 @@ class TableFile:
             self.X = pd.DataFrame(self.X).set_axis(names, axis=1)
             self.X = with_blanks_as_answers(self.X, schema.columns)
         elif isinstance(self.X, pd.DataFrame) and not self.is_alignment:
-            self._mark_tick_boxes(options)
+            self._mark_tick_boxes()
 
     def leave_out_unusable(self, kept: Collection[str]) -> None:
-        """Drop identifiers and the like, unless they are named in ``kept``. The rest must be sure."""
+        """Drop identifiers and the like, unless they are ``kept``. The rest must be sure."""
         if isinstance(self.X, pd.DataFrame) and not self.is_alignment:
             names = unusable(self.X, kept)
             self.positions = [k for k in self.positions if self.titles[k] not in names]
             self.X = self.X.drop(columns=list(names))
         self.document.require_sure(self.positions)
 
-    def _mark_tick_boxes(self, options: ReadOptions) -> None:
+    def has_missing_blanks(self, name: str) -> bool:
+        """Whether the user has said that this column is no tick box."""
+        return f"{name}=" in self._options.missing
+
+    def _mark_tick_boxes(self) -> None:
         """In a column of one value and blanks, a blank is an answer. Zero is no tick."""
         for name in self.X.columns[self.X.isna().any()]:
             labels = self.X[name].dropna().astype(str).unique()
-            if len(labels) != 1 or f"{name}=" in options.missing:
+            if len(labels) != 1 or self.has_missing_blanks(name):
                 continue
             if (tick := text_of(self.X[name].dropna().iloc[0])) != "0":
                 codes = self.X[name].notna().to_numpy(int)

@@ -1,4 +1,4 @@
-"""What a text file and a workbook have in common: records of cells, and the options to read them."""
+"""What a text file and a workbook share: records of cells, and the options to read them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -66,7 +66,9 @@ class Sheet:
         if width == 1:
             # In a table of one column, pandas writes a missing value as "".
             rows = np.union1d(rows, np.flatnonzero(is_blank & (widths > 0)))
-        is_lost = is_blank & (lines < lines[rows[-1]]) & (widths == 0 if width == 1 else widths > 1)
+        is_lost = is_blank & (
+            (widths == 0) & (lines < lines[rows[-1]]) if width == 1 else widths > 1
+        )
         self._tell(lines[is_lost], "is empty", " To keep such a row, write NaN in it.")
         self.lines, self.cells = lines[rows], cells_of(rows)
         is_filled = (self.texts != "")[self.cells]

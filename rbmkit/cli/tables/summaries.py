@@ -11,7 +11,7 @@ _TOTAL = r"(sub-?|grand )?totals?|sum|\w*summe|gesamt|\w*ergebnis"
 _SUMMARY = rf"{_TOTAL}|mean|median|mittelwert|durchschnitt"
 _AVERAGE = r"average|avg"
 # These are too often labels to be doubted, except in the first and the last rows.
-_STATISTIC = r"all|overall|n|count|s\.?[de]\.?|sem|std|st\w*\W*dev\w*|var|variance|m(in|ax)(imum)?"
+_STATISTIC = r"all|overall|n|count|s\.?[de]|sem|std|st\w*\W*dev\w*|var|variance|m(in|ax)(imum)?"
 _QUARTILE = r"(25|50|75)%"
 # So many columns at each end of a wide table are checked, and so many of the first for labels.
 END_COLUMNS = 12
@@ -59,7 +59,7 @@ def _numbers(column: Any, texts: Any, decimal: str) -> Any:
 
 
 def _matches(column: Any, texts: Any, pattern: str) -> Any:
-    matcher = re.compile(rf"(?i)({pattern}):?").fullmatch
+    matcher = re.compile(rf"(?i)({pattern})[.:]?").fullmatch
     return np.isin(
         column, [x for x in np.unique(column) if len(texts[x]) < 80 and matcher(texts[x])]
     )

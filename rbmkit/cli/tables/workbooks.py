@@ -94,7 +94,7 @@ class Workbook:
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         for line, row in self._rows.items():
             if line > 1 and line - 1 not in self._rows:
-                yield line - 1, [""] * len(row)
+                yield line - 1, []
             yield line, row
 
     def write_back(self, fills: Sequence[Fill], file: IO[bytes]) -> None:

@@ -65,7 +65,7 @@ class OrdinalColumn(Column):
         )
         distinct, inverse = np.unique(values, return_inverse=True)
         counts = np.bincount(inverse, _repeats(series)[is_seen]).astype(np.float64)
-        lists_values = are_integers and len(labels) <= min(MAX_CODES, counts.sum() / 2)
+        lists_values = are_integers and len(labels) <= min(MAX_CODES, float(counts.sum()) / 2)
         n_own_bins = len(labels) if lists_values or not is_ordered else 0
         bins = Bins.learn(distinct, counts, step, n_own_bins)
         lists_values &= len(bins) == len(labels)

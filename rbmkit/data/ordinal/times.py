@@ -1,4 +1,4 @@
-"""Dates, times of day and durations, as objects, ISO 8601 text or digits, counted in whole units."""
+"""Dates, times of day and durations, as objects, ISO 8601 text or digits, in whole units."""
 
 import re
 from collections.abc import Sequence

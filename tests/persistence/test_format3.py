@@ -1,0 +1,40 @@
+"""Files of format 3 give the answers that they gave when they were written."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from rbmkit import RBM, BoltzmannMachine, load
+from rbmkit.cli import main
+from tests.persistence.test_files import FILES, NUMBERS
+
+DAYS = pd.Timestamp("1961-02-13") + pd.to_timedelta(NUMBERS * 99, "D")
+DIGITS = pd.DataFrame({"day": DAYS.strftime("%Y%m%d").astype(int), "k": NUMBERS // 20})
+CONSTANT = pd.DataFrame({"a": NUMBERS % 2, "b": NUMBERS % 3 > 0, "c": "no"})
+SPELLED = pd.DataFrame(
+    {"born": DAYS.strftime("%d/%m/%y"), "box": np.where(NUMBERS < 20, "x", None)}
+)
+
+
+def fitted_by_the_command():
+    SPELLED.to_csv("table.csv", index=False)
+    main(["fit", "table.csv", "-o", "model.rbm", "--hidden", "3", "--epochs", "200"])
+    return load("model.rbm")
+
+
+# How each file was made, and its rows.
+CASES = {
+    "digits": (lambda: RBM(3, visible="auto", n_iter=200).fit(DIGITS), DIGITS),
+    "constant": (lambda: BoltzmannMachine().fit(CONSTANT), CONSTANT),
+    "command": (fitted_by_the_command, SPELLED),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_files_of_format_3_give_the_answers_that_they_gave(case):
+    expected = json.loads((FILES / "format3.json").read_text())[case]
+    found = load(FILES / f"format3_{case}.rbm").score_samples(CASES[case][1])
+    assert_allclose(found[::12], expected, atol=1e-4)
