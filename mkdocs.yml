@@ -27,6 +27,7 @@ nav:
   - index.md
   - tutorial.md
   - command.md
+  - formats.md
   - usage.md
   - training.md
   - clusters.md

@@ -9,7 +9,7 @@ import rbmkit
 from rbmkit.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # The language of the examples that need real data.
 WITH_DATA = "{.python .data}"
 

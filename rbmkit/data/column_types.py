@@ -19,7 +19,7 @@ from rbmkit.data.columns import (
 )
 from rbmkit.data.encoding import Encoding, Extent
 from rbmkit.data.ordinal.codes import are_few_and_repeated, find_codes
-from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.ordinal.column import EXACT_BITS, OrdinalColumn
 from rbmkit.data.ordinal.times import Clock, digit_layout, from_digits, parsed
 from rbmkit.data.series import MISSING, Series
 
@@ -54,9 +54,16 @@ def learn_columns(
         if is_open:
             guessed[number] = series
     for number in find_codes(table, guessed):
-        series = table[number].trained_part(len(table[number].labels))
-        columns[number] = OrdinalColumn.learn(series, is_ordered=False)
+        columns[number] = _learn_codes(table[number])
     return _with_constants_as_bits(columns, kinds)
+
+
+def _learn_codes(series: Series) -> Column:
+    """Bins give a new code a finite score, but would round codes that float64 cannot tell apart."""
+    labels = series.labels
+    if labels[-1] - labels[0] >= 2**EXACT_BITS:
+        return LabelColumn("categorical", tuple(labels))
+    return OrdinalColumn.learn(series.trained_part(len(labels)), is_ordered=False)
 
 
 def _with_constants_as_bits(columns: Sequence[Column], kinds: Sequence[str]) -> tuple[Column, ...]:

@@ -147,7 +147,7 @@ def _is_exact_number(value: Any) -> bool:
     if isinstance(value, Decimal):
         return bool(value.is_finite() and Decimal(f"{value:.{MAX_DIGITS}g}") == value)
     if isinstance(value, int | np.integer):
-        return abs(int(value)) < 10**MAX_DIGITS
+        return len(str(abs(int(value)))) <= MAX_DIGITS
     return isinstance(value, float | np.floating) and isfinite(value)
 
 

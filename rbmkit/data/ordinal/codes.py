@@ -5,7 +5,7 @@ shifts follow a smooth curve, and a low polynomial takes most of their χ². If 
 degree of freedom takes about as much as any other.
 
 Large codes, such as postcodes, need no such test. A quantity that is known to so many digits would
-not repeat a few values.
+seldom repeat a few values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,8 @@ from rbmkit.data.columns import MAX_CODES
 from rbmkit.data.series import Series
 
 MAX_ROWS, MAX_INDICATORS = 2000, 512
-MAX_DISTINCT = 64
-# Counts and ratings are at most this many of their steps away from zero, and years are no codes.
-MAX_STEPS = 255
-YEARS = range(1800, 2101)
+# Small codes take at least this share of the values in their range.
+MAX_CODE, MAX_DISTINCT, MIN_DENSITY = 255, 64, 0.4
 # Rarer values and indicators would make χ² erratic.
 MIN_ROWS, MIN_SHARE = 5, 0.03
 # Another column of many values is cut into this many parts. A quantity is cut sooner than labels or
@@ -33,25 +31,16 @@ N_PARTS = 4
 MIN_ERRORS, MIN_EFFECT, MIN_ROUGHNESS = 6, 0.15, 0.4
 # If most of at least this many columns are codes, so are the others in the same range.
 MIN_ALIGNED = 6
+# The middle one of a dozen large codes has three digits, and that of more than a dozen has five.
+MIN_LARGE_OF_FEW = 100
+MIN_LARGE_OF_MANY = 10_000
+YEARS = range(1500, 2101)
 
 
 def find_codes(table: Sequence[Series], candidates: Mapping[int, Series]) -> set[int]:
     """The numbers of those ``candidates`` whose integers have no order."""
-    few = {k: series for k, series in candidates.items() if _are_few_integers(series.labels)}
-    small = {k: series for k, series in few.items() if not _has_many_digits(series.labels)}
-    large = {k for k in few.keys() - small.keys() if are_few_and_repeated(few[k])}
-    return large | (_without_order(table, small) if small else set())
-
-
-def _without_order(table: Sequence[Series], small: Mapping[int, Series]) -> set[int]:
-    rows = np.random.default_rng(0).permutation(len(table[0].values))[:MAX_ROWS]
-    indicators, owners = _indicators(table, rows)
-    found = {k for k in small if _is_rough(small[k].factorized[1][rows], indicators, owners != k)}
-    if len(small) < MIN_ALIGNED or 2 * len(found) < len(small):
-        return found
-    low = min(small[k].labels[0] for k in found)
-    high = max(small[k].labels[-1] for k in found)
-    return {k for k, own in small.items() if low <= own.labels[0] and own.labels[-1] <= high}
+    large = {k for k, series in candidates.items() if _are_large_codes(series)}
+    return large | _small_codes(table, candidates)
 
 
 def are_few_and_repeated(series: Series) -> bool:
@@ -62,13 +51,36 @@ def are_few_and_repeated(series: Series) -> bool:
     return bool(is_few and np.median(counts) > 1)
 
 
-def _are_few_integers(labels: Sequence[object]) -> bool:
-    return 2 < len(labels) <= MAX_DISTINCT and all(isinstance(x, int) for x in labels)
+def _are_large_codes(series: Series) -> bool:
+    """Years are none, nor are round amounts such as 250, 500 and 1,000."""
+    labels = series.labels
+    if not (are_few_and_repeated(series) and all(isinstance(x, int) for x in labels)):
+        return False
+    smallest = MIN_LARGE_OF_FEW if len(labels) <= MAX_CODES else MIN_LARGE_OF_MANY
+    is_large = labels[len(labels) // 2] >= smallest and labels[-1] > MAX_CODE * gcd(*labels)
+    return is_large and not (labels[0] in YEARS and labels[-1] in YEARS)
 
 
-def _has_many_digits(labels: Sequence[int]) -> bool:
-    are_years = labels[0] in YEARS and labels[-1] in YEARS
-    return max(-labels[0], labels[-1]) > MAX_STEPS * gcd(*labels) and not are_years
+def _small_codes(table: Sequence[Series], candidates: Mapping[int, Series]) -> set[int]:
+    small = {k: series for k, series in candidates.items() if _are_small_integers(series.labels)}
+    dense = [k for k, s in small.items() if len(s.labels) > MIN_DENSITY * np.ptp(s.labels)]
+    if not dense:
+        return set()
+    n_rows = len(table[0].values)
+    rows = np.random.default_rng(0).permutation(n_rows)[:MAX_ROWS]
+    indicators, owners = _indicators(table, rows)
+    found = {k for k in dense if _is_rough(small[k].factorized[1][rows], indicators, owners != k)}
+    if len(dense) < MIN_ALIGNED or 2 * len(found) < len(dense):
+        return found
+    low, high = min(small[k].labels[0] for k in found), max(small[k].labels[-1] for k in found)
+    return {
+        k for k, series in small.items() if low <= series.labels[0] <= series.labels[-1] <= high
+    }
+
+
+def _are_small_integers(labels: Sequence[object]) -> bool:
+    is_few = 2 < len(labels) <= MAX_DISTINCT
+    return is_few and all(isinstance(x, int) and abs(x) <= MAX_CODE for x in labels)
 
 
 def _indicators(table: Sequence[Series], rows: Indices) -> tuple[Floats, Indices]:
@@ -78,8 +90,7 @@ def _indicators(table: Sequence[Series], rows: Indices) -> tuple[Floats, Indices
         labels, codes = table[number].factorized
         if not len(seen := (codes := codes[rows])[codes >= 0]):
             continue
-        are_small = _are_few_integers(labels) and not _has_many_digits(labels)
-        is_quantity = not (table[number].text_labels or are_small)
+        is_quantity = not (table[number].text_labels or _are_small_integers(labels))
         if len(labels) > (N_PARTS if is_quantity else MAX_DISTINCT):
             seen = (codes := codes * N_PARTS // len(labels))[codes >= 0]
         shares = np.bincount(seen) / len(seen)
