@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.columns import MAX_CODES
+from rbmkit.data.ordinal.column import EXACT_BITS
 from rbmkit.data.series import Series
 
 MAX_ROWS, MAX_INDICATORS = 2000, 512
@@ -58,6 +59,7 @@ def _are_large_codes(series: Series) -> bool:
         return False
     smallest = MIN_LARGE_OF_FEW if len(labels) <= MAX_CODES else MIN_LARGE_OF_MANY
     is_large = labels[len(labels) // 2] >= smallest and labels[-1] > MAX_CODE * gcd(*labels)
+    is_large |= labels[-1] - labels[0] >= 2**EXACT_BITS
     return is_large and not (labels[0] in YEARS and labels[-1] in YEARS)
 
 
