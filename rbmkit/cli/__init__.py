@@ -80,12 +80,17 @@ def _error_message(error: Exception) -> str:
     return f"{type(error).__name__}: {error}. Set RBMKIT_TRACEBACK=1 to see where."
 
 
+def _worded(message: object) -> str:
+    """On one line, and with the option that stands for the estimators' ``visible``."""
+    return re.sub(r"('|type) in visible\b", r"\1 with --type", " ".join(str(message).split()))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. An error becomes one line on stderr."""
     log_once = cache(log)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: log_once(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: log_once(f"Warning: {_worded(message)}")
         try:
             return int(rbmkit.main(arguments, "rbmkit", standalone_mode=False) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
@@ -97,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except Exception as error:
             if os.environ.get("RBMKIT_TRACEBACK"):
                 raise
-            log(f"Error: {' '.join(_error_message(error).split())}")
+            log(f"Error: {_worded(_error_message(error))}")
             return getattr(error, "exit_code", 1)
 
 

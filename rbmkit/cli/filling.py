@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rbmkit.backends.threads import kernels_for
 from rbmkit.cli import console, log
 from rbmkit.cli.commands import open_with_model
 from rbmkit.cli.fill_quality import (
@@ -25,10 +26,15 @@ from rbmkit.cli.tables.alignments import AlignmentFile
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.cli.tables.sheet import listed
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data.frames import Fills
-from rbmkit.data.schema import Typed
+from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.schema import Schema, Typed
+from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
 from rbmkit.estimators.imputer import RBMImputer
+
+MIN_LONG = 1000
 
 
 def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
@@ -39,7 +45,10 @@ def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
     imputer = RBMImputer(visible=visible_of(schema), max_time=max_time, random_state=given["seed"])
     is_hidden = hide_cells(schema, X, given["seed"])
     found = fill_quality(imputer.fit(Typed(without(X, is_hidden), schema)).rbm_, X, is_hidden)
-    facts = _write(imputer.fit(Typed(X, schema)).rbm_, table, path, given)
+    model = imputer.fit(Typed(X, schema)).rbm_
+    facts = _write(
+        table, _with_known_values(table, schema, _fills(model, table, given)), path, given
+    )
     _report(found, path, facts | {"columns": list(map(asdict, found))}, given["as_json"])
 
 
@@ -47,7 +56,8 @@ def fill_by_saved_model(
     model_path: Path, data: Path, reading: ReadOptions, path: Path | None, given: Any
 ) -> None:
     model, table = open_with_model(model_path, data, reading, ConditionalModel)
-    facts, found = _write(model, table, path, given), []
+    facts = _write(table, _fills(model, table, given), path, given)
+    found = []
     # Images and other matrices have no columns that are worth listing.
     if isinstance(table.X, pd.DataFrame) and model._schema().columns:
         rows = table.X.sample(min(len(table.X), TRIED_ROWS), random_state=0)
@@ -58,9 +68,34 @@ def fill_by_saved_model(
         log("If the model was fitted on these rows, its errors are too low.")
 
 
-def _write(model: ConditionalModel, table: TableFile, path: Path | None, given: Any) -> Any:
+def _with_known_values(table: TableFile, schema: Schema, fills: Fills) -> Fills:
+    """A date or a long whole number becomes the nearest one in its column.
+
+    Such a number may be a postcode, or a day such as 06032024. A quantity loses little by it.
+    """
+    frame, fills = pd.DataFrame(table.X), dict(fills)
+    for own, k in enumerate(table.positions):
+        column = schema.column(own)
+        if not (k in fills and isinstance(column, OrdinalColumn) and column.decimals == 0):
+            continue
+        if column.clock or column.origin or np.median(column.bins.means) >= MIN_LONG:
+            rows, values = fills[k]
+            known = np.asarray(frame.iloc[:, own].dropna().unique())
+            fills[k] = rows, known[_nearest(_codes(column, known), _codes(column, values))]
+    return fills
+
+
+def _codes(column: OrdinalColumn, values: Any) -> Floats:
+    return column.encode(Table(pd.DataFrame(values), kernels_for(None)).column(0))
+
+
+def _nearest(known: Floats, values: Floats) -> Indices:
+    order = np.argsort(known)
+    return order[np.searchsorted((known[order][:-1] + known[order][1:]) / 2, values)]
+
+
+def _write(table: TableFile, fills: Fills, path: Path | None, given: Any) -> Any:
     """Returns the facts that --json gives."""
-    fills = _fills(model, table, given["seed"] if given["draw"] else None)
     writing.write_filled(
         table, fills, path, console.stdout_format(given["as_json"] and not path, table.is_alignment)
     )
@@ -70,8 +105,9 @@ def _write(model: ConditionalModel, table: TableFile, path: Path | None, given: 
     return {"output": path, "rows": len(table.X), "filled": n_filled, "left_empty": left}
 
 
-def _fills(model: ConditionalModel, table: TableFile, seed: int | None) -> Fills:
-    """Best guesses or, with a ``seed``, draws; for the cells that are surely missing."""
+def _fills(model: ConditionalModel, table: TableFile, given: Any) -> Fills:
+    """Best guesses or draws, for the cells that are surely missing."""
+    seed = given["seed"] if given["draw"] else None
     schema, X = model._schema(), table.X
     filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
     filled = writing.rounded(filled, schema)
@@ -130,11 +166,12 @@ def _obey_codes(
 
 def _left_empty(table: TableFile, fills: Fills) -> dict[str, list[int]]:
     """For each column, the lines or rows, from 1, of the missing values that were not filled."""
-    left, modelled = {}, {k: own for own, k in enumerate(table.positions)}
+    left, is_unknown = {}, np.asarray(pd.isna(table.X))
+    modelled = {k: own for own, k in enumerate(table.positions)}
     for k in range(table.document.width):
         rows = np.setdiff1d(table.document.missing_rows(k), fills[k][0] if k in fills else [])
         if k in modelled:
-            rows = rows[pd.isna(pd.DataFrame(table.X).iloc[rows, modelled[k]])]
+            rows = rows[is_unknown[rows, modelled[k]]]
         if len(rows) and k not in table.document.fillers:
             unit, places = table.document.places(rows)
             left[name := table.titles[k]] = places.tolist()

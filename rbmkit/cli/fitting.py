@@ -40,7 +40,7 @@ from rbmkit.cli.tables.records import ReadOptions
 def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **given: Any) -> None:
     """Train a model on DATA, and score it on rows that it has not seen.
 
-    DATA is CSV or other text, a workbook, Parquet, Feather, Stata, SAS, .npy, .npz or idx; or an
+    DATA is CSV or other text, a workbook, Parquet, Feather, Stata, .npy, .npz or idx; or an
     alignment. It may be compressed. If the run is stopped, the same command resumes it from
     OUTPUT.checkpoint, unless the model is bm.
     """

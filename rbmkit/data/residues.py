@@ -15,6 +15,8 @@ NUCLEOTIDES = "ACGTUN"
 # Letters are bases if at least this share are plain ones, and at most this share are no IUPAC code.
 MIN_PLAIN_SHARE = 0.5
 MAX_FOREIGN_SHARE = 0.05
+# A code that passes this share, and is commoner than a base, is an amino acid, as S is in silk.
+MAX_CODE_SHARE = 0.05
 # More ambiguous letters than this share suggest the wrong alphabet.
 MAX_AMBIGUOUS_SHARE = 0.1
 
@@ -27,9 +29,13 @@ def guess_alphabet(alignment: Alignment) -> str:
 
     n_letters = count(string.ascii_uppercase)
     n_foreign = n_letters - count(NUCLEOTIDES + "".join(AMBIGUOUS["dna"]))
+    n_commonest_code = max(count(code) for code in AMBIGUOUS["dna"] if code not in "NX?")
+    n_rarest_base = min(map(count, ["A", "C", "G", "TU"]))
     if (
-        count(NUCLEOTIDES) < MIN_PLAIN_SHARE * n_letters
+        ".faa" in alignment.path.suffixes
+        or count(NUCLEOTIDES) < MIN_PLAIN_SHARE * n_letters
         or n_foreign > MAX_FOREIGN_SHARE * n_letters
+        or n_commonest_code > max(n_rarest_base, MAX_CODE_SHARE * n_letters)
     ):
         return "protein"
     return "rna" if count("U") > count("T") else "dna"

@@ -26,6 +26,7 @@ ANNOTATIONS = ("ss_dssp", "sa_dssp", "ss_pred", "ss_conf", "aa_pred", "aa_conf")
 INSERTIONS = string.ascii_lowercase + "."
 SYMBOLS = set(string.ascii_letters + "-.~*?")
 SNIFFED_LINES = 20
+MAX_ODD_SHARE = 0.02
 # MMseqs2 ends each alignment with a zero byte.
 _WORD = re.compile(r"[^\s\0]+")
 _CLUSTAL = re.compile(r"CLUSTAL |(MUSCLE|PROBCONS|MSAPROBS|Kalign) .*alignment")
@@ -64,8 +65,14 @@ def alignment_format(source: Source, is_expected: bool) -> str | None:
     if len(rows) < len(body):
         return "fasta" if is_expected or (are_letters and body[0].startswith(">")) else None
     is_even = len(rows) > 1 and all(len(row) == len(rows[0]) >= 10 for row in rows)
-    has_one_case = "".join(rows).isupper() or set("".join(rows)) <= set("acgtun-")
-    return "lines" if are_letters and (is_expected or (is_even and has_one_case)) else None
+    is_clear = is_even and _is_like_residues("".join(rows))
+    return "lines" if are_letters and (is_expected or is_clear) else None
+
+
+def _is_like_residues(letters: str) -> bool:
+    """Words have both cases, or else the letters that are all but absent from sequences."""
+    has_one_case = letters.isupper() or set(letters) <= set("acgtun-")
+    return has_one_case and sum(map(letters.count, "BJOZ")) <= MAX_ODD_SHARE * len(letters)
 
 
 class Alignment:
@@ -75,7 +82,7 @@ class Alignment:
         self.source, self.path = source, source.path
         self.format = alignment_format(source, is_expected=True)
         self._reference = ""
-        self._is_ragged = False
+        self.is_ragged = False
         self.records = (
             self._in_blocks() if self.format in ("stockholm", "clustal") else self._whole()
         )
@@ -90,10 +97,9 @@ class Alignment:
         if not self.letters.size:
             raise ValueError(f"{self.path} has no aligned columns. Pass an alignment with some.")
         require_columns(len(self._columns), str(self.path))
-        has_insertions = (
-            self._is_ragged or _in_case(letters, "az").any() > _in_case(self.letters, "az").any()
-        )
-        if has_insertions and self.format != "stockholm" and not _is_a3m(self.path):
+        lost_lower_case = _in_case(letters, "az").any() and not _in_case(self.letters, "az").any()
+        has_insertions = self.is_ragged or lost_lower_case
+        if has_insertions and self.format != "stockholm" and not is_a3m(self.path):
             warn(
                 f"In {self.path}, lower-case letters are taken for insertions, which leaves "
                 f"{len(self._columns)} columns. If so, name the file .a2m or .a3m. If they are "
@@ -103,7 +109,7 @@ class Alignment:
     def matches(self, number: int) -> NDArray[np.intp]:
         """For each column of `letters`, its place in the text of one record."""
         text = self.records[number].text
-        places = [k for k, x in enumerate(text) if not (self._is_ragged and x in INSERTIONS)]
+        places = [k for k, x in enumerate(text) if not (self.is_ragged and x in INSERTIONS)]
         return np.array(places)[self._columns]
 
     def _lines(self) -> Iterator[tuple[int, str, list[tuple[int, str]]]]:
@@ -119,6 +125,9 @@ class Alignment:
         for number, line, words in self._lines() if self.format else ():
             if not words or words[0][1].startswith(("#", ";")):
                 continue
+            if len(records) == 1 and (self.format == "lines" or line.startswith(">")):
+                # Insertions are in lower case, so a file that is too wide shows it at once.
+                require_columns(sum(map(str.isupper, records[0].text)), str(self.path))
             if self.format == "lines":
                 records.append(Record(f"sequence_{len(records) + 1}", words))
             elif words[0][1].startswith(">"):
@@ -134,7 +143,7 @@ class Alignment:
         kept = [record for record in records if record.name not in ANNOTATIONS]
         # HH-suite puts one consensus first. Other programs give that name to real sequences.
         consensus = [record for record in kept if record.name.endswith("_consensus")]
-        if _is_a3m(self.path) and kept[1:] and consensus == kept[:1]:
+        if is_a3m(self.path) and kept[1:] and consensus == kept[:1]:
             kept = kept[1:]
         if others := {record.name for record in records} - {record.name for record in kept}:
             warn(f"In {self.path}, HH-suite's annotations are left out: {sorted(others)}.")
@@ -179,9 +188,9 @@ class Alignment:
         has_upper = any(row != row.lower() for row in rows)
         has_lower = any(row != row.upper() for row in rows)
         # Only A3M may be ragged, as its insertions have no columns of their own.
-        may_be_ragged = _is_a3m(self.path) or len(set(map(len, rows))) > 1
-        self._is_ragged = self.format == "fasta" and may_be_ragged and has_upper and has_lower
-        if self._is_ragged:
+        may_be_ragged = is_a3m(self.path) or len(set(map(len, rows))) > 1
+        self.is_ragged = self.format == "fasta" and may_be_ragged and has_upper and has_lower
+        if self.is_ragged:
             without_insertions = str.maketrans("", "", INSERTIONS)
             rows = [row.translate(without_insertions) for row in rows]
         return _as_matrix(self.path, self.records, rows)
@@ -198,7 +207,7 @@ class Alignment:
         return np.asarray(~(has_lower | (letters == ord(".")).all(axis=0)))
 
 
-def _is_a3m(path: Path) -> bool:
+def is_a3m(path: Path) -> bool:
     return bool({".a2m", ".a3m"} & set(Path(path.name.lower()).suffixes))
 
 

@@ -8,7 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 # Those of Excel in its usual languages, of Google Sheets and of LibreOffice; and a cell too narrow.
-SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-Z/.0]{3,}[!?]|#N(V|/[ABD])|#{5,}|Err:5\d\d")
+SPREADSHEET_ERROR = re.compile(
+    r"#[¡¿]?((DIV|DEEL)/0|VAL(UE|EUR|ORE?)|WERT|WAARDE|R[EI]F|BEZUG|VERW|N[AO]ME|NAAM|NOM(BRE)?|NUM"
+    r"|NÚM|ZAHL|GETAL|NUL[LO]?|SPILL|CALC|FIELD|ERROR)[!?]|#N(V|/[ABD])|#{5,}|Err:5\d\d"
+)
 # Dates whose years have two digits end in this year or in the century before it.
 LATEST_YEAR = 2049
 # No number is longer, and so no pattern need be tried on a long text.

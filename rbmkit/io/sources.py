@@ -29,9 +29,11 @@ MAX_BYTES = 2**32
 ANY_UNPACKED_BYTES = 2**28
 MAX_RATIO = 100
 MAX_LINE = 2**24
+MAX_BLANK_LINES = 2**20
 MAX_COLUMNS = 2**16
 SNIFFED_BYTES = 2**22
 BYTE_ORDER_MARK = "\ufeff"
+_FOREIGN_WORD = re.compile(r"\w{0,20}[^\0-\x7f]+\w{0,20}")
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _NAME_THE_ENCODING = "name its encoding, by --encoding or, in Python, by open(path, encoding=...)"
 
@@ -65,7 +67,9 @@ def _decompressed(path: Path) -> Iterator[Any]:
 
 def _encoding_of(path: Path, head: bytes, shows_guess: bool = True) -> str:
     """Only UTF-8 and a byte order mark are sure. The user is shown a word of any other guess."""
-    found = chardet.detect(head, max_bytes=len(head) + 1, prefer_superset=False)["encoding"]
+    # Among all encodings, the label WT+Vehicle1 would make a file UTF-7.
+    in_use = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(head, encoding_era=in_use, max_bytes=len(head) + 1)["encoding"]
     if not found:
         raise ValueError(
             f"{path} is not text. If it is compressed or has another format, give it that "
@@ -73,10 +77,10 @@ def _encoding_of(path: Path, head: bytes, shows_guess: bool = True) -> str:
         )
     # Only the head was seen, and UTF-8 reads ASCII too.
     encoding = codecs.lookup(found.replace("ascii", "utf-8")).name
-    if shows_guess and not re.fullmatch(r"utf-\d+(-sig)?", encoding):
-        word = re.search(r"\w{0,20}[^\0-\x7f]+\w{0,20}|$", head.decode(encoding, "replace"))
+    is_guess = shows_guess and encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+    if is_guess and (word := _FOREIGN_WORD.search(head.decode(encoding, "replace"))):
         warn(
-            f"{path} is read as {encoding}, which is a guess, and has {word and word[0]!r:.60}. If "
+            f"{path} is read as {encoding}, which is a guess, and has {word[0]!r:.60}. If "
             f"that is wrong, {_NAME_THE_ENCODING}. Excel in the West writes cp1252."
         )
     return encoding
@@ -163,6 +167,7 @@ class Source:
         """Each line with its ending. An `Edit` counts the characters of these."""
         encoding = self.encoding
         self.require_size(self.path.stat().st_size)
+        last_filled = 0
         with _decoded(self.path, self.open(), encoding) as text:
             for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
@@ -170,6 +175,11 @@ class Source:
                         f"Line {number:,} of {self.path} has more than {MAX_LINE:,} characters, "
                         "which is the limit. Pass a file with one row on each line."
                     )
+                if not line.isspace():
+                    last_filled = number
+                elif number - last_filled > MAX_BLANK_LINES:
+                    fault = f"{self.path} has more than {MAX_BLANK_LINES:,} blank lines in a row"
+                    raise ValueError(f"{fault}, which is the limit. Remove them.")
                 yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
     def write_edited(self, edits: Iterable[Edit], target: IO[bytes]) -> None:

@@ -143,7 +143,8 @@ def test_a_summary_row_is_never_trained_on_and_never_dropped_in_silence(capsys, 
     assert "--summaries skip" in message or {SUMMARIES[label] for label in labels} == {"sum"}
     assert X.to_dict("list") == TABLE.to_dict("list")
     assert "is skipped" in capsys.readouterr().err
-    assert len(read(summaries="keep")) == len(TABLE) + len(labels)
+    n_doubtful = sum(SUMMARIES[label] != "sum" for label in labels)
+    assert len(TABLE) + n_doubtful <= len(read(summaries="keep")) <= len(TABLE) + len(labels)
 
 
 @pytest.mark.parametrize("label", ["Average", "Mean", "Subtotal", "Group {} Average"])
@@ -157,13 +158,13 @@ def test_the_means_of_groups_stop_the_command(run, label):
             ),
         ]
     pd.concat(parts).to_csv("t.csv", index=False)
-    assert "Line 12, 23, 34, 45 of t.csv may sum up" in run("fit t.csv", 1)[1]
+    assert "Line 12, 23, 34, 45 of t.csv may be a summary" in run("fit t.csv", 1)[1]
 
 
 def test_a_last_row_of_means_with_no_label_stops_the_command(run):
     X = TABLE[["age", "pay"]].assign(kids=N % 4)
     pd.concat([X, X.mean().round(2).to_frame().T]).to_csv("t.csv", index=False)
-    assert "Line 42 of t.csv may sum up" in run("fit t.csv", 1)[1]
+    assert "Line 42 of t.csv may be a summary" in run("fit t.csv", 1)[1]
 
 
 @pytest.mark.parametrize(
@@ -248,3 +249,45 @@ def test_a_model_of_another_device_is_used_on_this_one(run, device):
     rbm.save("here")
     rbm.set_params(device=device).save("there")
     assert run("sample there")[0] == run("sample here")[0]
+
+
+@pytest.mark.parametrize("label", ["WT+Vehicle1", "+ABCDEFGH-", "~{<:Ky2;S{#~}"])
+def test_ascii_is_never_a_seven_bit_encoding_of_something_else(label):
+    TABLE.assign(x=np.where(N % 2, label, "control")).to_csv("t.csv", index=False)
+    assert set(read().x) == {label, "control"}
+
+
+def test_words_in_capitals_are_no_sequences():
+    Path("t.txt").write_text("SUBSCRIBED\nAUTHORIZED\n" * 20)
+    assert read("t.txt", header=False).shape == (40, 1)
+    assert read("t.txt").shape[1] == 1
+
+
+@pytest.mark.parametrize(("name", "row"), [("a.fasta", "GAGAGSGAGAGY"), ("a.faa", "ACGTACGTACGS")])
+def test_amino_acids_that_are_also_codes_of_bases_are_kept(run, name, row):
+    Path(name).write_text("".join(f">s{k}\n{row[k % 12 :]}{row[: k % 12]}\n" for k in range(30)))
+    run(f"fit {name}")
+    assert run(f"impute m {name}")[0] == Path(name).read_text()
+
+
+def test_a3m_in_another_format_is_aligned_and_keeps_its_insertions(run):
+    Path("a.a3m").write_text(FASTA + f">long\n{ROWS[1][:4]}kk{ROWS[1][4:]}\n")
+    run("fit a.a3m")
+    run("impute m a.a3m -o out.fasta")
+    rows = Path("out.fasta").read_text().split()[1::2]
+    assert rows[1] == f"{ROWS[1][:4]}..{ROWS[1][4:]}"
+    assert rows[-1] == f"{ROWS[1][:4]}kk{ROWS[1][4:]}"
+
+
+@pytest.mark.parametrize(("head", "base"), [("# spins\n", 2), ("bits\n", 2), ("", 3)])
+def test_packed_digits_are_columns_under_a_title_too(head, base):
+    rows = (np.base_repr(k * 97, base).zfill(13) for k in range(40))
+    Path("t.txt").write_text(head + "\n".join(rows))
+    assert read("t.txt").shape == (40, 13)
+
+
+def test_keeping_a_doubtful_row_keeps_no_sure_total():
+    X = pd.DataFrame({"kind": np.where(N == 7, "Total", "a"), "x": N % 9 + 1, "y": N % 5 + 1})
+    X.loc[len(X)] = ["Total", X.x.sum(), X.y.sum()]
+    X.to_csv("t.csv", index=False)
+    assert len(read(summaries="keep")) == len(N)

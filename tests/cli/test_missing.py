@@ -72,7 +72,7 @@ def test_a_word_that_is_no_number_is_missing_among_numbers(run, word):
 
 def test_the_option_can_name_a_column_and_a_model_knows_its_labels(run):
     before = save(count=among("NA", N % 4), region=among("NA", np.array(["EU", "AS"])[N % 2]))
-    found = filled(run, "--missing count=NA")
+    found = filled(run, "--missing count=NA --missing ''")
     assert found.region.equals(before.region)
     assert "NA" not in set(found["count"])
     assert run("impute m t.csv")[0] == Path("out.csv").read_text()
@@ -160,3 +160,54 @@ def test_the_option_that_a_message_names_can_be_pasted(run):
     save(**{"it's ticked": np.where(N % 4, "", "x")})
     option = run("fit t.csv")[1].splitlines()[0].partition(" pass ")[2]
     assert set(filled(run, option)["it's ticked"]) == {"x"}
+
+
+def test_an_option_for_one_column_leaves_the_others_and_must_name_one(run):
+    save(tick=np.where(N % 4, "x", ""), colour=among("?", LABELS))
+    assert set(filled(run, "--missing tick=").colour) == set(LABELS)
+    assert "names no column" in run("fit t.csv --missing tock=", 1)[1]
+
+
+def test_a_word_in_the_shape_of_an_error_is_a_label(run):
+    before = save(tag=among("#RED!", LABELS))
+    assert filled(run).tag.equals(before.tag)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.date_range("2024-01-13", periods=60, freq="5D").strftime("%d%m%Y")[N % 40],
+        pd.date_range("2024-01-13", periods=60, freq="5D").strftime("%y%m%d")[N % 40],
+        np.where(
+            N == 0, "12/31/9999", pd.date_range("2024-01-13", periods=60).strftime("%m/%d/%Y")
+        ),
+        10007 + N % 25 * 3011,
+    ],
+)
+def test_a_long_number_or_a_date_is_filled_by_one_that_its_column_has(run, values):
+    before = save(code=among("", values))
+    run("impute t.csv -o out.csv --max-time 0.2")
+    assert set(pd.read_csv("out.csv", dtype=str).code) == set(before.code) - {""}
+
+
+def test_the_option_applies_to_typed_files_or_stops(run):
+    X = pd.DataFrame({"age": np.where(N % 9, 20 + N % 30, -999), "wave": N % 2})
+    X.to_parquet("t.parquet")
+    run("fit t.parquet --missing -999")
+    run("impute m t.parquet -o out.parquet --missing -999")
+    assert pd.read_parquet("out.parquet").age.between(20, 49).all()
+    np.save("t.npy", X)
+    assert "only NaN is missing" in run("fit t.npy --missing -999", 1)[1]
+
+
+def test_statas_reasons_for_no_answer_are_kept(run):
+    # A byte of 101 is Stata's plain missing value, and 102 is its .a.
+    marks = np.select([N == 4, N == 9], [98, 99], N % 5).astype(np.int8)
+    pd.DataFrame({"x": marks}).to_stata("t.dta", write_index=False)
+    content = Path("t.dta").read_bytes()
+    stored = np.select([N == 4, N == 9], [101, 102], marks).astype(np.int8)
+    Path("t.dta").write_bytes(content.replace(marks.tobytes(), stored.tobytes()))
+    run("fit t.dta")
+    run("impute m t.dta -o out.csv")
+    x = pd.read_csv("out.csv", dtype=str).x
+    assert (x[4] in set("01234"), x[9]) == (True, ".a")

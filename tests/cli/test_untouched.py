@@ -380,3 +380,40 @@ def test_another_delimiter_rewrites_no_cell(run):
             ["+ve", '3" x, y'],
             ["=1", " z"],
         ]
+
+
+@pytest.mark.parametrize(
+    "texts", [["+447916500795", "+12"], ["-007", "1"], ["2E3", "3E1"], ["1.1", "1.10"], ["?", "a"]]
+)
+def test_text_that_says_more_than_its_number_stays_text_in_a_workbook(run, texts):
+    pd.DataFrame({"x": N % 3, "y": np.resize(texts, N_ROWS)}).to_csv("t.csv", index=False)
+    run("fit t.csv --drop y")
+    run("impute m t.csv -o out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active["B"][1:3]] == texts
+
+
+def test_parquet_keeps_its_row_groups_and_the_far_dates_of_spark(run):
+    end = pa.array([datetime(9999, 12, 31)] * N_ROWS, pa.timestamp("us"))
+    table = pa.table({"x": pa.array(N % 3, mask=N == 2), "end": end})
+    pq.write_table(table, "t.parquet", 6, use_deprecated_int96_timestamps=True, store_schema=False)
+    run("fit t.parquet --drop end")
+    run("impute m t.parquet -o out.parquet")
+    written = pq.ParquetFile("out.parquet", coerce_int96_timestamp_unit="us")
+    assert (written.num_row_groups, written.read()["end"].to_pylist()) == (4, end.to_pylist())
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["a", "b"], pa.string_view()),
+        ([2**63 + 1, 2**63 + 8], pa.uint64()),
+        ([Decimal(10**17 + k) for k in (1, 8, 15)], pa.decimal128(18)),
+    ],
+)
+def test_a_fill_of_an_unusual_arrow_type_is_one_of_its_values(run, values, kind):
+    table = pa.table({"x": N % 2, "y": pa.array([None, *(values * N_ROWS)][:N_ROWS], kind)})
+    pyarrow.feather.write_feather(table, "t.feather")
+    run("fit t.feather")
+    run("impute m t.feather -o out.feather")
+    found = pyarrow.feather.read_table("out.feather")["y"]
+    assert (found.type, set(found.to_pylist())) == (kind, set(values))

@@ -51,6 +51,8 @@ def test_a_constant_in_a_mixed_table_gains_no_label():
         ([10115, 20095, 50667, 80331], "categorical"),
         ([10001, 10002, 10003], "categorical"),
         ([10**17, 10**17 + 1, 10**17 + 2], "categorical"),
+        ([2134, 10001, 94110], "categorical"),
+        ([118, 484, 664, 1004, 1231], "ordinal"),
         ([2007, 2008, 2012], "ordinal"),
         ([250, 500, 1000], "ordinal"),
         ([0, 1, 2, 3, 20], "ordinal"),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rbmkit.cli.tables.documents import Document
 from rbmkit.data.alphabets import ALPHABETS, AMBIGUOUS
 from rbmkit.data.frames import Fills
 from rbmkit.data.residues import guess_alphabet, residues
-from rbmkit.io.alignments import Alignment
+from rbmkit.io.alignments import Alignment, is_a3m
 from rbmkit.io.sources import Edit, Source
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class AlignmentFile(Document):
     def __init__(self, source: Source, schema: "Schema | None") -> None:
         self._alignment = Alignment(source)
         self.format = "FASTA" if self._alignment.format == "fasta" else "alignment"
+        self.is_a3m = self._alignment.is_ragged or is_a3m(source.path)
         self._letters = self._alignment.letters.view("S1")
         self.width = self._letters.shape[1]
         self._own_alphabet = guess_alphabet(self._alignment)
@@ -62,14 +64,22 @@ class AlignmentFile(Document):
         self._alignment.source.write_edited(edits, file)
 
     def write_fasta(self, fills: Fills, file: IO[bytes]) -> None:
-        """Insertions are kept, and marked as A2M marks them."""
-        new = dict(self._by_rows(fills))
-        for row, record in enumerate(self._alignment.records):
-            original = record.text
-            text = list(original.lower().replace("-", "."))
-            for k, place in enumerate(self._alignment.matches(row)):
-                text[place] = new.get(row, {}).get(k, original[place]).replace(".", "-")
-            file.write(f">{record.title}\n{''.join(text)}\n".encode())
+        """Insertions are kept in lower case, and padded with dots to one length, as in A2M."""
+        new, records = dict(self._by_rows(fills)), self._alignment.records
+        # For each record, the places of its aligned letters, between those of its two ends.
+        places = [
+            np.r_[-1, self._alignment.matches(row), len(record.text)]
+            for row, record in enumerate(records)
+        ]
+        widths = np.diff(places).max(axis=0) - 1
+        for row, record in enumerate(records):
+            text, parts = record.text, []
+            for k, (before, place) in enumerate(pairwise(places[row])):
+                parts.append(
+                    text[before + 1 : place].lower().replace("-", ".").ljust(widths[k], ".")
+                )
+                parts.append(new.get(row, {}).get(k, text[place : place + 1]).replace(".", "-"))
+            file.write(f">{record.title}\n{''.join(parts)}\n".encode())
 
     def whole(self, fills: Fills) -> pd.DataFrame:
         records, letters = self._alignment.records, self._letters.astype(str)

@@ -72,12 +72,13 @@ def plain_numbers(texts: Collection[str]) -> dict[str, Any]:
 
 
 def is_exact(text: str, value: Any) -> bool:
-    """Whether a number or a date has all that its text says. 007 and 1e400 say more."""
+    """Whether a number or a date has all that its text says. 007, +44 and 2E3 say more."""
     if not isinstance(value, int | float):
         return isinstance(value, pd.Timestamp)
     digits = re.sub(r"(?<=\d)[eE].*|\D", "", text).strip("0")
     kept = str(value) if isinstance(value, int) else f"{value:.{max(len(digits) - 1, 0)}e}"
-    return re.sub(r"e.*|\D", "", kept).strip("0") == digits and not re.match(r"0\d", text)
+    is_code = re.match(r"-?0\d|\+|\d+[eE]\d", text)
+    return re.sub(r"e.*|\D", "", kept).strip("0") == digits and not is_code
 
 
 def in_style_of(texts: Collection[str], decimal: str) -> Callable[[float], str] | None:

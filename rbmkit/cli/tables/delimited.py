@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from typing import IO
 
 from rbmkit.cli.tables.cells import escaped
-from rbmkit.cli.tables.records import Fill, ReadOptions
+from rbmkit.cli.tables.records import Fill, ReadOptions, Structure
 from rbmkit.io.notation import is_number
 from rbmkit.io.sources import MAX_COLUMNS, Edit, Source
 
@@ -18,10 +18,10 @@ DELIMITERS = "\t;|,"
 SNIFFED_LINES = 200
 SNIFFED_CHARACTERS = 2**20
 MAX_CELL = 2**20
-# Bits, or too many digits for one number, with no delimiter between them.
-_PACKED_DIGITS = re.compile(r"[01?]{4,}|[0-9?]{20,}")
-# A spreadsheet cannot run a sign and a word, such as +ve.
-_SIGNED_WORD = re.compile(r"[+-][^\W\d]+")
+# Bits, genotypes, or too many digits for one number, with no delimiter between them.
+_PACKED_DIGITS = re.compile(r"[01?]{4,}|[012?]{8,}|[0-9?]{20,}")
+# Without a function, a link or a reference to another file, a formula can run nothing.
+_HARMLESS = re.compile(r"[+@-][^(|!\[]*")
 
 
 class DelimitedText:
@@ -30,8 +30,7 @@ class DelimitedText:
     def __init__(self, source: Source, options: ReadOptions) -> None:
         csv.field_size_limit(MAX_CELL)
         self._source = source
-        self.formulas: set[tuple[int, int]] = set()
-        self.merged: set[tuple[int, int]] = set()
+        self.structure = Structure()
         self.delimiter = options.delimiter or _find_delimiter(source, options)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
@@ -63,7 +62,7 @@ class DelimitedText:
 
         edits = []
         for fill in sorted(fills, key=lambda fill: fill.line):
-            if fill.twin and (escaped(fill.text) == fill.text or _SIGNED_WORD.fullmatch(fill.text)):
+            if fill.twin and (escaped(fill.text) == fill.text or _HARMLESS.fullmatch(fill.text)):
                 text = spelling(fill.twin, fill.column)
             else:
                 is_quoted = any(spelling(x, fill.column).startswith('"') for x in fill.peers[:1])
@@ -113,7 +112,15 @@ def _is_spaced(lines: list[str]) -> bool:
         return False
     is_quoted = all('" ' in line for line in lines[1:])
     has_numbers = any(2 * sum(map(is_number, c)) > len(c) for c in zip(*rows[1:], strict=True))
-    return (has_numbers or is_quoted) and 0 <= width - len(rows[0]) <= (width > 2 or is_quoted)
+    # R writes no heading above its row names.
+    may_lack_a_name = width > 2 or is_quoted
+    has_width = len(rows[0]) == width or (may_lack_a_name and len(rows[0]) == width - 1)
+    return (has_numbers or is_quoted) and has_width
+
+
+def _has_other_numbers(lines: list[str]) -> bool:
+    """Whether a line is a number, as 1050 is, that packed digits would not be."""
+    return any(is_number(line) and not _PACKED_DIGITS.fullmatch(line) for line in lines[:-1])
 
 
 def _head(source: Source, n_skipped: int) -> Iterator[str]:
@@ -132,7 +139,8 @@ def _find_delimiter(source: Source, options: ReadOptions) -> str:
         return stated[1]
     lines = list(_head(source, options.skip))
     bare = [line.strip() for line in lines]
-    if len(set(map(len, bare))) == 1 and all(map(_PACKED_DIGITS.fullmatch, bare)):
+    lengths = Counter(len(line) for line in bare if _PACKED_DIGITS.fullmatch(line))
+    if 2 * max(lengths.values(), default=0) > len(bare) and not _has_other_numbers(bare):
         return ""
     scores = {}
     for delimiter in DELIMITERS:

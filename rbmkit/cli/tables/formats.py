@@ -17,8 +17,6 @@ _ENDINGS = {
     "FASTA": alignments.FASTA_ENDINGS,
     "alignment": alignments.OTHER_ENDINGS,
     "Stata": (".dta",),
-    "SAS": (".sas7bdat",),
-    "SAS transport": (".xpt",),
     "JSON": (".json",),
 }
 # Formats that are named to the user, and not read.
@@ -27,6 +25,7 @@ _FOREIGN = {
     "an OpenDocument or Numbers spreadsheet": (".ods", ".numbers"),
     "Weka's ARFF": (".arff",),
     "an SPSS file": (".sav", ".zsav", ".por"),
+    "a SAS file": (".sas7bdat", ".xpt"),
     "an R data file": (".rds", ".rda", ".rdata"),
     "an HDF5 or MATLAB file": (".h5", ".hdf5", ".h5ad", ".mat"),
     "a pickle": (".pkl", ".pickle"),

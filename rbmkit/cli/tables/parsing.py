@@ -23,7 +23,7 @@ from rbmkit.io import notation
 # A number with a bound, a unit, or a sign that a wrong encoding has garbled.
 _QUANTITY = re.compile(r"[<>~\x80-\uffff]? ?([-\d.,]+)(?: [^\d\s]{1,6}|[a-z°µ/²³]{2,4})?")
 _INFINITY = re.compile(r"[+-]?(?i:inf(inity)?)")
-_CURE = "Correct it; or if it marks a missing value, pass it to --missing"
+_CURE = "Correct it, --drop the column or --type it as categorical; or name it as --missing"
 _PLAIN_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0)?")
 
 
@@ -75,7 +75,8 @@ class Parser:
         self, k: int, meaning: Meaning, known: dict[str, str], are_words: bool, kind: str
     ) -> None:
         """Each word such as NA or none is missing, or an answer, or in doubt."""
-        name, is_settled = self._sheet.title(k), bool(self._options.missing)
+        name = self._sheet.title(k)
+        is_settled = bool(self._options.markers(name))
         takes_words = are_words or kind == "categorical" or not (self._present[k] or known)
         for text in [text for text in self.rows[k] if text not in meaning.values]:
             is_missing = self._options.is_missing(text, name)
@@ -123,7 +124,7 @@ class Parser:
         words = [text for text in texts if not notation.is_number(text)]
         n_codes = sum(bool(re.fullmatch(r"[A-Z][^a-z]*\d", word)) for word in words)
         width = max((len(text) for text in texts if re.fullmatch(r"0\d+", text)), default=0)
-        repeat = len(texts) <= max(len(self._sheet.cells) / 2 * (width > 2), MAX_CODES)
+        repeat = len(texts) <= MAX_CODES or (width > 2 and 2 * len(texts) <= len(self._sheet.cells))
         is_padded = width > 0 and repeat and all(map(str.isdecimal, texts))
         is_mixed = 2 * n_codes > max(len(words), 2) and 4 * len(words) < len(texts)
         return is_padded or is_mixed

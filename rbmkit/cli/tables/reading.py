@@ -13,7 +13,7 @@ from rbmkit.cli import log
 from rbmkit.cli.tables.alignments import AlignmentFile
 from rbmkit.cli.tables.cells import normalize, text_of
 from rbmkit.cli.tables.delimited import DelimitedText
-from rbmkit.cli.tables.documents import PANDAS_READERS, ArrayFile, ArrowFile, Document, FrameFile
+from rbmkit.cli.tables.documents import ArrayFile, ArrowFile, Document, StataFile
 from rbmkit.cli.tables.formats import FOREIGN, ending_of, format_of
 from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.identifiers import unusable
@@ -37,11 +37,11 @@ def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Docu
     """The ending names a binary format. Text is a table or an alignment by its content."""
     path, format = source.path, format_of(source.path) or "text"
     if format in ("npy", "npz", "idx"):
-        return ArrayFile(source, format, options.array)
+        return ArrayFile(source, format, options)
     if format in ("Parquet", "Feather"):
-        return ArrowFile(source, format)
-    if format in PANDAS_READERS:
-        return FrameFile(source, format)
+        return ArrowFile(source, format, options)
+    if format == "Stata":
+        return StataFile(source, format, options)
     if format.startswith("Excel"):
         # openpyxl takes a third of a second to import.
         records = import_module("rbmkit.cli.tables.workbooks").Workbook(source, options)
@@ -49,7 +49,8 @@ def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Docu
     if source.read(6).startswith(_PACKED_STARTS):
         fault = f"{path} is compressed or binary, and its name does not say so"
         raise ValueError(f"{fault}. Give it its format's ending, such as .gz, .xlsx or .parquet.")
-    if format != "text" or (not options.delimiter and alignment_format(source, is_expected=False)):
+    is_table = options.delimiter or options.header is not None
+    if format != "text" or (not is_table and alignment_format(source, is_expected=False)):
         return AlignmentFile(source, schema)
     return SpelledTable(Sheet(path, DelimitedText(source, options), options), format, schema)
 
@@ -79,6 +80,7 @@ class TableFile:
         self.document = document = _open(self.source, options, schema)
         self.titles = document.names or [str(k + 1) for k in range(document.width)]
         self.is_alignment = isinstance(document, AlignmentFile)
+        options.check_columns(self.titles)
         self.positions = self._of_model(schema) if schema else self._all_but(dropped)
         self.X = document.read(self.positions, schema, types)
         if schema:
@@ -100,7 +102,7 @@ class TableFile:
 
     def has_missing_blanks(self, name: str) -> bool:
         """Whether the user has said that this column is no tick box."""
-        return f"{name}=" in self._options.missing
+        return "" in self._options.markers_of(name)
 
     def _mark_tick_boxes(self) -> None:
         """In a column of one value and blanks, a blank is an answer. Zero is no tick."""

@@ -1,7 +1,7 @@
 """What a text file and a workbook share: records of cells, and the options to read them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple, Protocol
 
 from rbmkit.io.notation import SPREADSHEET_ERROR
@@ -31,17 +31,35 @@ class ReadOptions:
     sheet: str | None = None
     array: str | None = None
 
+    def markers_of(self, column: str) -> set[str]:
+        """The texts that --missing names for this column alone, as COLUMN=TEXT."""
+        own = f"{column}="
+        return {entry.removeprefix(own) for entry in self.missing if entry.startswith(own)}
+
+    def markers(self, column: str) -> set[str]:
+        """All that it names for this column. With none, the usual words are missing."""
+        return self.markers_of(column) | {entry for entry in self.missing if not _is_pair(entry)}
+
+    def check_columns(self, titles: Collection[str]) -> None:
+        for entry in filter(_is_pair, self.missing):
+            if not any(entry.startswith(f"{title}=") for title in titles):
+                fault = f"--missing {entry!r} names no column"
+                raise ValueError(f"{fault}. They are {list(titles)!r:.300}.")
+
     def is_missing(self, text: str, column: str = "") -> bool:
         """Whether the text is missing in this column, whatever else that holds."""
         if not text or SPREADSHEET_ERROR.fullmatch(text):
             return True
-        if not self.missing:
-            return text in NO_ANSWERS
-        return text in self.missing or f"{column}={text}" in self.missing
+        return text in ((self.missing and self.markers(column)) or NO_ANSWERS)
 
     def is_present(self, text: str, column: str = "") -> bool:
         """Whether the text is a value, whatever else its column holds."""
         return not (text.lower() in PLACEHOLDERS or self.is_missing(text, column))
+
+
+def _is_pair(entry: str) -> bool:
+    """Whether it is COLUMN=TEXT, and not a text such as <=5."""
+    return "=" in entry and not entry.startswith(("=", "<=", ">="))
 
 
 class Fill(NamedTuple):
@@ -58,12 +76,28 @@ class Fill(NamedTuple):
     peers: Sequence[int]
 
 
-class Records(Protocol):
-    """``formulas`` and ``merged`` have the line and the column of such cells. None is filled."""
+@dataclass
+class Structure:
+    """What a workbook knows of its cells. A place is a line and a column.
 
+    Attributes
+    ----------
+    locked : set
+        The places that are never filled: formulas, merged cells and pictures.
+    inputs : dict
+        For the place of each formula, the columns of its own line that it reads.
+    aggregates : set
+        The lines with a formula over other lines of its own column.
+    """
+
+    locked: set[tuple[int, int]] = field(default_factory=set)
+    inputs: dict[tuple[int, int], set[int]] = field(default_factory=dict)
+    aggregates: set[int] = field(default_factory=set)
+
+
+class Records(Protocol):
     delimiter: str
-    formulas: set[tuple[int, int]]
-    merged: set[tuple[int, int]]
+    structure: Structure
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """For each record, the line on which it begins and the texts of its cells."""

@@ -63,12 +63,13 @@ class Sheet:
         self._tell(lines[used[~is_inner]], "is not a row of the table")
         rows = used[is_inner]
         is_blank = (n_filled == 0) & (lines > lines[rows[0]])
+        self._blanks = lines[is_blank]
         if width == 1:
             # In a table of one column, pandas writes a missing value as "".
             rows = np.union1d(rows, np.flatnonzero(is_blank & (widths > 0)))
-        is_lost = is_blank & (
-            (widths == 0) & (lines < lines[rows[-1]]) if width == 1 else widths > 1
-        )
+            is_lost = is_blank & (widths == 0) & (lines < lines[rows[-1]])
+        else:
+            is_lost = is_blank & (widths > 1)
         self._tell(lines[is_lost], "is empty", " To keep such a row, write NaN in it.")
         self.lines, self.cells = lines[rows], cells_of(rows)
         is_filled = (self.texts != "")[self.cells]
@@ -76,7 +77,8 @@ class Sheet:
         # R writes no heading above its row names.
         lacks_a_name = is_short[0] and not any(map(is_number, self.texts[self.cells[0]]))
         is_short[0] = widths[rows[0]] < width - lacks_a_name
-        for k in rows[is_short | (n_filled[rows] > is_filled.sum(axis=1))]:
+        if len(uneven := rows[is_short | (n_filled[rows] > is_filled.sum(axis=1))]):
+            k = uneven[0]
             raise ValueError(
                 f"Line {lines[k]} of {self.path} has {widths[k]} cells, where others have {width}. "
                 "Correct that line, --skip a title, or name a --delimiter other than "
@@ -147,7 +149,7 @@ class Sheet:
         """The first row's texts, each column's values below it, and the number of rows there."""
         below = (self.texts[np.unique(column)] for column in self.cells[1:].T)
         columns = [set(filter(self.options.is_present, texts)) for texts in below]
-        first = [text * self.options.is_present(text) for text in self.texts[self.cells[0]]]
+        first = [x if self.options.is_present(x) else "" for x in self.texts[self.cells[0]]]
         return first, columns, len(self.cells) - 1
 
     def take_header(self, names: Collection[str], labels: Collection[str]) -> None:
@@ -172,25 +174,69 @@ class Sheet:
         if set(self.texts[self.cells[0]]) == {"", "-"}:
             self._skip([0], "holds units")
 
+    def current_cells(self, number: int) -> Any:
+        """A column's cells, with blanks for the results that formulas have computed from blanks."""
+        column, inputs = self.cells[:, number].copy(), self.records.structure.inputs
+        for row, line in enumerate(self.lines.tolist() if inputs else ()):
+            read = [k for k in inputs.get((line, number), ()) if k < self.cells.shape[1]]
+            if read and not self.cells[row, read].all():
+                column[row] = 0
+        return column
+
+    def skip_idle_formulas(self) -> None:
+        """A template has formulas in rows that hold no data yet."""
+        if not (structure := self.records.structure).inputs:
+            return
+        is_typed = self.cells != 0
+        rows = {line: row for row, line in enumerate(self.lines.tolist())}
+        for line, column in structure.inputs:
+            if line in rows and line not in structure.aggregates and column < is_typed.shape[1]:
+                is_typed[rows[line], column] = False
+        is_idle = ~is_typed.any(axis=1) & (self.cells == 0).any(axis=1)
+        if is_typed.any():
+            self._skip(np.flatnonzero(is_idle), "holds only formulas")
+
+    def _is_appended(self) -> Any:
+        """For each row, whether it is in a last, half-empty block that stands apart."""
+        is_empty = self.cells[:, self.cells.any(axis=0)] == 0
+        is_sparse = 2 * is_empty.sum(axis=1) >= is_empty.shape[1]
+        is_below = self.lines > self._blanks[self._blanks < self.lines[-1]].max(initial=0)
+        is_unlike = is_sparse[is_below].all() and 2 * is_sparse[~is_below].sum() < (~is_below).sum()
+        return is_below & is_unlike
+
     def skip_summaries(self) -> None:
         decimal = self.options.decimal or ".,"[self.records.delimiter == ";"]
-        with_formulas = list({line for line, _ in self.records.formulas})
-        while self.options.summaries != "keep":
-            has_formula = np.isin(self.lines, with_formulas)
-            rows, is_sure = summaries.find(
-                self.cells, self.texts, decimal, has_formula & ~has_formula.all()
-            )
+        while True:
+            is_aggregate = np.isin(self.lines, list(self.records.structure.aggregates))
+            # Where most rows look up their column, that numbers them or carries a balance.
+            is_aggregate &= 2 * is_aggregate.sum() < len(is_aggregate)
+            rows, is_sure = summaries.find(self.cells, self.texts, decimal, is_aggregate)
             if not len(rows):
+                rows = np.flatnonzero(self._is_appended())
+            if not len(rows) or (self.options.summaries == "keep" and not is_sure):
                 return
             if not (is_sure or self.options.summaries):
                 shown = ", ".join(filter(None, self.texts[self.cells[rows[0], :4]]))
                 raise ValueError(
-                    f"{listed(self.lines[rows], 'Line')} of {self.path} may sum up other rows "
+                    f"{listed(self.lines[rows], 'Line')} of {self.path} may be a summary or a note "
                     f"({shown:.60}). Pass --summaries skip; or if it is data, --summaries keep."
                 )
             self._skip(rows, "holds the totals or means of other rows")
 
-    def is_filler(self, number: int) -> bool:
+    def fillers(self) -> set[int]:
+        """The columns that hold no data: an index, empty ones, and notes beside the table."""
+        is_filled = (self.texts != "")[self.cells]
+        found = set(filter(self._is_index_or_empty, range(is_filled.shape[1])))
+        first = is_filled.any(axis=0).argmax()
+        gaps = [k for k in sorted(found) if k > first and not is_filled[:, k].any()]
+        for gap in gaps if self.names else ():
+            beside = is_filled[:, gap:]
+            if beside.any() and not beside[(len(beside) + 1) // 2 :].any():
+                log(f"What stands to the right of the empty column {gap + 1} is left out.")
+                return found | set(range(gap, is_filled.shape[1]))
+        return found
+
+    def _is_index_or_empty(self, number: int) -> bool:
         """Whether an unnamed column is a row index, or the blank after a trailing delimiter."""
         is_inner = 0 < number < self.cells.shape[1] - 1
         if not _INDEX_NAME.fullmatch(self.names[number]) if self.names else is_inner:

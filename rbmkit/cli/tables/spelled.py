@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,12 +28,13 @@ class SpelledTable(Document):
         names = [cells.normalize(str(name)) for name in schema.names] if schema else []
         columns = schema.columns if schema else ()
         sheet.take_header(names, {cells.normalize(str(x)) for c in columns for x in c.labels})
+        sheet.skip_idle_formulas()
         sheet.skip_summaries()
         self.delimiter = sheet.records.delimiter
         self.names, self.width = sheet.names, sheet.cells.shape[1]
-        self.fillers = set(filter(sheet.is_filler, range(self.width)))
+        self.fillers = sheet.fillers()
         self._locked = defaultdict(list)
-        for line, column in sheet.records.formulas | sheet.records.merged:
+        for line, column in sheet.records.structure.locked:
             self._locked[column].append(line)
 
     def read(self, positions: list[int], schema: "Schema | None", types: Mapping[str, str]) -> Any:
@@ -43,7 +45,7 @@ class SpelledTable(Document):
         for own, k in enumerate(positions):
             kind = types.get(sheet.title(k), types.get("", "auto"))
             meaning = self._parser.meaning(k, schema.column(own) if schema else None, kind)
-            codes, inverse = np.unique(sheet.cells[:, k], return_inverse=True)
+            codes, inverse = np.unique(sheet.current_cells(k), return_inverse=True)
             values = list(map(meaning.values.get, sheet.texts[codes]))
             columns[k] = as_array(values, None if schema else meaning.declared)[inverse]
             self._meanings[k] = meaning
@@ -60,12 +62,12 @@ class SpelledTable(Document):
                 raise ValueError(doubt)
 
     def _tell_of_locked(self, k: int, is_unknown: Any) -> None:
-        if k in self._locked and len(
-            lines := np.intersect1d(self._sheet.lines[is_unknown], self._locked[k])
-        ):
+        lines = np.intersect1d(self._sheet.lines[is_unknown], self._locked[k])
+        if len(lines):
             log(
-                f"In column {self._sheet.title(k)!r}, {listed(lines)} has a merged cell, or a "
-                "formula with no stored result. It is kept as it is, and the model does not see it."
+                f"In column {self._sheet.title(k)!r}, {listed(lines)} has a merged cell, a "
+                "picture, or a formula with no valid result. It is kept, and the model does not "
+                "see it."
             )
 
     def _missing_texts(self, k: int) -> set[str]:
@@ -101,17 +103,26 @@ class SpelledTable(Document):
 
     def write_back(self, fills: Fills, file: IO[bytes]) -> None:
         self._sheet.records.write_back(self._fills(fills), file)
-        if fills and self._sheet.records.formulas:
-            log("Formulas keep their stored results until a spreadsheet opens the file.")
+        self._tell_of_formulas(fills, "Excel computes them anew, and LibreOffice on Ctrl+Shift+F9.")
+
+    def _tell_of_formulas(
+        self, fills: Fills, cure: str = "To update them, write a workbook."
+    ) -> None:
+        if fills and self._sheet.records.structure.inputs:
+            log(f"Formulas have their results from before the fills. {cure}")
 
     def records(self, fills: Fills) -> Iterator[list[str]]:
         """All records as text for a CSV file, with titles and totals. Only new text is escaped."""
+        self._tell_of_formulas(fills)
         texts = {(fill.line, fill.column): cells.escaped(fill.text) for fill in self._fills(fills)}
         for line, record in self._sheet.records:
+            if line == 1 and record[:1] == ["sep="]:
+                continue
             record = record if self.format == "text" else list(map(cells.escaped, record))
             yield [texts.get((line, k), text) for k, text in enumerate(record)]
 
     def whole(self, fills: Fills) -> pd.DataFrame:
+        self._tell_of_formulas(fills)
         columns = {k: self._typed(k, fills) for k in range(self.width)}
         return pd.DataFrame(columns).rename(columns=self._sheet.title)
 
@@ -123,19 +134,18 @@ class SpelledTable(Document):
         own = list(self._spelled(k, rows, new)) if len(rows) else []
         if k not in self._meanings and meaning.values:
             missing |= {text for text in sheet.first_rows(k) if text.lower() in NO_NUMBERS}
-        is_typed = "%y" not in meaning.layout and all(
-            cells.is_exact(text, meaning.values.get(text))
-            for text in sheet.first_rows(k).keys() - missing
-        )
+        present = {text: meaning.values.get(text) for text in sheet.first_rows(k).keys() - missing}
+        is_typed = "%y" not in meaning.layout and all(starmap(cells.is_exact, present.items()))
+        # As numbers, 1.1 and 1.10 would be one.
+        is_typed &= len(set(present.values())) == len({x.removesuffix(".0") for x in present})
         codes, inverse = np.unique(sheet.cells[:, k], return_inverse=True)
         values = [
-            None if text in missing else meaning.values[text] if is_typed else cells.unescaped(raw)
+            present.get(text) if is_typed or not text else cells.unescaped(raw)
             for text, raw in zip(sheet.texts[codes], sheet.raw[codes], strict=True)
         ]
         inverse[rows] = len(values) + np.arange(len(rows))
         values += [fill.value if is_typed else fill.text for fill in own]
         used, inverse = np.unique(inverse, return_inverse=True)
         array = as_array([values[code] for code in used], None)
-        return (array.astype(np.int64) if array.dtype in (np.int8, np.int16, np.int32) else array)[
-            inverse
-        ]
+        is_narrow = array.dtype in (np.int8, np.int16, np.int32)
+        return (array.astype(np.int64) if is_narrow else array)[inverse]

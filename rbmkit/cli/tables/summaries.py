@@ -8,7 +8,7 @@ import numpy as np
 from rbmkit.io.notation import decimal_mark, number
 
 _TOTAL = r"(sub-?|grand )?totals?|sum|\w*summe|gesamt|\w*ergebnis"
-_SUMMARY = rf"{_TOTAL}|mean|median|mittelwert|durchschnitt"
+_SUMMARY = rf"{_TOTAL}|summary|means?|medians?|averages|mittelwert|durchschnitt|moyenne|promedio"
 _AVERAGE = r"average|avg"
 # These are too often labels to be doubted, except in the first and the last rows.
 _STATISTIC = r"all|overall|n|count|s\.?[de]|sem|std|st\w*\W*dev\w*|var|variance|m(in|ax)(imum)?"
@@ -28,8 +28,11 @@ class Found(NamedTuple):
     is_sure: bool
 
 
-def find(cells: Any, texts: Any, decimal: str, has_formula: Any) -> Found:
-    """The lowest level of totals, or else the doubtful rows. ``cells`` indexes ``texts``."""
+def find(cells: Any, texts: Any, decimal: str, is_aggregate: Any) -> Found:
+    """The lowest level of totals, or else the doubtful rows. ``cells`` indexes ``texts``.
+
+    ``is_aggregate`` marks the rows with a formula over other rows.
+    """
     if cells.shape[1] > 2 * END_COLUMNS:
         cells = cells[:, np.r_[:END_COLUMNS, -END_COLUMNS:0]]
     values = np.stack([_numbers(column, texts, decimal) for column in cells.T], axis=1)
@@ -38,17 +41,18 @@ def find(cells: Any, texts: Any, decimal: str, has_formula: Any) -> Found:
         np.any([_matches(column, texts, rf".*\b({_TOTAL})\b.*") for column in cells.T], 0)
     ]
     edges = rows[-1:], rows[:1]
-    for places in totals, *edges, *(rows[texts[column] == ""] for column in labels):
+    unlabelled = [*edges, *(rows[texts[column] == ""] for column in labels)]
+    for places, is_labelled in [(totals, True), *((places, False) for places in unlabelled)]:
         if (is_sum := _sums_among(np.nan_to_num(values), places)).any():
             # In one column alone, the largest value may be the sum of the others by chance.
-            is_sure = places is totals or is_sum.sum() > 1
-            return Found(places[is_sum.any(axis=1)], is_sure)
+            return Found(places[is_sum.any(axis=1)], is_labelled or is_sum.sum() > 1)
     is_doubtful = np.any([_is_named_so(column, texts, values) for column in labels], axis=0)
     for edge in edges:
-        is_doubtful[edge] |= _are_means(values, edge).all() and _are_means(values, edge).size > 2
-    if (is_computed := is_doubtful & has_formula).any():
-        return Found(rows[is_computed], True)
-    return Found(rows[is_doubtful], False)
+        are_means = _are_means(values, edge)
+        is_doubtful[edge] |= are_means.all() and are_means.size > 1
+    if (is_sure := is_doubtful & is_aggregate).any():
+        return Found(rows[is_sure], True)
+    return Found(rows[is_doubtful | is_aggregate], False)
 
 
 def _numbers(column: Any, texts: Any, decimal: str) -> Any:

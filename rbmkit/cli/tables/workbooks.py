@@ -28,7 +28,7 @@ from rbmkit.io.sources import Source, unpacking
 
 # Excel's own limits.
 MAX_ROWS = 2**20
-MAX_COLUMNS = 2**14
+MAX_WIDTH = 2**14
 MAX_TEXT = 2**15 - 1
 MAX_DIGITS = 15
 
@@ -59,30 +59,46 @@ class Workbook:
         book, self._main_part = reader.wb, reader.parser.workbook_part_name
         parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
         shown = [s.title for s in book.worksheets if s.sheet_state == "visible"]
-        layouts = {
-            x: Worksheet(reader.archive.read(parts[x])) for x in parts if x in [name, *shown]
-        }
+        named = [s.title for s in book.worksheets if s.title == name]
+        layouts = {x: Worksheet(reader.archive.read(parts[x])) for x in {*named, *shown}}
         long = [x for x in shown if len(layouts[x].rows) > 1]
         tables = [x for x in long if layouts[x].width > 1] or long or shown
         if not name and len(tables) == 1:
             [name] = tables
         if name not in layouts:
-            fault = f"{self._source.path} has the sheets {book.sheetnames}"
+            fault = f"{self._source.path} has the sheets {[s.title for s in book.worksheets]}"
             raise ValueError(f"{fault}. Name one with --sheet.")
         layout = layouts[name]
         self._part, self._epoch = parts[name], book.epoch
-        self._has_formulas = any(own.formulas for own in layouts.values())
-        self._source.require_size(len(layout.rows) * layout.width)
-        rows = book[name].iter_rows(1, max(layout.rows, default=1), 1, max(layout.width, 1))
-        self._rows = {
-            n: [*map(self._text, row)] for n, row in enumerate(rows, 1) if n in layout.rows
-        }
-        self.formulas = layout.formulas
-        self.merged = {place for area in layout.merged for place in area}
+        self._has_formulas = any(own.structure.inputs for own in layouts.values())
+        self.structure = layout.structure
+        self._rows = self._read_rows(book[name], layout)
         # Cells that are merged down a column show one value for all their rows.
         for area in layout.merged:
-            for row, column in area if len({column for _, column in area}) == 1 else ():
-                self._rows[row][column] = self._rows[area[0][0]][column]
+            columns = {column for _, column in area}
+            if len(columns) == 1 and (column := columns.pop()) < len(self._rows[area[0][0]]):
+                for row, _ in area:
+                    self._rows[row][column] = self._rows[area[0][0]][column]
+
+    def _read_rows(self, sheet: Any, layout: Worksheet) -> dict[int, list[str]]:
+        """The texts of the rows with content, as far as the last column that has any."""
+        # Otherwise every row is as long as the longest.
+        sheet.reset_dimensions()
+        rows, width = {}, 1
+        for line, row in enumerate(sheet.iter_rows(max_row=max(layout.rows, default=1)), 1):
+            if line not in layout.rows:
+                continue
+            found = {
+                k: cell for k, cell in enumerate(row[: layout.width]) if cell.value is not None
+            }
+            rows[line] = {k: self._text(cell) for k, cell in found.items()}
+            width = max([width, *(k + 1 for k, text in rows[line].items() if text.strip())])
+            # openpyxl also makes an error of a number that is too large for its date format.
+            errors = {(line, k) for k, cell in found.items() if cell.data_type == "e"}
+            self.structure.locked |= errors - layout.errors
+        width = max([width, *(k + 1 for _, k in self.structure.inputs)])
+        self._source.require_size(len(rows) * width)
+        return {line: [row.get(k, "") for k in range(width)] for line, row in rows.items()}
 
     def _text(self, cell: Any) -> str:
         text = cells.text_of(cell.value, self._decimal)
@@ -161,8 +177,8 @@ def _is_exact_time(value: Any) -> bool:
 
 def write_workbook(frame: pd.DataFrame, has_header: bool, file: IO[bytes]) -> None:
     """Text stays text, and so does any value that Excel would change."""
-    if len(frame) + has_header > MAX_ROWS or frame.shape[1] > MAX_COLUMNS:
-        fault = f"A workbook holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns"
+    if len(frame) + has_header > MAX_ROWS or frame.shape[1] > MAX_WIDTH:
+        fault = f"A workbook holds {MAX_ROWS:,} rows and {MAX_WIDTH:,} columns"
         raise ValueError(f"{fault}, and this table is larger. Write a .csv or .parquet file.")
     book = openpyxl.Workbook()
     sheet = book.create_sheet("Sheet1")

@@ -4,6 +4,7 @@ openpyxl would save a workbook without its formulas' results and without much of
 a fill is put into the XML that the user's own program wrote.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from itertools import product
@@ -13,8 +14,12 @@ from xml.sax.saxutils import escape
 
 from openpyxl.utils import coordinate_to_tuple, get_column_letter, range_boundaries
 
+from rbmkit.cli.tables.records import Structure
+
 # A row from 1, and a column from 0.
 Place = tuple[int, int]
+# A cell or a range of the formula's own sheet. LOG10( is a function.
+_REFERENCE = re.compile(r"(?<![\w!$:])\$?[A-Z]{1,3}\$?\d+(?::\$?[A-Z]{1,3}\$?\d+)?(?![\w(!])")
 
 
 class Cell(NamedTuple):
@@ -45,17 +50,41 @@ class Worksheet:
         self._xml, self._wanted = xml, wanted
         self.rows: set[int] = set()
         self.width = 0
-        self.formulas: set[Place] = set()
+        self.structure = Structure()
+        self.errors: set[Place] = set()
         self.cells: dict[int, list[Cell]] = defaultdict(list)
         self._ranges: dict[str, list[str]] = {"f": [], "mergeCell": []}
         self._row, self._column, self._prefix = 0, -1, ""
+        # Each formula's text, in pieces; and the place of the first of those that share one.
+        self._formulas: dict[Place, list[str]] = {}
+        self._sources: dict[Place, Place] = {}
+        self._shared: dict[str, Place] = {}
         self._parser = expat.ParserCreate()
         self._parser.StartElementHandler = self._start
         self._parser.EndElementHandler = self._end
         self._parser.Parse(xml, True)
-        for area in self._ranges["f"]:
-            self.formulas.update(self._places(area))
         self.merged = [self._places(area) for area in self._ranges["mergeCell"]]
+        self.structure.locked.update(self._formulas, *self.merged)
+        self.structure.locked.update(*map(self._places, self._ranges["f"]))
+        for place in self._formulas:
+            self._trace(place)
+
+    def _trace(self, place: Place) -> None:
+        """Note what a formula reads. One that is shared reads, from its place, as its source."""
+        source = self._sources.get(place, place)
+        row, column = source
+        formula = "".join(self._formulas[source])
+        inputs = self.structure.inputs[place] = set()
+        for reference in _REFERENCE.findall(formula):
+            left, top, right, bottom = (int(x or 0) for x in range_boundaries(reference))
+            if top == bottom == row:
+                shift = place[1] - column
+                inputs.update(range(left - 1 + shift, min(right + shift, self.width)))
+            elif top < bottom and left <= column + 1 <= right:
+                self.structure.aggregates.add(place[0])
+        # The total row of one of Excel's tables names its column.
+        if re.match(r"SUBTOTAL\(\d+,\w*\[", formula):
+            self.structure.aggregates.add(place[0])
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         tag = name.rpartition(":")[2]
@@ -70,16 +99,26 @@ class Worksheet:
             place = attributes.get("r")
             self._column = coordinate_to_tuple(place)[1] - 1 if place else self._column + 1
             self._note(self._column, attributes.get("s", "0"), attributes.get("t", "n"))
+            # A picture in a cell is stored as an error with metadata.
+            if attributes.get("t") == "e" and "vm" not in attributes:
+                self.errors.add((self._row, self._column))
         elif tag in ("v", "is", "f"):
             self.rows.add(self._row)
             self.width = max(self.width, self._column + 1)
         if tag == "f":
-            self.formulas.add((self._row, self._column))
+            self._start_formula((self._row, self._column), attributes.get("si"))
         # Only the first cell of an array formula's range holds that formula.
         if tag == "mergeCell" or (tag == "f" and attributes.get("t") in ("array", "dataTable")):
             self._ranges[tag].append(attributes["ref"])
 
+    def _start_formula(self, place: Place, group: str | None) -> None:
+        self._formulas[place] = []
+        self._parser.CharacterDataHandler = self._formulas[place].append
+        if group is not None:
+            self._sources[place] = self._shared.setdefault(group, place)
+
     def _end(self, name: str) -> None:
+        self._parser.CharacterDataHandler = None
         if name == f"{self._prefix}row":
             self._note(float("inf"))
 

@@ -19,7 +19,7 @@ import pandas as pd
 from rbmkit.cli import printable
 from rbmkit.cli.tables import cells
 from rbmkit.cli.tables.alignments import AlignmentFile
-from rbmkit.cli.tables.documents import PANDAS_READERS, arrow, as_frame
+from rbmkit.cli.tables.documents import arrow, as_frame
 from rbmkit.cli.tables.formats import ending_of, format_of
 from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.reading import TableFile
@@ -43,15 +43,11 @@ def check_ending(path: Path | None, copied: Path | None = None) -> None:
     if not path:
         return
     format, ending = format_of(path), ending_of(path)
-    is_copy = copied and ending == ending_of(copied) and format not in (*PANDAS_READERS, "idx")
-    is_plain = path.suffix.lower() not in COMPRESSORS
-    if format in _TEXT_FORMATS or not (format or ending):
-        return
-    if not (
-        (is_copy and is_plain)
-        or (is_plain and format in _BINARY_FORMATS)
-        or (is_copy and format in (None, "alignment"))
-    ):
+    is_copy = copied is not None and ending == ending_of(copied)
+    is_text = format in _TEXT_FORMATS or not (format or ending)
+    is_text |= is_copy and format in (None, "alignment")
+    is_binary = format in _BINARY_FORMATS or (is_copy and format == "Excel with macros")
+    if not (is_text or (is_binary and path.suffix.lower() not in COMPRESSORS)):
         raise click.BadParameter(
             "End it in .csv, .tsv, .txt, .json or .fasta, with or without .gz, .bz2 or .xz; or in "
             ".xlsx, .parquet, .feather, .npy or .npz.",
@@ -137,8 +133,10 @@ def write(table: Any, path: Path | None, format: str) -> None:
 def _json_text(frame: pd.DataFrame) -> str:
     if not frame.columns.is_unique:
         raise ValueError("JSON cannot hold two columns of one name. Rename one, or write CSV.")
-    is_value = frame.notna() & ~frame.isin([np.inf, -np.inf])
-    records = frame.astype(object).where(is_value, None).to_dict("records")
+    values = frame.astype(object).where(frame.notna(), None)
+    # JSON has no number for infinity.
+    values = values.mask(frame.isin([np.inf]), "inf").mask(frame.isin([-np.inf]), "-inf")
+    records = values.to_dict("records")
     return printable(json.dumps(records, ensure_ascii=False, default=str)) + "\n"
 
 
@@ -163,6 +161,8 @@ def _keeps_format(table: TableFile, path: Path | None, format: str) -> bool:
         return document.format == "text" and document.delimiter in set(
             _DELIMITERS.get(ending_of(path), [document.delimiter])
         )
+    if isinstance(document, AlignmentFile) and document.is_a3m and path:
+        return ending_of(path) == ".a3m"
     return format == document.format
 
 

@@ -53,12 +53,17 @@ def are_few_and_repeated(series: Series) -> bool:
 
 
 def _are_large_codes(series: Series) -> bool:
-    """Years are none, nor are round amounts such as 250, 500 and 1,000."""
+    """Years are none, nor are round amounts, nor the doses 10, 33, 100, 333 and 1,000.
+
+    Codes have one length, though a long one may have lost a leading zero.
+    """
     labels = series.labels
     if not (are_few_and_repeated(series) and all(isinstance(x, int) for x in labels)):
         return False
     smallest = MIN_LARGE_OF_FEW if len(labels) <= MAX_CODES else MIN_LARGE_OF_MANY
     is_large = labels[len(labels) // 2] >= smallest and labels[-1] > MAX_CODE * gcd(*labels)
+    shortest, longest = len(str(labels[0])), len(str(labels[-1]))
+    is_large &= shortest == longest or shortest == longest - 1 > 3
     is_large |= labels[-1] - labels[0] >= 2**EXACT_BITS
     return is_large and not (labels[0] in YEARS and labels[-1] in YEARS)
 
