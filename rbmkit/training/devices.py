@@ -40,6 +40,8 @@ def for_chains(device: str, model: NativeModel) -> Model:
 def _on_gpu(model: Model) -> ReferenceModel:
     if not model.visible.is_binary:
         raise ValueError("device='cuda' takes only Bernoulli columns. Set device='cpu'.")
+    if "drelu" in model.hidden.types:
+        raise ValueError("device='cuda' cannot run the chains of dReLU units. Set device='cpu'.")
     return ReferenceModel(model.params, cuda.find_gpu())
 
 

@@ -330,10 +330,28 @@ def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypat
     assert load(tmp_path / "model").fit(X).partial_fit(X).fit_transform(X).shape == (20, 2)
     assert there.check_fit(X).mean_error < 1
     others = "check_fit to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit"
-    assert there.hidden_params_ == here.hidden_params_
+    # Only dReLU units have hidden_params_, so the next test checks those.
     others += " partial_fit hidden_params_"
     public = {name for name in vars(RBM) | vars(Convertible) if not name.startswith(("_", "from"))}
     assert {name for name in public if not name.endswith("_request")} <= {*same, *others.split()}
+
+
+def test_drelu_units_give_their_shapes_on_a_device_and_refuse_to_run_chains_there(gpu, rng):
+    shapes = {
+        "gamma_plus": [0.5, 2.0],
+        "gamma_minus": [1.5, 0.75],
+        "theta_plus": [1.0, -1.5],
+        "theta_minus": [-0.5, 0.25],
+    }
+    arrays = rng.normal(size=(2, 6)), np.zeros(6), np.zeros(2)
+    here, there = (RBM.from_params(*arrays, hidden="drelu", hidden_params=shapes) for _ in range(2))
+    there.set_params(device="cuda")
+    for rbm in here, there:
+        assert {name: row.tolist() for name, row in rbm.hidden_params_.items()} == shapes
+    assert there.score(np.eye(6)) == here.score(np.eye(6))
+    for call in there.sample, lambda: there.log_partition("ais"):
+        with pytest.raises(ValueError, match=r"chains of dReLU units.*device='cpu'"):
+            call()
 
 
 @pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
