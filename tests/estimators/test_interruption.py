@@ -8,14 +8,22 @@ import numpy as np
 import pytest
 
 from rbmkit import RBM
+from rbmkit.training.run import Run
 
 
 @contextmanager
-def ctrl_c_after(seconds):
+def ctrl_c_after(seconds, is_due=lambda: True):
     """The calls below would run for hours, so they end only if the signal gets through."""
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    # Python drops an exception that is raised in a finaliser, so press again, as a user would.
-    signal.setitimer(signal.ITIMER_REAL, seconds, 30)
+
+    def press(*_):
+        if is_due():
+            # Python drops an exception that is raised in a finaliser, so press again later.
+            signal.setitimer(signal.ITIMER_REAL, 30)
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    previous = signal.signal(signal.SIGALRM, press)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         with pytest.raises(KeyboardInterrupt):
             yield
@@ -25,9 +33,12 @@ def ctrl_c_after(seconds):
 
 
 @pytest.mark.parametrize("method", ["sml", "cd", "pseudolikelihood", "nce"])
-def test_an_interrupted_fit_keeps_what_it_learned(digits, method):
+def test_an_interrupted_fit_keeps_what_it_learned(digits, method, monkeypatch):
+    runs, train = [], Run.train
+    monkeypatch.setattr(Run, "train", lambda run, *hooks: runs.append(run) or train(run, *hooks))
     rbm = RBM(13, method=method, n_iter=10**8, random_state=0)
-    with ctrl_c_after(1):
+    # What a fit has learned depends on its updates, and a busy machine makes few in a second.
+    with ctrl_c_after(0.05, lambda: runs and runs[0].state.n_updates >= 500):
         rbm.fit(digits.train)
     untrained = RBM(13, n_iter=0).fit(digits.train)
     assert rbm.score(digits.test) > untrained.score(digits.test) + 1
