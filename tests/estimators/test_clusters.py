@@ -363,11 +363,15 @@ def test_one_of_several_sharp_clusters_is_not_lost_when_its_mode_appears():
     rng, shares = np.random.default_rng(1), [0.6, 0.25, 0.08, 0.05, 0.02]
     patterns = rng.random((5, 64)) < 0.5
     X = patterns[labels := rng.choice(5, 4000, p=shares)] ^ (rng.random((4000, 64)) < FLIP)
-    samples = (
-        RBM(32, sampler="trajectory", n_iter=15, random_state=1).fit(X).sample(8000, random_state=0)
-    )
+    rbm = RBM(32, sampler="trajectory", n_iter=15, random_state=1).fit(X)
+    samples = rbm.sample(8000, random_state=0)
     found = np.bincount((samples[:, None] != patterns).sum(axis=2).argmin(axis=1), minlength=5)
-    np.testing.assert_allclose(found / 8000, np.bincount(labels) / 4000, rtol=0.3)
+    expected = np.bincount(labels) / 4000
+    # The noise of so short a fit, and of the pool that it samples from, far exceeds that of 8,000
+    # draws. Over 30 seeds, the worst share's error is that of 1,000. A lost cluster keeps under a
+    # tenth of its share, and four errors allow the smallest a factor of 2.4.
+    errors = np.sqrt((1 - expected) / (1000 * expected))
+    np.testing.assert_array_less(abs(np.log(found / 8000 / expected)), 4 * errors)
 
 
 def test_jumps_near_the_data_leave_the_model_s_distribution_as_it_is():
