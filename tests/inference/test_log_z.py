@@ -161,15 +161,33 @@ def test_the_hidden_mode_of_mnist_is_found(data_folder, mnist, with_data):
         assert rbm.score(mnist.test) < -11_000
 
 
-@pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
-def test_modes_that_combine_are_counted_or_reported(n_blocks, log_odds):
-    # Each block keeps off or on, and the data shows only one of the 2^n modes.
+def switches(n_blocks, log_odds):
+    """Each block keeps off or on, and the data shows only one of the 2^n modes. Also its log Z."""
     W = np.kron(np.eye(n_blocks), np.full((20, 1), 8.0))
     params = Params(W, np.full(len(W), -4.0), np.full(n_blocks, log_odds - 80.0))
     exact = n_blocks * (20 * np.logaddexp(0, -4) + np.logaddexp(0, log_odds))
-    log_z = estimator(params, np.zeros((50, len(W)))).log_partition("ais")
+    return estimator(params, np.zeros((50, len(W)))), exact
+
+
+@pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
+def test_modes_that_combine_are_counted_or_reported(n_blocks, log_odds):
+    rbm, exact = switches(n_blocks, log_odds)
+    log_z = rbm.log_partition("ais")
     if log_z.reliable:
         assert log_z.value == pytest.approx(exact, abs=0.15)
     else:
-        is_honest = abs(log_z.value - exact) < 3 * log_z.stderr
-        assert is_honest or "more separate modes" in log_z.message
+        assert "more separate modes" in log_z.message
+
+
+def test_one_path_counts_equal_combinations_that_are_too_many_for_a_path_each():
+    rbm, exact = switches(6, 0)
+    assert_finds(rbm.log_partition("ais"), exact)
+    assert len(rbm._inference().cache.annealed.paths) == 1
+
+
+def test_a_run_that_fails_with_every_path_in_use_names_the_modes_too():
+    inference = switches(4, 0)[0]._inference()
+    config = AisConfig(tolerance=1e-4, max_sweeps=1_500_000)
+    log_z = run_ais(inference.model, inference.seeds, config, inference.key).log_z
+    assert not log_z.reliable
+    assert ", and the model has more separate modes" in log_z.message

@@ -43,6 +43,7 @@ MAX_RESAMPLINGS = 8
 COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 8e9, 64
 # With so many of them, the particles find the combinations of independent parts by themselves.
 MIXING_SWEEPS = 16
+TOO_MANY_MODES = "the model has more separate modes than annealing can follow"
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class AisRun:
         self.pool = PooledPasses(())
         self.n_sweeps = self.n_resamplings = self.n_warmups = 0
         self.has_new_paths = False
+        self.may_merge = True
         # The overlap that the latest lengthening of the passes should have reached.
         self.overlap_goal = 0.0
 
@@ -118,19 +120,25 @@ class AisRun:
         return len(self.pool.passes) > 1 and self.pool.stuck_nats > self.config.tolerance
 
     @property
+    def particles_mix(self) -> bool:
+        return self._collapsed_sweeps() >= MIXING_SWEEPS
+
+    @property
     def has_budget(self) -> bool:
         is_fixed = self.config.n_steps is not None
         return is_fixed or self.n_sweeps + 2 * self.pass_sweeps < self.budget
 
     def advance(self, is_first: bool, key: Key) -> bool:
         """Run one pass, adapt to what it showed, and return whether the run is finished."""
-        pass_key, search_key, move_key = split(key, 3)
+        pass_key, search_key, move_key, merge_key = split(key, 4)
         ais_pass = run_pass(self.model, self.paths, self.particles, self.n_steps, pass_key)
         self.n_sweeps += self.pass_sweeps
         self.pool = PooledPasses((*self.pool.passes, ais_pass))
         found = self.search.new_paths(self, search_key)
         was_resampled = self._move_particles(ais_pass, move_key)
         self.has_new_paths = bool(found)
+        if not found and not was_resampled and self._merge_paths(merge_key):
+            return False
         n_steps = self.n_steps if found else self._next_length()
         # Earlier passes cannot be pooled with later ones once the proposal or the particles change.
         if is_first or found or was_resampled or n_steps > self.n_steps:
@@ -172,14 +180,36 @@ class AisRun:
 
     def _collapsed_sweeps(self) -> int:
         """Particles that linger in modes which annealing seldom reaches bias log Z upwards."""
-        model, has_modes = (
-            self.model,
-            len(self.paths) > 1 or self.pool.bennett.overlap < GOOD_OVERLAP,
-        )
+        model = self.model
+        has_found_modes = len(self.paths) > 1 or self.search.has_merged
+        has_modes = has_found_modes or self.pool.bennett.overlap < GOOD_OVERLAP
         if not (has_modes and model.visible.is_binary and model.hidden.is_binary):
             return 0
         work = model.params.n_hidden * len(self.particles) * sweep_work(model.params)
         return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 2)
+
+    def _merge_paths(self, key: Key) -> bool:
+        """Try one path in place of a full set, and return whether it has replaced them.
+
+        The modes that have a path may be few of the combinations that the particles have since
+        found. A base at the particles' means can lead to all of those.
+        """
+        if not (self.may_merge and self.search.was_full and self.particles_mix and self.has_budget):
+            return False
+        # Longer passes hardly change which modes a base leads to, so one trial is enough.
+        self.may_merge = False
+        path = AnnealingPath(base_for(self.model, self.particles, None))
+        trial = PooledPasses((run_pass(self.model, [path], self.particles, self.n_steps, key),))
+        self.n_sweeps += 2 * len(self.particles) * self.n_steps
+        is_better = trial.bennett.overlap > max(self.pool.bennett.overlap, FAIR_OVERLAP)
+        if trial.stuck_nats or not is_better:
+            return False
+        self.paths = [path]
+        self.pool = PooledPasses(())
+        self.n_warmups = 0
+        self.overlap_goal = 0.0
+        self.search.has_merged = True
+        return True
 
     def _next_length(self) -> int:
         """The number of steps for the next pass, which grows until the two directions overlap."""
@@ -212,9 +242,11 @@ class AisRun:
 
     def log_z(self) -> LogZ:
         bennett, warning = self.pool.bennett, self._warning()
-        particles_mix = self._collapsed_sweeps() >= MIXING_SWEEPS
-        if self.search.has_too_many_modes(bennett.value, particles_mix):
-            warning = "the model has more separate modes than annealing can follow"
+        if self.search.has_too_many_modes(bennett.value, self.particles_mix):
+            warning = TOO_MANY_MODES
+        elif warning and self.search.was_full:
+            # Particles that mix make up for the missing paths only if the checks then pass.
+            warning = f"{warning}, and {TOO_MANY_MODES}"
         message = (
             f"log Z is not reliable after {self.n_sweeps:,} sweeps: {warning}. Spend more, with "
             f"log_z=model.log_partition('ais', n_steps={10 * self.n_steps})."

@@ -184,6 +184,8 @@ class ModeSearch:
         # The number of passes that have added paths.
         self.n_successes = 0
         self.has_broad_path = self.was_full = False
+        # Whether one path has replaced a full set. Paths to single modes would only crowd it out.
+        self.has_merged = False
         # The heaviest set of modes that one pass found out of reach, and that got no path.
         self.omitted: list[Mode] = []
 
@@ -256,7 +258,7 @@ class ModeSearch:
 
     def _spare_paths(self, run: "AisRun", best: float) -> int:
         """How many more paths the run can take."""
-        if self.n_successes >= MAX_SEARCHES or not run.has_budget:
+        if self.has_merged or self.n_successes >= MAX_SEARCHES or not run.has_budget:
             return 0
         n_kept = int(np.count_nonzero(run.pool.passes[-1].log_masses > best - DROP_FIRST_NATS))
         return max(min(MAX_PATHS, len(run.particles) // 2) - n_kept, 0)
