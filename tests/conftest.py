@@ -24,6 +24,12 @@ def data_folder():
     return Path(os.environ["RBMKIT_DATA"])
 
 
+@pytest.fixture(autouse=True)
+def seeded_global_state():
+    """``random_state=None`` draws its key from this state. A failure must be repeatable."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
