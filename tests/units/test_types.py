@@ -1,5 +1,6 @@
 """Columns of every type against enumeration and quadrature."""
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -76,11 +77,18 @@ def test_samples_follow_the_model(mix, n_temperatures, each_kernel):
         assert kstest(parts @ np.exp(truth.log_prior), "uniform").pvalue > 1e-3
 
 
-@pytest.mark.parametrize("mix", ["ccc", "gbcgb"])
-def test_gradients_match_finite_differences(mix, each_kernel):
-    rbm, X = random_model(mix, 3), table(mix, 3, seed=1)
-    model, rows = rbm._model(), rbm._encode(X).all_states()
-    weights, start = np.array([0.5, -1, 2]), Params(*map(np.float64, model.params.arrays))
+ROW_WEIGHTS = np.array([0.5, -1, 2])
+
+
+def gradient_case(mix):
+    return random_model(mix, 3), table(mix, len(ROW_WEIGHTS), seed=1)
+
+
+@cache
+def true_gradients(mix):
+    """Of the weighted free energy and of the pseudolikelihood. They serve every instruction set."""
+    rbm, X = gradient_case(mix)
+    start = Params(*map(np.float64, rbm._model().params.arrays))
 
     def truth_at(params):
         rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_ = (
@@ -91,12 +99,22 @@ def test_gradients_match_finite_differences(mix, each_kernel):
 
     def energy(params):
         truth = truth_at(params)
-        return -weights @ (truth.scores(X) + truth.log_z)
+        return -ROW_WEIGHTS @ (truth.scores(X) + truth.log_z)
 
-    found = model.dense(WeightedRows(rows, model.hidden_means(rows), weights))
-    assert_allclose(flatten(found), finite_differences(energy, start), atol=1e-4)
-    expected = finite_differences(lambda p: -truth_at(p).pseudo_log_likelihood(X).mean(), start)
-    assert_allclose(flatten(model.pseudolikelihood_gradient(rows)), expected, atol=1e-4)
+    def pseudo_loss(params):
+        return -truth_at(params).pseudo_log_likelihood(X).mean()
+
+    return finite_differences(energy, start), finite_differences(pseudo_loss, start)
+
+
+@pytest.mark.parametrize("mix", ["ccc", "gbcgb"])
+def test_gradients_match_finite_differences(mix, each_kernel):
+    rbm, X = gradient_case(mix)
+    model, rows = rbm._model(), rbm._encode(X).all_states()
+    of_energy, of_pseudo_loss = true_gradients(mix)
+    found = model.dense(WeightedRows(rows, model.hidden_means(rows), ROW_WEIGHTS))
+    assert_allclose(flatten(found), of_energy, atol=1e-4)
+    assert_allclose(flatten(model.pseudolikelihood_gradient(rows)), of_pseudo_loss, atol=1e-4)
 
 
 def clusters(n_rows, seed):
