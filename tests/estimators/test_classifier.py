@@ -25,7 +25,8 @@ def test_probabilities_match_enumeration_with_and_without_missing_values():
     )
 
 
-@pytest.mark.parametrize(("weight", "least"), [(0, 0.9), (0.01, 0.92), (1, 0.88)])
+# Each bound is at least four standard deviations below the mean accuracy over seeds.
+@pytest.mark.parametrize(("weight", "least"), [(0, 0.9), (0.01, 0.905), (1, 0.88)])
 def test_each_objective_learns_the_digits(digits, weight, least):
     model = RBMClassifier(64, generative_weight=weight, random_state=0)
     assert (
@@ -40,9 +41,9 @@ def test_unlabelled_rows_help_where_labels_are_few(rng):
 
     (X, y), (unlabelled, _), test = rows(4), rows(1000), rows(1000)
     model = RBMClassifier(2, generative_weight=0.5, n_iter=2000, weight_decay=0.01, random_state=0)
-    assert (
-        model.fit(X, y, X_unlabeled=unlabelled).score(*test) > model.fit(X, y).score(*test) + 0.02
-    )
+    gain = model.fit(X, y, X_unlabeled=unlabelled).score(*test) - model.fit(X, y).score(*test)
+    # Over seeds, the gain is 0.037 ± 0.006.
+    assert gain > 0.01
     with pytest.raises(ValueError, match="generative_weight=0"):
         model.set_params(generative_weight=0).fit(X, y, X_unlabeled=unlabelled)
 

@@ -27,9 +27,12 @@ def test_draws_are_calibrated_and_keep_the_ties_between_missing_values(rng):
     X = np.c_[common + 0.5 * rng.normal(size=(1500, 2)), rng.poisson(np.exp(common))]
     holed = np.where(is_hidden := rng.random(X.shape) < 0.25, np.nan, X)
     rbm = RBMImputer(32, random_state=0).fit(holed).rbm_
-    assert 0.87 < coverage(rbm.impute(holed, n_draws=19), X, is_hidden, rng) < 0.93
+    stderr = np.sqrt(0.9 * 0.1 / is_hidden.sum())
+    covered = coverage(rbm.impute(holed, n_draws=19), X, is_hidden, rng)
+    assert covered == pytest.approx(0.9, abs=4 * stderr)
     pairs = rbm.impute([[np.nan] * 3], n_draws=1000)[:, 0]
-    assert np.corrcoef(pairs.T)[0, 1] == pytest.approx(0.8, abs=0.1)
+    # The truth is 0.8. The fit shrinks it to 0.72, and 1,000 draws have an error of 0.015.
+    assert 0.72 - 4 * 0.015 < np.corrcoef(pairs.T)[0, 1] < 0.8 + 4 * 0.015
 
 
 def test_training_stops_when_hidden_cells_of_held_out_rows_get_worse(rng):

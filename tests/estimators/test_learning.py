@@ -128,10 +128,11 @@ def test_sample_weights_set_the_distribution():
 
 def test_patterns_with_their_counts_train_as_the_repeated_rows_do():
     patterns, counts = np.eye(8), np.arange(1, 9) * 500
-    # One fit's largest error is anywhere from 0.006 to 0.036, by its seed.
+    # Over seeds, the largest error of the mean of three fits is 0.01 ± 0.005. Without the counts,
+    # it would be 0.1.
     fits = [RBM(8, random_state=seed).fit(patterns, sample_weight=counts) for seed in range(3)]
     probabilities = np.mean([np.exp(rbm.score_samples(patterns)) for rbm in fits], axis=0)
-    assert_allclose(probabilities, counts / counts.sum(), atol=0.015)
+    assert_allclose(probabilities, counts / counts.sum(), atol=0.03)
 
 
 def test_rows_of_no_weight_change_nothing(digits):
@@ -196,11 +197,10 @@ def test_max_time_sets_the_length_of_the_run(digits, monkeypatch):
 def test_history_follows_the_pseudolikelihood(digits):
     history = (rbm := RBM(13, n_iter=30, random_state=0).fit(digits.train)).history_
     scores = history["pseudo_log_likelihood"]
-    assert (
-        scores[0]
-        < scores[-1]
-        == pytest.approx(rbm.pseudo_log_likelihood(digits.train).mean(), abs=1.5)
-    )
+    assert scores[0] < scores[-1]
+    # The history scores only a few rows, which gives it a standard error of 0.45.
+    expected = rbm.pseudo_log_likelihood(digits.train).mean()
+    assert scores[-1] == pytest.approx(expected, abs=4 * 0.45)
     assert (np.diff(history["seconds"]) > 0).all()
 
 

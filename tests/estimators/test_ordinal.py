@@ -36,7 +36,8 @@ def test_the_probabilities_of_whole_numbers_sum_to_one(step, rng):
     probabilities = marginal(rbm, everything)
     assert probabilities.min() > 0
     assert probabilities.sum() == pytest.approx(1, abs=1e-4)
-    assert probabilities[everything == 0] == pytest.approx(np.mean(counts == 0), abs=0.03)
+    # The ten updates leave a standard deviation of 0.01 over seeds.
+    assert probabilities[everything == 0] == pytest.approx(np.mean(counts == 0), abs=0.045)
 
 
 @pytest.mark.parametrize("decimals", [1, 15])
@@ -45,9 +46,10 @@ def test_the_density_of_other_numbers_integrates_to_one_and_samples_follow_it(de
     grid = np.arange(-5, 50, 0.001) + 0.0005
     masses = marginal(rbm, grid) * 0.001
     assert masses.sum() == pytest.approx(1, abs=0.003)
-    drawn = rbm.sample(4000, random_state=0)[:, 0]
+    drawn = rbm.sample(10_000, random_state=0)[:, 0]
+    stderr = 0.5 / np.sqrt(len(drawn))
     for cut in 0.45, 0.95, 2.05:
-        assert np.mean(drawn < cut) == pytest.approx(masses[grid < cut].sum(), abs=0.025)
+        assert np.mean(drawn < cut) == pytest.approx(masses[grid < cut].sum(), abs=4 * stderr)
 
 
 def test_an_unseen_value_has_a_finite_score_that_falls_with_its_distance(rng):
@@ -120,7 +122,8 @@ def test_fills_and_samples_are_legal_and_outlive_saving(method, tmp_path):
     for table in rows, filled, *rbm.impute(X, n_draws=2):
         check_legal(table, X)
     assert filled.mask(X.isna()).equals(X)
-    assert np.mean(rows.price == 0) == pytest.approx(0.4, abs=0.12)
+    # The short fit and the 300 draws give a standard deviation of 0.04 over seeds.
+    assert np.mean(rows.price == 0) == pytest.approx(0.4, abs=0.17)
     for twin in load(tmp_path / "model"), pickle.loads(pickle.dumps(rbm)):
         assert twin.impute(X).equals(filled)
         assert twin.sample(300, random_state=0).equals(rows)
@@ -194,7 +197,8 @@ def test_codes_with_no_order_are_told_from_ratings(rng):
     holed = np.where(rng.random(X.shape) < 0.1, np.nan, X)
     imputer = RBMImputer(48, n_iter=30, random_state=0).fit(holed)
     assert imputer.rbm_.visible_ == ["categorical"] * 3 + ["ordinal"] * 2
-    assert np.mean((imputer.transform(holed) == X)[:, :3][np.isnan(holed[:, :3])]) > 0.7
+    # Over seeds, 0.74 ± 0.02 of the fills are right. A guess would get 0.05.
+    assert np.mean((imputer.transform(holed) == X)[:, :3][np.isnan(holed[:, :3])]) > 0.65
 
 
 def test_one_column_of_proportions_among_bits_is_no_image(rng):

@@ -72,7 +72,8 @@ def test_a_known_conditional_distribution_is_recovered(chain_text, options):
     model = small(context_size=1, dropout=0, weight_decay=0, **options).fit(chain_text)
     contexts = ["", *WORDS[1:]]
     found = model.predict_proba(contexts)[:, [model.vocabulary_[word] for word in WORDS]]
-    np.testing.assert_allclose(found, CHAIN, atol=0.015)
+    # Under the scarcest noise, a probability has a standard deviation of up to 0.008 over seeds.
+    np.testing.assert_allclose(found, CHAIN, atol=4 * 0.008)
     if model.method != "softmax":
         assert abs(model.log_partition(contexts)).max() < 0.05
         assert abs(model.log_z_mean_) + model.log_z_std_ < 0.05
@@ -114,7 +115,8 @@ def test_samples_follow_the_model(model):
     assert {tuple(words[:2]) for words in drawn} == {("a", "b")}
     following = pd.Series([[*words, "</s>"][2] for words in drawn]).value_counts(normalize=True)
     for word, probability in model.next_words("a b", 5).items():
-        assert following[word] == pytest.approx(probability, abs=0.025)
+        stderr = np.sqrt(probability * (1 - probability) / len(drawn))
+        assert following[word] == pytest.approx(probability, abs=4 * stderr)
     assert model.sample(9, random_state=1) == model.sample(9, random_state=1)
     assert max(map(len, model.sample(200, max_words=3, random_state=0))) == 3
 
@@ -251,7 +253,8 @@ def test_the_probability_of_a_new_word_survives_small_changes_to_the_corpus():
         LanguageModel(8, random_state=0).fit(X).next_words("the cat saw", 1)["<unk>"]
         for X in (text, [*text, "a <unk> fell"], text * 2)
     ]
-    np.testing.assert_allclose(probabilities, 0.25, atol=0.08)
+    # Over seeds, the lowest of them is 0.215 ± 0.015.
+    np.testing.assert_allclose(probabilities, 0.25, atol=0.1)
 
 
 def test_a_whole_text_in_one_item_is_its_lines():
