@@ -57,6 +57,8 @@ def python(tmp_path, monkeypatch):
     compiler.write_text(f'#!/bin/sh\nexec {real} "$@" -O0\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
+    # A checkout on this path would be imported in place of the installed package.
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     return tmp_path / "venv" / "bin" / "python"
 
 
