@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbmkit import RBM
-from rbmkit.backends.native import NativeModel, choose_kernels
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.core import bits
 from rbmkit.core.params import Params
@@ -11,6 +11,7 @@ from rbmkit.data.batches import Batches
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
+from rbmkit.models.rbm.native import NativeModel
 
 
 def native(params):

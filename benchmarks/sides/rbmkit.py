@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from rbmkit import RBM
-from rbmkit.backends.native import native_model
 from rbmkit.backends.protocols import Base
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core import bits
 from rbmkit.core.params import Params
 from rbmkit.data.derived import padded
 from rbmkit.inference.clamping import fill_missing
+from rbmkit.models.rbm.native import native_model
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
-from rbmkit.training.optimizers import Adam, Update
+from rbmkit.training.optimizers.adam import Adam, Update
 from rbmkit.units import Layer
 
 

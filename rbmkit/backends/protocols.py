@@ -1,16 +1,15 @@
-"""What a back end provides, as four small protocols, and the records that they exchange.
+"""What a model provides, as small protocols, and the records that they exchange.
 
-`EnergyModel` is enough to score rows, and `Sampler` adds Markov chains. `Differentiable` adds the
-gradients that objectives need, and `Trainable` the steps of optimisers. Both back ends are a
-`Model`, which is all four.
+A `Density` can be scored, sampled and annealed, and a `Trainable` one takes the steps of
+optimisers. Every model is both. A `Model` is restricted too: it has a hidden layer that sums out.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.blocks import Blocks
@@ -23,20 +22,25 @@ from rbmkit.units import Layer
 class Base:
     """The base distribution of annealing: a model with no weights, and so independent units.
 
-    ``units`` is the visible layer. Without ``hidden``, the hidden units are Bernoulli. Clamped
-    chains each have their own row of ``hidden_bias``, and may have one of ``visible_bias``.
+    ``units`` is the visible layer. Any ``hidden_bias`` is of Bernoulli units, unless there is a
+    ``hidden`` layer. Clamped chains may each have their own row of either bias.
     """
 
     visible_bias: Floats
-    hidden_bias: Floats
     units: Layer
+    hidden_bias: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
     hidden: Layer | None = None
+
+    def hidden_cumulants(self, dtype: DTypeLike | None = None) -> Floats:
+        fields = np.asarray(self.hidden_bias, dtype)
+        if not fields.size:
+            return fields
+        return np.asarray((self.hidden or Layer.binary(fields.shape[-1])).cumulants(fields))
 
     @property
     def log_z(self) -> float:
-        hidden = self.hidden or Layer.binary(len(self.hidden_bias))
-        b, c = self.visible_bias.astype(np.float64), self.hidden_bias.astype(np.float64)
-        return float(np.concatenate([self.units.cumulants(b), hidden.cumulants(c)]).sum())
+        visible = self.units.cumulants(self.visible_bias.astype(np.float64))
+        return float(np.concatenate([visible, self.hidden_cumulants(np.float64)]).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +73,20 @@ class ChainRun:
     weighs: bool = True
     approximate: bool = False
 
-    def __call__(self, model: "Sampler", start: Rows) -> tuple[Rows, Floats]:
+    def __call__(self, model: "Density", start: Rows) -> tuple[Rows, Floats]:
         """The same sweeps from another start, which makes a run a `ChainJob`."""
         return model.run_chains(replace(self, start=start))
 
 
 @dataclass(eq=False, slots=True)
 class WeightedRows:
-    """The gradient of Σᵣ wᵣ F(vᵣ), kept as its factors so that a step can add it in place."""
+    """The gradient of Σᵣ wᵣ F(vᵣ), kept as its factors so that a step can add it in place.
+
+    By the weights, −F(v) has the gradient v ⊗ `Density.features`.
+    """
 
     rows: Rows
-    hidden_means: Floats
+    features: Floats
     weights: Floats
 
 
@@ -100,7 +107,7 @@ class Moments:
 class AdamStep:
     """The settings of one step. The rate and epsilon include Adam's bias corrections.
 
-    The gains multiply the steps of c, and of the weights of the last ``n_latent`` visible units.
+    The gains multiply the steps of c, and of the last ``n_latent`` rows of W.
     """
 
     visible_offset: Floats
@@ -141,65 +148,76 @@ class ContrastiveRun:
 
 
 # Takes a model and chains. Returns the chains, and an array whose last axis runs over them.
-ChainJob = Callable[["Sampler", Rows], tuple[Rows, Floats]]
+ChainJob = Callable[["Density", Rows], tuple[Rows, Floats]]
 
 
-class EnergyModel(Protocol):
-    """An RBM's free energy, and the mean of each layer given the other.
-
-    ``params`` are the live parameters, for reading only. The layers have their present extras.
-    """
+class Density(Protocol):
+    """A distribution p(v) ∝ exp(−F(v)), with Markov chains. ``params`` are for reading only."""
 
     params: Params
     visible: Layer
-    hidden: Layer
 
     def with_params(self, params: Params) -> Self:
         """A model with a copy of ``params``, on the same back end and of the same types."""
 
-    def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> "Model":
-        """An RBM of other layers, on the same back end. None stands for Bernoulli units."""
-
     def viewing(self, params: Params) -> Self:
         """Like `with_params`, but it may share memory. Use it at once, and for reading only."""
 
-    def hidden_means(self, visible: Rows) -> Floats:
-        """The mean of h given v, for visible states or for their means."""
-
-    def visible_means(self, hidden: Rows) -> Floats:
-        """The mean of v given h."""
+    def independent(self, visible_bias: Floats) -> "Density":
+        """A model of independent visible units with these types and scales, on this back end."""
 
     def free_energy(self, visible: Rows) -> Floats:
-        """F(v) for each row, in float64."""
+        """F(v) for each row, in float64. At visible means, it is the mean-field energy."""
 
-    def means_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
-        """The hidden means and F(v), from one pass."""
-
-    def product(self, left: Rows, right: Floats) -> Floats:
-        """A matrix product that does not depend on the number of threads. Left may be bits."""
-
-    def weighted_sums(self, visible: Rows) -> Floats:
-        """v·W, which is the hidden fields less their biases."""
-
-    def exact_log_z(self) -> float:
-        """log Z, by summing over the states of whichever layer costs less."""
-
-
-class Sampler(EnergyModel, Protocol):
-    """Block Gibbs chains. A back end implements `run_chains`, and inherits its special cases."""
-
-    def means_and_draws(
-        self, visible: Rows, key: Key, *, approximate: bool = False
-    ) -> tuple[Floats, Rows]:
-        """The hidden means, and a draw of the hidden states.
+    def features(self, visible: Rows, *, approximate: bool = False) -> Floats:
+        """The φ(v) for which −F(v) has the gradient v ⊗ φ(v) by the weights.
 
         If they may be ``approximate``, they follow any rounded weights that chains have just used.
         """
 
-    def draw_hidden(self, visible: Rows, means: Floats, keys: Keys) -> Rows:
-        """Hidden states given ``visible``, whose hidden ``means`` are known, by each row's key."""
-        fields, hidden = self.params.hidden_bias + self.weighted_sums(visible), self.hidden
-        return hidden.pack(hidden.values(hidden.sample_inputs(fields, keys)))
+    def features_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
+        """Both, from one pass."""
+
+    def pseudo_log_likelihood(self, visible: Rows) -> Floats:
+        """Σ log p(a column | the others) for each row."""
+
+    def mean_fields(self, visible: Rows) -> Floats:
+        """The fields on the visible units that these states or means give rise to, on average."""
+
+    def mean_field_step(self, visible: Rows) -> Floats:
+        """The visible means in those fields."""
+
+    def product(self, left: Rows, right: Floats) -> Floats:
+        """A matrix product that does not depend on the number of threads. Left may be bits."""
+
+    def exact_log_z(self) -> float: ...
+
+    def count_exact_terms(self) -> int:
+        """The cost of `exact_log_z`, in softplus terms."""
+
+    def completed(self, rows: Rows, rates: Floats, key: Key) -> Rows:
+        """Visible states, with quick draws for all that the data's ``rows`` lack."""
+
+    def rough_log_masses(self, rows: Rows, rates: Floats, key: Key) -> Floats:
+        """−F of each row, with all that it lacks summed out by a few short chains."""
+
+    def base_near(self, visible_bias: Floats, chains: Rows) -> Base:
+        """A base with this bias, in which any other units have their means over ``chains``."""
+
+    def base_around(self, means: Floats) -> Base:
+        """Independent units in the mean fields that they receive at these visible means."""
+
+    def row_bases(self, filled: Floats, rates: Floats, weighs: bool) -> Base:
+        """A base for the missing values of each row, which has been ``filled`` with ``rates``."""
+
+    def varied_starts(self, n_chains: int, key: Key) -> Rows:
+        """Overdispersed visible states."""
+
+    def probes(self, chains: Rows, n_steps: int, key: Key) -> tuple[Rows, Rows]:
+        """Chains of ``n_steps`` from states next to ``chains``, and from states far from them."""
+
+    def collapsed_sampler(self) -> Callable[[Rows, int, Key], Rows] | None:
+        """Any costlier sweeps, of some rows and so many times, that cross between modes."""
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         """The last visible states, and each chain's Σₜ log f(vₜ; βₜ₊₁) − log f(vₜ; βₜ).
@@ -254,14 +272,58 @@ class Sampler(EnergyModel, Protocol):
         return job(self, start)
 
 
-class Differentiable(Sampler, Protocol):
-    """The conditional likelihoods, which need Bernoulli hidden units, and their gradients.
+class Trainable(Density, Protocol):
+    """The steps of optimisers, which are all that changes a model."""
 
-    An objective builds any other gradient itself, as `WeightedRows`.
+    def adopt(self, params: Params) -> Params:
+        """A copy of ``params`` in this back end's own layout."""
+
+    def resting_features(self) -> Floats:
+        """The features where all fields are zero."""
+
+    def dense(self, gradient: Gradient) -> Params:
+        """The gradient as arrays."""
+
+    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
+        """Add ``weight`` times ``gradient``, in place, to a gradient that this model returned."""
+
+    def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
+        """θ ← θ − rate · (gradient + weight_decay · W)."""
+
+    def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
+        """Take a centred Adam step, and update ``moments`` in place."""
+
+    def scale_step(self, batch: Rows, rate: float) -> None:
+        """Move any visible extras, such as standard deviations, up the likelihood of ``batch``."""
+
+
+class Model(Trainable, Protocol):
+    """An RBM. Its features are its hidden means, and its layers have their present extras.
+
+    The conditional likelihoods need Bernoulli hidden units.
     """
 
-    def pseudo_log_likelihood(self, visible: Rows) -> Floats:
-        """Σ log p(a column | the others) for each row."""
+    hidden: Layer
+
+    def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> "Model":
+        """An RBM of other layers, on the same back end. None stands for Bernoulli units."""
+
+    def hidden_means(self, visible: Rows) -> Floats:
+        """The mean of h given v, for visible states or for their means."""
+
+    def visible_means(self, hidden: Rows) -> Floats:
+        """The mean of v given h."""
+
+    def weighted_sums(self, visible: Rows) -> Floats:
+        """v·W, which is the hidden fields less their biases."""
+
+    def means_and_draws(
+        self, visible: Rows, key: Key, *, approximate: bool = False
+    ) -> tuple[Floats, Rows]:
+        """The hidden means, as in `features`, and a draw of the hidden states."""
+
+    def draw_hidden(self, visible: Rows, means: Floats, keys: Keys) -> Rows:
+        """Hidden states given ``visible``, whose hidden ``means`` are known, by each row's key."""
 
     def pseudolikelihood_gradient(self, visible: Rows) -> Params:
         """The gradient of minus the mean pseudo-log-likelihood."""
@@ -275,31 +337,5 @@ class Differentiable(Sampler, Protocol):
     def label_gradient(self, visible: Rows, weight: float) -> Params:
         """``weight`` times the gradient of minus the mean log p(last column | the others)."""
 
-    def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
-        """Add ``weight`` times ``gradient``, in place, to a gradient that this model returned."""
-
-
-class Trainable(EnergyModel, Protocol):
-    """The steps of optimisers, which are all that changes a model."""
-
-    def adopt(self, params: Params) -> Params:
-        """A copy of ``params`` in this back end's own layout."""
-
-    def dense(self, gradient: Gradient) -> Params:
-        """The gradient as arrays."""
-
-    def sgd_step(self, gradient: Gradient, rate: float, weight_decay: float) -> None:
-        """θ ← θ − rate · (gradient + weight_decay · W)."""
-
     def shift_biases(self, visible: Floats, hidden: Floats) -> None:
         """Add to b and to c."""
-
-    def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
-        """Take a centred Adam step, and update ``moments`` in place."""
-
-    def scale_step(self, batch: Rows, rate: float) -> None:
-        """Move the visible extras, such as standard deviations, up the likelihood of ``batch``."""
-
-
-class Model(Differentiable, Trainable, Protocol):
-    """Everything that a back end provides."""

@@ -1,4 +1,4 @@
-"""Exact sums over the missing values of a row, by enumerating either them or the hidden layer.
+"""Exact sums over the missing values of a row, by enumerating them.
 
 Rows are floats, with NaN in every unit of a missing column. A row that is all missing gives log Z.
 """
@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.protocols import EnergyModel
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -22,9 +22,10 @@ Side = Literal["visible", "hidden"]
 # States are summed in blocks of a fixed size, so that a row's result does not depend on other rows.
 BLOCK_STATES = 4096
 BLOCK_CELLS = 2**22
-# The fixed cost of a state, in visible units; and the cost of a sum that cannot be done.
+# The fixed cost of a state, in visible units.
 STATE_OVERHEAD = 64
-IMPOSSIBLE = 2**1000
+# A term of a sum with no kernel of its own costs as much as this many softplus terms.
+TERM_COST = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Query:
     n_draws: int = 0
     key: Key = 0
 
-    def width(self, model: EnergyModel) -> int:
+    def width(self, model: Density) -> int:
         sizes = {"visible": model.params.n_visible, "hidden": model.params.n_hidden, None: 0}
         return sizes[self.means_of]
 
@@ -55,16 +56,20 @@ MASS = Query()
 Block = Callable[[Numbers], tuple[Floats, Callable[[Floats], Floats]]]
 
 
-def count_terms(model: EnergyModel) -> tuple[int, int]:
-    """The work for log Z by `over_missing`, and by `over_hidden`."""
-    (counts, _), params = model.visible.levels(model.params), model.params
+def count_terms(model: Density) -> int:
+    """The work for log Z by `over_missing`."""
+    counts, _ = model.visible.levels(model.params)
+    n_visible, n_features = model.params.weights.shape
     n_states = prod(map(int, np.minimum(counts[:4096], 2**32)))
-    visible_terms = n_states * (params.n_visible + params.n_hidden // 8 + STATE_OVERHEAD)
-    hidden_terms = (params.n_visible + STATE_OVERHEAD) << params.n_hidden
-    return visible_terms, hidden_terms if model.hidden.is_binary else IMPOSSIBLE
+    return int(n_states * (n_visible + n_features // 8 + STATE_OVERHEAD))
 
 
-def _sum(block: Block, n_rows: int, n_states: int, width: int, query: Query) -> Sums:
+def log_z(model: Density) -> float:
+    unknown = np.full((1, model.visible.n_units), np.nan, np.float32)
+    return float(over_missing(model, unknown).log_masses[0])
+
+
+def sum_in_blocks(block: Block, n_rows: int, n_states: int, width: int, query: Query) -> Sums:
     log_masses, means = np.full(n_rows, -np.inf), np.zeros((n_rows, width))
     drawn, rng = np.zeros((n_rows, query.n_draws), np.int64), np.random.default_rng(query.key)
     for first in range(0, n_states, BLOCK_STATES):
@@ -90,13 +95,13 @@ def choose(odds: Floats, n_draws: int, rng: np.random.Generator) -> Numbers:
     return np.array([row.searchsorted(own) for row, own in zip(edges, points, strict=True)])
 
 
-def _in_chunks(work: Callable[[slice, Query], Sums], n_rows: int, size: int, query: Query) -> Sums:
+def in_chunks(work: Callable[[slice, Query], Sums], n_rows: int, size: int, query: Query) -> Sums:
     chunks = bits.slices(n_rows, size)
     parts = [work(chunk, replace(query, key=fold(query.key, chunk.start))) for chunk in chunks]
     return Sums(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
-def completions(model: EnergyModel, rows: Floats, numbers: Numbers) -> Floats:
+def completions(model: Density, rows: Floats, numbers: Numbers) -> Floats:
     """Each row with its missing columns filled in by each number, as rows × numbers × units.
 
     The digits of a number, in mixed radix, are the levels of the missing columns from the left.
@@ -116,14 +121,14 @@ def completions(model: EnergyModel, rows: Floats, numbers: Numbers) -> Floats:
     return layer.values(states)
 
 
-def count_completions(model: EnergyModel, rows: Floats) -> Floats:
+def count_completions(model: Density, rows: Floats) -> Floats:
     """The number of `completions` of each row, rounded, and capped at 2^62."""
     logs = np.log2(model.visible.levels(model.params)[0])
     totals = np.einsum("rk,k->r", np.isnan(rows[:, model.visible.starts]), logs)
     return np.asarray(np.round(2 ** np.minimum(totals, 62)))
 
 
-def over_missing(model: EnergyModel, rows: Floats, query: Query = MASS) -> Sums:
+def over_missing(model: Density, rows: Floats, query: Query = MASS) -> Sums:
     """Sum over the `completions` of rows that all have equally many."""
     n_states, layer = int(count_completions(model, rows[:1])[0]), model.visible
     # F gives the density of a continuous unit's value, whose levels lie one width apart.
@@ -135,45 +140,12 @@ def over_missing(model: EnergyModel, rows: Floats, query: Query = MASS) -> Sums:
             states = layer.pack(values.reshape(-1, layer.n_units))
 
             def weigh(odds: Floats) -> Floats:
-                means = values if query.means_of == "visible" else model.hidden_means(states)
+                means = values if query.means_of == "visible" else model.features(states)
                 return np.asarray(np.einsum("rs,rsi->ri", odds, means.reshape(*odds.shape, -1)))
 
             return log_steps[part] - model.free_energy(states).reshape(len(values), -1), weigh
 
-        return _sum(block, len(rows[part]), n_states, query.width(model), query)
+        return sum_in_blocks(block, len(rows[part]), n_states, query.width(model), query)
 
     cells = min(n_states, BLOCK_STATES) * max(layer.n_units, query.width(model))
-    return _in_chunks(work, len(rows), BLOCK_CELLS // cells + 1, query)
-
-
-def hidden_states(numbers: Numbers, n_hidden: int) -> Floats:
-    return bits.unpack(numbers.astype(np.uint64).reshape(-1, 1), n_hidden).astype(np.float32)
-
-
-def over_hidden(model: EnergyModel, rows: Floats, query: Query = MASS) -> Sums:
-    """Sum over the states of a Bernoulli hidden layer.
-
-    Given h, an observed column adds its field times its value, and a missing one its cumulant.
-    """
-    model.hidden.require_binary("Enumerating the hidden layer needs Bernoulli hidden units")
-    layer, (W, b, c) = model.visible, model.params.arrays
-    inputs, is_missing = np.nan_to_num(layer.inputs(rows)), np.isnan(rows[:, layer.starts])
-    factors = np.hstack([c + model.product(inputs, W), is_missing])
-    own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - layer.energy(rows)
-
-    def work(part: slice, query: Query) -> Sums:
-        def block(numbers: Numbers) -> tuple[Floats, Callable[[Floats], Floats]]:
-            hidden = hidden_states(numbers, len(c))
-            fields = b + model.product(hidden, W.T)
-            scores = model.product(factors[part], np.hstack([hidden, layer.cumulants(fields)]).T)
-
-            def weigh(odds: Floats) -> Floats:
-                means = layer.means(fields) if query.means_of == "visible" else hidden
-                return model.product(odds, means)
-
-            return scores, weigh
-
-        return _sum(block, len(factors[part]), 2 ** len(c), query.width(model), query)
-
-    found = _in_chunks(work, len(rows), BLOCK_CELLS // BLOCK_STATES, query)
-    return Sums(found.log_masses + own, found.means, found.drawn)
+    return in_chunks(work, len(rows), BLOCK_CELLS // cells + 1, query)

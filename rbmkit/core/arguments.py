@@ -78,10 +78,11 @@ LAYER_SIZES = Rule(
 ) | integer(1)
 SEED = integer(0) | GENERATOR | NONE
 
+METHOD_ALIASES = {"pcd": "sml"}
 RULES = {
     "n_components": integer(1),
     "method": one_of(
-        "sml", "pcd", "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf", "masked"
+        "sml", *METHOD_ALIASES, "cd", "pseudolikelihood", "nce", "ratio_matching", "mpf", "masked"
     )
     | having("init", "step"),
     "n_iter": AUTO | integer(0),

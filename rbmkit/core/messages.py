@@ -3,8 +3,9 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
+from typing import NoReturn
 
 from tqdm.auto import tqdm
 
@@ -21,30 +22,29 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         frame = frame.f_back
 
 
+class ProgressBar:
+    """It only rises. With no ``bar``, it shows nothing."""
+
+    def __init__(self, bar: "tqdm[NoReturn] | None") -> None:
+        self._bar = bar
+
+    def part(self, until: float) -> Callable[[float, str], None]:
+        """For the work from here ``until`` a share of all: takes its fraction done, and facts."""
+        start = 0.0 if self._bar is None else self._bar.n
+        return lambda done, facts: self._show(start + min(done, 1) * (until - start), facts)
+
+    def finish(self) -> None:
+        if self._bar is not None:
+            self._bar.update(1 - self._bar.n)
+
+    def _show(self, done: float, facts: str) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(facts, refresh=False)
+            self._bar.update(max(done - self._bar.n, 0))
+
+
 @contextmanager
-def progress_bar(is_shown: object) -> Iterator[Callable[[float, str], None]]:
-    """A function to call with the fraction done, and with any facts to show beside it."""
-    if not is_shown:
-        yield lambda done, facts: None
-        return
+def progress_bar(is_shown: object) -> Iterator[ProgressBar]:
     layout = "{percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left{postfix}"
-    with tqdm(total=1.0, bar_format=layout) as bar:
-
-        def report(done: float, facts: str) -> None:
-            bar.set_postfix_str(facts, refresh=False)
-            bar.update(min(done, 1.0) - bar.n)
-
-        yield report
-
-
-# Under Adam, which a rate of the user's own selects, the trajectory does not keep clusters' shares.
-TRAJECTORY_SETTINGS = "sampler='trajectory', with learning_rate and optimizer at 'auto'"
-
-
-def cure_for(method: object = None, could_use_trajectory: bool = False) -> str:
-    """Advice for a model whose modes are badly weighed. It names no setting that is in use."""
-    if could_use_trajectory:
-        return f"Train with {TRAJECTORY_SETTINGS}; or with more weight_decay."
-    if method in ("sml", "pcd"):
-        return "Train with more weight_decay, or with fewer n_components."
-    return "Train with method='sml', or with more weight_decay."
+    with tqdm(total=1.0, bar_format=layout) if is_shown else nullcontext() as bar:
+        yield ProgressBar(bar)

@@ -1,10 +1,4 @@
-"""The parameters of an RBM, as a tree of arrays.
-
-The model is p(v, h) ∝ exp(b·v + c·h + v·W h − U(v) − U(h)), where U is the energy that a unit has
-by its type alone (see `rbmkit.units`). With Γ the cumulant function of the hidden units, the free
-energy is F(v) = U(v) − b·v − Σⱼ Γ(cⱼ + v·W[:, j]), and log p(v) = −F(v) − log Z. For Bernoulli
-units U is zero and Γ is the softplus.
-"""
+"""The parameters of a model, as a tree of arrays."""
 
 import hashlib
 from collections.abc import Callable

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats, Indices
+from rbmkit.core.params import Indices
 from rbmkit.data.batches import Batches
-from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.units import Layer
 
@@ -31,7 +29,7 @@ class DerivedDataset(Dataset):
         return self.derive(self.source.states(index, key), fold(key, self.layer.n_units))
 
 
-def _derived_dataset(source: Dataset, layer: Layer, derive: Derive, has_missing: bool) -> Dataset:
+def derived_dataset(source: Dataset, layer: Layer, derive: Derive, has_missing: bool) -> Dataset:
     return DerivedDataset(
         source.n_rows,
         layer,
@@ -45,25 +43,8 @@ def _derived_dataset(source: Dataset, layer: Layer, derive: Derive, has_missing:
 
 def derived(batches: Batches, layer: Layer, derive: Derive) -> Batches:
     """The same rows with the same weights, as complete states of ``layer``."""
-    batches = replace(batches, dataset=_derived_dataset(batches.dataset, layer, derive, False))
+    batches = replace(batches, dataset=derived_dataset(batches.dataset, layer, derive, False))
     totals = np.full(layer.n_units, float(batches.counts.total_weight))
     sums = totals * layer.unpack(batches.pick(RATED_ROWS, 0)).mean(axis=0)
     counts = replace(batches.counts, layer=layer, sums=sums, observed=totals)
     return replace(batches, counts=counts, base_rates=counts.base_rates)
-
-
-def padded(rows: Rows, layer: Layer) -> Rows:
-    """Rows of the observable units of ``layer``, with zeros for its latent ones."""
-    width = bits.zeros(0, layer.n_units).shape[1] if bits.are_packed(rows) else layer.n_units
-    return np.pad(rows, [(0, 0), (0, width - rows.shape[1])])
-
-
-def with_latents(batches: Batches, latent_rates: Floats) -> Batches:
-    """With room in each row for latent units, whose means are about ``latent_rates``."""
-    layer = batches.layer.with_latents(len(latent_rates))
-    source, rates = batches.dataset, np.concatenate([batches.base_rates, latent_rates])
-    dataset = _derived_dataset(
-        source, layer, lambda rows, _: padded(rows, layer), source.has_missing
-    )
-    counts = Counts.of(dataset, batches.weights)
-    return replace(batches, dataset=dataset, counts=counts, base_rates=rates)

@@ -1,24 +1,21 @@
 """The base of the estimators: the one fit pipeline, and the fitted model that it leaves."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
 from numbers import Integral
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import NativeModel, native_model
 from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import RULES, SEED, Rule
-from rbmkit.core.keys import Key, fold
-from rbmkit.core.memory import require_training_memory
-from rbmkit.core.messages import cure_for
+from rbmkit.core.advice import Advice
+from rbmkit.core.arguments import METHOD_ALIASES, RULES, SEED, Rule
+from rbmkit.core.keys import fold
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
@@ -29,20 +26,36 @@ from rbmkit.estimators.inputs import open_table
 from rbmkit.inference.cache import Inference, InferenceCache
 from rbmkit.inference.conditionals import Posterior
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
-from rbmkit.inference.mean_field import MeanField
 from rbmkit.inference.sampling import find_chain_seeds
+from rbmkit.models.rbm.distributed.client import usable_device
+from rbmkit.models.rbm.predictions import MeanField
 from rbmkit.persistence import pickles
 from rbmkit.persistence.checkpoints import Checkpoint
 from rbmkit.persistence.saving import Saves
-from rbmkit.training import devices
-from rbmkit.training.config import Task, TrainConfig
-from rbmkit.training.distributed.client import usable_device
-from rbmkit.training.run import Run, Training, TrainingData
+from rbmkit.training.clock import Clock
+from rbmkit.training.job import Job, TrainingData
+from rbmkit.training.loop import Outcome, Recipe, train
+from rbmkit.training.settings import Asked, given_or
 from rbmkit.training.state import SCORING, FittedState
 from rbmkit.units import Layer
 
 # Encodes the arguments of fit, given the schema of the model to continue from, if there is one.
-Prepare = Callable[[TrainConfig, Schema | None, Kernels], TrainingData]
+Prepare = Callable[[Schema | None], TrainingData]
+
+
+class Owner(Protocol):
+    """The estimator that the user has called, which chooses the recipe and keeps its result."""
+
+    _SAVED_AS: str
+
+    def _own_arguments(self) -> dict[str, Any]:
+        """Those of its parameters that the model within it has in another form."""
+
+    def _recipe(self, job: Job, continues: bool) -> Recipe[Any]: ...
+
+    def _adopt(self, recipe: Recipe[Any]) -> None: ...
+
+    def _tree(self) -> dict[str, Any]: ...
 
 
 @contextmanager
@@ -74,57 +87,69 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     _state: FittedState
 
     def _train(
-        self, prepare: Prepare, task: Task = "density", owner: Any = None, streaming: bool = False
-    ) -> Training:
+        self, prepare: Prepare, is_stream: bool = False, owner: Owner | None = None
+    ) -> Outcome:
         """Check the arguments, encode the data, train, and keep the result.
 
         An error leaves the estimator as it was. Warnings and Ctrl-C are left to the caller's
-        `Run.report_problems`. ``owner`` is the imputer around this model, if there is one.
+        `Outcome.report`. ``owner`` is the imputer around this model, if there is one.
         """
-        arguments, owner = self._arguments(), owner or self
-        config, kernels = TrainConfig.of(arguments, task, streaming), self._kernels()
-        continues = (streaming or arguments.get("warm_start")) and self.__sklearn_is_fitted__()
-        start, old = (self._params(), self._state) if continues else (None, None)
-        checkpoint = None
+        arguments = self._arguments()
+        keeper = owner or self
+        continues = (
+            is_stream or self._argument("warm_start", False)
+        ) and self.__sklearn_is_fitted__()
+        start = self._params() if continues else None
+
+        def model_tree(recipe: Recipe[Any]) -> dict[str, Any]:
+            keeper._adopt(recipe)
+            return keeper._tree()
+
         with unchanged_on_error(self):
-            config = replace(config, offers_sampler=hasattr(owner, "sampler"))
-            data = prepare(config, old.schema if old else None, kernels)
-            n_weights = self._count_weights(data.schema.layer.n_units, config)
-            optimizer = config.optimizer if config.device == "cpu" else "sgd"
-            require_training_memory(n_weights, hasattr(self, "n_components"), optimizer)
-            key = old.key if old else key_from(arguments["random_state"])
-            if config.checkpoint:
-                checkpoint = Checkpoint(owner._SAVED_AS, arguments | {"task": task}, data, start)
-                key = key if checkpoint.key is None else checkpoint.key
-            earlier = checkpoint.earlier if checkpoint else []
-            run = self._new_run(config, data, key, kernels, bool(continues), earlier)
+            data = prepare(self._state.schema if continues else None)
+            self._require_memory(data.schema.layer.n_units)
+            key = self._state.key if continues else key_from(arguments["random_state"])
+            checkpoint = None
+            if (path := arguments["checkpoint"]) and not is_stream:
+                own = arguments | keeper._own_arguments()
+                checkpoint = Checkpoint(path, keeper._SAVED_AS, own, data, start, model_tree)
+                key = given_or(checkpoint.key, key)
+            asked = self._asked(is_stream)
+            advice = Advice(vars(keeper).keys(), self._method_name)
+            job = Job(asked, data, key, self._kernels(), Clock(asked.max_time), advice)
+            recipe = keeper._recipe(job, continues)
+            outcome = train(recipe, job.clock, checkpoint, arguments["verbose"] and not is_stream)
+            keeper._adopt(recipe)
+        return outcome
 
-            def model_so_far() -> dict[str, Any]:
-                owner._adopt(run)
-                return dict(owner._tree())
+    @abstractmethod
+    def _recipe(self, job: Job, continues: bool) -> Recipe[Any]:
+        """How this model is trained: afresh, or on from the fitted one."""
 
-            if checkpoint:
-                run.train(checkpoint.resume, partial(checkpoint.save_if_due, tree=model_so_far))
-            else:
-                run.train()
-            owner._adopt(run)
-        return run
+    @abstractmethod
+    def _require_memory(self, n_units: int) -> None:
+        """Refuse to train a model of so many visible units, if it cannot fit."""
 
-    def _count_weights(self, n_units: int, config: TrainConfig) -> int:
-        return n_units * int(config.n_components)
+    def _asked(self, is_stream: bool) -> Asked:
+        names = {field.name for field in fields(Asked)} & self._arguments().keys()
+        asked = Asked(**{name: self._chosen(name) for name in names})
+        if is_stream:
+            return replace(asked, n_iter=1, max_time=None, early_stopping=False, is_stream=True)
+        return asked
 
-    def _new_run(
-        self,
-        config: TrainConfig,
-        data: TrainingData,
-        key: Key,
-        kernels: Kernels,
-        continues: bool,
-        earlier: Sequence[Params],
-    ) -> Training:
-        """``earlier`` has the results of the stages that a checkpoint had finished, if any."""
-        start, old = (self._params(), self._state) if continues else (None, None)
-        return Run(config, data, key, kernels, start, old)
+    def _chosen(self, name: str) -> Any:
+        """A parameter's checked value as a plain number, or None if the model is to choose it."""
+        value = self._argument(name)
+        value = value.item() if isinstance(value, np.generic) else value
+        return None if isinstance(value, str) and value in ("auto", "ebic") else value
+
+    def _own_arguments(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def _method_name(self) -> str:
+        method = getattr(self, "method", "sml")
+        return METHOD_ALIASES.get(method, method) if isinstance(method, str) else "custom"
 
     def _argument(self, name: str, default: Any = None) -> Any:
         """A parameter's checked value; or ``default``, if this class has no such parameter."""
@@ -134,10 +159,10 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _arguments(self) -> dict[str, Any]:
         return {name: self._argument(name) for name in self._RULES if hasattr(self, name)}
 
-    def _adopt(self, run: Training) -> None:
-        self._set_model(run.params, run.fitted_state)
+    def _adopt(self, recipe: Recipe[Any]) -> None:
+        self._set_model(recipe.params, recipe.fitted_state)
         names = (*self._SAVED_ATTRIBUTES, "history_")
-        self.__dict__.update({k: v for k, v in run.attributes.items() if k in names})
+        self.__dict__.update({k: v for k, v in recipe.attributes.items() if k in names})
 
     @abstractmethod
     def _set_model(self, params: Any, state: FittedState) -> None:
@@ -206,13 +231,14 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _kernels(self) -> Kernels:
         return kernels_for(self._argument("n_threads"))
 
-    def _model(self, kernels: Kernels | None = None) -> NativeModel:
+    def _model(self, kernels: Kernels | None = None) -> Any:
         layer = self._layer_for(self._schema())
-        check_range(params := self._params())
+        params = self._params()
+        check_range(params)
         return self._model_of(params, kernels or self._kernels(), layer)
 
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
-        return native_model(params, kernels, layer)
+    @abstractmethod
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> Any: ...
 
     def _encode(
         self,
@@ -234,19 +260,18 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         if random_state is None and isinstance(own_seed, Integral):
             random_state = int(own_seed)
         key = fold(state.key if random_state is None else key_from(random_state), SCORING)
-        to_device = partial(devices.for_chains, self._argument("device", "cpu"), model)
         if data is None:
-            cache = state.cache(model.params, tolerance, key)
-            return self._inference_of(
-                model, state.seeds, tolerance, key, cache, to_device, self._cure
-            )
-        batches = self._chain_starts(Batches.of(self._encode(data, "data")))
-        seeds = find_chain_seeds(model, batches, np.inf, key)
-        cache, key = InferenceCache(), fold(key, 0)
-        return self._inference_of(model, seeds, tolerance, key, cache, to_device, self._cure)
+            seeds, found = state.seeds, state.cache(model.params, tolerance, key)
+        else:
+            batches = self._chain_starts(Batches.of(self._encode(data, "data")))
+            seeds, found = find_chain_seeds(model, batches, np.inf, key), InferenceCache()
+            key = fold(key, 0)
+        general = Inference(model, seeds, tolerance, key, found, cure=self._advice.for_modes)
+        return self._own_inference(general)
 
-    def _inference_of(self, *fields: Any) -> Inference:
-        return Inference(*fields)
+    def _own_inference(self, general: Inference) -> Inference:
+        """With what this kind of model can do better."""
+        return general
 
     def _chain_starts(self, batches: Batches) -> Batches:
         """The user's rows, as visible states of `_model`."""
@@ -254,18 +279,13 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     def _posterior(self) -> Posterior | MeanField:
         """How this model infers missing values."""
-        model, state = self._model(), self._state
-        if state.uses_mean_field and state.counts:
-            return MeanField(model, state.counts.base_rates)
         return cast("Posterior", self._inference().posterior())
 
     @property
-    def _cure(self) -> str:
-        """Advice that fits the way this model was trained, if that is known."""
-        method = getattr(self, "method", None) if self._state.training else None
-        used = getattr(self, "sampler_", None), getattr(self, "optimizer_", None)
-        is_plain = used != ("trajectory", "natural") and getattr(self, "n_temperatures", 0) == 1
-        return cure_for(method, is_plain and method in ("sml", "pcd"))
+    def _advice(self) -> Advice:
+        """The method of a model that was made from parameters is not known."""
+        method = self._method_name if hasattr(self, "n_iter_") else ""
+        return Advice(vars(self).keys(), method)
 
     def _to_plain(self, state: dict[str, Any]) -> None:
         if self.__sklearn_is_fitted__():

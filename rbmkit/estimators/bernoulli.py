@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state, gen_even_slices
 from sklearn.utils.validation import validate_data
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import native_model, pack_if_binary
+from rbmkit.backends.native import pack_if_binary
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core.bits import Rows
@@ -20,6 +20,7 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Params
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.archive import array_of, require
+from rbmkit.models.rbm.native import native_model
 from rbmkit.persistence.saving import Saves
 
 INITIAL_STD = 0.01

@@ -1,6 +1,6 @@
 """The fully visible Boltzmann machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
-from rbmkit.backends.pairwise import PairwiseModel, between_columns, pairwise_params
 from rbmkit.backends.threads import Seed
-from rbmkit.core.arguments import NOT_NEGATIVE, RULES, Auto, one_of
-from rbmkit.core.keys import Key
+from rbmkit.core.arguments import METHOD_ALIASES, NOT_NEGATIVE, RULES, Auto, one_of
+from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.declared import Categories
 from rbmkit.data.schema import Visible
@@ -20,10 +19,11 @@ from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.ising import Fields, Ising, Qubo
 from rbmkit.io.archive import array_of, require
+from rbmkit.io.files import FilePath
+from rbmkit.models.boltzmann.model import PairwiseModel, between_columns, pairwise_params
+from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
 from rbmkit.persistence import model_files
-from rbmkit.training.config import TrainConfig
-from rbmkit.training.pairwise.run import PairwiseRun
-from rbmkit.training.run import TrainingData
+from rbmkit.training.job import Job
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
@@ -75,12 +75,12 @@ class BoltzmannMachine(ShallowModel):
         Adds ``weight_decay / 2`` times the sum of squared couplings, each pair once, to the mean
         loss. Mean field ignores it.
     n_iter : int or "auto", default="auto"
-        Passes over the data; for the pseudolikelihood, the most iterations.
+        Passes over the data; for the pseudolikelihood, the most iterations in all.
     batch_size, learning_rate, gibbs_steps, n_chains
         As in `RBM`, for SML, CD and NCE.
     visible : str, list or dict, default="auto"
         As in `RBM`, but with no Gaussian columns. The levels of an ordinal one are categories.
-    max_time, binarize, score_tol, warm_start, n_threads, random_state, verbose
+    max_time, binarize, score_tol, checkpoint, warm_start, n_threads, random_state, verbose
         As in `RBM`.
 
     Attributes
@@ -112,7 +112,7 @@ class BoltzmannMachine(ShallowModel):
     _SAVED_AS = "BoltzmannMachine"
     _SAVED_ATTRIBUTES = ("l1_", "weight_decay_", "n_iter_", "n_updates_")
     _RULES: ClassVar = RULES | {
-        "method": one_of("pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"),
+        "method": one_of("pseudolikelihood", "sml", *METHOD_ALIASES, "cd", "nce", "mean_field"),
         "l1": NOT_NEGATIVE | one_of("ebic"),
     }
 
@@ -135,6 +135,7 @@ class BoltzmannMachine(ShallowModel):
         n_threads: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
+        checkpoint: FilePath | None = None,
     ) -> None:
         self.method = method
         self.l1 = l1
@@ -152,10 +153,11 @@ class BoltzmannMachine(ShallowModel):
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of X, as `RBM.fit` does. Ctrl-C keeps the model trained so far."""
-        self._train(self._prepare(X, sample_weight)).report_problems()
+        self._train(self._prepare(X, sample_weight)).report()
         return self
 
     @classmethod
@@ -223,26 +225,13 @@ class BoltzmannMachine(ShallowModel):
         tags.estimator_type = "density_estimator"
         return tags
 
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        l1 = 0.0 if self.l1 == "ebic" else self.l1
-        return arguments | {"l1": l1, "hidden": "none", "n_components": 0, "early_stopping": False}
-
-    def _count_weights(self, n_units: int, config: TrainConfig) -> int:
+    def _require_memory(self, n_units: int) -> None:
         # L-BFGS keeps about twice the arrays that Adam does.
-        return n_units**2 * (2 if config.method == "pseudolikelihood" else 1)
+        require_training_memory(n_units**2 * (2 if self.method == "pseudolikelihood" else 1), False)
 
-    def _new_run(
-        self,
-        config: TrainConfig,
-        data: TrainingData,
-        key: Key,
-        kernels: Kernels,
-        continues: bool,
-        earlier: Sequence[Params],
-    ) -> PairwiseRun:
+    def _recipe(self, job: Job, continues: bool) -> BoltzmannRecipe:
         start = self._model().params if continues else None
-        return PairwiseRun(config, data, key, kernels, start, self.l1 == "ebic")
+        return BoltzmannRecipe(job, self._method_name, self.l1 == "ebic", start)
 
     def _set_model(self, params: Params, state: FittedState) -> None:
         self.couplings_ = np.array(params.weights, np.float32, order="C")
@@ -266,7 +255,7 @@ class BoltzmannMachine(ShallowModel):
         return PairwiseModel(PaddedParams.copy_of(params), kernels, layer)
 
     def _couplings(self) -> Floats:
-        return self._model().params.weights
+        return np.asarray(self._model().params.weights)
 
     def _contents(self) -> dict[str, Any]:
         J, b, _ = (params := self._model().params).arrays

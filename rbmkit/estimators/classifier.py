@@ -12,7 +12,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.sums import Query
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
@@ -27,9 +26,9 @@ from rbmkit.estimators.inputs import open_table
 from rbmkit.estimators.restricted import RestrictedMachine
 from rbmkit.io.archive import require
 from rbmkit.io.files import FilePath
+from rbmkit.models.rbm.classifier import ClassifierRecipe
 from rbmkit.persistence.saving import label_from, plain_label
-from rbmkit.training.config import TrainConfig
-from rbmkit.training.run import TrainingData
+from rbmkit.training.job import Job, TrainingData
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
@@ -119,13 +118,14 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
 
         ``X_unlabeled`` is more rows, which join the generative part of the objective.
         """
-        self._train(partial(self._prepare, X, y, X_unlabeled), "classification").report_problems()
+        self._train(partial(self._prepare, X, y, X_unlabeled)).report()
         return self
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`."""
         features, inference = self._encode(X, unknown_as_missing=True), self._inference()
-        model, n_classes = inference.model, len(self.classes_)
+        model = self._model()
+        n_classes = len(self.classes_)
         # The kernel needs some label in each row, and its result does not depend on which.
         labelled = features.with_labels(model.visible, np.zeros(features.n_rows, np.intp))
         result = labelled.map_chunks(
@@ -149,6 +149,11 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
         best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
+    def _recipe(self, job: Job, continues: bool) -> ClassifierRecipe:
+        return ClassifierRecipe(
+            job, self._chosen("n_components"), self._chosen("generative_weight")
+        )
+
     def _layer_for(self, schema: Schema) -> Layer:
         own = schema.layer
         kinds, sizes = [*own.kinds, "categorical"], [*own.sizes, len(self.classes_)]
@@ -171,10 +176,9 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
         self.classes_ = np.array(labels, dtype).reshape(len(labels))
         super()._restore(tree)
 
-    def _prepare(
-        self, X: Any, y: Any, X_unlabeled: Any, config: TrainConfig, old: object, kernels: Kernels
-    ) -> TrainingData:
-        if X_unlabeled is not None and not config.generative_weight:
+    def _prepare(self, X: Any, y: Any, X_unlabeled: Any, old: Schema | None) -> TrainingData:
+        kernels = self._kernels()
+        if X_unlabeled is not None and not self.generative_weight:
             raise ValueError("Unlabelled rows teach nothing at generative_weight=0. Raise it.")
         tables = [first := Table(X, kernels)]
         labels = self._encode_labels(y, first.shape[0])
@@ -182,7 +186,7 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
         if X_unlabeled is not None:
             width, frame = first.shape[1], first.frame
             tables.append(open_table(self, X_unlabeled, "X_unlabeled", kernels, width, frame))
-        layer = self._layer_for(schema := Schema.learn(tables, config.visible, config.binarize))
+        layer = self._layer_for(schema := Schema.learn(tables, self.visible, self.binarize))
         labelled, *unlabeled = (
             Batches.of(schema.encode(table, check_scale=False).with_labels(layer, own))
             for table, own in zip(tables, [labels, None], strict=False)

@@ -1,6 +1,7 @@
 """What every model of rows can do: score and sample them. Most can also fill them in."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.backends.threads import Seed, key_from
 from rbmkit.core.arguments import FLAG, NONE, SEED, Rule, check_effort, integer
-from rbmkit.core.keys import fold
+from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks, decoding, frames
@@ -21,11 +22,13 @@ from rbmkit.data.counts import check_weights
 from rbmkit.estimators import imputation, scores
 from rbmkit.estimators.base import BaseMachine, Prepare
 from rbmkit.estimators.checking import rows_and_samples
-from rbmkit.estimators.inputs import prepare_training_data
-from rbmkit.inference.cache import METHODS
-from rbmkit.inference.couplings import block_norms, effective_couplings, without_average_product
+from rbmkit.estimators.inputs import Reading, prepare_training_data
+from rbmkit.inference.cache import METHODS, Inference
+from rbmkit.inference.couplings import block_norms, without_average_product
 from rbmkit.inference.fit_check import FitCheck, check_fit
 from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.samples import Samples
+from rbmkit.training.settings import given_or
 
 N_STEPS = integer(0)
 
@@ -58,7 +61,7 @@ class DensityModel(BaseMachine):
         """The mean of `score_samples`. Higher is better."""
         each = np.asarray(self.score_samples(X, log_z=log_z))
         mean = float(np.average(each, weights=check_weights(sample_weight, len(each))))
-        scores.check_against_coin_flips(self._inference(), mean)
+        scores.check_against_coin_flips(self._inference(), self._schema().layer, mean)
         return mean
 
     def score_stderr(
@@ -126,14 +129,14 @@ class DensityModel(BaseMachine):
             return imputation.sample_given(
                 self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
             )
-        if (n_temperatures := self._argument("n_temperatures", 1)) > 1:
-            drawn = inference.tempered_sample(n_temperatures, int(n_samples), key)
-        else:
-            drawn = inference.sample(int(n_samples), key)
+        drawn, cure = self._draw(inference, int(n_samples), key)
         if drawn.warning:
-            cure = "Raise n_temperatures." if n_temperatures > 1 else inference.cure
             warn(f"The samples may not follow the model: {drawn.warning}. {cure}")
         return decoding.to_table(self._schema(), inference.observable(drawn.rows, key), key)
+
+    def _draw(self, inference: Inference, n_samples: int, key: Key) -> tuple[Samples, str]:
+        """Samples, and the cure for any warning that they have."""
+        return inference.sample(n_samples, key), inference.cure
 
     def check_fit(
         self, X: Any, sample_weight: ArrayLike | None = None, *, random_state: Seed = None
@@ -146,8 +149,17 @@ class DensityModel(BaseMachine):
         rows, samples, key = rows_and_samples(self, X, sample_weight, random_state)
         return check_fit(self._model(), self._schema().layer, rows, samples, key)
 
-    def _prepare(self, X: Any, sample_weight: ArrayLike | None, X_val: Any = None) -> Prepare:
-        return partial(prepare_training_data, self, X, sample_weight, X_val)
+    def _prepare(
+        self, X: Any, sample_weight: ArrayLike | None, X_val: Any = None, **manner: bool
+    ) -> Prepare:
+        reading = Reading(
+            kernels=self._kernels(),
+            visible=self._argument("visible"),
+            binarize=given_or(self._chosen("binarize"), "auto"),
+            device=self._argument("device", "cpu"),
+            **manner,
+        )
+        return partial(prepare_training_data, self, reading, X, sample_weight, X_val)
 
     def _for_chunks(self, X: Any) -> tuple[Self, Any]:
         """A copy with no training state or device, to send to each chunk; and X in whole rows."""
@@ -235,10 +247,9 @@ class ShallowModel(ConditionalModel):
         strengths = block_norms(couplings, schema.layer, is_gap(schema))
         return without_average_product(strengths) if corrected else strengths
 
+    @abstractmethod
     def _couplings(self) -> Floats:
         """Between each two visible units."""
-        inference = self._inference()
-        return effective_couplings(inference.model, inference.seeds)
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
         """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""

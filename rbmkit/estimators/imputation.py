@@ -20,7 +20,7 @@ from rbmkit.data.schema import Schema, column_number
 from rbmkit.data.series import is_missing
 from rbmkit.data.table import Table
 from rbmkit.inference.conditionals import Answer, Posterior
-from rbmkit.inference.mean_field import MeanField
+from rbmkit.models.rbm.predictions import MeanField
 
 
 def require_complete(dataset: Dataset, method: str) -> Dataset:
@@ -70,7 +70,7 @@ def conditional_means(posterior: Posterior | MeanField, dataset: Dataset, side: 
     def if_complete(chunk: slice) -> Floats:
         if side == "visible":
             return dataset.values(chunk).copy()
-        return posterior.model.hidden_means(zero_filled(dataset.fetch(chunk)))
+        return posterior.model.features(zero_filled(dataset.fetch(chunk)))
 
     result = dataset.map_chunks(if_complete, dataset.dtype)
     for chunk, own, answer in incomplete_rows(posterior, dataset, Query(side)):

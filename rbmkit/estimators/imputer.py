@@ -1,7 +1,6 @@
 """An imputer for pipelines."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -11,10 +10,13 @@ from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import FLAG, Auto
 from rbmkit.data.schema import Visible
 from rbmkit.estimators.base import unchanged_on_error
-from rbmkit.estimators.inputs import prepare_training_data
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.files import FilePath
+from rbmkit.models.rbm.imputer import imputer_recipe
+from rbmkit.models.rbm.recipe import RbmRecipe
 from rbmkit.persistence.saving import Saves
+from rbmkit.training.job import Job
+from rbmkit.training.loop import Recipe
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -95,14 +97,13 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Train on X, which may have missing values. Ctrl-C keeps the model trained so far."""
-        is_auto = isinstance(self.method, str) and self.method == "auto"
-        FLAG.check("rounded", (settings := self.get_params(deep=False)).pop("rounded"))
-        rbm = RBM(**settings | ({"method": "sml"} if is_auto else {}))
-        prepare = partial(prepare_training_data, rbm, X, None, None, allows_empty=True)
+        settings = self.get_params(deep=False)
+        FLAG.check("rounded", settings.pop("rounded"))
+        rbm = RBM(**settings | ({"method": "sml"} if self._chooses_method else {}))
         with unchanged_on_error(self):
             self.rbm_ = rbm
-            run = rbm._train(prepare, "imputation" if is_auto else "density", self)
-        run.report_problems()
+            outcome = rbm._train(rbm._prepare(X, None, allows_empty=True), owner=self)
+        outcome.report()
         return self
 
     def transform(self, X: Any) -> Any:
@@ -110,18 +111,29 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         check_is_fitted(self)
         return self.rbm_.impute(X, rounded=self.rounded)
 
-    def _adopt(self, run: Any) -> None:
-        self.rbm_._adopt(run)
-        self.rbm_.checkpoint, self.n_iter_ = None, self.rbm_.n_iter_
+    @property
+    def _chooses_method(self) -> bool:
+        return isinstance(self.method, str) and self.method == "auto"
+
+    def _own_arguments(self) -> dict[str, Any]:
+        return {"method": self.method}
+
+    def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
+        if self._chooses_method:
+            return imputer_recipe(job, self.rbm_._options())
+        return self.rbm_._recipe(job, continues)
+
+    def _adopt(self, recipe: Recipe[Any]) -> None:
+        self.rbm_._adopt(recipe)
+        self.rbm_.checkpoint = None
+        self.n_iter_ = self.rbm_.n_iter_
         self.n_features_in_ = self.rbm_.n_features_in_
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(self.rbm_, "feature_names_in_"):
             self.feature_names_in_ = self.rbm_.feature_names_in_
-        if run.config.task == "imputation":
+        if self._chooses_method and isinstance(recipe, RbmRecipe):
             # The model takes the imputer's choices, so that a clone of it trains as it did.
-            names = "method", "learning_rate", "weight_decay", "early_stopping"
-            self.rbm_.set_params(**{name: getattr(run.config, name) for name in names})
-            self.rbm_.n_iter = run.config.n_iter or self.n_iter
+            self.rbm_.set_params(**recipe.choices)
 
     def _contents(self) -> dict[str, Any]:
         return {"rbm": self.rbm_._tree()}

@@ -1,10 +1,11 @@
 """From the arguments of ``fit`` to batches: table, schema, encoded data set, batches."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.data import chunks
@@ -14,19 +15,35 @@ from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.disk import RowFile
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.frames import Frame
-from rbmkit.data.schema import Schema, Typed
+from rbmkit.data.schema import Schema, Typed, Visible
 from rbmkit.data.table import Table
-from rbmkit.training.config import TrainConfig
-from rbmkit.training.distributed.shards import Shards
-from rbmkit.training.run import TrainingData
+from rbmkit.models.rbm.distributed.shards import Shards
+from rbmkit.training.job import TrainingData
 
 # Up to this many rows, integer weights are written out as repeats and the rows are sorted. A table
 # of counts then gives exactly the model of its rows in any order.
 MAX_SORTED_ROWS = 256
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """An estimator's say in how its rows are read. An imputer ``allows_empty`` columns."""
+
+    kernels: Kernels
+    visible: Visible
+    binarize: float | str
+    device: str
+    is_stream: bool = False
+    allows_empty: bool = False
+
+
 def open_table(
-    estimator: Any, X: Any, name: str, kernels: Kernels, n_columns: int, fitted: Frame | None
+    estimator: BaseEstimator,
+    X: Any,
+    name: str,
+    kernels: Kernels,
+    n_columns: int,
+    fitted: Frame | None,
 ) -> Table:
     """A table that is checked to have the columns of the first fit."""
     table, names = Table(X, kernels, name), fitted.names if fitted else ()
@@ -51,21 +68,20 @@ def open_table(
 
 
 def prepare_training_data(
-    estimator: Any,
+    estimator: BaseEstimator,
+    reading: Reading,
     X: Any,
     sample_weight: ArrayLike | None,
     X_val: Any,
-    config: TrainConfig,
     old: Schema | None,
-    kernels: Kernels,
-    allows_empty: bool = False,
 ) -> TrainingData:
     """``old`` is the schema of a model that continues training. Without it, one is learned."""
+    kernels = reading.kernels
 
     def open_first(X: Any) -> Table:
         if old:
             table = open_table(estimator, X, "X", kernels, old.n_columns, old.frame)
-            old.check_settings(config.visible, config.binarize)
+            old.check_settings(reading.visible, reading.binarize)
         else:
             table = Table(X, kernels)
             table.check_names(estimator, reset=True)
@@ -76,32 +92,32 @@ def prepare_training_data(
         if old:
             old.encode(table)  # This checks the labels and the scale.
             return old
-        schema = Schema.learn([table], config.visible, config.binarize, allows_empty)
+        schema = Schema.learn([table], reading.visible, reading.binarize, reading.allows_empty)
         return _standardized_on(schema, Table(source.sample, kernels))
 
     if isinstance(X, Typed):
-        schema, batches = _in_memory(open_first(X.rows), config, X.schema, sample_weight, False)
-    elif config.device == "dask" and not config.streaming:
-        schema = schema_of(shards := Shards(X, config.visible, sample_weight))
+        schema, batches = _in_memory(open_first(X.rows), reading, X.schema, sample_weight)
+    elif reading.device == "dask" and not reading.is_stream:
+        schema = schema_of(shards := Shards(X, reading.visible, sample_weight))
         batches = shards.batches(schema)
     elif chunks.is_too_large(X):
         X = chunks.with_whole_rows(X)
         weights = check_weights(sample_weight, X.shape[0])
-        encoding = old.encoding if old else Encoding.for_setting(config.binarize)
-        is_matrix = not old.columns if old else str(config.visible) in ("auto", "bernoulli")
+        encoding = old.encoding if old else Encoding.for_setting(reading.binarize)
+        is_matrix = not old.columns if old else str(reading.visible) in ("auto", "bernoulli")
         is_used = None if weights is None else weights > 0
-        file = RowFile(X, kernels, config.visible, is_matrix and encoding.keeps_bits, is_used)
+        file = RowFile(X, kernels, reading.visible, is_matrix and encoding.keeps_bits, is_used)
         weights = None if weights is None else weights[is_used]
         dataset = file.dataset(schema := schema_of(file))
         batches = Batches.of(dataset, without_empty_rows(dataset, weights))
     else:
         table = open_first(np.asarray(X) if chunks.is_chunked(X) else X)
-        schema, batches = _in_memory(table, config, old, sample_weight, allows_empty)
+        schema, batches = _in_memory(table, reading, old, sample_weight)
     if X_val is None:
         return TrainingData(schema, batches)
     table = open_table(estimator, X_val, "X_val", kernels, schema.n_columns, schema.frame)
     validation = schema.encode(table, unknown_as_missing=True)
-    if validation.has_missing and config.device == "cuda":
+    if validation.has_missing and reading.device == "cuda":
         raise ValueError("device='cuda' cannot take missing values in X_val. Set device='cpu'.")
     return TrainingData(schema, batches, validation)
 
@@ -112,20 +128,21 @@ def _is_bits(table: Table) -> bool:
 
 def _in_memory(
     table: Table,
-    config: TrainConfig,
+    reading: Reading,
     old: Schema | None,
     sample_weight: ArrayLike | None,
-    allows_empty: bool,
 ) -> tuple[Schema, Batches]:
     weights = check_weights(sample_weight, table.shape[0])
-    max_sorted = 0 if config.streaming else MAX_SORTED_ROWS
+    max_sorted = 0 if reading.is_stream else MAX_SORTED_ROWS
     if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
         table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
     # A row of weight zero must not set a range or add a label. Bits cannot, which saves a copy.
     if not (weights is None or weights.all() or _is_bits(table)):
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         weights = check_weights(weights, len(weights))
-    schema = old or Schema.learn([table], config.visible, config.binarize, allows_empty, weights)
+    schema = old or Schema.learn(
+        [table], reading.visible, reading.binarize, reading.allows_empty, weights
+    )
     dataset = schema.encode(table, check_scale=old is not None)
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
     return schema, batches.sorted() if dataset.n_rows <= max_sorted and weights is None else batches

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from rbmkit.backends.protocols import EnergyModel
+from rbmkit.backends.protocols import Density
 from rbmkit.core.params import Floats, Params
 
 Couplings = dict[tuple[int, int], float]
@@ -67,8 +67,8 @@ def to_ising(params: Params) -> Ising:
     return Ising(h=dict(enumerate(fields.tolist())), J=_couplings(-W / 4), offset=offset)
 
 
-def binary_params(model: EnergyModel) -> Params:
-    if not model.visible.is_binary or model.hidden.has_continuous:
+def binary_params(model: Density) -> Params:
+    if not model.visible.is_binary or model.params.hidden_extras:
         raise ValueError(
             "Only a model of Bernoulli units has an Ising or QUBO form. Encode the table as bits, "
             "and fit that, with any hidden units Bernoulli too."

@@ -1,18 +1,19 @@
 """The RBM estimator."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.backends.native import native_model
 from rbmkit.backends.threads import Seed, kernels_for
+from rbmkit.core.advice import Advice
 from rbmkit.core.arguments import Auto
+from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Params
 from rbmkit.data import chunks, decoding
 from rbmkit.data.columns import GaussianColumn
@@ -22,12 +23,22 @@ from rbmkit.data.table import Table
 from rbmkit.estimators import imputation
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.estimators.density import ShallowModel
+from rbmkit.inference.cache import Inference
+from rbmkit.inference.conditionals import Posterior
+from rbmkit.inference.couplings import effective_couplings
 from rbmkit.inference.mixing import Mixing
+from rbmkit.inference.samples import Samples
 from rbmkit.io.files import FilePath
+from rbmkit.models.rbm.inference import RbmInference
+from rbmkit.models.rbm.methods import Options
+from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.predictions import MeanField
+from rbmkit.models.rbm.recipe import RbmRecipe
 from rbmkit.objectives import Objective
 from rbmkit.objectives.noise import RbmNoise
 from rbmkit.persistence import model_files
-from rbmkit.training.monitor import history_of
+from rbmkit.training.job import Job
+from rbmkit.training.records import history_of
 from rbmkit.training.state import FittedState
 from rbmkit.units import drelu
 
@@ -53,15 +64,17 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         Passes over the data; 0 gives the initial model. ``"auto"`` fills ``max_time`` if that is
         set, and else depends on the size of the data.
     max_time : float, optional
-        The most seconds to train for. Results then depend on the machine's speed.
+        The most seconds for `fit`, once X is read. Results then depend on the machine's speed.
     batch_size : int or "auto", default="auto"
         The most rows per update. Batches are evened out, so that none is short.
     learning_rate : float or "auto", default="auto"
+        If ``optimizer="auto"`` takes the natural gradient, that has its own scale. It then steps
+        as much faster or slower than usual as Adam would have, within a factor of 2.5.
     optimizer : {"auto", "adam", "natural", "sgd"}, default="auto"
         ``"adam"`` centres the gradient, lets the rate fall to zero and averages the weights.
         ``"natural"`` does the same with a damped natural gradient, for SML, CD and NCE. ``"sgd"``
         is the textbook rule, with none of these. ``"auto"`` is the natural gradient along the
-        trajectory, unless ``learning_rate`` is set, and otherwise Adam.
+        trajectory, and otherwise Adam.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
     l1 : float or "auto", default="auto"
@@ -244,7 +257,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         ``X_val`` is rows for ``history_`` and early stopping. An error leaves the estimator as it
         was. Ctrl-C keeps the model trained so far.
         """
-        self._train(self._prepare(X, sample_weight, X_val)).report_problems()
+        self._train(self._prepare(X, sample_weight, X_val)).report()
         return self
 
     @property
@@ -255,7 +268,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Make one pass over X, which is one chunk, of any size, of a stream."""
-        self._train(self._prepare(X, sample_weight), streaming=True).report_problems()
+        self._train(self._prepare(X, sample_weight, is_stream=True), is_stream=True).report()
         return self
 
     def transform(self, X: Any) -> Any:
@@ -289,10 +302,10 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
         With ``n_temperatures`` above 1, it also gives the ``swap_rates`` that `sample` would have.
         """
-        inference, n_temperatures = self._inference(), self._argument("n_temperatures")
-        swap_rates = (
-            inference.ladder(n_temperatures).swap_rates.tolist() if n_temperatures > 1 else []
-        )
+        inference = cast("RbmInference", self._inference())
+        swap_rates = []
+        if (n_temperatures := self._argument("n_temperatures")) > 1:
+            swap_rates = inference.ladder(n_temperatures).swap_rates.tolist()
         return replace(inference.mixing(), swap_rates=tuple(swap_rates))
 
     def _arguments(self) -> dict[str, Any]:
@@ -301,6 +314,43 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
             check_is_fitted(self.noise, msg="The RBM given as noise is not fitted. Fit it first.")
             arguments["noise"] = RbmNoise.of(self.noise._inference())
         return arguments
+
+    def _options(self) -> Options:
+        own = {name: self._chosen(name) for name in ("n_components", "sampler", "optimizer")}
+        arguments = self._arguments() | own
+        options = Options(**{field.name: arguments[field.name] for field in fields(Options)})
+        return (
+            replace(options, method=self._method_name) if isinstance(self.method, str) else options
+        )
+
+    def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
+        start, old = (self._params(), self._state) if continues else (None, None)
+        return RbmRecipe(job, self._options(), start, old)
+
+    @property
+    def _advice(self) -> Advice:
+        advice = super()._advice
+        used = getattr(self, "sampler_", None), getattr(self, "optimizer_", None)
+        is_open = used != ("trajectory", "natural") and not getattr(self, "l1_", 0)
+        is_plain = (
+            advice.method == "sml" and self.n_temperatures == 1 and self.hidden == "bernoulli"
+        )
+        return replace(advice, could_use_trajectory=is_open and is_plain)
+
+    def _posterior(self) -> Posterior | MeanField:
+        model, state = self._model(), self._state
+        if state.uses_mean_field and state.counts:
+            return MeanField(model, state.counts.base_rates)
+        return super()._posterior()
+
+    def _draw(self, inference: Inference, n_samples: int, key: Key) -> tuple[Samples, str]:
+        if (n_temperatures := self._argument("n_temperatures")) == 1:
+            return super()._draw(inference, n_samples, key)
+        drawn = cast("RbmInference", inference).tempered_sample(n_temperatures, n_samples, key)
+        return drawn, "Raise n_temperatures."
+
+    def _couplings(self) -> Floats:
+        return effective_couplings(self._model(), self._state.seeds)
 
     def _set_model(self, params: Params, state: FittedState) -> None:
         super()._set_model(params, state)

@@ -2,14 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from operator import is_
-from typing import Any
+from typing import Any, cast
 
+from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
+from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Params, check_range
 from rbmkit.estimators.base import BaseMachine, numbers_from
+from rbmkit.inference.cache import Inference
+from rbmkit.models.rbm import devices
+from rbmkit.models.rbm.inference import RbmInference
+from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.persistence import legacy_pickles, model_files, pickles
 from rbmkit.training.state import FittedState
+from rbmkit.units import Layer
 
 legacy_pickles.restore_lost_names()
 
@@ -39,6 +47,21 @@ class RestrictedMachine(BaseMachine):
         self.components_, self.intercept_visible_, self.intercept_hidden_ = params.attributes
         self._padded = params
         self._set_state(state)
+
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
+        return native_model(params, kernels, layer)
+
+    def _own_inference(self, general: Inference) -> RbmInference:
+        own = RbmInference(**vars(general))
+        model = cast("NativeModel", own.model)
+        return replace(
+            own, place=partial(devices.for_chains, self._argument("device", "cpu"), model)
+        )
+
+    def _require_memory(self, n_units: int) -> None:
+        is_here = self._argument("device", "cpu") == "cpu"
+        optimizer = self._argument("optimizer", "adam") if is_here else "sgd"
+        require_training_memory(n_units * int(self.n_components), True, optimizer)
 
     def _params(self) -> Params:
         """The parameters as the public attributes now have them. Users may have replaced those."""

@@ -15,6 +15,7 @@ from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.imputation import warn_if_unreliable, zero_filled
 from rbmkit.inference.cache import Inference
 from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.units import Layer
 
 LOG_Z = Rule(lambda x: isinstance(x, LogZ), "the result of log_partition") | NUMBER
 # An incomplete row's own error may be this many times score_tol, as the errors of rows average out.
@@ -116,15 +117,13 @@ def lower_bounds(inference: Any, dataset: Dataset, log_z: LogZ | float | None) -
     return dataset.map_chunks(bounds)
 
 
-def check_against_coin_flips(inference: Inference, mean_score: float) -> None:
+def check_against_coin_flips(inference: Inference, layer: Layer, mean_score: float) -> None:
     """A model that came without data cannot know where that lies, but the scored rows tell."""
-    layer = inference.observed_layer
-    coin_flips = -layer.n_observable * log(2)
+    coin_flips = -layer.n_units * log(2)
     if inference.seeds is None and layer.is_binary and mean_score < 10 * coin_flips:
         warn(
             f"The model puts most of its mass far from the data: it scores {mean_score:,.0f}, "
-            f"where coin flips score {coin_flips:,.0f}. The score counts this. Train with "
-            "method='sml', or with more weight_decay."
+            f"where coin flips score {coin_flips:,.0f}. The score counts this. {inference.cure}"
         )
 
 

@@ -1,15 +1,15 @@
 """Proposals near the data, which reach narrow modes that no chain would find.
 
-Such a mode can grow under a few data rows until it holds all the mass. Given the hidden means of a
-row in it, the visible units are independent and have about that mode's distribution. A mixture of
-such distributions is easy to draw from, and its density is known.
+Such a mode can grow under a few data rows until it holds all the mass. In the mean fields of a row
+in it, independent visible units have about that mode's distribution. A mixture of such
+distributions is easy to draw from, and its density is known.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, row_keys
 from rbmkit.core.params import Floats, Indices
@@ -19,14 +19,13 @@ from rbmkit.core.params import Floats, Indices
 class Anchors:
     """An equal mixture of independent visible units. ``fields`` has a row for each component."""
 
-    model: Sampler
+    model: Density
     fields: Floats
 
     @classmethod
-    def at(cls, model: Sampler, rows: Rows) -> "Anchors":
+    def at(cls, model: Density, rows: Rows) -> "Anchors":
         """A component for each row of visible states, or of their means."""
-        (W, b, _), hidden = model.params.arrays, model.hidden.inputs(model.hidden_means(rows))
-        return cls(model, b + model.product(hidden, W.T))
+        return cls(model, model.mean_fields(rows))
 
     def draw(self, components: Indices, key: Key) -> Rows:
         layer = self.model.visible

@@ -10,14 +10,11 @@ from functools import cached_property
 from math import hypot
 from typing import Any, ClassVar
 
-import numpy as np
-
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.messages import cure_for
 from rbmkit.core.params import Floats
-from rbmkit.inference import samples, sampling, tempering
+from rbmkit.inference import samples, sampling
 from rbmkit.inference.conditionals import LOOSE_TOLERANCE, Posterior
 from rbmkit.inference.log_z import exact
 from rbmkit.inference.log_z.ais import AisConfig, AisResult, run_ais
@@ -39,7 +36,7 @@ BRIDGE_DRAWS = 4096
 TRAJECTORY_NATS, TRAJECTORY_ERRORS = 0.3, 4.0
 
 # Indices that derive a separate random key for each computation.
-_ANNEALING, _MIXING, _FAR_MASS, _ONE_STEP, _LADDER, _UNTEMPERED, _POSTERIOR = range(7)
+ANNEALING, MIXING, FAR_MASS, ONE_STEP, LADDER, UNTEMPERED, POSTERIOR = range(7)
 
 
 @dataclass
@@ -66,13 +63,13 @@ class Inference:
     are needed. ``cure`` is advice on training, for the end of a message.
     """
 
-    model: Model
+    model: Density
     seeds: ChainSeeds | None
     tolerance: float
     key: Key
     cache: InferenceCache = field(default_factory=InferenceCache)
-    place: Callable[[], Model] | None = None
-    cure: str = cure_for()
+    place: Callable[[], Density] | None = None
+    cure: str = ""
 
     # Whether even a complete row has hidden layers that its posterior must sum over.
     has_hidden_sums: ClassVar[bool] = False
@@ -87,7 +84,7 @@ class Inference:
         return self.model.visible.unpack(rows)
 
     @cached_property
-    def _placed(self) -> Model:
+    def _placed(self) -> Density:
         """The model on the device that runs long chains."""
         return self.place() if self.place else self.model
 
@@ -98,18 +95,21 @@ class Inference:
     def mixing(self) -> Mixing:
         """Diagnose whether plain Gibbs chains mix."""
         if self.cache.mixing is None:
-            key = fold(self.key, _MIXING)
+            key = fold(self.key, MIXING)
             self.cache.mixing = diagnose_mixing(self._placed, self.seeds, key)
         return self.cache.mixing
 
     def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Any:
         """The conditional distribution of missing values, to this standard error for each row."""
-        key = fold(self.key, _POSTERIOR)
+        key = fold(self.key, POSTERIOR)
         if self.seeds:
-            return Posterior(self.model, self.seeds.base_rates, key, tolerance)
-        starts = sampling.varied_starts(self.model, N_KEPT_CHAINS, key)
+            return self._posterior(self.seeds.base_rates, key, tolerance)
+        starts = self.model.varied_starts(N_KEPT_CHAINS, key)
         chains = self.model.gibbs(starts, sampling.BURN_IN_SWEEPS[0], key)
         rates = self.model.visible.means(base_for(self.model, chains, None).visible_bias)
+        return self._posterior(rates, key, tolerance)
+
+    def _posterior(self, rates: Floats, key: Key, tolerance: float) -> Posterior:
         return Posterior(self.model, rates, key, tolerance)
 
     def _anneal(self, n_steps: int | None, n_chains: int | None) -> AisResult:
@@ -118,7 +118,7 @@ class Inference:
         if is_default and self.cache.annealed:
             return self.cache.annealed
         config = AisConfig(self.tolerance, n_steps, n_chains)
-        annealed = run_ais(self._placed, self.seeds, config, fold(self.key, _ANNEALING))
+        annealed = run_ais(self._placed, self.seeds, config, fold(self.key, ANNEALING))
         if is_default:
             self.cache.annealed = annealed
         return annealed
@@ -131,31 +131,6 @@ class Inference:
             return samples.after_burn_in(self._placed, self.seeds, self.mixing(), n_samples, key)
         return samples.after_annealing(self._placed, self._anneal(None, None), n_samples, key)
 
-    def _untempered(self) -> Rows:
-        """The best samples that can be had without parallel tempering."""
-        if not self.mixing().mixed:
-            return np.asarray(self._anneal(None, None).particles)
-        return self.sample(N_KEPT_CHAINS, fold(self.key, _UNTEMPERED)).rows
-
-    def ladder(self, n_temperatures: int) -> Ladder:
-        """Parallel tempering chains after burn-in, at temperatures that have been adapted."""
-        if n_temperatures not in self.cache.ladders:
-            # The base is fitted to the model's samples. One at the data's means may lead to no mode
-            # but the data's.
-            starts = self._untempered()
-            base, key = base_for(self.model, starts, None), fold(self.key, _LADDER)
-            ladder = tempering.settle(self.model, base, starts, n_temperatures, key)
-            self.cache.ladders[n_temperatures] = ladder
-        return self.cache.ladders[n_temperatures]
-
-    def tempered_sample(self, n_temperatures: int, n_samples: int, key: Key) -> Samples:
-        """Draw by parallel tempering, or by `sample` if only tempering fails its checks."""
-        ladder = self.ladder(n_temperatures)
-        tempered = samples.after_tempering(self.model, ladder, self._untempered(), n_samples, key)
-        if tempered.warning and not (plain := self.sample(n_samples, key)).warning:
-            return replace(plain, warning=ladder.warning)
-        return tempered
-
     def log_z(
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None
     ) -> LogZ:
@@ -166,7 +141,7 @@ class Inference:
         if request not in self.cache.estimates:
             log_z = self._with_far_mass_message(self._beside_trajectory(self._estimate(*request)))
             if log_z.message and (log_z.reliable or method == "ais"):
-                log_z = replace(log_z, message=f"{log_z.message} {self.cure}")
+                log_z = replace(log_z, message=f"{log_z.message} {self.cure}".strip())
             self.cache.estimates[request] = log_z
         return self.cache.estimates[request]
 
@@ -175,13 +150,13 @@ class Inference:
             return exact.exact_log_z(self.model)
         if method == "ais":
             return self._anneal(n_steps, n_chains).log_z
-        return self._in_one_step(method, n_chains, fold(self.key, _ONE_STEP))
+        return self._in_one_step(method, n_chains, fold(self.key, ONE_STEP))
 
     def _in_one_step(self, method: str, n_draws: int | None, key: Key) -> LogZ:
         """Importance or bridge sampling from independent visible units, with no annealing."""
         chains = sampling.starting_chains(self.model, self.seeds, N_KEPT_CHAINS, fold(key, 0))
         bias = base_for(self.model, chains, None).visible_bias
-        base = sampling.weightless(self.model, bias)
+        base = self.model.independent(bias)
         base_log_z = base.exact_log_z()
 
         def log_weights(rows: Rows) -> Floats:
@@ -215,5 +190,5 @@ class Inference:
         # An unreliable estimate may be far too high, and would raise a false alarm. The forward
         # estimate is a stochastic lower bound.
         safe_value = log_z.value if log_z.reliable else min(log_z.value, log_z.forward)
-        message = far_from_data(self.model, self.seeds, safe_value, fold(self.key, _FAR_MASS))
+        message = far_from_data(self.model, self.seeds, safe_value, fold(self.key, FAR_MASS))
         return replace(log_z, message=f"{log_z.message} {message}".strip())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
 
-from rbmkit.backends.protocols import EnergyModel
+from rbmkit.backends.protocols import Density
 from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Indices
 
@@ -18,12 +18,12 @@ N_CLUSTERS, CLUSTER_AXES, KMEANS_STARTS = 5, 4, 4
 class Components:
     """``axes`` is units × components. A missing value counts as its unit's mean."""
 
-    model: EnergyModel
+    model: Density
     mean: Floats
     axes: Floats
 
     @classmethod
-    def of(cls, model: EnergyModel, values: Floats, n_axes: int, key: Key) -> "Components":
+    def of(cls, model: Density, values: Floats, n_axes: int, key: Key) -> "Components":
         """By subspace iteration, on products that do not depend on the number of threads."""
         counts = np.maximum(np.count_nonzero(~np.isnan(values), axis=0), 1)
         mean = np.float32(np.nansum(values, axis=0) / counts)

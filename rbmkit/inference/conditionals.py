@@ -1,29 +1,27 @@
 """Conditionals of rows with missing values: marginal likelihoods, means and draws.
 
-The missing values of a row are summed out exactly if they have few completions. Otherwise the
-hidden layer is enumerated if it is small, and AIS is the last resort. A row's marginal and its
-means depend on its own values alone, and not on the rows beside it.
+The missing values of a row are summed out exactly if they have few completions. Otherwise they
+are annealed, unless the model knows a better way. A row's marginal and its means depend on its own
+values alone, and not on the rows beside it.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from rbmkit.backends import sums
-from rbmkit.backends.protocols import Clamp, Sampler
+from rbmkit.backends.protocols import Clamp, Density
 from rbmkit.backends.sums import Query
 from rbmkit.core import bits
+from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, Keys, fold, keys_from_values, row_keys
 from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.clamping import Clamped, anneal_missing
 
-# These limits let a row's exact sum take about as long as annealing it would.
-MAX_COMPLETIONS, MAX_HIDDEN_TERMS = 4096, 2**26
-# The cost of one completion, in the multiply-adds by which a sum over hidden states is counted.
-COMPLETION_TERMS = 20_000
+# This limit lets a row's exact sum take about as long as annealing it would.
+MAX_COMPLETIONS = 4096
 N_CHAINS, MAX_CHAINS, CHAINS_PER_DRAW = 64, 4096, 4
 STEPS = (4, 16, 64, 256, 1024, 4096)
 FIRST_STEPS = 16
@@ -67,7 +65,7 @@ class Posterior:
     ``rates`` are the visible means from which annealing starts, and ``key`` seeds it.
     """
 
-    model: Sampler
+    model: Density
     rates: Floats
     key: Key
     tolerance: float = LOOSE_TOLERANCE
@@ -94,31 +92,24 @@ class Posterior:
         draws = np.empty((n_rows, query.n_draws, self.model.params.n_visible), np.float32)
         return Answer(np.empty(n_rows), np.zeros(n_rows), np.zeros(n_rows), means, draws)
 
-    @cached_property
-    def _hidden_terms(self) -> int:
-        return sums.count_terms(self.model)[1]
+    def _max_completions(self) -> float:
+        return MAX_COMPLETIONS
 
     def _counts(self, rows: Floats) -> Floats:
         """The number of completions of each row, or 0 if it is better not to enumerate them."""
-        counts, is_small = sums.count_completions(self.model, rows), self._is_small
-        max_count = max(self._hidden_terms / COMPLETION_TERMS, 1) if is_small else MAX_COMPLETIONS
-        return np.where(counts > max_count, 0, counts)
-
-    @property
-    def _is_small(self) -> bool:
-        return self._hidden_terms <= MAX_HIDDEN_TERMS
+        counts = sums.count_completions(self.model, rows)
+        return np.where(counts > self._max_completions(), 0, counts)
 
     def can_enumerate(self, rows: Floats) -> NDArray[np.bool_]:
         """For each row, whether its answer is exact."""
-        return (self._counts(rows) > 0) | self._is_small
+        return self._counts(rows) > 0
 
     def _answer(self, rows: Floats, query: Query) -> Answer:
         """Group the rows by their number of completions, and use the cheapest method for each."""
         answer, counts = self._empty_answer(len(rows), query), self._counts(rows)
-        otherwise = self._over_hidden if self._is_small else self._annealed
         for count in np.unique(counts):
             index = np.flatnonzero(counts == count)
-            method = self._over_missing if count else otherwise
+            method = self._over_missing if count else self._with_many_completions
             answer.put(index, method(rows[index], replace(query, key=fold(query.key, int(count)))))
         return answer
 
@@ -137,19 +128,13 @@ class Posterior:
             states = model.gibbs(states, 1, 0, clamp=Clamp(free, row_keys(query.key, len(free))))
         return self._exact(result, states)
 
-    def _over_hidden(self, rows: Floats, query: Query) -> Answer:
-        model, result = self.model, sums.over_hidden(self.model, rows, query)
-        hidden = result.drawn.astype(np.uint64).reshape(-1, 1)
-        states = model.gibbs(hidden, 1, query.key, from_hidden=True)
-        return self._exact(result, model.visible.unpack(states))
-
-    def _annealed(self, rows: Floats, query: Query) -> Answer:
+    def _with_many_completions(self, rows: Floats, query: Query) -> Answer:
         """Run AIS, and repeat it with more steps for the rows that have missed the tolerance."""
         answer = self._empty_answer(len(rows), query)
         # Equal rows must get different draws.
         keys = row_keys(query.key, len(rows)) if query.n_draws else keys_from_values(rows)
         n_chains = min(max(CHAINS_PER_DRAW * query.n_draws, N_CHAINS), MAX_CHAINS)
-        width = self.model.params.n_visible + self.model.params.n_hidden
+        width = sum(self.model.params.weights.shape)
         size = CHAIN_CELLS // (max(n_chains, query.n_draws) * width) + 1
         first_steps, answer.is_unreliable[:] = self._first_steps(rows), 1
         for n_steps in STEPS:
@@ -183,13 +168,14 @@ class Posterior:
         model, states, total = self.model, result.states, 0.0
         for record in range(N_RECORDS):
             states = model.gibbs(states, RECORD_SWEEPS, fold(1, record), clamp=result.clamp)
-            means = model.hidden_means(states)
-            if query.means_of == "visible":
-                hidden = model.draw_hidden(states, means, fold(record, result.clamp.keys))
-                means = model.visible_means(hidden)
+            means = self._conditional_means(states, query, fold(record, result.clamp.keys))
             means = means.reshape(*weights.shape, -1)
             total += np.einsum("rc,rci->ri", weights.astype(np.float32), means)
         return np.asarray(total / N_RECORDS)
+
+    def _conditional_means(self, states: Rows, query: Query, keys: Keys) -> Floats:
+        """Each unit's mean given the others, which is less noisy than its state."""
+        return self.model.mean_field_step(states)
 
     def _draws(self, result: Clamped, weights: Floats, n_draws: int) -> Floats:
         """Resample each row's chains by their weights, and let the copies decorrelate."""

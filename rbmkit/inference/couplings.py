@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Model
 from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, starting_chains
 from rbmkit.units import Layer
 
 
-def effective_couplings(model: Sampler, seeds: ChainSeeds | None) -> Floats:
+def effective_couplings(model: Model, seeds: ChainSeeds | None) -> Floats:
     """The mean second derivative of an RBM's −F, over rows near its data (Tubiana et al., 2019)."""
     rows = seeds.chains if seeds else starting_chains(model, None, N_KEPT_CHAINS, 0)
     W, _, c = model.params.arrays

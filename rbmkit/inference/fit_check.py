@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import EnergyModel
+from rbmkit.backends.protocols import Density
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.components import CLUSTER_AXES, Components, cluster_labels
@@ -110,7 +110,7 @@ def with_missing_like(samples: Floats, rows: Floats, key: Key) -> Floats:
     return np.where(np.isnan(rows[index]), np.float32(np.nan), samples)
 
 
-def cluster_shares(model: EnergyModel, rows: Floats, samples: Floats, key: Key) -> Shares:
+def cluster_shares(model: Density, rows: Floats, samples: Floats, key: Key) -> Shares:
     """Half of the shuffled ``rows`` define the clusters, and the other half are counted."""
     defining, counted = rows[::2], rows[1::2]
     components = Components.of(model, defining, CLUSTER_AXES, fold(key, 0))
@@ -122,7 +122,7 @@ def cluster_shares(model: EnergyModel, rows: Floats, samples: Floats, key: Key) 
     return Shares(shares(counted), shares(samples), len(counted), len(samples))
 
 
-def _moments(model: EnergyModel, values: Floats, units: Indices, pairs: Floats) -> list[Floats]:
+def _moments(model: Density, values: Floats, units: Indices, pairs: Floats) -> list[Floats]:
     """The means of all units, and the covariances of the chosen ``pairs`` of ``units``."""
     means = values.mean(axis=0, dtype=np.float64)
     centred = values[:, units] - np.float32(means[units])
@@ -133,9 +133,7 @@ def _distance(a: Floats, b: Floats) -> float:
     return float(np.sqrt(np.mean((a - b) ** 2))) if a.size else 0.0
 
 
-def check_fit(
-    model: EnergyModel, layer: Layer, rows: Floats, samples: Floats, key: Key
-) -> FitCheck:
+def check_fit(model: Density, layer: Layer, rows: Floats, samples: Floats, key: Key) -> FitCheck:
     """Compare shuffled ``rows`` with independent ``samples``, both as values of ``layer``."""
     rng, samples = np.random.default_rng(key), with_missing_like(samples, rows, fold(key, 0))
     shares, values = cluster_shares(model, rows, samples, fold(key, 1)), np.vstack([rows, samples])

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import irfft, rfft
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
-from rbmkit.inference.clamping import fill_missing
 from rbmkit.inference.components import Components
-from rbmkit.inference.sampling import ChainSeeds, sweep_work, varied_starts
+from rbmkit.inference.sampling import ChainSeeds, sweep_work
 
 N_CHAINS = 64
 N_RECORDS = 256
@@ -83,7 +82,7 @@ def autocorrelation_time(trace: Floats) -> float:
     return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1), 1.0)
 
 
-def _directions(model: Sampler, chains: Rows) -> Floats:
+def _directions(model: Density, chains: Rows) -> Floats:
     """The leading principal axes of the chains' states."""
     states = model.visible.unpack(chains).astype(np.float64)
     states -= states.mean(axis=0)
@@ -93,7 +92,7 @@ def _directions(model: Sampler, chains: Rows) -> Floats:
 
 
 def _trace(
-    model: Sampler, chains: Rows, axes: Floats, spacing: int, key: Key
+    model: Density, chains: Rows, axes: Floats, spacing: int, key: Key
 ) -> tuple[Rows, Floats]:
     """Advance the chains, and record F and the projections on ``axes`` every ``spacing`` sweeps."""
     traces = np.empty((len(axes) + 1, len(chains), N_RECORDS))
@@ -105,10 +104,10 @@ def _trace(
     return chains, traces
 
 
-def follow_rows(model: Sampler, rows: Rows, rates: Floats, key: Key) -> tuple[Rows, bool]:
+def follow_rows(model: Density, rows: Rows, rates: Floats, key: Key) -> tuple[Rows, bool]:
     """Run chains from these data rows. Returns them, and whether they stay in their clusters."""
     components = Components.of(model, model.visible.unpack(rows), TRAPPED_AXES, key)
-    chains = fill_missing(model, rows[:TRAPPED_CHAINS], rates, key)
+    chains = model.completed(rows[:TRAPPED_CHAINS], rates, key)
 
     def advance(n_sweeps: int, index: int) -> Floats:
         nonlocal chains
@@ -125,9 +124,9 @@ def follow_rows(model: Sampler, rows: Rows, rates: Floats, key: Key) -> tuple[Ro
     return chains, True
 
 
-def diagnose_mixing(model: Sampler, seeds: ChainSeeds | None, key: Key) -> Mixing:
+def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> Mixing:
     """Run chains over windows of doubling length, until they agree or the budget is spent."""
-    chains = np.array(varied_starts(model, N_CHAINS, fold(key, 0)))
+    chains = np.array(model.varied_starts(N_CHAINS, fold(key, 0)))
     if seeds:
         chains[1:-1:2] = seeds.chains[: N_CHAINS // 2 - 1]
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)

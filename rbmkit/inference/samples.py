@@ -9,7 +9,7 @@ from math import ceil
 
 import numpy as np
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density, Model
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -19,7 +19,7 @@ from rbmkit.inference.log_z.ais import AisResult
 from rbmkit.inference.log_z.estimate import Weights
 from rbmkit.inference.log_z.paths import exchange, run_pass
 from rbmkit.inference.mixing import Mixing
-from rbmkit.inference.sampling import ChainSeeds, FairSamples, sweep_work, varied_starts
+from rbmkit.inference.sampling import ChainSeeds, FairSamples, sweep_work
 from rbmkit.inference.tempering import Ladder
 
 # Burn-in lasts this many autocorrelation times, and at least this many sweeps.
@@ -56,26 +56,26 @@ class Samples:
 
 
 def after_burn_in(
-    model: Sampler, seeds: ChainSeeds | None, mixing: Mixing, n_samples: int, key: Key
+    model: Density, seeds: ChainSeeds | None, mixing: Mixing, n_samples: int, key: Key
 ) -> Samples:
     """Run one Gibbs chain for each sample, for several autocorrelation times."""
     if seeds:
         chains = seeds.chains
     else:
-        chains = model.gibbs(varied_starts(model, 256, fold(key, 0)), mixing.n_steps, fold(key, 1))
+        chains = model.gibbs(model.varied_starts(256, fold(key, 0)), mixing.n_steps, fold(key, 1))
     starts = bits.repeat_to(np.random.default_rng(key).permutation(chains), n_samples)
     n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), MIN_BURN_IN)
     return Samples(np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2))), n_samples)
 
 
-def from_trajectory(model: Sampler, fair: FairSamples, n_samples: int, key: Key) -> Samples:
+def from_trajectory(model: Density, fair: FairSamples, n_samples: int, key: Key) -> Samples:
     """Start chains from the samples that training left, which have each mode's share."""
     starts = bits.repeat_to(np.random.default_rng(key).permutation(fair.rows), n_samples)
     rows = model.gibbs(starts, DECORRELATION_SWEEPS[0], fold(key, 0))
     return Samples(rows, min(n_samples, len(fair.rows)))
 
 
-def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Key) -> Samples:
+def after_annealing(model: Density, annealed: AisResult, n_samples: int, key: Key) -> Samples:
     """Start chains from the particles of AIS, which are in each mode in the right proportion."""
     work = sweep_work(model.params)
     pool = np.random.default_rng(key).permutation(annealed.particles)
@@ -94,7 +94,7 @@ def after_annealing(model: Sampler, annealed: AisResult, n_samples: int, key: Ke
 
 
 def after_tempering(
-    model: Sampler, ladder: Ladder, check_chains: Rows, n_samples: int, key: Key
+    model: Model, ladder: Ladder, check_chains: Rows, n_samples: int, key: Key
 ) -> Samples:
     """Collect the states of the ladder's chains at β = 1, and check them.
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmkit.backends.native import UNIT_COST, draw_bits
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
-from rbmkit.core.bits import Rows
+from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.keys import Key, fold, row_keys
 from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import FETCH_CELLS, Batches
-from rbmkit.inference.clamping import fill_missing
 
 N_KEPT_CHAINS = 256
 # The bounds on the sweeps that take the kept chains away from their data rows, and on the work of
@@ -65,24 +64,24 @@ def sweep_work(params: Params) -> int:
     return params.weights.size + UNIT_COST * (params.n_visible + params.n_hidden)
 
 
-def _from_data(model: Sampler, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
+def _from_data(model: Density, data: Batches, n_chains: int, n_trained: float, key: Key) -> Rows:
     """Start ``n_chains`` chains at random data rows, and run a few sweeps."""
     work = sweep_work(model.params)
     affordable = np.clip(work * n_trained / TRAINED_ROWS_PER_SWEEP, *KEPT_CHAIN_WORK) / work
     n_sweeps = int(np.clip(affordable / n_chains, *KEPT_CHAIN_SWEEPS))
     n_starts = min(max(int(affordable / n_sweeps), MIN_STARTS), n_chains)
-    rows = fill_missing(model, data.pick(n_starts, fold(key, 0)), data.base_rates, fold(key, 2))
+    rows = model.completed(data.pick(n_starts, fold(key, 0)), data.base_rates, fold(key, 2))
     starts = bits.repeat_to(rows, n_starts)
     return bits.repeat_to(model.gibbs(starts, n_sweeps, fold(key, 1)), n_chains)
 
 
-def find_chain_seeds(model: Sampler, data: Batches, n_trained: float, key: Key) -> ChainSeeds:
+def find_chain_seeds(model: Density, data: Batches, n_trained: float, key: Key) -> ChainSeeds:
     """Make the seeds of a trained model. ``n_trained`` counts the rows of all updates so far."""
     return ChainSeeds(data.base_rates, _from_data(model, data, N_KEPT_CHAINS, n_trained, key))
 
 
 def renew_chain_seeds(
-    old: ChainSeeds, model: Sampler, data: Batches, share: float, key: Key
+    old: ChainSeeds, model: Density, data: Batches, share: float, key: Key
 ) -> ChainSeeds:
     """Restart a ``share`` of the chains from new data, which is that share of all data so far."""
     chains = old.chains.copy()
@@ -92,52 +91,33 @@ def renew_chain_seeds(
     return ChainSeeds(data.base_rates, chains)
 
 
-def starting_chains(model: Sampler, seeds: ChainSeeds | None, n_chains: int, key: Key) -> Rows:
+def starting_chains(model: Density, seeds: ChainSeeds | None, n_chains: int, key: Key) -> Rows:
     """Rough samples of the model, from the seeds or, without any, after a long burn-in."""
     if seeds:
         return model.gibbs(bits.repeat_to(seeds.chains, n_chains), KEPT_CHAIN_SWEEPS[1], key)
     n_sweeps = int(np.clip(BURN_IN_WORK / (n_chains * sweep_work(model.params)), *BURN_IN_SWEEPS))
-    return model.gibbs(varied_starts(model, n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
+    return model.gibbs(model.varied_starts(n_chains, fold(key, 0)), n_sweeps, fold(key, 1))
 
 
-def weightless(model: Sampler, visible_bias: Floats) -> Sampler:
-    """A model of independent visible units, with the types and scales of those of ``model``.
-
-    It has one hidden unit with no weights, whose states count in its Z.
-    """
-    weights, extras = np.zeros((len(visible_bias), 1)), model.params.visible_extras
-    return model.with_layers(
-        Params(weights, visible_bias, np.zeros(1), extras), model.visible, None
-    )
-
-
-def draw_independent(model: Sampler, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
+def draw_independent(model: Density, visible_bias: Floats, n_rows: int, key: Key) -> Rows:
     """Exact draws of independent visible units that have this bias."""
     if not model.visible.is_binary:
-        base = weightless(model, visible_bias)
-        return base.gibbs(base.hidden.pack(np.zeros((n_rows, 1))), 1, key, from_hidden=True)
+        start = model.visible.pack(np.zeros((n_rows, model.visible.n_units), np.float32))
+        return model.independent(visible_bias).gibbs(start, 1, key)
     rates = model.visible.means(visible_bias)
     keys, size = row_keys(key, n_rows), FETCH_CELLS // len(rates) + 1
     parts = (keys[start : start + size] for start in range(0, n_rows, size))
     return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 
 
-def varied_starts(model: Sampler, n_chains: int, key: Key) -> Rows:
-    """Overdispersed visible states.
+def of_every_density(n_rows: int, n_bits: int, key: Key) -> Bits:
+    """Random bits, at densities that range from all off to all on."""
+    densities = np.linspace(0, 1, n_rows)[:, None]
+    return draw_bits(np.broadcast_to(densities, (n_rows, n_bits)), row_keys(key, n_rows))
 
-    Half are drawn directly, and half given hidden states. Bits are drawn at densities that range
-    from all off to all on.
-    """
 
-    def every_density(n_rows: int, n_units: int, key: Key) -> Rows:
-        densities = np.linspace(0, 1, n_rows)[:, None]
-        return draw_bits(np.broadcast_to(densities, (n_rows, n_units)), row_keys(key, n_rows))
-
-    n_rows, n_visible = n_chains - n_chains // 2, model.params.n_visible
+def scattered_states(model: Density, n_rows: int, key: Key) -> Rows:
+    """Visible states that owe nothing to the model's parameters."""
     if model.visible.is_binary:
-        visible = every_density(n_rows, n_visible, fold(key, 0))
-    else:
-        visible = draw_independent(model, np.zeros(n_visible), n_rows, fold(key, 0))
-    hidden = every_density(n_chains // 2, model.params.n_hidden, fold(key, 1))
-    hidden = model.hidden.pack(model.hidden.unpack(hidden))
-    return np.concatenate([visible, model.gibbs(hidden, 1, fold(key, 2), from_hidden=True)])
+        return of_every_density(n_rows, model.visible.n_units, key)
+    return draw_independent(model, np.zeros(model.visible.n_units), n_rows, key)

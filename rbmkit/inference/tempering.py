@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from rbmkit.backends.protocols import Base, Sampler
+from rbmkit.backends.protocols import Base, Model
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
@@ -58,17 +58,15 @@ class Ladder:
         return f"two of the {len(self.betas)} temperatures swap only {rate:.1%} of their chains"
 
 
-def init(
-    model: Sampler, base_rates: Floats, n_temperatures: int, n_chains: int, key: Key
-) -> Ladder:
+def init(model: Model, base_rates: Floats, n_temperatures: int, n_chains: int, key: Key) -> Ladder:
     """An evenly spaced ladder, with all chains drawn from independent units at ``base_rates``."""
-    base = Base(model.visible.fields(base_rates), np.zeros(model.params.n_hidden), model.visible)
+    base = Base(model.visible.fields(base_rates), model.visible, np.zeros(model.params.n_hidden))
     rows = draw_independent(model, base.visible_bias, n_temperatures * n_chains, key)
     chains = rows.reshape(n_temperatures, n_chains, -1)
     return Ladder(base, np.linspace(0, 1, n_temperatures), chains, np.ones(n_temperatures - 1))
 
 
-def step(model: Sampler, ladder: Ladder, n_steps: int, key: Key) -> Ladder:
+def step(model: Model, ladder: Ladder, n_steps: int, key: Key) -> Ladder:
     """One iteration: ``n_steps`` sweeps, and then Metropolis swaps within every other pair."""
     n_temperatures, n_chains, _ = shape = ladder.chains.shape
     lower = np.arange(ladder.n_rounds % 2, n_temperatures - 1, 2)
@@ -105,13 +103,13 @@ def round_trip(ladder: Ladder) -> int:
     return ceil(2 * len(ladder.betas) * (1 + np.sum(1 / rates - 1)))
 
 
-def _run(model: Sampler, ladder: Ladder, n_rounds: int, key: Key) -> Ladder:
+def _run(model: Model, ladder: Ladder, n_rounds: int, key: Key) -> Ladder:
     for number in range(n_rounds):
         ladder = step(model, ladder, SAMPLING_STEPS, fold(key, number))
     return ladder
 
 
-def settle(model: Sampler, base: Base, starts: Rows, n_temperatures: int, key: Key) -> Ladder:
+def settle(model: Model, base: Base, starts: Rows, n_temperatures: int, key: Key) -> Ladder:
     """Adapt and burn in a ladder for a fixed model. The chains at β = 1 begin at ``starts``."""
     # The hotter chains start from the base. If they too began at ``starts``, a mode that they
     # disfavour would collect at β = 1 from all of them.
@@ -124,7 +122,7 @@ def settle(model: Sampler, base: Base, starts: Rows, n_temperatures: int, key: K
     return _run(model, ladder, BURN_IN_TRIPS * round_trip(ladder), fold(key, N_ADAPTATIONS))
 
 
-def draw(model: Sampler, ladder: Ladder, n_samples: int, key: Key) -> Rows:
+def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Rows:
     """Sample a ladder that is burnt in, and return records × chains × the width of a state.
 
     The temperatures stay fixed, since adapting them would bias the samples.

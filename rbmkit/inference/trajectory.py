@@ -15,7 +15,7 @@ from math import ceil, log, sqrt
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
@@ -65,7 +65,7 @@ class Pool:
     log_z: float
     variance: float = 0.0
 
-    def kept(self, model: Sampler) -> FairSamples:
+    def kept(self, model: Density) -> FairSamples:
         """What a fitted ``model`` keeps of its pool, in at most `KEPT_BYTES`."""
         size = max(min(KEPT_BYTES // self.rows[0].nbytes, len(self.rows)), MIN_KEPT_ROWS)
         rows = self.rows[evenly_spaced(np.ones(len(self.rows)), size, 0)]
@@ -80,7 +80,7 @@ class Trajectory:
     ``jump_rate`` is the chains' acceptance of rows near the data.
     """
 
-    frozen: Sampler
+    frozen: Density
     training_pool: Pool
     check_pool: Pool
     acceptance: float = 1.0
@@ -89,7 +89,7 @@ class Trajectory:
     jump_rate: float = 1.0
 
 
-def pool_size(model: Sampler) -> int:
+def pool_size(model: Density) -> int:
     return int(np.clip(POOL_WORK / sweep_work(model.params), *POOL_ROWS))
 
 
@@ -100,7 +100,7 @@ def evenly_spaced(shares: Floats, n_draws: int, key: Key) -> Indices:
     return np.asarray(np.searchsorted(edges[:-1], points, side="right"))
 
 
-def from_samples(model: Sampler, rows: Rows, log_z: float, stderr: float, key: Key) -> Trajectory:
+def from_samples(model: Density, rows: Rows, log_z: float, stderr: float, key: Key) -> Trajectory:
     """Begin a trajectory at ``model``, given some samples of it and its log Z."""
 
     def pool(key: Key) -> Pool:
@@ -111,7 +111,7 @@ def from_samples(model: Sampler, rows: Rows, log_z: float, stderr: float, key: K
     return Trajectory(model.with_params(model.params), pool(fold(key, 0)), pool(fold(key, 1)))
 
 
-def by_annealing(model: Sampler, data: Batches, key: Key) -> Trajectory:
+def by_annealing(model: Density, data: Batches, key: Key) -> Trajectory:
     """Begin a trajectory at a model whose past is not known, from the particles of AIS."""
     seeds = find_chain_seeds(model, data, np.inf, fold(key, 0))
     result = run_ais(model, seeds, FIRST_ANNEALING, fold(key, 1))
@@ -119,7 +119,7 @@ def by_annealing(model: Sampler, data: Batches, key: Key) -> Trajectory:
     return from_samples(model, result.particles, log_z.value, log_z.stderr, fold(key, 2))
 
 
-def moved(pool: Pool, start: Sampler, end: Sampler, key: Key) -> tuple[Pool, int]:
+def moved(pool: Pool, start: Density, end: Density, key: Key) -> tuple[Pool, int]:
     """Move a pool along the line from ``start`` to ``end``. Also returns the number of steps."""
     size = len(pool.rows)
     for step in range(MAX_STEPS):
@@ -160,7 +160,7 @@ def _with_modes(pool: Pool, anchors: Anchors, key: Key) -> Pool:
     return Pool(rows[chosen], energies[chosen], log_z, pool.variance)
 
 
-def freeze(trajectory: Trajectory, model: Sampler, data: Rows, key: Key) -> Trajectory:
+def freeze(trajectory: Trajectory, model: Density, data: Rows, key: Key) -> Trajectory:
     """Move both pools on to ``model``, and give them any modes near the rows ``data``."""
     frozen, pools = model.with_params(model.params), []
     means, bounds = mean_field(frozen, data[:N_ANCHORS], ANCHOR_STEPS)
@@ -182,7 +182,7 @@ def freeze(trajectory: Trajectory, model: Sampler, data: Rows, key: Key) -> Traj
 
 
 def exchange(
-    trajectory: Trajectory, model: Sampler, chains: Rows, data: Rows, key: Key
+    trajectory: Trajectory, model: Density, chains: Rows, data: Rows, key: Key
 ) -> tuple[Rows, Trajectory]:
     """Offer each chain x a row y of the pool, to accept with min(1, r(y) / r(x)).
 
@@ -220,7 +220,7 @@ def first_chains(trajectory: Trajectory, n_chains: int, key: Key) -> Rows:
     )
 
 
-def samples_of(trajectory: Trajectory, model: Sampler, key: Key) -> Pool:
+def samples_of(trajectory: Trajectory, model: Density, key: Key) -> Pool:
     """The check pool, moved to a model near the frozen one. Both pools count towards its log Z."""
     pool, _ = moved(trajectory.check_pool, trajectory.frozen, model, key)
     half_gap = (trajectory.training_pool.log_z - trajectory.check_pool.log_z) / 2

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
+from rbmkit.backends.protocols import Density, Gradient, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key
 from rbmkit.data.batches import Batches
@@ -20,11 +20,10 @@ class ContrastiveDivergence:
 
     n_steps: int
 
-    def init(self, model: Sampler, data: Batches, key: Key) -> None:
+    def init(self, model: Density, data: Batches, key: Key) -> None:
         return None
 
-    def step(self, model: Sampler, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
+    def step(self, model: Density, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
         rows = np.concatenate([batch, model.gibbs(batch, self.n_steps, key, approximate=True)])
         weights = contrast_weights(len(batch), len(batch))
-        means, _ = model.means_and_draws(rows, key, approximate=True)
-        return WeightedRows(rows, means, weights), state
+        return WeightedRows(rows, model.features(rows, approximate=True), weights), state

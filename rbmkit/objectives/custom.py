@@ -13,7 +13,6 @@ from rbmkit.core.bits import Bits
 from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
-from rbmkit.inference.clamping import fill_missing
 
 
 class TrainingSet:
@@ -33,7 +32,7 @@ class TrainingSet:
 
         Missing values are drawn from the model, given the rest of their rows.
         """
-        rows = fill_missing(self._model, self._data.pick(n_rows, key), self.base_rates, key)
+        rows = self._model.completed(self._data.pick(n_rows, key), self.base_rates, key)
         return unpacked(bits.repeat_to(rows, n_rows), len(self.base_rates))
 
 

@@ -19,12 +19,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from rbmkit.backends.protocols import Gradient, Model, WeightedRows
+from rbmkit.backends.protocols import Density, Gradient, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
 from rbmkit.data.batches import Batches
-from rbmkit.inference.sampling import draw_independent, weightless
+from rbmkit.inference.sampling import draw_independent
 from rbmkit.inference.trajectory import Trajectory, exchange, first_chains
 from rbmkit.objectives.protocol import with_restarts
 
@@ -35,7 +35,7 @@ MIN_OVERLAP = 0.01
 
 
 class Noise(Protocol):
-    """The noise distribution q: its free energy and a Markov chain for it. Any `Model` will do.
+    """The noise distribution q: its free energy and a Markov chain for it. Any `Density` will do.
 
     q need not be normalised, as its log Z only shifts the normaliser.
     """
@@ -48,7 +48,7 @@ class Noise(Protocol):
 class FixedNoise(Protocol):
     """Noise that stays the same throughout training."""
 
-    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
+    def start(self, model: Density, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         """Return the noise distribution and ``n_chains`` initial samples of it."""
 
 
@@ -56,9 +56,9 @@ class FixedNoise(Protocol):
 class IndependentNoise:
     """Independent visible units with the data's means."""
 
-    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
+    def start(self, model: Density, data: Batches, n_chains: int, key: Key) -> tuple[Noise, Rows]:
         bias = model.visible.fields(data.base_rates)
-        return weightless(model, bias), draw_independent(model, bias, n_chains, key)
+        return model.independent(bias), draw_independent(model, bias, n_chains, key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,25 +97,25 @@ class NoiseContrastiveEstimation:
     def needs_binary_visible(self) -> bool:
         return not isinstance(self.fixed, IndependentNoise | None)
 
-    def init(self, model: Model, data: Batches, key: Key) -> NceState:
+    def init(self, model: Density, data: Batches, key: Key) -> NceState:
         if self.fixed:
             return NceState(*self.fixed.start(model, data, self.n_noise, key))
         chains = draw_independent(model, model.visible.fields(data.base_rates), self.n_noise, key)
         return NceState(model.with_params(model.params), chains)
 
-    def init_at(self, model: Model, start: Trajectory, key: Key) -> NceState:
+    def init_at(self, model: Density, start: Trajectory, key: Key) -> NceState:
         chains = first_chains(start, self.n_noise, key)
         return NceState(model.with_params(model.params), chains, trajectory=start)
 
     def step(
-        self, model: Model, batch: Rows, state: NceState, key: Key
+        self, model: Density, batch: Rows, state: NceState, key: Key
     ) -> tuple[Gradient, NceState]:
         noise, age = state.noise, state.age
         if not self.fixed and age >= self.RENEWAL_PERIOD:
             noise, age = model.with_params(model.params), 0
         chains, path = state.chains, state.trajectory
         if path:
-            chains, path = exchange(path, cast("Model", noise), chains, batch, fold(key, 1))
+            chains, path = exchange(path, cast("Density", noise), chains, batch, fold(key, 1))
         chains = noise.gibbs(chains, self.n_steps, fold(key, 0))
         gradient, log_normalizer = nce_gradient(model, noise, batch, chains)
         error = float(gradient.weights[: len(batch)].sum()) * (1 + len(batch) / len(chains))
@@ -126,11 +126,11 @@ class NoiseContrastiveEstimation:
 
 
 def nce_gradient(
-    model: Model, noise: Noise, batch: Rows, samples: Rows
+    model: Density, noise: Noise, batch: Rows, samples: Rows
 ) -> tuple[WeightedRows, float]:
     """The gradient of the loss at the best normaliser for these rows, and that normaliser."""
     rows, n_data = np.concatenate([batch, samples]), len(batch)
-    means, energy = model.means_and_free_energy(rows)
+    means, energy = model.features_and_free_energy(rows)
     logits = noise.free_energy(rows) - energy - log(len(samples) / n_data)
     log_normalizer = _best_normalizer(logits, n_data)
     is_data = np.arange(len(rows)) < n_data

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits
 from rbmkit.core.keys import Key
@@ -34,9 +35,9 @@ class RbmNoise:
         if not inference.model.visible.is_binary:
             raise ValueError("The RBM given as noise must have only Bernoulli columns. Fit it so.")
         params = inference.model.params
-        return cls(inference.model.adopt(params), inference.seeds, digest(params))
+        return cls(PaddedParams.copy_of(params, padding=0), inference.seeds, digest(params))
 
-    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Model, Bits]:
+    def start(self, model: Density, data: Batches, n_chains: int, key: Key) -> tuple[Density, Bits]:
         if self.params.n_visible != model.params.n_visible:
             raise ValueError(
                 f"The noise has {self.params.n_visible} visible units, but X has "
@@ -57,7 +58,7 @@ class UserNoise:
         # A copy might not equal the original, and training would then start its noise afresh.
         return self
 
-    def start(self, model: Model, data: Batches, n_chains: int, key: Key) -> tuple[Self, Bits]:
+    def start(self, model: Density, data: Batches, n_chains: int, key: Key) -> tuple[Self, Bits]:
         return self, bits.zeros(n_chains, self.n_units)
 
     def gibbs(self, start: Bits, n_steps: int, key: Key) -> Bits:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.backends.protocols import Gradient
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats
@@ -18,16 +18,17 @@ RESTART_SHARE = 0.04
 class PackedObjective(Protocol):
     """A training method, on rows in the back end's form. State and randomness are explicit.
 
+    Each objective has its own type of state, and names the models that it takes.
     An objective that does not support every unit type says so by a true ``needs_binary_visible`` or
     ``needs_binary_hidden``. One that ``takes_missing`` gets NaN where others get a draw. All three
     are optional, and false by default. One that ``follows_trajectory`` also has
     ``init_at(model, trajectory, key)``, and a state with a ``trajectory``.
     """
 
-    def init(self, model: Model, data: Batches, key: Key) -> Any:
+    def init(self, model: Any, data: Batches, key: Key) -> Any:
         """Return the initial state, such as the persistent chains."""
 
-    def step(self, model: Model, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
+    def step(self, model: Any, batch: Rows, state: Any, key: Key) -> tuple[Gradient, Any]:
         """The gradient of the mean loss on ``batch``, and the next state."""
 
 

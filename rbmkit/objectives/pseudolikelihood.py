@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rbmkit.backends.protocols import Differentiable, Gradient
+from rbmkit.backends.protocols import Gradient, Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key
@@ -27,12 +27,10 @@ class Pseudolikelihood:
     def needs_binary_visible(self) -> bool:
         return self.blocks is not None
 
-    def init(self, model: Differentiable, data: Batches, key: Key) -> None:
+    def init(self, model: Model, data: Batches, key: Key) -> None:
         return None
 
-    def step(
-        self, model: Differentiable, batch: Rows, state: None, key: Key
-    ) -> tuple[Gradient, None]:
+    def step(self, model: Model, batch: Rows, state: None, key: Key) -> tuple[Gradient, None]:
         if self.blocks:
             return model.block_pseudolikelihood(batch, self.blocks)[1], state
         return model.pseudolikelihood_gradient(batch), state

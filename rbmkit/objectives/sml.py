@@ -1,11 +1,11 @@
 """Stochastic maximum likelihood, also called persistent contrastive divergence."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.native import NativeModel
-from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
@@ -25,12 +25,12 @@ class StochasticMaximumLikelihood:
     n_chains: int
     has_missing: bool = False
 
-    def init(self, model: Sampler, data: Batches, key: Key) -> Rows:
+    def init(self, model: Model, data: Batches, key: Key) -> Rows:
         bias = model.visible.fields(data.base_rates)
         visible = draw_independent(model, bias, self.n_chains, fold(key, 0))
         return model.means_and_draws(visible, fold(key, 1))[1]
 
-    def step(self, model: Sampler, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
+    def step(self, model: Model, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
         negatives = model.gibbs(
             state, self.n_steps, fold(key, 0), from_hidden=True, approximate=True
         )
@@ -40,7 +40,8 @@ class StochasticMaximumLikelihood:
         state = hidden[len(batch) :]
         if self.has_missing:
             state = with_restarts(state, hidden[: len(batch)], key)
-        gradient = WeightedRows(rows, means, weights)
-        if model.visible.n_latent and isinstance(model, NativeModel):
-            return model.latent_gradient(gradient, hidden), state
-        return gradient, state
+        return self._finished(model, WeightedRows(rows, means, weights), hidden), state
+
+    def _finished(self, model: Any, gradient: WeightedRows, hidden: Rows) -> Gradient:
+        """A model may have a use for a draw of the hidden layer for each row of the gradient."""
+        return gradient

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, split
 from rbmkit.data.batches import Batches
@@ -24,10 +24,10 @@ class TemperedMaximumLikelihood:
     n_chains: int
     n_temperatures: int
 
-    def init(self, model: Sampler, data: Batches, key: Key) -> Ladder:
+    def init(self, model: Model, data: Batches, key: Key) -> Ladder:
         return tempering.init(model, data.base_rates, self.n_temperatures, self.n_chains, key)
 
-    def step(self, model: Sampler, batch: Rows, state: Ladder, key: Key) -> tuple[Gradient, Ladder]:
+    def step(self, model: Model, batch: Rows, state: Ladder, key: Key) -> tuple[Gradient, Ladder]:
         for round_key in split(key, self.n_steps):
             state = tempering.adapt(tempering.step(model, state, 1, round_key))
         rows = np.concatenate([batch, state.cold])

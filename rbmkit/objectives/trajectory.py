@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Sampler, WeightedRows
+from rbmkit.backends.protocols import Gradient, Model, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
@@ -28,14 +28,14 @@ class TrajectoryMaximumLikelihood:
 
     follows_trajectory = True
 
-    def init(self, model: Sampler, data: Batches, key: Key) -> TrajectoryChains:
+    def init(self, model: Model, data: Batches, key: Key) -> TrajectoryChains:
         return self.init_at(model, trajectory.by_annealing(model, data, fold(key, 0)), fold(key, 1))
 
-    def init_at(self, model: Sampler, start: Trajectory, key: Key) -> TrajectoryChains:
+    def init_at(self, model: Model, start: Trajectory, key: Key) -> TrajectoryChains:
         return TrajectoryChains(trajectory.first_chains(start, self.n_chains, key), start)
 
     def step(
-        self, model: Sampler, batch: Rows, state: TrajectoryChains, key: Key
+        self, model: Model, batch: Rows, state: TrajectoryChains, key: Key
     ) -> tuple[Gradient, TrajectoryChains]:
         chains, path = trajectory.exchange(
             state.trajectory, model, state.chains, batch, fold(key, 0)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.core.deep import DeepParams
 from rbmkit.data.schema import Schema
 from rbmkit.io.archive import array_of, require
+from rbmkit.models.deep.params import DeepParams
 from rbmkit.persistence.model_files import Tree, schema_from
 
 

@@ -59,6 +59,8 @@ def _stand_in(name: str) -> Any:
         return getattr(import_module("rbmkit"), name)
     if name == "WeightedRows":
         return import_module("rbmkit.backends.protocols").WeightedRows
+    if name == "_unpickle":
+        return import_module("rbmkit.models.rbm.native")._unpickle
     if name in _RECORDS.split():
         return type(name, (), {"__module__": __name__})
     if name in ("PaddedParams", "_restore_model"):
@@ -73,7 +75,8 @@ def _padded_params(params: Any, padding: float) -> Any:
 
 
 def _model(params: Any, n_threads: int, units: Any = None) -> Any:
-    from rbmkit.backends.native import choose_kernels, native_model
+    from rbmkit.backends.native import choose_kernels
+    from rbmkit.models.rbm.native import native_model
 
     return native_model(params, choose_kernels(n_threads), translate(units))
 

@@ -30,12 +30,12 @@ from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, FairSamples
 from rbmkit.io.archive import array_of, require
 from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.persistence.snapshots import (
-    RECORDS,
+    field_names,
     from_stored_arrays,
     stored_arrays,
     stored_fields,
 )
-from rbmkit.training.monitor import Record
+from rbmkit.training.records import Record
 from rbmkit.training.state import TRAINING, FittedState, TrainState
 from rbmkit.units import HIDDEN_KINDS, VISIBLE_KINDS, Layer
 
@@ -212,7 +212,7 @@ def state_from(
 
 def history_from(saved: Tree) -> dict[str, Any]:
     """A history that is stored as the user sees it."""
-    names = RECORDS["Record"][1].split()
+    names = field_names("Record")
     require(saved.keys() <= set(names) and "updates" in saved, "history")
     require(
         all(x.shape == saved["updates"].shape and x.ndim == 1 for x in saved.values()), "history"
@@ -222,7 +222,7 @@ def history_from(saved: Tree) -> dict[str, Any]:
 
 def training_from(saved: Tree, model: Model, key: Key, n_epochs: int) -> TrainState:
     """The state of training after a file's history. Moments and chains start afresh."""
-    columns = [saved["columns"][name] for name in RECORDS["Record"][1].split()]
+    columns = [saved["columns"][name] for name in field_names("Record")]
     require(all(column.ndim == 1 for column in columns), "history")
     return TrainState(
         model.with_params(model.params),

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import Model
 from rbmkit.core.params import Params
 from rbmkit.data.schema import Schema
 from rbmkit.inference.cache import InferenceCache
+from rbmkit.models.rbm.native import native_model
 from rbmkit.persistence.snapshots import from_stored_arrays, restore, snapshot, stored_arrays
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer

@@ -1,12 +1,11 @@
 """Internal state as a tree of plain values and arrays, for checkpoints and pickles.
 
-The names in such a tree are part of what users have stored, so `RECORDS` spells them out. They are
-matched to the fields of a class by position: a field can be renamed freely, and a new one goes
-last, with a default.
+The names in such a tree are part of what users have stored, so `RECORDS` spells them out. A field
+that has another name today follows its stored one after a colon. A new field needs a default, and a
+stored one that is no longer listed is dropped.
 """
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -26,16 +25,18 @@ from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import ChainSeeds, FairSamples
 from rbmkit.inference.tempering import Ladder
 from rbmkit.inference.trajectory import Pool, Trajectory
+from rbmkit.models.rbm.masked import MaskedPrediction
 from rbmkit.objectives import cd, custom, mpf, nce, noise, pseudolikelihood, ratio_matching, sml
-from rbmkit.objectives.masked import MaskedPrediction
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.objectives.trajectory import TrajectoryChains, TrajectoryMaximumLikelihood
-from rbmkit.training.clusters.natural import NaturalGradient, NaturalState
-from rbmkit.training.deep.wake_sleep import LowerLayers
-from rbmkit.training.monitor import Evaluation, Record
-from rbmkit.training.optimizers import Adam, AdamState, Sgd
-from rbmkit.training.smooth import SmoothAdam, SmoothState
-from rbmkit.training.state import Cursor, TrainState
+from rbmkit.training.monitor import Candidate
+from rbmkit.training.optimizers.adam import Adam, AdamState
+from rbmkit.training.optimizers.lbfgs import LbfgsState
+from rbmkit.training.optimizers.natural import NaturalGradient, NaturalState
+from rbmkit.training.optimizers.sgd import Sgd
+from rbmkit.training.optimizers.smooth import SmoothAdam, SmoothState
+from rbmkit.training.records import Evaluation, Record
+from rbmkit.training.state import TrainState
 from rbmkit.units import Layer
 from rbmkit.units.ordinal import Basis
 
@@ -45,7 +46,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Encoding": (Encoding, "off on cut two_valued"),
     "LabelColumn": (LabelColumn, "kind labels is_declared"),
     "ProbabilityColumn": (ProbabilityColumn, "encoding"),
-    "GaussianColumn": (GaussianColumn, "center spread"),
+    "GaussianColumn": (GaussianColumn, "center spread:std"),
     "OrdinalColumn": (
         OrdinalColumn,
         "bins decimals mean_log_within origin clock is_ordered lists_values",
@@ -54,7 +55,11 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Clock": (Clock, "kind unit zone form"),
     "EmptyColumn": (EmptyColumn, "is_numeric"),
     "Frame": (Frame, "library names kinds dtypes"),
-    "Counts": (Counts, "on seen units total squares heaviest are_whole largest"),
+    "Counts": (
+        Counts,
+        "on:sums seen:observed units:layer total:total_weight squares:total_squared_weight "
+        "heaviest:max_mean_weight are_whole:has_integer_weights largest:max_weight",
+    ),
     "Landmarks": (ChainSeeds, "base_rates chains samples"),
     "FairSamples": (FairSamples, "rows log_z stderr owner"),
     "Pool": (Pool, "rows energies log_z variance"),
@@ -64,43 +69,41 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "LogZ": (LogZ, "value stderr forward reverse ess method reliable message"),
     "TrainState": (
         TrainState,
-        "model key objective optimizer objective_state optimizer_state n_epochs n_updates records "
-        "rates",
-    ),
-    "Cursor": (
-        Cursor,
-        "first_update clock_zero seconds done n_records n_unrecorded is_over n_rollbacks slowing "
-        "needs_trajectory has_restarted",
+        "model key objective optimizer objective_state optimizer_state n_epochs n_updates records",
     ),
     "Record": (
         Record,
         "epoch updates seconds pseudo_log_likelihood independent_log_likelihood log_likelihood "
         "validation_log_likelihood log_z_stderr",
     ),
-    "Mark": (Evaluation, "record scores down up"),
+    "Evaluation": (Evaluation, "record scores error_below error_above pool"),
+    "Candidate": (Candidate, "evaluation params others"),
+    "LbfgsState": (LbfgsState, "x value gradient pairs direction slope"),
     "Sgd": (Sgd, "learning_rate weight_decay"),
-    "Adam": (Adam, "learning_rate weight_decay hidden_bias_gain latent_gain"),
+    "Adam": (Adam, "learning_rate weight_decay hidden_bias_gain"),
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
     "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
     "NaturalState": (NaturalState, "average n_steps mean_square"),
-    "LowerLayers": (LowerLayers, "parts optimizer_states rates"),
     "Moments": (Moments, "first second average"),
-    "StochasticMaximumLikelihood": (sml.StochasticMaximumLikelihood, "n_steps n_chains has_holes"),
+    "StochasticMaximumLikelihood": (
+        sml.StochasticMaximumLikelihood,
+        "n_steps n_chains has_holes:has_missing",
+    ),
     "TemperedMaximumLikelihood": (TemperedMaximumLikelihood, "n_steps n_chains n_temperatures"),
     "Ladder": (Ladder, "base betas chains swap_rates n_rounds"),
-    "Base": (Base, "visible_bias hidden_bias units"),
+    "Base": (Base, "visible_bias units hidden_bias"),
     "ContrastiveDivergence": (cd.ContrastiveDivergence, "n_steps"),
     "Pseudolikelihood": (pseudolikelihood.Pseudolikelihood, "blocks"),
     "Blocks": (Blocks, "sets"),
     "NoiseContrastiveEstimation": (
         nce.NoiseContrastiveEstimation,
-        "fixed n_steps n_noise has_holes follows_trajectory",
+        "fixed n_steps n_noise has_holes:has_missing follows_trajectory",
     ),
     "NceState": (nce.NceState, "noise chains age log_normalizer overlap trajectory"),
     "IndependentNoise": (nce.IndependentNoise, ""),
-    "RbmNoise": (noise.RbmNoise, "params landmarks digest"),
+    "RbmNoise": (noise.RbmNoise, "params landmarks:seeds digest"),
     "ForeignNoise": (noise.UserNoise, "distribution n_units"),
-    "WeightedRows": (WeightedRows, "rows hidden_means weights"),
+    "WeightedRows": (WeightedRows, "rows hidden_means:features weights"),
     "Adapted": (custom.Adapted, "objective"),
     "MaskedPrediction": (MaskedPrediction, ""),
     "SmoothAdam": (SmoothAdam, "learning_rate weight_decay momentum basis"),
@@ -113,16 +116,21 @@ _STORED_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "dict": dict}
 
 
-def stored_fields(record: Any) -> dict[str, Any]:
+def field_names(name: str) -> dict[str, str]:
+    """For each stored field of a record, the field of its class."""
+    entries = (entry.partition(":") for entry in RECORDS[name][1].split())
+    return {stored: field or stored for stored, _, field in entries}
+
+
+def stored_fields(record: object) -> dict[str, Any]:
     """The fields of a record, under their stored names."""
-    names = RECORDS[_STORED_NAMES[type(record)]][1].split()
-    return {name: getattr(record, f.name) for name, f in zip(names, fields(record), strict=False)}
+    names = field_names(_STORED_NAMES[type(record)])
+    return {stored: getattr(record, field) for stored, field in names.items()}
 
 
 def from_stored_fields(name: str, stored: Mapping[str, Any]) -> Any:
-    kind, names = RECORDS[name]
-    pairs = zip(names.split(), fields(kind), strict=False)
-    return kind(**{field.name: stored[key] for key, field in pairs if key in stored})
+    known = {field: stored[key] for key, field in field_names(name).items() if key in stored}
+    return RECORDS[name][0](**known)
 
 
 def stored_arrays(params: Params) -> list[Any]:
@@ -192,7 +200,8 @@ def restore(saved: Any, model: Any = None, layer: Any = None, fixed_noise: Any =
         case {"is": "object" | "scalar" as name, "of": value}:
             return value if name == "object" else value[()]
         case {"is": "params", "of": arrays}:
-            return model.adopt(from_stored_arrays(*arrays))
+            params = from_stored_arrays(*arrays)
+            return model.adopt(params) if model else params
         case {"is": "model", "of": {"of": arrays}}:
             return model.with_params(from_stored_arrays(*arrays))
         case {"is": name, "of": items} if name in _CONTAINERS:

@@ -1,1 +1,1 @@
-"""The configuration of a fit, its loop, the optimisers and the monitor."""
+"""What the training of all models shares: the loop, the learners and their optimisers."""

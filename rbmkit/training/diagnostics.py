@@ -2,58 +2,50 @@
 
 from collections.abc import Iterator
 
-from rbmkit.core.messages import TRAJECTORY_SETTINGS
+from rbmkit.core.advice import Advice
 from rbmkit.core.params import MAX_MAGNITUDE
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives import nce
-from rbmkit.training.config import TrainConfig
-from rbmkit.training.monitor import Monitor
-from rbmkit.training.state import Cursor, TrainState
+from rbmkit.training.descent import Descent
+from rbmkit.training.job import Job
 
 MIN_TIMED_UPDATES = 20
 
 
-def diagnose(
-    state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor
-) -> Iterator[str]:
-    if config.n_iter == 0 or not state.records:
+def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
+    state, settings = descent.state, descent.settings
+    if settings.n_iter == 0 or not state.records:
         return
-    if problem := _instability(state, config, monitor, cursor):
+    if problem := _instability(descent, advice, job.asked.learning_rate is not None):
         yield problem
-    n_updates = state.n_updates - cursor.first_update
-    if config.n_iter is None and n_updates < MIN_TIMED_UPDATES and config.stage:
+    if settings.n_iter is None and (n_made := descent.updater.n_made) < MIN_TIMED_UPDATES:
+        cure = advice.either(max_time="raise max_time", n_components="lower n_components")
         yield (
-            f"max_time allowed only {n_updates} updates of {config.stage}, so the model has "
-            "learned little. Raise max_time, or lower n_components."
-        )
-    elif config.n_iter is None and n_updates < MIN_TIMED_UPDATES:
-        yield (
-            f"max_time={config.max_time:g} allowed only {n_updates} updates of this model's "
-            f"{state.model.params.weights.size:,} weights, so it has learned little. Raise "
-            "max_time; or lower n_components, or the number of labels."
+            f"max_time={job.asked.max_time:g} allowed only {n_made} updates of this model's "
+            f"{state.model.params.weights.size:,} weights, so it has learned little. {cure}"
         )
     chains = state.objective_state
     if isinstance(chains, nce.NceState) and chains.overlap < nce.MIN_OVERLAP:
-        is_adaptive = config.noise == "adaptive"
+        if descent.users_part:
+            cure = "Use noise that is closer to the data, such as noise='adaptive'."
+        else:
+            cure = f"Lower learning_rate from {settings.learning_rate:.2g}."
         yield (
             "NCE's classes have separated, and learning has stopped: the model tells data from "
-            f"noise with {chains.overlap:.2%} of the error of a guess. "
-            + (
-                f"Lower learning_rate from {config.learning_rate:.2g}."
-                if is_adaptive
-                else "Use noise that is closer to the data, such as noise='adaptive'."
-            )
+            f"noise with {chains.overlap:.2%} of the error of a guess. {cure}"
         )
     if isinstance(chains, Ladder) and chains.warning:
         yield f"Tempering did not help: {chains.warning}. Raise n_temperatures."
 
 
-def _instability(state: TrainState, config: TrainConfig, monitor: Monitor, cursor: Cursor) -> str:
+def _instability(descent: Descent, advice: Advice, is_users_rate: bool) -> str:
+    state, settings, monitor = descent.state, descent.settings, descent.monitor
     last = monitor.recent[-1].record if monitor.recent else state.records[-1]
-    better, rate = monitor.better_than_last, config.learning_rate / cursor.slowing
-    if monitor.has_diverged and better:
+    kept = descent.kept.record if descent.kept else last
+    rate = descent.updater.learning_rate
+    if monitor.has_diverged and descent.kept:
         return (
-            f"Training diverged, so the model after {better[0].record.updates:,} updates was kept. "
+            f"Training diverged, so the model after {kept.updates:,} updates was kept. "
             f"Lower learning_rate from {rate:g}."
         )
     if not state.result().is_in_range():
@@ -67,23 +59,22 @@ def _instability(state: TrainState, config: TrainConfig, monitor: Monitor, curso
             f"far below the {last.independent_log_likelihood:.4g} of independent units. Lower "
             f"learning_rate from {rate:g}."
         )
-    kept = better[0].record if better else last
     if last.log_likelihood < kept.log_likelihood - monitor.collapse_nats(kept):
+        n_sweeps = settings.gibbs_steps
+        cure = advice.either(
+            learning_rate=f"lower learning_rate from {rate:.2g}",
+            weight_decay=f"raise weight_decay from {settings.weight_decay:.2g}",
+            gibbs_steps=f"raise gibbs_steps from {n_sweeps}" if n_sweeps else "",
+            sampler="among sharp clusters, try sampler='trajectory'" * advice.could_use_trajectory,
+        )
         return (
             f"Training collapsed: the log-likelihood fell from {kept.log_likelihood:.4g} after "
             f"{kept.updates:,} updates to {last.log_likelihood:.4g} after {last.updates:,}, so the "
-            f"earlier model was kept. Lower learning_rate from {rate:.2g}; or "
-            f"raise weight_decay from {config.weight_decay:.2g}"
-            + (f", or gibbs_steps from {config.gibbs_steps}." if config.gibbs_steps else ".")
-            + (
-                f" If the rows form sharp clusters, try {TRAJECTORY_SETTINGS}."
-                if config.could_use_trajectory
-                else ""
-            )
+            f"earlier model was kept. {cure}"
         )
-    if cursor.n_rollbacks and "learning_rate" not in config.automatic:
+    if descent.n_rollbacks and is_users_rate:
         return (
-            f"Training diverged or collapsed at learning_rate={config.learning_rate:g}. It went "
+            f"Training diverged or collapsed at learning_rate={settings.learning_rate:g}. It went "
             f"back to an earlier model, and finished at {rate:g}. Set that or less, or 'auto'."
         )
     return ""

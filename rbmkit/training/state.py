@@ -1,11 +1,12 @@
 """The state of a model in training, and what a fitted estimator keeps of it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from rbmkit.backends.protocols import Model
+from rbmkit.backends.protocols import Trainable
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats, Params, digest
+from rbmkit.core.params import Params, digest
+from rbmkit.core.resumable import Resumable
 from rbmkit.data.batches import Batches
 from rbmkit.data.counts import Counts
 from rbmkit.data.schema import Schema
@@ -13,7 +14,9 @@ from rbmkit.inference.cache import InferenceCache
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.inference.sampling import ChainSeeds
 from rbmkit.inference.trajectory import Trajectory, by_annealing
-from rbmkit.training.monitor import Record, history_of
+from rbmkit.objectives.protocol import PackedObjective
+from rbmkit.training.optimizers.protocol import Optimizer
+from rbmkit.training.records import Record, history_of
 
 # The indices at which a model's key is folded for each of its uses.
 INITIAL, TRAINING, CHAIN_SEEDS, SCORING, VALIDATION, THINNING, LOW_RANK, CHECKING = range(8)
@@ -21,16 +24,13 @@ MAX_CACHES = 4
 
 
 @dataclass
-class TrainState:
-    """All that is needed to continue training. `train` changes it in place.
+class TrainState(Resumable):
+    """All that is needed to continue training. An `Updater` changes it in place.
 
-    ``objective`` and ``optimizer`` are None until `use` is called. A model with latent units has
-    running means of its visible units in ``rates``, since the data cannot give those. In a
-    deep belief net the model is the top RBM, ``lower`` the state of the layers below it, and
-    ``wake`` the function that takes a batch up through those.
+    ``objective`` and ``optimizer`` are None until `use` is called.
     """
 
-    model: Model
+    model: Trainable
     key: Key
     objective: Any = None
     optimizer: Any = None
@@ -39,30 +39,37 @@ class TrainState:
     n_epochs: int = 0
     n_updates: int = 0
     records: list[Record] = field(default_factory=list)
-    rates: Floats | None = None
-    lower: Any = None
-    wake: Any = None
+
+    STATE = ("model", "objective_state", "optimizer_state", "n_epochs", "n_updates", "records")
 
     def use(
-        self, objective: Any, optimizer: Any, batches: Batches, start: Trajectory | None = None
+        self,
+        objective: PackedObjective,
+        optimizer: Optimizer,
+        batches: Batches,
+        start: Trajectory | None = None,
     ) -> None:
         """Train with these from now on. Chains and moments are kept if they still apply.
 
         An objective that follows the trajectory continues the present one, or else ``start``.
         """
-        if self.objective != objective:
-            key = fold(self.key, 0)
-            if getattr(objective, "follows_trajectory", False):
-                start = self.trajectory or start or by_annealing(self.model, batches, key)
-                self.objective_state = objective.init_at(self.model, start, key)
-            else:
-                self.objective_state = objective.init(self.model, batches, key)
+        is_new = self.objective != objective
+        start = self.trajectory or start
+        self.objective = objective
+        if is_new:
+            self.start_chains(batches, start)
         if type(self.optimizer) is not type(optimizer):
             self.optimizer_state = optimizer.init(self.model)
-        self.objective, self.optimizer = objective, optimizer
+        self.optimizer = optimizer
 
-    def with_rates(self, batches: Batches) -> Batches:
-        return batches if self.rates is None else replace(batches, base_rates=self.rates)
+    def start_chains(self, batches: Batches, start: Trajectory | None = None) -> None:
+        """With no ``start``, a trajectory begins by annealing."""
+        key = fold(self.key, 0)
+        if getattr(self.objective, "follows_trajectory", False):
+            start = start or by_annealing(self.model, batches, key)
+            self.objective_state = self.objective.init_at(self.model, start, key)
+        else:
+            self.objective_state = self.objective.init(self.model, batches, key)
 
     @property
     def trajectory(self) -> Trajectory | None:
@@ -75,32 +82,6 @@ class TrainState:
             return self.model.params
         params: Params = self.optimizer.result(self.model, self.optimizer_state)
         return params
-
-
-@dataclass
-class Cursor:
-    """How far one run has come. With the `TrainState`, it is enough to resume the run.
-
-    ``first_update`` and ``earlier_seconds`` count the work of earlier runs on the same model, and
-    ``n_unrecorded`` the rows that were trained on since the last record. Rollbacks have divided the
-    rate by ``slowing``. A run that ``needs_trajectory`` ends, and is restarted with it.
-    """
-
-    first_update: int
-    earlier_seconds: float
-    seconds: float = 0.0
-    fraction_done: float = 0.0
-    n_records: int = 0
-    n_unrecorded: int = 0
-    is_finished: bool = False
-    n_rollbacks: int = 0
-    slowing: float = 1.0
-    needs_trajectory: bool = False
-    has_restarted: bool = False
-
-    @classmethod
-    def at_start(cls, state: TrainState) -> "Cursor":
-        return cls(state.n_updates, state.records[-1].seconds if state.records else 0.0)
 
 
 @dataclass(frozen=True, eq=False)

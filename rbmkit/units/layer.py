@@ -42,8 +42,7 @@ class Layer:
     was divided. ``log_widths`` is each unit's log of scale times that standard deviation. Energies
     include it, so that densities are on the user's scale.
 
-    ``levels`` describes the ordinal columns, by their numbers. The last ``n_latent`` columns are
-    never observed: they are the even hidden layers of a deep Boltzmann machine.
+    ``levels`` describes the ordinal columns, by their numbers.
     """
 
     def __init__(
@@ -52,9 +51,7 @@ class Layer:
         sizes: Sequence[int],
         stds: Sequence[float] = (),
         levels: Mapping[int, Levels] | None = None,
-        n_latent: int = 0,
     ):
-        self.n_latent = n_latent
         self.ordinals = Ordinals(levels or {}, list(sizes))
         self.kinds, self.stds = tuple(kinds), tuple(stds)
         self.sizes = np.array(sizes, np.intp)
@@ -86,15 +83,6 @@ class Layer:
     def hidden_of(params: Params) -> "Layer":
         """A hidden layer has one type. Only the Bernoulli type has no extras to name it."""
         return Layer.uniform(next(iter(params.hidden_extras), "bernoulli"), params.n_hidden)
-
-    def with_latents(self, n_units: int) -> "Layer":
-        """These columns, followed by so many Bernoulli units that are never observed."""
-        kinds, sizes = [*self.kinds, *["bernoulli"] * n_units], [*self.sizes, *[1] * n_units]
-        return Layer(kinds, sizes, self.stds, self.ordinals.columns, n_units)
-
-    @property
-    def n_observable(self) -> int:
-        return self.n_units - self.n_latent
 
     def _set_types(self, types: dict[str, UnitType]) -> None:
         self.types, self.log_widths = types, np.zeros(self.n_units)
@@ -206,19 +194,3 @@ class Layer:
         for own in self.types.values():
             counts[own.columns], first_values[own.columns] = own.levels(params)
         return counts, first_values
-
-
-class CopyLayer(Layer):
-    """The hidden layer of a fully visible model, which repeats the visible one.
-
-    It has no distribution of its own, and so adds nothing to any log Z.
-    """
-
-    def __init__(self, visible: Layer) -> None:
-        vars(self).update(vars(visible), is_binary=False)
-
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
-        return np.zeros((*fields.shape[:-1], 1))
-
-    def fields(self, means: Floats) -> Floats:
-        return np.zeros_like(means)

@@ -167,7 +167,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         model = WordModel.initial(biases, *sizes, initial_key)
         interruption = None
         try:
-            with progress_bar(self.verbose) as report:
+            with progress_bar(self.verbose) as bar:
+                report = bar.part(1)
                 for done in train(model, corpus, config, self._kernels(), training_key):
                     report(done, "")
         except KeyboardInterrupt as error:

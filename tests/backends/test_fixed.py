@@ -8,12 +8,13 @@ from scipy.stats import chi2, chisquare, poisson
 
 from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import AdamStep, Base, Clamp, Moments
-from rbmkit.backends.reference import ReferenceModel
 from rbmkit.core import bits, keys
 from rbmkit.core.params import Params
 from rbmkit.inference.log_z.paths import metropolis_sweeps
+from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.reference import ReferenceModel
 from rbmkit.units import Layer
 from tests import truth
 from tests.backends import fixed_truth

@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import NativeModel
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import AdamStep, Base, Moments, WeightedRows
-from rbmkit.backends.reference import ReferenceModel
 from rbmkit.core import bits, keys
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Params
+from rbmkit.models.rbm.native import NativeModel
+from rbmkit.models.rbm.reference import ReferenceModel
 from tests.truth import flatten, random_params
 
 # (visible, hidden, rows, largest weight). Few widths are multiples of a vector or a word.
@@ -86,7 +86,7 @@ def test_means_match(case):
 
 def test_free_energy_matches(case):
     case.agree(lambda model: model.free_energy(case.rows), slack=4)
-    case.agree(lambda model: model.means_and_free_energy(case.rows)[1], slack=4)
+    case.agree(lambda model: model.features_and_free_energy(case.rows)[1], slack=4)
 
 
 def test_real_valued_rows_match(case):

@@ -8,10 +8,10 @@ from scipy.stats import chisquare
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
-from rbmkit.backends.pairwise import PairwiseModel, pairwise_params
 from rbmkit.backends.protocols import Base, Clamp
 from rbmkit.core import bits
 from rbmkit.core.keys import row_keys
+from rbmkit.models.boltzmann.model import PairwiseModel, pairwise_params
 from rbmkit.units import Layer
 from tests.potts_truth import PottsTruth
 

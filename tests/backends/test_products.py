@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import native_model
 from rbmkit.core import bits
+from rbmkit.models.rbm.native import native_model
 from tests.truth import random_params
 
 # (visible, hidden), on either side of a vector, a word, a block of inputs, a strip and a panel.
@@ -50,5 +50,5 @@ def test_a_row_does_not_depend_on_other_rows_or_threads(instruction_set, rng, sh
     alone = np.concatenate([model.hidden_means(row[None]) for row in rows])
     order = rng.permutation(len(rows))
     assert_array_equal(model.hidden_means(rows), alone)
-    assert_array_equal(model.means_and_free_energy(rows)[0], alone)
+    assert_array_equal(model.features_and_free_energy(rows)[0], alone)
     assert_array_equal(model_of(shape, instruction_set, 3).hidden_means(rows[order]), alone[order])

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import Base
-from rbmkit.backends.reference import ReferenceModel
 from rbmkit.core import bits
+from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.reference import ReferenceModel
 from rbmkit.units import Layer
 from tests.truth import random_params
 

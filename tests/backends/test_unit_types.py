@@ -15,12 +15,13 @@ from scipy.special import logsumexp, softmax
 from rbmkit.backends import native, sums
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.device import Device
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import Base, Clamp, WeightedRows
-from rbmkit.backends.reference import ReferenceModel
 from rbmkit.core import bits, keys
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Params
+from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.reference import ReferenceModel
 from rbmkit.units import Layer
 from tests.truth import flatten
 

@@ -25,8 +25,8 @@ from rbmkit.data import batches, chunks, disk
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.inference import cache, samples
 from rbmkit.inference.log_z.ais import AisConfig
+from rbmkit.models.rbm.distributed import rounds
 from rbmkit.objectives import weighted_gradient
-from rbmkit.training.distributed import rounds
 
 # Even with no dashboard, a scheduler serves HTTP, by default on a port that another may hold.
 LOCAL = {
@@ -217,7 +217,7 @@ def test_a_round_that_is_tried_again_waits_for_its_first_try(digits, monkeypatch
 
 
 def test_an_adaptive_cluster_with_no_workers_starts_one(digits, monkeypatch):
-    monkeypatch.setattr("rbmkit.training.distributed.client.WAITING_SECONDS", 20)
+    monkeypatch.setattr("rbmkit.models.rbm.distributed.client.WAITING_SECONDS", 20)
     with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **LOCAL) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="100ms")
         with Client(cluster):

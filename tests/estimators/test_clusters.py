@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
+from rbmkit.training.clusters import final_check, low_rank, natural, recovery
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
@@ -18,7 +19,6 @@ from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
 from rbmkit.inference.anchors import Anchors
 from rbmkit.training import run
-from rbmkit.training.clusters import final_check, low_rank, natural, recovery
 
 N_BITS, FLIP = 40, 0.01
 

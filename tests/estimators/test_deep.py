@@ -12,9 +12,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import DBM, DBN, RBM, load
-from rbmkit.backends.native import choose_kernels, native_model
+from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core import bits
+from rbmkit.models.rbm.native import native_model
 from rbmkit.training import loop
 from rbmkit.units import Layer
 from tests import truth

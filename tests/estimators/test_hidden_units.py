@@ -10,12 +10,12 @@ from scipy.stats import kstest
 
 from rbmkit import RBM, compare, load
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import native_model
 from rbmkit.backends.protocols import ChainRun
 from rbmkit.core import bits
 from rbmkit.core.keys import row_keys
 from rbmkit.core.params import Params
 from rbmkit.inference import conditionals
+from rbmkit.models.rbm.native import native_model
 from tests.potts_truth import PottsTruth
 from tests.typed_truth import table
 

@@ -108,7 +108,7 @@ def test_sparse_uint8_does_not_overflow():
     assert_same_model(sparse.csr_array(ones), ones)
 
 
-def test_means_and_free_energy_follow_their_equations():
+def test_features_and_free_energy_follow_their_equations():
     rbm = fitted(GREY)
     W, b, c = rbm.components_.astype(float), rbm.intercept_visible_, rbm.intercept_hidden_
     H = rbm.transform(GREY)

@@ -6,9 +6,9 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from rbmkit.training.run import Run
 
 from rbmkit import RBM
-from rbmkit.training.run import Run
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from rbmkit.inference.deep import belief, boltzmann
 from scipy.special import expit, logsumexp
 
 from rbmkit import DBM, DBN, RBM, compare
 from rbmkit.estimators.scores import measure
 from rbmkit.inference import conditionals
-from rbmkit.inference.deep import belief, boltzmann
 from tests import truth
 from tests.deep_truth import DeepTruth, random_arrays
 

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 from rbmkit.backends._kernels import Kernels, instruction_sets
-from rbmkit.backends.native import native_model
 from rbmkit.core.params import Params
-from rbmkit.inference.mean_field import DAMPING, N_STEPS, MeanField
-from rbmkit.objectives.masked import log_probabilities, mask
+from rbmkit.models.rbm.masked import log_probabilities, mask
+from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.predictions import DAMPING, N_STEPS, MeanField
 from rbmkit.units import Layer
 
 LAYER = Layer(["categorical", "bernoulli", "ordinal"], [3, 1, 20])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import RBM
-from rbmkit.backends.native import NativeModel
+from rbmkit.models.rbm.native import NativeModel
 from rbmkit.training import native_loop
 from tests.typed_truth import table
 

@@ -11,12 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import LAYER_SIZES, NONE, RULES, Auto, integer
-from rbmkit.core.deep import DeepParams
-from rbmkit.core.keys import Key
-from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.core.memory import require_training_memory
+from rbmkit.core.params import Floats, check_range
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Visible
 from rbmkit.estimators import scores
@@ -24,10 +22,10 @@ from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.density import DensityModel
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.io.files import FilePath
+from rbmkit.models.deep.params import DeepParams
+from rbmkit.models.deep.recipe import DeepRecipe
 from rbmkit.persistence import deep_files, model_files
-from rbmkit.training.config import TrainConfig
-from rbmkit.training.deep.run import DeepRun
-from rbmkit.training.run import TrainingData
+from rbmkit.training.job import Job
 from rbmkit.training.state import FittedState
 
 
@@ -78,7 +76,7 @@ class DeepModel(  # type: ignore[call-arg]
         *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
         *("n_iter_", "n_updates_"),
     )
-    _RUN: ClassVar[type[DeepRun]]
+    _RECIPE: ClassVar[type[DeepRecipe]]
 
     def __init__(
         self,
@@ -123,7 +121,7 @@ class DeepModel(  # type: ignore[call-arg]
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None, *, X_val: Any = None
     ) -> Self:
         """Train on the rows of X, as `RBM.fit` does. Ctrl-C keeps the model trained so far."""
-        self._train(self._prepare(X, sample_weight, X_val)).report_problems()
+        self._train(self._prepare(X, sample_weight, X_val)).report()
         return self
 
     @classmethod
@@ -169,27 +167,17 @@ class DeepModel(  # type: ignore[call-arg]
     @abstractmethod
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats: ...
 
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        sizes = arguments["n_components"]
-        sizes = tuple(map(int, [sizes] if isinstance(sizes, Integral) else sizes))
-        return arguments | {"n_components": sizes, "layer_sizes": sizes}
+    @property
+    def _hidden_sizes(self) -> tuple[int, ...]:
+        sizes = self._argument("n_components")
+        return tuple(map(int, [sizes] if isinstance(sizes, Integral) else sizes))
 
-    def _count_weights(self, n_units: int, config: TrainConfig) -> int:
-        sizes = (n_units, *config.layer_sizes)
-        return sum(sizes[::2]) * sum(sizes[1::2])
+    def _require_memory(self, n_units: int) -> None:
+        sizes = (n_units, *self._hidden_sizes)
+        require_training_memory(sum(sizes[::2]) * sum(sizes[1::2]), True)
 
-    def _new_run(
-        self,
-        config: TrainConfig,
-        data: TrainingData,
-        key: Key,
-        kernels: Kernels,
-        continues: bool,
-        earlier: Sequence[Params],
-    ) -> DeepRun:
-        start = self._deep_params() if continues else None
-        return self._RUN(config, data, key, kernels, start, earlier)
+    def _recipe(self, job: Job, continues: bool) -> DeepRecipe:
+        return self._RECIPE(job, self._hidden_sizes, self._deep_params() if continues else None)
 
     def _set_model(self, params: DeepParams, state: FittedState) -> None:
         self.components_ = [np.array(W.T, np.float32, order="C") for W in params.weights]

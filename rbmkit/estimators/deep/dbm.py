@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
-from rbmkit.core.deep import units_of_layer
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
-from rbmkit.data.derived import with_latents
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel
-from rbmkit.inference.deep.boltzmann import BoltzmannInference, LatentPosterior
+from rbmkit.inference.cache import Inference
 from rbmkit.io.files import FilePath
-from rbmkit.training.deep.run import BoltzmannRun
+from rbmkit.models.dbm.inference import LatentInference, LatentPosterior
+from rbmkit.models.dbm.layout import bipartite, padded_batches, units_of_layer
+from rbmkit.models.dbm.model import LatentModel, with_latents
+from rbmkit.models.dbm.recipe import DbmRecipe
 from rbmkit.units import Layer
 
 # For a model that came without them, the means of the latent units are taken over so many rows.
@@ -72,7 +74,7 @@ class DBM(DeepModel, ConditionalModel):
 
     __module__ = "rbmkit"
     _SAVED_AS = "DBM"
-    _RUN = BoltzmannRun
+    _RECIPE = DbmRecipe
 
     def __init__(
         self,
@@ -113,17 +115,24 @@ class DBM(DeepModel, ConditionalModel):
         return dataset.map_chunks(means, dataset.dtype)
 
     def _params(self) -> Params:
-        return self._deep_params().bipartite()
+        return bipartite(self._deep_params())
+
+    @property
+    def _n_latent(self) -> int:
+        return sum(self._layer_sizes[2::2])
 
     def _layer_for(self, schema: Schema) -> Layer:
-        return schema.layer.with_latents(sum(self._layer_sizes[2::2]))
+        return with_latents(schema.layer, self._n_latent)
 
-    def _inference_of(self, *fields: Any) -> BoltzmannInference:
-        return BoltzmannInference(*fields)
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> LatentModel:
+        return LatentModel.of(params, kernels, layer, self._n_latent)
+
+    def _own_inference(self, general: Inference) -> LatentInference:
+        return LatentInference(**vars(general))
 
     def _chain_starts(self, batches: Batches) -> Batches:
         model, n_units = self._model(), batches.layer.n_units
-        start = np.append(batches.base_rates, np.full(model.visible.n_latent, 0.5))
+        start = np.append(batches.base_rates, np.full(model.n_latent, 0.5))
         posterior = LatentPosterior(model, start, 0)
         means = posterior.layer_means(batches.layer.unpack(batches.pick(RATED_ROWS, 0)), "visible")
-        return with_latents(batches, (means[:, n_units:].sum(axis=0) + 0.5) / (len(means) + 1))
+        return padded_batches(batches, (means[:, n_units:].sum(axis=0) + 0.5) / (len(means) + 1))

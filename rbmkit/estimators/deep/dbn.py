@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rbmkit.backends.native import native_model
+from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import Auto
-from rbmkit.core.deep import DeepParams
 from rbmkit.core.params import Floats, Params, digest
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators.deep.base import DeepModel
-from rbmkit.inference.deep.belief import BeliefInference, tied_recognition
-from rbmkit.inference.deep.directed import DirectedLayer, directed_layers
+from rbmkit.inference.cache import Inference
 from rbmkit.io.files import FilePath
-from rbmkit.training.deep.run import NO_MISSING_VALUES, BeliefRun
-from rbmkit.training.deep.stack import hidden_states
+from rbmkit.models.dbn.directed import DirectedLayer, directed_layers
+from rbmkit.models.dbn.inference import BeliefInference, tied_recognition
+from rbmkit.models.dbn.recipe import NO_MISSING_VALUES, DbnRecipe
+from rbmkit.models.deep.params import DeepParams
+from rbmkit.models.deep.stack import hidden_states
+from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
@@ -76,7 +78,7 @@ class DBN(DeepModel):
 
     __module__ = "rbmkit"
     _SAVED_AS = "DBN"
-    _RUN = BeliefRun
+    _RECIPE = DbnRecipe
 
     def __init__(
         self,
@@ -155,8 +157,11 @@ class DBN(DeepModel):
     def _directed_layers(self) -> list[DirectedLayer]:
         return directed_layers(self._deep_params(), self._schema().layer, self._kernels())
 
-    def _inference_of(self, *fields: Any) -> BeliefInference:
-        return replace(BeliefInference(*fields), layers=self._directed_layers())
+    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
+        return native_model(params, kernels, layer)
+
+    def _own_inference(self, general: Inference) -> BeliefInference:
+        return BeliefInference(**vars(general), layers=self._directed_layers())
 
     def _chain_starts(self, batches: Batches) -> Batches:
         return hidden_states(batches, self._deep_params().recognition, self._kernels())

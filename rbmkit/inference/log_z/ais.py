@@ -12,7 +12,7 @@ from math import hypot
 
 import numpy as np
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Params
@@ -77,7 +77,7 @@ def sweep_budget(params: Params) -> int:
     return int(np.clip(BUDGET_WORK / sweep_work(params), *BUDGET_SWEEPS))
 
 
-def run_ais(model: Sampler, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
+def run_ais(model: Density, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
     """Estimate log Z. The particles start from ``seeds``, if the model has any."""
     run = AisRun(model, seeds, config, fold(key, 0))
     index = 0
@@ -90,7 +90,7 @@ class AisRun:
     """The state of a run between its passes."""
 
     def __init__(
-        self, model: Sampler, seeds: ChainSeeds | None, config: AisConfig, key: Key
+        self, model: Density, seeds: ChainSeeds | None, config: AisConfig, key: Key
     ) -> None:
         self.model, self.config = model, config
         self.base_rates = seeds.base_rates if seeds else None
@@ -172,8 +172,8 @@ class AisRun:
             moved = paths.resampled(self.particles, ais_pass, log_z, fold(key, 0))
         else:
             moved = paths.exchange(self.particles, ais_pass, fold(key, 0))
-        if n_sweeps := self._collapsed_sweeps():
-            moved = paths.collapsed_sweeps(self.model, moved, n_sweeps, fold(key, 2))
+        if (sweep := self.model.collapsed_sampler()) and (n_sweeps := self._collapsed_sweeps()):
+            moved = sweep(moved, n_sweeps, fold(key, 2))
         base, n_steps = self.paths[0].base, self.n_steps // 4 + 1
         self.particles = paths.metropolis_sweeps(self.model, moved, base, n_steps, fold(key, 1))
         return must_resample
@@ -183,9 +183,9 @@ class AisRun:
         model = self.model
         has_found_modes = len(self.paths) > 1 or self.search.has_merged
         has_modes = has_found_modes or self.pool.bennett.overlap < GOOD_OVERLAP
-        if not (has_modes and model.visible.is_binary and model.hidden.is_binary):
+        if not (has_modes and model.collapsed_sampler()):
             return 0
-        work = model.params.n_hidden * len(self.particles) * sweep_work(model.params)
+        work = model.params.weights.shape[1] * len(self.particles) * sweep_work(model.params)
         return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 2)
 
     def _merge_paths(self, key: Key) -> bool:

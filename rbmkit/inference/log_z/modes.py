@@ -9,23 +9,20 @@ each pass of a run.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends.protocols import Base, Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
 from rbmkit.inference.log_z.estimate import log_mean_exp
 from rbmkit.inference.log_z.paths import AisPass, AnnealingPath, base_for, mixture_weights
-from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, STUCK_NATS
-from rbmkit.inference.sampling import ChainSeeds, varied_starts
-
-if TYPE_CHECKING:
-    from rbmkit.inference.log_z.ais import AisRun
+from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, STUCK_NATS, PooledPasses
+from rbmkit.inference.sampling import ChainSeeds
 
 N_PROBES, N_NEAR_PROBES = 128, 64
 PROBE_SWEEPS = 64
@@ -64,6 +61,24 @@ DROP_FIRST_NATS, DROP_OTHER_NATS = 20.0, 7.0
 IDLE_SHARE = 0.02
 
 
+class Annealing(Protocol):
+    """What the search sees of a run of AIS, after a pass."""
+
+    paths: list[AnnealingPath]
+    particles: Rows
+    pool: PooledPasses
+    n_steps: int
+
+    @property
+    def is_cheap(self) -> bool: ...
+
+    @property
+    def is_stuck(self) -> bool: ...
+
+    @property
+    def has_budget(self) -> bool: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Mode:
     """A mode, with a path that leads to it, an estimate of its log mass, and one state in it."""
@@ -74,35 +89,39 @@ class Mode:
 
 
 def mean_field(
-    model: Sampler, rows: Rows, n_steps: int = MEAN_FIELD_STEPS
+    model: Density, rows: Rows, n_steps: int = MEAN_FIELD_STEPS
 ) -> tuple[Floats, Floats]:
     """Iterate the mean-field equations from each row.
 
     Returns the visible means, and the variational lower bound on log Z that each row of them gives.
     """
-    means = model.visible_means(model.hidden_means(rows))
+    means = model.mean_field_step(rows)
     for _ in range(n_steps):
-        means = model.visible_means(model.hidden_means(means))
+        means = model.mean_field_step(means)
     return means, model.visible.entropy(means.astype(np.float64)) - model.free_energy(means)
 
 
-def run_probes(model: Sampler, particles: Rows, key: Key) -> Rows:
+def run_probes(model: Density, particles: Rows, key: Key) -> Rows:
     """Run short chains from distant and nearby starts, and return the best distinct states."""
-    far = model.gibbs(varied_starts(model, N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
-    # A neighbouring mode differs in one hidden unit, which the visible units then keep flipped.
-    n_hidden, rows = model.params.n_hidden, bits.repeat_to(particles, N_NEAR_PROBES)
-    hidden = model.hidden.unpack(model.means_and_draws(rows, fold(key, 2))[1])
-    flipped = np.resize(np.random.default_rng(key).permutation(n_hidden), len(rows))
-    hidden = np.where(np.arange(n_hidden) == flipped[:, None], 1 - hidden, hidden)
-    near = model.gibbs(model.hidden.pack(hidden), PROBE_SWEEPS, fold(key, 3), from_hidden=True)
-    mirrored = model.hidden.pack(np.vstack([1 - hidden[:N_MIRRORED], _coupled_states(model, key)]))
-    mirrored = model.gibbs(mirrored, PROBE_SWEEPS, fold(key, 4), from_hidden=True)
-    far = np.concatenate([far, mirrored])
+    far = model.gibbs(model.varied_starts(N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
+    near, opposite = model.probes(bits.repeat_to(particles, N_NEAR_PROBES), PROBE_SWEEPS, key)
+    far = np.concatenate([far, opposite])
     return np.concatenate([_best_distinct(model, far), _best_distinct(model, near)])
 
 
-def _coupled_states(model: Sampler, key: Key) -> Floats:
-    """Hidden states that satisfy the weights best if the biases are ignored, and their opposites.
+def near_and_opposite(model: Density, states: Floats, key: Key) -> tuple[Floats, Floats]:
+    """Starts for `Density.probes`, from ``states`` of the units that have the columns of W.
+
+    A neighbouring mode differs in one of those, which the others then keep flipped.
+    """
+    n_units = states.shape[1]
+    flipped = np.resize(np.random.default_rng(key).permutation(n_units), len(states))
+    near = np.where(np.arange(n_units) == flipped[:, None], 1 - states, states)
+    return near, np.vstack([1 - near[:N_MIRRORED], _coupled_states(model, key)])
+
+
+def _coupled_states(model: Density, key: Key) -> Floats:
+    """States that satisfy the weights best if the biases are ignored, and their opposites.
 
     The biases may lead every random start away from such a state, however much mass it has.
     """
@@ -113,7 +132,7 @@ def _coupled_states(model: Sampler, key: Key) -> Floats:
     return np.vstack([spins > 0, spins < 0]).astype(np.float32)
 
 
-def _best_distinct(model: Sampler, probes: Rows) -> Rows:
+def _best_distinct(model: Density, probes: Rows) -> Rows:
     """One probe for each distinct mean-field fixed point, for those with the highest bounds."""
     means, bounds = mean_field(model, probes)
     order = np.argsort(-bounds, kind="stable")
@@ -121,16 +140,7 @@ def _best_distinct(model: Sampler, probes: Rows) -> Rows:
     return probes[order[np.sort(firsts)[:N_KEPT_PROBES]]]
 
 
-def _base_around(model: Sampler, means: Floats) -> Base:
-    """Independent units in the mean fields that they receive at these visible means."""
-    W, b, c = model.params.arrays
-    hidden = model.hidden.inputs(model.hidden_means(means[None])[0])
-    # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
-    down, up = np.einsum("ij,j->i", W, hidden), np.einsum("i,ij->j", model.visible.inputs(means), W)
-    return Base(b + down, c + up, model.visible, model.hidden)
-
-
-def estimate_modes(model: Sampler, unreached: Rows, log_z: float, key: Key) -> list[Mode]:
+def estimate_modes(model: Density, unreached: Rows, log_z: float, key: Key) -> list[Mode]:
     """Group states into modes and estimate their masses. The heaviest mode comes first.
 
     A mode is fitted to the state with the highest mean-field bound. The states that its path
@@ -142,7 +152,7 @@ def estimate_modes(model: Sampler, unreached: Rows, log_z: float, key: Key) -> l
     pending = np.argsort(-bounds, kind="stable")
     modes = []
     for k in range(MAX_MODES):
-        path = AnnealingPath(_base_around(model, means[pending[0]]))
+        path = AnnealingPath(model.base_around(means[pending[0]]))
         terms = path.forward(model, MODE_CHAINS, MODE_STEPS, fold(key, 2 * k))[1]
         log_mass = max(log_mean_exp(path.log_weights(terms)), float(bounds[pending[0]]))
         terms = path.reverse(model, unreached[pending], MODE_STEPS, fold(key, 2 * k + 1))
@@ -158,7 +168,7 @@ def estimate_modes(model: Sampler, unreached: Rows, log_z: float, key: Key) -> l
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def far_from_data(model: Sampler, seeds: ChainSeeds, log_z: float, key: Key) -> str:
+def far_from_data(model: Density, seeds: ChainSeeds, log_z: float, key: Key) -> str:
     """A message if chains from the data account for only a small part of Z, or else "".
 
     Reverse weights overestimate the mass around their starting states, so a false alarm is
@@ -178,7 +188,7 @@ def far_from_data(model: Sampler, seeds: ChainSeeds, log_z: float, key: Key) -> 
 class ModeSearch:
     """Decides which modes get a path during a run of AIS, and tracks the mass of the others."""
 
-    def __init__(self, model: Sampler, particles: Rows, key: Key) -> None:
+    def __init__(self, model: Density, particles: Rows, key: Key) -> None:
         self.model = model
         self.probes = run_probes(model, particles, key)
         # The number of passes that have added paths.
@@ -211,7 +221,7 @@ class ModeSearch:
         below = ais_pass.log_masses.max() - ais_pass.log_masses
         return [int(k) for k in np.flatnonzero(below < limits)]
 
-    def new_paths(self, run: "AisRun", key: Key) -> list[AnnealingPath]:
+    def new_paths(self, run: Annealing, key: Key) -> list[AnnealingPath]:
         """The paths to add after the run's latest pass. This also updates the omitted modes."""
         bennett = run.pool.bennett
         self.was_full |= self.has_broad_path and len(run.paths) >= MAX_PATHS
@@ -243,7 +253,7 @@ class ModeSearch:
         self.n_successes += bool(paths[:n_spare])
         return paths[:n_spare]
 
-    def _unreached(self, run: "AisRun", key: Key) -> Rows:
+    def _unreached(self, run: Annealing, key: Key) -> Rows:
         """States that annealing seldom reaches, among probes, particles and forward chains."""
         bennett, ais_pass = run.pool.bennett, run.pool.passes[-1]
         limit = bennett.forward + (UNREACHED_NATS if run.is_cheap else OUT_OF_REACH_NATS)
@@ -256,14 +266,14 @@ class ModeSearch:
             unreached.append(ais_pass.ends[is_outlier])
         return np.concatenate(unreached)
 
-    def _spare_paths(self, run: "AisRun", best: float) -> int:
+    def _spare_paths(self, run: Annealing, best: float) -> int:
         """How many more paths the run can take."""
         if self.has_merged or self.n_successes >= MAX_SEARCHES or not run.has_budget:
             return 0
         n_kept = int(np.count_nonzero(run.pool.passes[-1].log_masses > best - DROP_FIRST_NATS))
         return max(min(MAX_PATHS, len(run.particles) // 2) - n_kept, 0)
 
-    def _out_of_reach(self, run: "AisRun", seen: list[Mode], key: Key) -> list[Mode]:
+    def _out_of_reach(self, run: Annealing, seen: list[Mode], key: Key) -> list[Mode]:
         """The modes that no path reaches. The mass of the others is already in the estimate."""
         if not seen:
             return []
@@ -272,7 +282,7 @@ class ModeSearch:
         limit = run.pool.bennett.value + OUT_OF_REACH_NATS
         return [mode for mode, weight in zip(seen, weights, strict=True) if weight > limit]
 
-    def _traps(self, run: "AisRun", key: Key) -> list[Mode]:
+    def _traps(self, run: Annealing, key: Key) -> list[Mode]:
         """Modes in which many particles are trapped. However light, they need a path out."""
         bennett = run.pool.bennett
         depth = STUCK_NATS if self.n_successes else OUT_OF_REACH_NATS
@@ -287,7 +297,7 @@ def _log_mass(modes: list[Mode]) -> float:
     return float(logsumexp([-np.inf, *(mode.log_mass for mode in modes)]))
 
 
-def _min_log_mass(run: "AisRun") -> float:
+def _min_log_mass(run: Annealing) -> float:
     """The log mass above which a mode gets a path."""
     bennett = run.pool.bennett
     if run.n_steps >= SETTLED_STEPS or bennett.overlap > FAIR_OVERLAP:

@@ -17,11 +17,10 @@ from typing import Self
 import numpy as np
 from scipy.special import log_expit, logsumexp, softmax
 
-from rbmkit.backends.protocols import Base, ChainRun, Sampler
-from rbmkit.core import bits
+from rbmkit.backends.protocols import Base, ChainRun, Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Floats
 from rbmkit.data.batches import resample
 from rbmkit.inference.sampling import draw_independent
 
@@ -29,30 +28,24 @@ N_STAGES = 16
 # When a schedule is adapted, this fraction of its steps keeps the old spacing.
 INERTIA = 0.3
 RATE_SMOOTHING = 1e-3
-# Collapsed sweeps choose among so many sets of at most so many units, each of which takes a share
-# within these bounds of a unit's closest neighbours.
-N_FLIP_SETS, MAX_FLIPS, FLIPPED_SHARES = 4096, 16, (0.5, 1.1)
 
 
-def base_for(model: Sampler, chains: Rows, base_rates: Floats | None) -> Base:
+def smoothed_rates(means: Floats) -> Floats:
+    return np.asarray(RATE_SMOOTHING + (1 - 2 * RATE_SMOOTHING) * means.mean(0, np.float64))
+
+
+def base_for(model: Density, chains: Rows, base_rates: Floats | None) -> Base:
     """A base distribution of independent units that is close to the model.
 
-    The hidden units have their means over ``chains``. The visible units have the data's means,
-    ``base_rates``, or, if that is None, their means over the chains too.
+    The visible units have the data's ``base_rates`` or, with none, their means over ``chains``.
     """
-
-    def rates(means: Floats) -> Floats:
-        return np.asarray(RATE_SMOOTHING + (1 - 2 * RATE_SMOOTHING) * means.mean(0, np.float64))
-
-    hidden = model.hidden_means(chains)
     if base_rates is None:
-        base_rates = rates(model.visible_means(hidden))
-    b, c = model.visible.fields(base_rates), model.hidden.fields(rates(hidden))
-    return Base(b, c, model.visible, model.hidden)
+        base_rates = smoothed_rates(model.mean_field_step(chains))
+    return model.base_near(model.visible.fields(base_rates), chains)
 
 
 def _anneal_in_stages(
-    base: Base, stages: list[Floats], key: Key, model: Sampler, rows: Rows
+    base: Base, stages: list[Floats], key: Key, model: Density, rows: Rows
 ) -> tuple[Rows, Floats]:
     """Anneal ``rows`` through each array of β in ``stages``. See `AnnealingPath.forward`."""
     terms = np.empty((N_STAGES, len(rows)))
@@ -79,7 +72,7 @@ class AnnealingPath:
         edges = np.arange(N_STAGES + 1) * n_steps // N_STAGES
         return [betas[edges[k] : edges[k + 1] + 1] for k in range(N_STAGES)]
 
-    def forward(self, model: Sampler, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
+    def forward(self, model: Density, n_chains: int, n_steps: int, key: Key) -> tuple[Rows, Floats]:
         """Anneal new chains from the base to the model.
 
         Returns their last states, and the terms of their log weights as stages × chains.
@@ -88,7 +81,7 @@ class AnnealingPath:
         anneal = partial(_anneal_in_stages, self.base, self._stages(n_steps), fold(key, 1))
         return model.map_chains(anneal, starts, n_steps)
 
-    def reverse(self, model: Sampler, starts: Rows, n_steps: int, key: Key) -> Floats:
+    def reverse(self, model: Density, starts: Rows, n_steps: int, key: Key) -> Floats:
         """Anneal ``starts`` to the base. The terms have the sign and order of `forward`'s."""
         # A forward chain ends with a sweep of the model itself, so a reverse chain begins with one.
         starts = model.gibbs(starts, 1, fold(key, 0))
@@ -131,7 +124,7 @@ class AisPass:
 
 
 def mixture_weights(
-    model: Sampler, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
+    model: Density, paths: Sequence[AnnealingPath], starts: Rows, n_steps: int, key: Key
 ) -> Floats:
     """The reverse log weights of ``starts``, under an equal mixture of the paths."""
     by_path = np.empty((len(paths), len(starts)))
@@ -141,7 +134,7 @@ def mixture_weights(
 
 
 def run_pass(
-    model: Sampler, paths: Sequence[AnnealingPath], particles: Rows, n_steps: int, key: Key
+    model: Density, paths: Sequence[AnnealingPath], particles: Rows, n_steps: int, key: Key
 ) -> AisPass:
     """Anneal the particles back to the bases, and as many new chains forward to the model."""
     n_chains, n_paths = len(particles), len(paths)
@@ -182,7 +175,7 @@ def exchange(particles: Rows, ais_pass: AisPass, key: Key) -> Rows:
     return np.where(accepted[:, None], ais_pass.ends, particles)
 
 
-def metropolis_sweeps(model: Sampler, particles: Rows, base: Base, n_steps: int, key: Key) -> Rows:
+def metropolis_sweeps(model: Density, particles: Rows, base: Base, n_steps: int, key: Key) -> Rows:
     """Gibbs sweeps that leave the model invariant even if they run on rounded weights.
 
     At β = 1 throughout, a chain's log weight is the log of its Metropolis ratio, and 0 if nothing
@@ -192,36 +185,6 @@ def metropolis_sweeps(model: Sampler, particles: Rows, base: Base, n_steps: int,
     proposals, log_ratios = model.map_chains(run, particles, n_steps)
     thresholds = -np.random.default_rng(key).standard_exponential(len(particles))
     return np.where((log_ratios > thresholds)[:, None], proposals, particles)
-
-
-def _coupled_flips(model: Sampler, n_flips: int, rng: np.random.Generator) -> Rows:
-    """Random sets of hidden units: one unit, and most of those that it is most coupled to."""
-    W, n_hidden = np.asarray(model.params.weights), model.params.n_hidden
-    couplings = abs(model.product(W.T, W))
-    np.fill_diagonal(couplings, np.inf)
-    ranks = np.argsort(np.argsort(-couplings, axis=1, kind="stable"), axis=1)
-    ranks = ranks[rng.integers(n_hidden, size=n_flips)]
-    sizes = np.exp(rng.uniform(0, np.log(MAX_FLIPS + 1), (n_flips, 1))).astype(int)
-    is_kept = rng.random(ranks.shape) < rng.uniform(*FLIPPED_SHARES, (n_flips, 1))
-    return bits.pack((ranks == 0) | ((ranks < sizes) & is_kept))
-
-
-def collapsed_sweeps(model: Sampler, particles: Rows, n_sweeps: int, key: Key) -> Rows:
-    """Metropolis flips of hidden units, with the visible layer summed out. Both must be Bernoulli.
-
-    Gibbs sweeps cannot flip units that the visible states hold in place, nor those that hold each
-    other. A sweep here tries as many sets of units as there are hidden units.
-    """
-    (W, b, c), rng = model.params.arrays, np.random.default_rng(key)
-    transposed = model.with_layers(Params(np.asarray(W).T, c, b), None, None)
-    hidden = np.array(model.means_and_draws(particles, fold(key, 0))[1])
-    energies, flips = transposed.free_energy(hidden), _coupled_flips(model, N_FLIP_SETS, rng)
-    for _ in range(n_sweeps * len(c)):
-        proposals = hidden ^ flips[rng.integers(len(flips), size=len(hidden))]
-        proposed = transposed.free_energy(proposals)
-        accepted = proposed - energies < rng.standard_exponential(len(hidden))
-        hidden[accepted], energies[accepted] = proposals[accepted], proposed[accepted]
-    return model.gibbs(hidden, 1, fold(key, 1), from_hidden=True)
 
 
 def resampled(particles: Rows, ais_pass: AisPass, log_z: float, key: Key) -> Rows:

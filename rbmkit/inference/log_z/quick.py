@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.data.batches import Batches
-from rbmkit.inference.clamping import fill_missing
-from rbmkit.inference.log_z import exact, modes
+from rbmkit.inference.log_z import modes
 from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.bridge import bennett_ratio
 from rbmkit.inference.log_z.paths import AnnealingPath, base_for, run_pass
-from rbmkit.inference.sampling import find_chain_seeds, sweep_work, varied_starts
+from rbmkit.inference.sampling import find_chain_seeds, sweep_work
 
 N_CHAINS = 32
 STEPS = (16, 1024)
@@ -35,7 +34,7 @@ class QuickLogZ:
     forward: float = -np.inf
 
 
-def thorough_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
+def thorough_log_z(model: Density, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
     """AIS in about ``n_sweeps``, with the full search for modes.
 
     It gives a second opinion on `quick_log_z`, which can be several nats low if it misses a mode.
@@ -48,7 +47,7 @@ def thorough_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> 
     return QuickLogZ(log_z.value, log_z.stderr, lower_bound)
 
 
-def quick_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
+def quick_log_z(model: Density, data: Batches, n_sweeps: float, key: Key) -> QuickLogZ:
     """One pass of AIS in each direction, in about ``n_sweeps`` sweeps of one chain in all.
 
     A small model is summed exactly. Otherwise the mean-field bounds at a few probe chains guard
@@ -56,16 +55,16 @@ def quick_log_z(model: Sampler, data: Batches, n_sweeps: float, key: Key) -> Qui
     """
     n_steps = int(np.clip(n_sweeps / (2 * N_CHAINS), *STEPS))
     work = 2 * N_CHAINS * n_steps * sweep_work(model.params)
-    if exact.count_terms(model) <= max(work / TERM_WORK, FREE_TERMS):
+    if model.count_exact_terms() <= max(work / TERM_WORK, FREE_TERMS):
         value = model.exact_log_z()
         return QuickLogZ(value, 0.0, value, value)
     rows_key, chains_key, pass_key, starts_key, probes_key = split(key, 5)
-    rows = fill_missing(model, data.pick(N_CHAINS, rows_key), data.base_rates, rows_key)
+    rows = model.completed(data.pick(N_CHAINS, rows_key), data.base_rates, rows_key)
     chains = model.gibbs(bits.repeat_to(rows, N_CHAINS), n_steps // 4, chains_key)
     path = AnnealingPath(base_for(model, chains, data.base_rates))
     ais_pass = run_pass(model, [path], chains, n_steps, pass_key)
     bennett = bennett_ratio(ais_pass.forward[None], ais_pass.reverse[None])
-    probes = model.gibbs(varied_starts(model, N_CHAINS, starts_key), PROBE_SWEEPS, probes_key)
+    probes = model.gibbs(model.varied_starts(N_CHAINS, starts_key), PROBE_SWEEPS, probes_key)
     bound = float(modes.mean_field(model, probes)[1].max())
     # By Markov's inequality, a forward estimate is seldom many nats too high.
     lower_bound = max(bound, bennett.forward - modes.REACHED_NATS)

@@ -7,10 +7,11 @@ to the other, is more precise than the difference of two separate estimates.
 from dataclasses import replace
 from itertools import pairwise
 from math import fsum, hypot
+from typing import cast
 
 import numpy as np
 
-from rbmkit.backends.protocols import Sampler
+from rbmkit.backends.protocols import Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats, Params
@@ -39,7 +40,7 @@ def log_z_ratio(
     """Estimate the log ratio by one of `METHODS`.
 
     "auto" takes the first of these that works: exact sums, bridge sampling, AIS between the models,
-    and separate estimates.
+    and separate estimates. Only "exact" and "separate" take other models than RBMs.
     """
     tolerance = hypot(a.tolerance, b.tolerance)
     if method == "auto" and all(exact.is_cheap(side.model) for side in (a, b)):
@@ -63,7 +64,8 @@ def log_z_ratio(
         return bridged
     config = AisConfig(tolerance, n_steps)
     share = AUTO_BUDGET_SHARE if method == "auto" else 1
-    annealed = _anneal_between(a.model, b.model, from_a, from_b, config, share, path_key)
+    model_a, model_b = cast("tuple[Model, Model]", (a.model, b.model))
+    annealed = _anneal_between(model_a, model_b, from_a, from_b, config, share, path_key)
     if method == "ais" or annealed.reliable:
         return annealed
     return log_z_ratio(a, b, "separate", n_steps, n_chains, key)
@@ -96,7 +98,7 @@ def _between(a: Params, b: Params, beta: float) -> Params:
     )
 
 
-def _log_weights(a: Sampler, b: Sampler, rows: Rows, n_steps: int, key: Key) -> Floats:
+def _log_weights(a: Model, b: Model, rows: Rows, n_steps: int, key: Key) -> Floats:
     """Anneal ``rows``, which are samples of a, to b. Returns log weights for Z_b / Z_a."""
     # Each model is most ordered at its own end, so the steps are shortest there.
     betas = (1 - np.cos(np.linspace(0, np.pi, n_steps + 1))) / 2
@@ -111,8 +113,8 @@ def _log_weights(a: Sampler, b: Sampler, rows: Rows, n_steps: int, key: Key) -> 
 
 
 def _anneal_between(
-    a: Sampler,
-    b: Sampler,
+    a: Model,
+    b: Model,
     from_a: Samples,
     from_b: Samples,
     config: AisConfig,

@@ -1,0 +1,100 @@
+"""Inference on a deep Boltzmann machine, as an RBM whose last visible units are latent.
+
+log Z and the samples are that RBM's. A row's likelihood sums the latent units out, as it does
+missing values.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logit
+
+from rbmkit.backends import sums
+from rbmkit.backends.sums import Query, Side
+from rbmkit.core import bits
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold, keys_from_values, row_keys
+from rbmkit.core.params import Floats, Indices
+from rbmkit.inference.clamping import MIN_BASE_MEAN
+from rbmkit.inference.conditionals import CHAIN_CELLS, Answer
+from rbmkit.models.dbm.model import BASE_STEPS, LatentModel
+from rbmkit.models.rbm.conditionals import RbmPosterior
+from rbmkit.models.rbm.inference import RbmInference
+
+# Annealing starts from a row's mean-field posterior, and needs few steps if that is near the truth.
+# If not, a short run stays in one mode, and its even weights hide the mass that it has missed.
+FEW_STEPS, MORE_STEPS, MANY_STEPS = 4, 64, 256
+# So chains from random starts look for states that mean field makes this many nats too unlikely.
+N_SCOUTS, SCOUT_SWEEPS, MAX_SURPRISE = 16, 12, 8.0
+# A model of up to this many weights is cheap enough to give every row more steps.
+SMALL_MODEL = 5000
+
+
+def _bounds(model: LatentModel, marked: Floats, means: Floats) -> Floats:
+    """−F at the means of the even layers is the best that any independent odd units can add."""
+    entropy = model.visible.entropy(means.astype(np.float64), np.isnan(marked))
+    return entropy - model.free_energy(means)
+
+
+@dataclass(frozen=True, eq=False)
+class LatentPosterior(RbmPosterior):
+    """Takes and gives rows of the observable units alone."""
+
+    model: LatentModel
+
+    def ask(self, rows: Floats, query: Query = sums.MASS) -> Answer:
+        answer, n_units = self._ask_of_all(rows, query), self.model.n_observable
+        means = answer.means[:, :n_units] if query.means_of == "visible" else answer.means
+        return replace(answer, means=means, draws=answer.draws[..., :n_units])
+
+    def _ask_of_all(self, rows: Floats, query: Query) -> Answer:
+        return super().ask(self.model.with_latents_missing(rows), query)
+
+    def _first_steps(self, rows: Floats) -> Indices:
+        is_complete = ~np.isnan(rows[:, : self.model.n_observable]).any(axis=1)
+        is_large = self.model.params.weights.size > SMALL_MODEL
+        steps = np.where(is_complete & is_large, FEW_STEPS, MORE_STEPS)
+        complete = np.flatnonzero(is_complete)
+        for part in bits.slices(len(complete), CHAIN_CELLS // (N_SCOUTS * rows.shape[1]) + 1):
+            index = complete[part]
+            steps[index[self._surprise(rows[index]) > MAX_SURPRISE]] = MANY_STEPS
+        return steps
+
+    def _surprise(self, rows: Floats) -> Floats:
+        """For each row, the largest log p / q among its scouts, with q its mean-field posterior."""
+        model, layer = self.model, self.model.visible
+        keys = fold(self.key, keys_from_values(rows)[:, None] + row_keys(0, N_SCOUTS)).ravel()
+        starts = layer.pack(np.nan_to_num(rows)).repeat(N_SCOUTS, axis=0)
+        states = model.draw_latents(starts, self.rates, SCOUT_SWEEPS, keys)
+        means = model.mean_field(rows, self.rates, BASE_STEPS)
+        q = means[:, model.n_observable :].clip(MIN_BASE_MEAN, 1 - MIN_BASE_MEAN)
+        latents = layer.unpack(states)[:, model.n_observable :].reshape(len(rows), N_SCOUTS, -1)
+        log_q = np.einsum("rcj,rj->rc", latents, logit(q)) + np.log1p(-q).sum(axis=1)[:, None]
+        log_ratios = -model.free_energy(states).reshape(log_q.shape) - log_q
+        return np.asarray(log_ratios.max(axis=1) - _bounds(model, rows, means))
+
+    def layer_means(self, rows: Floats, side: Side) -> Floats:
+        """The means of the even or the odd layers: exact if that is cheap, else by mean field."""
+        marked = self.model.with_latents_missing(rows)
+        means = self.model.mean_field(marked, self.rates)
+        means = means if side == "visible" else self.model.hidden_means(means)
+        if (is_exact := self.can_enumerate(marked)).any():
+            means[is_exact] = self._ask_of_all(rows[is_exact], Query(side)).means
+        return means
+
+
+@dataclass(frozen=True, eq=False)
+class LatentInference(RbmInference):
+    model: LatentModel
+    has_hidden_sums = True
+
+    def _posterior(self, rates: Floats, key: Key, tolerance: float) -> LatentPosterior:
+        return LatentPosterior(self.model, rates, key, tolerance)
+
+    def observable(self, rows: Rows, key: Key) -> Floats:
+        return super().observable(rows, key)[:, : self.model.n_observable]
+
+    def log_mass_bounds(self, rows: Floats) -> Floats:
+        """The mean-field bound of Salakhutdinov & Hinton (2009) on each row's log mass."""
+        marked = self.model.with_latents_missing(rows)
+        return _bounds(self.model, marked, self.model.mean_field(marked, self.posterior().rates))

@@ -1,0 +1,1 @@
+"""What the two deep models share: layers of parameters, which begin as a greedy stack of RBMs."""

@@ -1,0 +1,1 @@
+"""The restricted Boltzmann machine, also as a classifier and as an imputer."""

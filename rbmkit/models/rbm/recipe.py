@@ -1,0 +1,273 @@
+"""The training of an RBM: by plain chains and, if those fail, again along the trajectory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rbmkit.core.keys import fold
+from rbmkit.core.params import Params
+from rbmkit.data.batches import Batches
+from rbmkit.inference.sampling import ChainSeeds, FairSamples, find_chain_seeds, renew_chain_seeds
+from rbmkit.inference.tempering import Ladder
+from rbmkit.inference.trajectory import Trajectory, from_samples
+from rbmkit.models.rbm import defaults, final_check, low_rank, restart
+from rbmkit.models.rbm.devices import updater_for
+from rbmkit.models.rbm.judges import ContinuousJudge, MaskedJudge
+from rbmkit.models.rbm.methods import Options, make_objective
+from rbmkit.models.rbm.starting import continue_stream, first_state
+from rbmkit.objectives.protocol import PackedObjective
+from rbmkit.training import rules
+from rbmkit.training.descent import Descent, DescentRecipe
+from rbmkit.training.diagnostics import diagnose
+from rbmkit.training.job import Job
+from rbmkit.training.judges import Judge, LikelihoodJudge
+from rbmkit.training.loop import Stage
+from rbmkit.training.rules import Facts
+from rbmkit.training.settings import Asked, Defaults, Settings, given_or, resolve
+from rbmkit.training.state import (
+    CHAIN_SEEDS,
+    CHECKING,
+    LOW_RANK,
+    THINNING,
+    VALIDATION,
+    FittedState,
+    TrainState,
+)
+
+# On ordinal columns, a run of the usual length hardly overfits, and a smaller table than this
+# misses each row that is held out.
+MIN_SMOOTH_ROWS_TO_SPARE = 10_000
+# A user's rate for plain chains carries over to the natural gradient as a factor on the usual rate,
+# within these bounds.
+NATURAL_FACTORS = (0.4, 1.6)
+
+
+class RbmRecipe(DescentRecipe[Params]):
+    """It continues from the parameters ``start`` and the state ``old``, if given, in copies."""
+
+    STATE = ("_n_abandoned_epochs", "_few_units")
+
+    def __init__(
+        self, job: Job, options: Options, start: Params | None, old: FittedState | None
+    ) -> None:
+        batches = job.data.batches
+        if not options.has_persistent_chains:
+            options = replace(options, sampler="gibbs")
+        options.check(batches.layer, bool(job.asked.l1))
+        if options.name == "masked":
+            job = _with_interpolated_rows(job)
+        self._whole_numbers = batches.dataset
+        batches = job.data.batches
+        if job.asked.is_stream and start and old:
+            batches, start = continue_stream(batches, start, old)
+        self._job = job
+        self._options = options
+        self._start = start
+        self._old = old
+        self._batches, self._validation = job.split(batches, self._can_spare_rows(batches))
+        # The passes of plain chains that were given up, and the start of the trajectory.
+        self._n_abandoned_epochs = 0
+        self._few_units: Params | None = None
+        self._seeds: ChainSeeds | None = None
+        self._used = options.along(options.sampler or "gibbs")
+
+    def _can_spare_rows(self, batches: Batches) -> bool:
+        is_smooth = self._options.is_smooth(batches.layer) and self._options.name != "masked"
+        is_small = batches.n_rows < MIN_SMOOTH_ROWS_TO_SPARE
+        return not (is_smooth and is_small and not self._job.asked.max_time)
+
+    def _defaults(self, facts: Facts, options: Options) -> Defaults:
+        return defaults.rbm_defaults(facts, options)
+
+    def _smoothing(self) -> defaults.Smoothing:
+        return defaults.MASKED if self._options.name == "masked" else defaults.SMOOTH
+
+    def _objective(self, options: Options, settings: Settings) -> PackedObjective:
+        return make_objective(options, settings, self._batches)
+
+    def _judge_type(self) -> type[Judge]:
+        if self._options.name == "masked":
+            return MaskedJudge
+        return LikelihoodJudge if self._options.hidden == "bernoulli" else ContinuousJudge
+
+    @property
+    def _may_choose_trajectory(self) -> bool:
+        """The natural gradient would not keep the weights of ordinal columns smooth."""
+        options = self._options
+        is_free = options.sampler is None and options.optimizer in (None, "natural")
+        is_accepted = options.accepts_trajectory(bool(self._job.asked.l1))
+        return is_free and is_accepted and not self._batches.layer.ordinals.smooth
+
+    def stages(self) -> Iterator[Stage]:
+        continues_trajectory = (
+            self._may_choose_trajectory and self._old and self._old.has_trajectory
+        )
+        if self._options.sampler == "trajectory" or continues_trajectory:
+            yield from self._along("trajectory")
+            return
+        if not self._n_abandoned_epochs:
+            yield from self._along("gibbs")
+            if not self.descent.is_abandoned:
+                return
+            self._n_abandoned_epochs = self.descent.state.n_epochs
+        yield from self._along("trajectory")
+
+    def _along(self, sampler: str) -> Iterator[Stage]:
+        job, batches = self._job, self._batches
+        options = self._options.along(sampler)
+        facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
+        usual = self._defaults(facts, options)
+        settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
+        smoothing = self._smoothing() if options.is_smooth(batches.layer) else None
+        objective = self._objective(options, settings)
+        optimizer = defaults.make_optimizer(options, settings, usual, smoothing)
+        old = self._old.training if self._old else None
+        state = first_state(options, batches, self._start, old, job.kernels, job.key)
+        if job.asked.n_iter is not None:
+            state.n_epochs += self._n_abandoned_epochs
+
+        path = None
+        if sampler == "trajectory" and self._start:
+            path = self._trajectory_to_continue(state)
+        elif sampler == "trajectory" and low_rank.is_worth_training(settings, batches):
+            key = fold(job.key, LOW_RANK)
+            if not self._few_units:
+                # After Ctrl-C, the model is that of the plain chains, or else the initial one.
+                self._descent = self._descent or self._descent_from(state, options, settings)
+                few = low_rank.FewUnits(state.model, settings, batches, key)
+                yield low_rank.stage_of(few, job.clock)
+                self._few_units = few.state.result()
+            state.model, path = low_rank.widened(state.model, self._few_units, key)
+        state.use(objective, optimizer, batches, path)
+        self._descent = self._descent_from(state, options, settings)
+        self._used = options
+        deadline = final_check.deadline(job.clock) if self._follows_likelihood else 1.0
+        yield Stage(self._descent, deadline, deadline)
+
+    def _asked_of(self, options: Options, facts: Facts) -> Asked:
+        """What the user's parameters mean for a run that the recipe has chosen."""
+        asked = self._job.asked
+        if asked.n_iter is not None:
+            asked = replace(asked, n_iter=asked.n_iter - self._n_abandoned_epochs)
+        if asked.learning_rate and options.optimizer == "natural" and not self._options.optimizer:
+            factor = np.clip(asked.learning_rate / rules.learning_rate(facts), *NATURAL_FACTORS)
+            asked = replace(asked, learning_rate=float(factor) * defaults.NATURAL_RATE)
+        return asked
+
+    def _descent_from(self, state: TrainState, options: Options, settings: Settings) -> Descent:
+        job, batches = self._job, self._batches
+        # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
+        share = job.data.batches.counts.max_mean_weight / batches.counts.max_mean_weight
+        rows = batches.thinned(share, fold(fold(job.key, THINNING), state.n_epochs))
+        updater = updater_for(options.device, state, settings, batches, rows)
+        judge = self._judge_type()(batches, self._validation, fold(job.key, VALIDATION))
+        is_trained = bool(self._start or self._few_units)
+        is_first_try = options.sampler == "gibbs" and not (self._start or settings.is_stream)
+        if is_first_try and self._may_choose_trajectory and settings.is_long:
+            return Descent(updater, judge, is_trained, partial(restart.is_due, job))
+        return Descent(updater, judge, is_trained)
+
+    def _trajectory_to_continue(self, state: TrainState) -> Trajectory | None:
+        """None leaves the state with its own trajectory or, lacking that, with one by annealing."""
+        if not (fair := self._old_samples):
+            # The parameters were edited, or annealing did not confirm the pools.
+            state.objective = None
+        elif not state.trajectory:
+            key = fold(self._job.key, LOW_RANK)
+            return from_samples(state.model, fair.rows, fair.log_z, fair.stderr, key)
+        return None
+
+    @property
+    def _old_samples(self) -> FairSamples | None:
+        seeds = self._old and self._old.seeds
+        return seeds.samples_for(self._start) if seeds and self._start else None
+
+    @property
+    def _has_validation(self) -> bool:
+        return self._validation is not None
+
+    @property
+    def _follows_likelihood(self) -> bool:
+        return (
+            issubclass(self._judge_type(), LikelihoodJudge) and self.descent.settings.follows_score
+        )
+
+    def seed_chains(self) -> None:
+        job, descent, old = self._job, self.descent, self._old
+        model = descent.result.model
+        batches = replace(self._batches, dataset=self._whole_numbers)
+        key = fold(fold(job.key, CHAIN_SEEDS), descent.state.n_updates)
+        if job.asked.is_stream and old and old.seeds:
+            share = job.data.batches.counts.total_weight / batches.counts.total_weight
+            self._seeds = renew_chain_seeds(old.seeds, model, batches, share, key)
+        else:
+            n_trained = descent.state.n_updates * descent.settings.batch_size
+            self._seeds = find_chain_seeds(model, batches, n_trained, key)
+
+    def check(self) -> list[str]:
+        """This also keeps the trajectory's samples, unless annealing contradicts them."""
+        job, descent, used = self._job, self.descent, self._used
+        assert self._seeds
+        is_in_use = (used.sampler, used.optimizer) == ("trajectory", "natural")
+        could_use = used.accepts_trajectory(bool(job.asked.l1)) and not is_in_use
+        advice = replace(job.advice, method=used.name, could_use_trajectory=could_use)
+        warnings = list(diagnose(descent, job, advice))
+        pool = descent.pool
+        if self._follows_likelihood and not warnings:
+            key = fold(job.key, CHECKING)
+            pool, warnings = final_check.check(descent, self._seeds, job.clock, advice, key)
+        samples = pool.kept(descent.result.model) if pool else None
+        is_untouched = descent.settings.n_iter == 0
+        self._seeds = replace(self._seeds, samples=self._old_samples if is_untouched else samples)
+        return warnings
+
+    @property
+    def params(self) -> Params:
+        return self.descent.params
+
+    @property
+    def fitted_state(self) -> FittedState:
+        return FittedState(
+            self._job.data.schema,
+            self._job.key,
+            self._seeds,
+            self._batches.counts,
+            self.descent.state,
+            is_stream=self._job.asked.is_stream and (not self._old or self._old.is_stream),
+            uses_mean_field=self._options.name == "masked",
+        )
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The parameters with which an RBM would be trained as this recipe has chosen to."""
+        if self._judge_type() is LikelihoodJudge:
+            return {}
+        settings = self.descent.settings
+        names = "learning_rate", "weight_decay", "early_stopping"
+        chosen = {name: getattr(settings, name) for name in names}
+        return chosen | {
+            "method": self._options.method,
+            "n_iter": given_or(settings.n_iter, "auto"),
+        }
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        chains = self.descent.state.objective_state
+        ladder = chains if isinstance(chains, Ladder) else None
+        return self.descent.attributes | {
+            "sampler_": self._used.sampler,
+            "optimizer_": self._used.optimizer,
+            "inverse_temperatures_": ladder.betas.copy() if ladder else np.ones(1),
+            "swap_rates_": ladder.swap_rates.copy() if ladder else np.empty(0),
+        }
+
+
+def _with_interpolated_rows(job: Job) -> Job:
+    """With each number shared between two levels, as mean field takes it."""
+    data = job.data
+    batches = replace(data.batches, dataset=data.schema.interpolated(data.batches.dataset))
+    validation = data.validation and data.schema.interpolated(data.validation)
+    return replace(job, data=replace(data, batches=batches, validation=validation))

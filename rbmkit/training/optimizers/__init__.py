@@ -1,0 +1,1 @@
+"""Optimisers, each an ``init`` and a ``step`` over an explicit state."""

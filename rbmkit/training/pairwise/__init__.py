@@ -1,1 +1,0 @@
-"""The training of fully visible Boltzmann machines, whose losses are convex."""
