@@ -7,7 +7,6 @@ from textwrap import fill
 
 import matplotlib.pyplot as plt
 import numpy as np
-from rbmkit.training.starting import initial_params
 from scipy.special import logit
 
 from benchmarks import report
@@ -17,6 +16,7 @@ from benchmarks.sides.rbmkit import every_category
 from rbmkit import RBM
 from rbmkit.backends._kernels import instruction_sets
 from rbmkit.datasets import load_binarized_mnist
+from rbmkit.models.rbm.starting import initial_params
 from rbmkit.units import Layer
 
 NAMES = {"sklearn": "scikit-learn", "torch": "PyTorch", "jax": "JAX"}

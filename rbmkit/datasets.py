@@ -16,9 +16,9 @@ from rbmkit.io.sources import read_idx
 
 __all__ = ["Splits", "load_binarized_digits", "load_binarized_mnist", "load_mnist"]
 
-_BINARIZED_URL = "https://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist/"
-_GREY_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
-_SHA256 = {
+BINARIZED_URL = "https://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist/"
+GREY_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+SHA256 = {
     "binarized_mnist_train.amat":
         "ad693b29f94c14277b095f5238ddefbbdaaae0939789dd2f4f0205278cee3e4d",
     "binarized_mnist_valid.amat":
@@ -94,7 +94,7 @@ def load_binarized_mnist() -> Splits:
         with np.load(path) as arrays:
             parts = {name: arrays[name] for name in _SPLITS}
     else:
-        paths = {name: _fetch(_BINARIZED_URL, f"binarized_mnist_{name}.amat") for name in _SPLITS}
+        paths = {name: _fetch(BINARIZED_URL, f"binarized_mnist_{name}.amat") for name in _SPLITS}
         parts = {name: np.loadtxt(path, np.uint8) for name, path in paths.items()}
     return Splits(image_shape=(28, 28), **parts)
 
@@ -113,7 +113,7 @@ def load_mnist() -> Splits:
 
 
 def _read_idx(name: str, n_dimensions: int) -> NDArray[np.uint8]:
-    path = _local(name) or _fetch(_GREY_URL, name)
+    path = _local(name) or _fetch(GREY_URL, name)
     if (array := read_idx(path)).ndim != n_dimensions:
         raise ValueError(f"{path} is not the idx file that its name says. Fetch it again.")
     return array
@@ -137,7 +137,7 @@ def _fetch(url: str, name: str) -> Path:
     folder = Path(get_data_home(), "rbmkit")
     folder.mkdir(exist_ok=True)
     try:
-        return Path(fetch_file(url + name, folder, name, _SHA256[name]))
+        return Path(fetch_file(url + name, folder, name, SHA256[name]))
     except OSError as error:
         raise OSError(
             f"Could not fetch {url + name}: {error} Try again, put a copy of the file in {folder}, "

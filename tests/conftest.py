@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from rbmkit import datasets
 from rbmkit.backends._kernels import instruction_sets
+from rbmkit.persistence.checkpoints import Checkpoint
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
 settings.load_profile("seeded")
@@ -43,3 +45,24 @@ def digits():
 @pytest.fixture(scope="session")
 def mnist(data_folder):
     return datasets.load_binarized_mnist()
+
+
+@pytest.fixture
+def ctrl_c_when(monkeypatch):
+    """Within it, a fit saves any checkpoint and is interrupted once its learner meets a test."""
+
+    @contextmanager
+    def interrupting(is_due):
+        def report(checkpoint, recipe, learner, *others):
+            if is_due(learner):
+                save(checkpoint, recipe, learner, *others)
+                raise KeyboardInterrupt
+
+        save = Checkpoint.save_if_due
+        with monkeypatch.context() as patch:
+            patch.setattr("rbmkit.training.loop.REPORT_SECONDS", 0)
+            patch.setattr(Checkpoint, "save_if_due", report)
+            with pytest.raises(KeyboardInterrupt):
+                yield
+
+    return interrupting

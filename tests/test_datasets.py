@@ -26,7 +26,7 @@ def served(tmp_path, monkeypatch):
     """A loopback server in place of both hosts, and the folder that it serves."""
     folder = tmp_path / "served"
     folder.mkdir()
-    for name in datasets._SHA256:
+    for name in datasets.SHA256:
         if name.endswith("amat"):
             np.savetxt(folder / name, BITS, "%d")
         else:
@@ -36,9 +36,9 @@ def served(tmp_path, monkeypatch):
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
     ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        for name in ("_BINARIZED_URL", "_GREY_URL"):
+        for name in ("BINARIZED_URL", "GREY_URL"):
             monkeypatch.setattr(datasets, name, f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setattr(datasets, "_SHA256", sums)
+        monkeypatch.setattr(datasets, "SHA256", sums)
         monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("RBMKIT_DATA", raising=False)
@@ -88,7 +88,7 @@ def test_real_mnist(data_folder, mnist):
     ]
     assert (grey.train.shape, list(grey.train_labels[:5])) == ((60000, 784), [5, 0, 4, 1, 9])
     assert mnist.test.mean() == pytest.approx(grey.test.mean() / 255, abs=1e-3)
-    for name, checksum in datasets._SHA256.items():
+    for name, checksum in datasets.SHA256.items():
         if name.endswith(".gz"):
             assert (
                 hashlib.sha256((data_folder / "mnist" / name).read_bytes()).hexdigest() == checksum

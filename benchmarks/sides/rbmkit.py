@@ -9,11 +9,11 @@ from rbmkit.backends.protocols import Base
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core import bits
 from rbmkit.core.params import Params
-from rbmkit.data.derived import padded
-from rbmkit.inference.clamping import fill_missing
-from rbmkit.models.rbm.native import native_model
-from rbmkit.objectives.sml import StochasticMaximumLikelihood
-from rbmkit.training.optimizers.adam import Adam, Update
+from rbmkit.models.dbm.layout import padded
+from rbmkit.models.dbm.model import LatentModel
+from rbmkit.models.dbm.recipe import JointLikelihood
+from rbmkit.training.optimizers.adam import Adam
+from rbmkit.training.optimizers.protocol import Update
 from rbmkit.units import Layer
 
 
@@ -42,7 +42,7 @@ def categorical_gibbs(params, codes, n_steps):
 
 def anneal(params, base_bias, rows, n_steps):
     model = _rbm(params)._model()
-    base = Base(base_bias, np.zeros_like(params[2]), model.visible)
+    base = Base(base_bias, model.visible, np.zeros_like(params[2]))
     return lambda: model.anneal(bits.pack(rows), base, np.linspace(0, 1, n_steps + 1), 0)[1]
 
 
@@ -50,7 +50,7 @@ def epoch(params, rows, batch_size, rate):
     """A whole ``fit``, with its checks, its own initial weights and its closing work."""
     rbm = RBM(
         len(params[2]), optimizer="sgd", learning_rate=rate, weight_decay=0, batch_size=batch_size,
-        gibbs_steps=1, n_iter=1, random_state=0,
+        gibbs_steps=1, n_iter=1, early_stopping=False, random_state=0,
     )  # fmt: skip
 
     def run():
@@ -71,21 +71,21 @@ def transform(params, rows):
 
 
 def deep_updates(params, rates, batches, n_steps, clamped_steps, rate):
-    """The steps of `training.loop`, on a model whose arrays are allocated once."""
+    """The steps of `JointUpdater`, on a model whose arrays are allocated once."""
     n_rows, n_seen = batches.shape[1:]
-    layer = Layer.binary(n_seen).with_latents(len(rates) - n_seen)
+    layer = Layer.binary(len(rates))
     data, rates = [padded(bits.pack(batch), layer) for batch in batches], np.float64(rates)
-    objective, adam = StochasticMaximumLikelihood(n_steps, n_rows), Adam(rate, 0.0)
+    objective, adam = JointLikelihood(n_steps, n_rows), Adam(rate, 0.0)
 
     def run():
-        model = native_model(Params(*params), kernels_for(None), layer)
+        model = LatentModel.of(Params(*params), kernels_for(None), layer, len(rates) - n_seen)
         state, chains = (
             adam.init(model),
             objective.init(model, SimpleNamespace(base_rates=rates), 0),
         )
         state.hidden_offset = model.hidden_means(np.float32(rates)[None])[0]
         for key, batch in enumerate(data, 1):
-            batch = fill_missing(model, batch, rates, key, clamped_steps)
+            batch = model.completed(batch, rates, key, clamped_steps)
             gradient, chains = objective.step(model, batch, chains, key)
             adam.step(model, gradient, state, Update(batch, rates, 1, 0))
         return state.moments.average.arrays

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.agreement import check
 from benchmarks.sides import rbmkit, sklearn
-from tests.models import params_of
+from tests.random_models import params_of
 
 
 @pytest.fixture(scope="module")

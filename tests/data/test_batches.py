@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from rbmkit.core import bits
 from rbmkit.data.batches import resample
 from tests import truth
-from tests.models import data_of
+from tests.random_models import data_of
 
 
 @given(st.integers(1, 256), st.integers(1, 300))

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import RBM, BernoulliRBM
 from tests import truth
-from tests.models import params_of
+from tests.random_models import params_of
 
 THEIR_TESTS = """
 import sys, pytest, rbmkit, sklearn.neural_network

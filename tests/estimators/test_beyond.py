@@ -19,12 +19,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 from rbmkit import RBM, image_windows, load
-from rbmkit.backends import cuda, native
+from rbmkit.backends import cuda
 from rbmkit.backends.device import Device, DeviceArray
 from rbmkit.data import batches, chunks, disk
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.inference import cache, samples
 from rbmkit.inference.log_z.ais import AisConfig
+from rbmkit.models.rbm import native
 from rbmkit.models.rbm.distributed import rounds
 from rbmkit.objectives import weighted_gradient
 

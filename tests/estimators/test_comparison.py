@@ -4,7 +4,7 @@ import pytest
 from rbmkit import RBM, compare
 from tests import truth
 from tests.inference.test_log_z import side_by_side
-from tests.models import estimator, two_modes
+from tests.random_models import estimator, two_modes
 
 A, B = truth.random_params(9, 4, 0.7, seed=1), truth.random_params(9, 7, 0.7, seed=2)
 ROWS = truth.exact_samples(A, 300)

@@ -15,8 +15,9 @@ from rbmkit import DBM, DBN, RBM, load
 from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core import bits
-from rbmkit.models.rbm.native import native_model
-from rbmkit.training import loop
+from rbmkit.models.dbm.model import LatentModel
+from rbmkit.training.monitor import Monitor
+from rbmkit.training.updates import Updater
 from rbmkit.units import Layer
 from tests import truth
 from tests.deep_truth import DeepTruth, random_arrays
@@ -59,13 +60,13 @@ def test_training_recovers_the_distribution_of_a_small_model(kind, sizes, rng):
 
 @short
 def test_layers_that_are_not_neighbours_stay_unconnected_in_training(digits, monkeypatch):
-    seen, update = [], loop._update
+    seen, update = [], Updater.update
 
-    def spy(state, *others):
-        update(state, *others)
-        seen.append(np.array(state.model.params.weights))
+    def spy(updater, *others):
+        update(updater, *others)
+        seen.append(np.array(updater.state.model.params.weights))
 
-    monkeypatch.setattr(loop, "_update", spy)
+    monkeypatch.setattr(Updater, "update", spy)
     DBM((5, 4, 3), n_iter=30, random_state=0).fit(digits.train)
     assert not seen[-1][:64, 5:].any()
     assert seen[-1][64:].all()
@@ -73,7 +74,7 @@ def test_layers_that_are_not_neighbours_stay_unconnected_in_training(digits, mon
 
 def test_the_latent_gradient_has_the_mean_of_the_plain_one(instruction_set):
     params = truth.random_params(6, 3, 2.0)
-    model = native_model(params, choose_kernels(2), Layer.binary(2).with_latents(4))
+    model = LatentModel.of(params, choose_kernels(2), Layer.binary(6), n_latent=4)
     joint = np.exp(truth.log_joint(params) - truth.log_z(params))
     v, h = truth.all_states(6).repeat(8, axis=0), np.tile(truth.all_states(3), (64, 1))
     # A contrast, as the gradient needs: the model given its first unit, against the model.
@@ -180,14 +181,14 @@ def test_a_run_stopped_in_any_stage_resumes_to_the_same_bits(
 @both
 @pytest.mark.parametrize("n_updates", [2, 16, 22])
 def test_ctrl_c_in_any_stage_keeps_a_whole_model(kind, n_updates, digits, monkeypatch):
-    record, calls = loop._record, iter(range(1000))
+    record, calls = Monitor.measure, iter(range(1000))
 
     def interrupted(*arguments):
         if next(calls) == n_updates // 2:
             raise KeyboardInterrupt
-        record(*arguments)
+        return record(*arguments)
 
-    monkeypatch.setattr(loop, "_record", interrupted)
+    monkeypatch.setattr(Monitor, "measure", interrupted)
     model = kind((6, 5, 4), n_iter=6, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         model.fit(digits.train[:300])

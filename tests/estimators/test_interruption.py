@@ -6,9 +6,9 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from rbmkit.training.run import Run
 
 from rbmkit import RBM
+from rbmkit.training.descent import Descent
 
 
 @contextmanager
@@ -34,8 +34,8 @@ def ctrl_c_after(seconds, is_due=lambda: True):
 
 @pytest.mark.parametrize("method", ["sml", "cd", "pseudolikelihood", "nce"])
 def test_an_interrupted_fit_keeps_what_it_learned(digits, method, monkeypatch):
-    runs, train = [], Run.train
-    monkeypatch.setattr(Run, "train", lambda run, *hooks: runs.append(run) or train(run, *hooks))
+    runs, steps = [], Descent.steps
+    monkeypatch.setattr(Descent, "steps", lambda run, clock: runs.append(run) or steps(run, clock))
     rbm = RBM(13, method=method, n_iter=10**8, random_state=0)
     # What a fit has learned depends on its updates, and a busy machine makes few in a second.
     with ctrl_c_after(0.05, lambda: runs and runs[0].state.n_updates >= 500):
@@ -64,7 +64,9 @@ def test_long_calls_can_be_interrupted(digits, call):
 def test_an_interruption_just_after_the_last_update_keeps_the_model(digits, monkeypatch):
     rbm = RBM(8, n_iter=5, random_state=0)
     expected = rbm.fit(digits.train).score(digits.test)
-    monkeypatch.setattr("rbmkit.training.run.find_chain_seeds", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(
+        "rbmkit.models.rbm.recipe.find_chain_seeds", Mock(side_effect=KeyboardInterrupt)
+    )
     with pytest.raises(KeyboardInterrupt):
         (stopped := RBM(**rbm.get_params())).fit(digits.train)
     assert stopped.score(digits.test) == expected

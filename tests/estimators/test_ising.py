@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 from rbmkit import RBM
 from tests import truth
-from tests.models import estimator, params_of
+from tests.random_models import estimator, params_of
 from tests.typed_truth import random_model
 
 PARAMS = truth.random_params(4, 3, 2.0)

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import RBM
 from tests import truth
-from tests.models import params_of
+from tests.random_models import params_of
 
 METHODS = ["sml", "cd", "pseudolikelihood", "nce"]
 VARIANTS = [

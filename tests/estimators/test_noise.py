@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from rbmkit import RBM
 from tests import truth
-from tests.models import estimator, params_of
+from tests.random_models import estimator, params_of
 
 PLANTED = truth.random_params(7, 3, 2.0)
 ROWS = truth.exact_samples(PLANTED, 20_000)

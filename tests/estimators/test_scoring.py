@@ -7,7 +7,7 @@ import pytest
 
 from rbmkit import RBM
 from tests import truth
-from tests.models import estimator, params_of
+from tests.random_models import estimator, params_of
 
 ROWS = truth.all_states(6)
 

@@ -9,7 +9,7 @@ from rbmkit.core.params import Params
 from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.bridge import bennett_ratio
 from tests import truth
-from tests.models import estimator, native, two_modes
+from tests.random_models import estimator, native, two_modes
 
 
 def side_by_side(blocks):

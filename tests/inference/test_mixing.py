@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 from rbmkit.core.params import Params
 from rbmkit.inference.mixing import autocorrelation_time, r_hat
 from tests import truth
-from tests.models import estimator, two_modes
+from tests.random_models import estimator, two_modes
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.5, 0.9])

@@ -8,7 +8,7 @@ from rbmkit.core import bits
 from rbmkit.core.params import Params
 from rbmkit.inference import tempering
 from tests import truth
-from tests.models import estimator, native, two_modes, unpacked
+from tests.random_models import estimator, native, two_modes, unpacked
 
 N_CHAINS = 100_000
 
@@ -69,7 +69,7 @@ def test_tempered_samples_follow_the_model():
 def test_tempering_crosses_between_modes_on_a_ladder_that_evens_out():
     params = two_modes(12, 8, 4.0, log_odds=1.5)
     model = native(params)
-    base = Base(np.zeros(12), np.zeros(8), model.visible)
+    base = Base(np.zeros(12), model.visible, np.zeros(8))
     ladder = tempering.settle(model, base, bits.pack(np.zeros((1, 12))), 12, key=0)
     rows = unpacked(np.concatenate(tempering.draw(model, ladder, 4000, key=1)), params)
     assert rows.mean() == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.04)

@@ -6,7 +6,7 @@ import pytest
 from rbmkit import RBM
 from rbmkit.objectives import free_energy, gibbs, weighted_gradient
 from tests import truth
-from tests.models import params_of
+from tests.random_models import params_of
 
 
 class Persistent:

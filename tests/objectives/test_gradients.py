@@ -18,7 +18,7 @@ from rbmkit.objectives.ratio_matching import RatioMatching
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from tests import truth
-from tests.models import data_of, native, two_modes
+from tests.random_models import data_of, native, two_modes
 
 SHAPES = [(5, 3, 1.0), (3, 9, 2.0), (7, 5, 50.0)]
 

@@ -1,10 +1,8 @@
-"""Checkpoints that the release wrote in the middle of a run still load, and the run goes on."""
+"""Checkpoints that the release wrote in the middle of a run still load, and train on."""
 
 import shutil
-from functools import partial
 
 import pytest
-from numpy.testing import assert_array_equal
 
 from rbmkit import load
 from tests.release.inputs import BITS, FILES, FRAME, WEIGHTS, tiny, with_missing
@@ -53,29 +51,14 @@ def test_a_checkpoint_loads_as_the_model_so_far(run):
     assert_as_recorded(answers(run), recorded("checkpoints.json")[run])
 
 
-@pytest.mark.parametrize("run", [run for run in RUNS if run != "frame"])
-def test_a_resumed_run_keeps_the_history_so_far_and_adds_to_it(run, tmp_path):
-    before, after = load(FILES / "checkpoints" / f"{run}.rbm"), resume(run, tmp_path)
-    n_entries = len(before.history_["seconds"])
-    assert 0 < n_entries < len(after.history_["seconds"])
-    # A fresh start could repeat every column but the seconds.
-    for name, column in before.history_.items():
-        assert_array_equal(after.history_[name][:n_entries], column, err_msg=name)
-    assert after.history_["updates"][n_entries] > N_UPDATES
-    assert after.n_iter_ == after.n_iter or run in ("held-out", "past-its-best")
+@each_run
+def test_a_run_of_the_release_says_that_it_cannot_resume(run, tmp_path):
+    with pytest.raises(ValueError, match=r"another version of rbmkit.*warm_start"):
+        resume(run, tmp_path)
 
 
-def test_a_run_whose_table_is_now_read_otherwise_says_so_and_its_model_trains_on(tmp_path):
+def test_its_model_trains_on(tmp_path):
     path = shutil.copy(FILES / "checkpoints" / "zero-weights.rbm", tmp_path)
-    for attempt in partial(fit_with_zero_weights, path), partial(resume, "frame", tmp_path):
-        with pytest.raises(ValueError, match=r"as an older rbmkit read it.*warm_start"):
-            attempt()
     rbm = load(path).set_params(checkpoint=None, warm_start=True)
     n_epochs = rbm.n_iter_
     assert rbm.fit(FRAME).n_iter_ == n_epochs + rbm.n_iter
-
-
-def test_a_resumed_run_ends_with_the_best_model_from_before_it_stopped(tmp_path):
-    rbm = resume("past-its-best", tmp_path)
-    assert rbm.n_updates_ < N_UPDATES
-    assert_as_recorded({"components_": rbm.components_}, recorded("checkpoints.json")["best"])

@@ -135,7 +135,7 @@ class BeliefInference(Inference):
         return self.posterior().log_mass_bounds(rows)
 
 
-def _gains_and_biases(inputs: Floats, states: Floats) -> tuple[Floats, Floats]:
+def gains_and_biases(inputs: Floats, states: Floats) -> tuple[Floats, Floats]:
     """For each unit, the logistic regression of its states on its inputs.
 
     A standard normal prior, about a gain of 1 and the unit's log odds, keeps the result finite.
@@ -165,7 +165,7 @@ def tied_recognition(top: NativeModel, params: DeepParams) -> list[Params]:
     for number in reversed(range(len(params.weights) - 1)):
         rbm = native_model(pair := params.pair(number), top.kernels)
         lower = rbm.gibbs(upper, 1, number, from_hidden=True)
-        gains, biases = _gains_and_biases(rbm.weighted_sums(lower), rbm.hidden.unpack(upper))
+        gains, biases = gains_and_biases(rbm.weighted_sums(lower), rbm.hidden.unpack(upper))
         weights, zeros = np.float32(gains) * pair.weights, np.zeros(pair.n_visible)
         found.insert(0, replace(pair, weights=weights, visible_bias=zeros, hidden_bias=biases))
         upper = lower

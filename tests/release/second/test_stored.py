@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,13 +34,11 @@ def test_it_gives_its_answers_also_once_stored_anew(name, tmp_path):
 
 
 @pytest.mark.parametrize("case", cases.WITH_CHECKPOINT)
-def test_a_run_resumes_from_its_checkpoint(case, tmp_path):
+def test_a_run_says_that_it_cannot_resume_and_keeps_its_checkpoint(case, tmp_path):
     path = shutil.copy(FILES / f"{case}.checkpoint", tmp_path)
-    before, after = (getattr(x, "rbm_", x) for x in (load(path), cases.fit(case, checkpoint=path)))
-    assert after.n_iter_ > before.n_iter_
-    # A fresh start could repeat every column but the seconds.
-    for name, column in getattr(before, "history_", {}).items():
-        assert_array_equal(after.history_[name][: len(column)], column, err_msg=name)
+    with pytest.raises(ValueError, match=r"another version of rbmkit.*warm_start"):
+        cases.fit(case, checkpoint=path)
+    assert Path(path).read_bytes() == (FILES / f"{case}.checkpoint").read_bytes()
 
 
 @pytest.mark.parametrize("case", ["bits", "natural", "tempered", "pcd", "nce", "gaussian-hidden"])

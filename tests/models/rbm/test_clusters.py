@@ -8,7 +8,6 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
-from rbmkit.training.clusters import final_check, low_rank, natural, recovery
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
@@ -18,7 +17,8 @@ from rbmkit.backends.protocols import WeightedRows
 from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
 from rbmkit.inference.anchors import Anchors
-from rbmkit.training import run
+from rbmkit.models.rbm import final_check, low_rank, restart
+from rbmkit.training.optimizers import natural
 
 N_BITS, FLIP = 40, 0.01
 
@@ -71,6 +71,14 @@ def test_a_cluster_of_two_percent_keeps_its_share():
     X = two_clusters(0.02, 4000)
     # Over seeds, the ratio of the shares is 1.04 ± 0.1.
     assert exact_share_on(RBM(14, random_state=0).fit(X)) == pytest.approx(share_on(X), rel=0.45)
+
+
+@pytest.mark.parametrize("rate", [0.003, 0.02])
+def test_a_rate_of_the_users_own_leaves_the_trajectory_on(rate):
+    X = two_clusters(0.21)
+    rbm = RBM(14, learning_rate=rate, random_state=0).fit(X)
+    assert (rbm.sampler_, rbm.optimizer_) == ("trajectory", "natural")
+    assert exact_share_on(rbm) == pytest.approx(share_on(X), abs=0.05)
 
 
 def test_the_defaults_keep_plain_chains_where_those_mix():
@@ -137,26 +145,14 @@ def test_more_training_extends_the_trajectory(fitted, tmp_path):
         assert share_on(rbm.sample(2000, random_state=0)) == pytest.approx(0.7, abs=0.1)
 
 
-def test_a_run_resumes_after_its_change_of_sampler_on_any_threads(tmp_path, monkeypatch, quick):
+def test_a_run_resumes_after_its_change_of_sampler_on_any_threads(tmp_path, ctrl_c_when, quick):
     X, settings = two_clusters(0.5, 1000), {"n_iter": 50, "random_state": 0}
     whole = RBM(12, n_threads=2, **settings).fit(X)
     assert whole.sampler_ == "trajectory"
-    monkeypatch.setattr("rbmkit.training.loop.REPORT_SECONDS", 0)
-    take_updates = run.Run._take_updates
-
-    def interrupted(self, show, save):
-        def save_and_stop(run):
-            if run.cursor.has_restarted and run.state.n_updates == 130:
-                save(run)
-                raise KeyboardInterrupt
-
-        take_updates(self, show, save_and_stop)
-
+    assert whole.n_iter_ == 50
     rbm = RBM(12, n_threads=1, checkpoint=tmp_path / "run.rbm", **settings)
-    with monkeypatch.context() as patch:
-        patch.setattr(run.Run, "_take_updates", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            rbm.fit(X)
+    with ctrl_c_when(lambda descent: descent.state.trajectory and descent.state.n_updates == 130):
+        rbm.fit(X)
     np.testing.assert_array_equal(rbm.fit(X).components_, whole.components_)
 
 
@@ -211,6 +207,7 @@ def test_a_plain_fit_that_loses_a_cluster_warns_with_advice_that_is_new(recwarn)
 def test_a_run_that_diverges_rolls_back_and_slows_down():
     X = np.repeat(np.random.default_rng(0).random((500, 5)) < 0.5, 2, axis=1)
     rbm = RBM(8, optimizer="sgd", learning_rate=40.0, gibbs_steps=1, n_iter=100, random_state=0)
+    rbm.set_params(early_stopping=False)
     with pytest.warns(ConvergenceWarning, match="went back to an earlier model"):
         rbm.fit(X)
     assert rbm.learning_rate_ <= 10
@@ -221,26 +218,14 @@ def test_a_run_that_diverges_rolls_back_and_slows_down():
     assert rbm.pseudo_log_likelihood(X).mean() > least
 
 
-def test_a_run_resumes_after_a_rollback(tmp_path, monkeypatch):
+def test_a_run_resumes_after_a_rollback(tmp_path, ctrl_c_when):
     X = np.repeat(np.random.default_rng(0).random((500, 5)) < 0.5, 2, axis=1)
     rbm = RBM(8, optimizer="sgd", learning_rate=40.0, gibbs_steps=1, n_iter=100, random_state=0)
+    rbm.set_params(early_stopping=False)
     with pytest.warns(ConvergenceWarning, match="went back"):
         expected = rbm.fit(X).components_.copy()
-    monkeypatch.setattr("rbmkit.training.loop.REPORT_SECONDS", 0)
-    take_updates = run.Run._take_updates
-
-    def interrupted(self, show, save):
-        def save_and_stop(run):
-            if run.cursor.n_rollbacks:
-                save(run)
-                raise KeyboardInterrupt
-
-        take_updates(self, show, save_and_stop)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(run.Run, "_take_updates", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            rbm.set_params(checkpoint=tmp_path / "run.rbm").fit(X)
+    with ctrl_c_when(lambda descent: descent.n_rollbacks):
+        rbm.set_params(checkpoint=tmp_path / "run.rbm").fit(X)
     with pytest.warns(ConvergenceWarning, match="went back"):
         np.testing.assert_array_equal(rbm.fit(X).components_, expected)
 
@@ -268,7 +253,7 @@ def test_a_short_warm_start_does_not_pay_for_the_final_check(fitted, monkeypatch
 
 
 def test_ctrl_c_during_the_change_of_sampler_keeps_the_plain_model(monkeypatch):
-    monkeypatch.setattr(run, "low_rank_start", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(low_rank, "widened", Mock(side_effect=KeyboardInterrupt))
     X, rbm = two_clusters(0.5, 1000), RBM(12, n_iter=50, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         rbm.fit(X)
@@ -286,7 +271,7 @@ def test_an_edited_model_trains_on_along_a_new_trajectory(fitted, quick):
 
 
 def test_samples_that_annealing_contradicts_are_not_kept(fitted, monkeypatch):
-    monkeypatch.setattr("rbmkit.training.monitor.contradicts", lambda *_: True)
+    monkeypatch.setattr("rbmkit.training.judges.contradicts", lambda *_: True)
     assert copy.deepcopy(fitted).partial_fit(two_clusters(0.3, 100))._state.seeds.samples is None
 
 
@@ -299,11 +284,11 @@ def test_twenty_equal_clusters_count_as_a_mixture_and_independent_pairs_do_not()
     entropy = np.log(20) - 64 * (0.02 * np.log(0.02) + 0.98 * np.log(0.98))
 
     def share_gained(rows, truth):
-        more = recovery.MORE_CLUSTERS, recovery.N_FOLDS
-        score = recovery._mixture_score(model, np.float32(rows), rates, *more, 0)
+        more = restart.MORE_CLUSTERS, restart.N_FOLDS
+        score = restart._mixture_score(model, np.float32(rows), rates, *more, 0)
         return (score + 64 * np.log(2)) / (truth + 64 * np.log(2))
 
-    assert 1 > share_gained(clusters, -entropy) > recovery.MORE_SHARE
+    assert 1 > share_gained(clusters, -entropy) > restart.MORE_SHARE
     assert share_gained(pairs, -32 * np.log(2)) < 0.3
 
 
@@ -328,14 +313,15 @@ def test_a_natural_update_comes_in_small_parts_that_use_every_row(n_data, n_chai
 
 
 def test_the_imputer_is_not_told_to_set_a_sampler_that_it_lacks():
-    imputer = RBMImputer(32, method="sml", n_iter=200, learning_rate=0.05, random_state=1)
+    imputer = RBMImputer(32, method="sml", n_iter=200, random_state=1)
+    imputer.set_params(learning_rate=1e3)
     with pytest.warns(ConvergenceWarning) as caught:
         imputer.fit(two_clusters(0.5, 500))
     assert not any("sampler" in str(warning.message) for warning in caught)
 
 
 def test_models_of_the_first_release_name_their_sampler():
-    files = Path(__file__).parents[1] / "files"
+    files = Path(__file__).parents[2] / "files"
     old_pickle = pickle.loads((files / "release/pickles/sgd.pkl").read_bytes())
     assert (old_pickle.sampler_, old_pickle.optimizer_) == ("gibbs", "sgd")
     assert rbmkit.load(files / "format1_rbm.rbm").sampler_ == "gibbs"

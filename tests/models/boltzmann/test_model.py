@@ -61,7 +61,7 @@ def test_sweeps_reach_the_distribution_with_or_without_clamps(sizes, instruction
 def test_annealing_is_unbiased_in_both_directions(sizes, instruction_set, rng):
     true = PottsTruth(sizes, 1.0)
     model, bias = model_of(true, instruction_set), rng.normal(size=len(true.b)) / 2
-    base, betas = Base(bias, 0 * bias, model.visible, model.hidden), np.linspace(0, 1, 4)
+    base, betas = Base(bias, model.visible), np.linspace(0, 1, 4)
     assert base.log_z == pytest.approx(logsumexp(true.states @ bias))
     p = np.exp(true.states @ bias - base.log_z)
     for start, path, sign in [(p, betas, 1), (true.p, betas[::-1], -1)]:

@@ -4,7 +4,8 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import RBM
-from rbmkit.training import loop, monitor
+from rbmkit.inference import clamping
+from rbmkit.training.updates import Updater
 
 
 @pytest.fixture
@@ -18,17 +19,18 @@ def clock(monkeypatch):
 
         return timed
 
-    masses = costing(monitor.rough_log_masses, lambda model, rows, *_: len(rows) / 2000)
-    monkeypatch.setattr(monitor, "rough_log_masses", masses)
-    monkeypatch.setattr(loop, "_update", costing(loop._update, lambda *_: 0.01))
+    masses = costing(clamping.rough_log_masses, lambda model, rows, *_: len(rows) / 2000)
+    monkeypatch.setattr(clamping, "rough_log_masses", masses)
+    monkeypatch.setattr(Updater, "update", costing(Updater.update, lambda *_: 0.01))
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
     return now
 
 
 def test_a_costly_history_leaves_most_of_the_time_to_the_updates(clock, rng):
     rbm = RBM(2, visible="auto", max_time=2, random_state=0).fit(rng.normal(size=(2000, 2)))
-    assert clock[0] == pytest.approx(2, rel=0.05)
-    assert rbm.history_["updates"][-1] > 145
+    # The last tenth is kept for the final check, which so short a run does without.
+    assert clock[0] == pytest.approx(0.9 * 2, rel=0.05)
+    assert rbm.history_["updates"][-1] > 0.9 * 145
     assert len(rbm.history_["updates"]) > 4
 
 

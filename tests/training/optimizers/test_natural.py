@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from rbmkit.training.clusters import natural
 
 from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core.params import Params
 from rbmkit.models.rbm.native import native_model
 from rbmkit.objectives.protocol import contrast_weights
+from rbmkit.training.optimizers import natural
 from rbmkit.units import Layer
 
 LAYERS = {

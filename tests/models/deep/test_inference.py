@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from rbmkit.inference.deep import belief, boltzmann
 from scipy.special import expit, logsumexp
 
 from rbmkit import DBM, DBN, RBM, compare
 from rbmkit.estimators.scores import measure
 from rbmkit.inference import conditionals
+from rbmkit.models.dbm import inference as boltzmann
+from rbmkit.models.dbn import inference as belief
 from tests import truth
 from tests.deep_truth import DeepTruth, random_arrays
 
@@ -23,7 +24,7 @@ def case(kind, sizes, scale=2.0):
 
 @pytest.fixture
 def no_enumeration(monkeypatch):
-    monkeypatch.setattr(conditionals, "MAX_HIDDEN_TERMS", 0)
+    monkeypatch.setattr("rbmkit.models.rbm.conditionals.MAX_HIDDEN_TERMS", 0)
     monkeypatch.setattr(conditionals, "MAX_COMPLETIONS", 0)
     monkeypatch.setattr(belief, "MAX_EXACT_UNITS", 0)
 
@@ -175,7 +176,7 @@ def test_a_tied_recognition_model_allows_for_explaining_away(monkeypatch):
 
 
 def test_a_recognition_model_that_is_sure_and_wrong_is_reported(monkeypatch):
-    monkeypatch.setattr(belief, "_gains_and_biases", lambda inputs, _: (1, -inputs.mean(axis=0)))
+    monkeypatch.setattr(belief, "gains_and_biases", lambda inputs, _: (1, -inputs.mean(axis=0)))
     model, X = sharp_net()
     exact = model.score(X)
     monkeypatch.setattr(belief, "MAX_EXACT_UNITS", 0)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import AdamStep, Base, Moments, WeightedRows
 from rbmkit.core import bits, keys
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Params
+from rbmkit.models.rbm import native
 from rbmkit.models.rbm.native import NativeModel
 from rbmkit.models.rbm.reference import ReferenceModel
 from tests.truth import flatten, random_params
@@ -38,7 +38,7 @@ class Case:
         self.rng = np.random.default_rng(1)
         self.rows, self.hidden = self.states(n_rows, n_visible), self.states(n_rows, n_hidden)
         self.base = Base(
-            self.rng.normal(size=n_visible), self.rng.normal(size=n_hidden), self.native.visible
+            self.rng.normal(size=n_visible), self.native.visible, self.rng.normal(size=n_hidden)
         )
         self.tolerance = 2e-6 * (1 + scale) * np.sqrt(n_visible + n_hidden)
 
@@ -245,6 +245,7 @@ def test_slicing_a_job_does_not_change_it(instruction_set, monkeypatch):
 
     whole = everything()
     monkeypatch.setattr(native, "SLICE_WORK", 1)
+    monkeypatch.setattr("rbmkit.backends.weights.SLICE_WORK", 1)
     monkeypatch.setattr(native, "ENUMERATION_SLICE", 1)
     for sliced, expected in zip(everything(), whole, strict=True):
         assert_allclose(sliced, expected, rtol=1e-14)

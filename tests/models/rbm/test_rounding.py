@@ -37,7 +37,7 @@ def test_only_runs_that_gain_leave_the_float32_chains(layer, n_hidden, expected)
     params.visible_extras.update(layer.initial_extras())
     models = native_model(params, choose_kernels(), layer), ReferenceModel(params, visible=layer)
     rows = layer.pack(bits.unpack(bits.zeros(len(HALVES), layer.n_units), layer.n_units))
-    base = Base(params.visible_bias, params.hidden_bias, layer)
+    base = Base(params.visible_bias, layer, params.hidden_bias)
 
     def is_float32(run):
         ours, theirs = (layer.unpack(run(model, rows, base)) for model in models)

@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from rbmkit.backends import native, sums
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.device import Device
 from rbmkit.backends.native import choose_kernels
@@ -20,6 +19,7 @@ from rbmkit.backends.protocols import Base, Clamp, WeightedRows
 from rbmkit.core import bits, keys
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.params import Params
+from rbmkit.models.rbm import conditionals, native
 from rbmkit.models.rbm.native import native_model
 from rbmkit.models.rbm.reference import ReferenceModel
 from rbmkit.units import Layer
@@ -50,7 +50,7 @@ class Case:
         self.params = Params(W, b, c, *extras)
         self.native = model = native_model(self.params, kernels, visible, hidden)
         self.reference = ReferenceModel(self.params, visible=visible, hidden=hidden)
-        self.base = Base(b0, c0, model.visible, model.hidden)
+        self.base = Base(b0, model.visible, c0, model.hidden)
         self.rows, self.hidden = (
             layer.pack(layer.values(layer.sample_inputs(np.tile(x, (n_rows, 1)), row_keys)))
             for layer, x, row_keys in [
@@ -61,7 +61,7 @@ class Case:
         is_free = rng.random((n_rows, len(visible.sizes))) < 0.5
         self.is_free = np.repeat(is_free, visible.sizes, axis=1)
         self.clamp = Clamp(bits.pack(self.is_free), keys.row_keys(3, n_rows))
-        self.row_bases = Base(b0, rng.normal(size=(n_rows, len(c0))), model.visible)
+        self.row_bases = Base(b0, model.visible, rng.normal(size=(n_rows, len(c0))))
 
     def chains(self, model):
         """States and log weights of every kind of run."""
@@ -215,6 +215,7 @@ def test_threads_slices_and_pickling_do_not_change_chains(mixes, monkeypatch):
     model.kernels = choose_kernels(3)
     case.chains(model)
     monkeypatch.setattr(native, "SLICE_WORK", 1)
+    monkeypatch.setattr("rbmkit.backends.weights.SLICE_WORK", 1)
     for ours, theirs in zip(case.chains(model), expected, strict=True):
         assert_array_equal(ours[0], theirs[0])
         assert_array_equal(ours[1], theirs[1])
@@ -229,7 +230,7 @@ def test_operations_that_need_bernoulli_hidden_units_refuse_others(back_end):
         model.label_log_probabilities,
         lambda rows: model.label_gradient(rows, 1),
         lambda rows: model.block_pseudolikelihood(rows, Blocks.of([[0, 1]], 3)),
-        lambda rows: sums.over_hidden(model, model.visible.unpack(rows)),
+        lambda rows: conditionals.over_hidden(model, model.visible.unpack(rows)),
     ):
         with pytest.raises(ValueError, match=r"needs Bernoulli .*not bernoulli and categorical"):
             operation(case.rows)

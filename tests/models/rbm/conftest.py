@@ -1,6 +1,6 @@
 import pytest
 
-from rbmkit.backends import native, rounding
+from rbmkit.models.rbm import native, rounding
 
 
 @pytest.fixture

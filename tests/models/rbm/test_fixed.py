@@ -6,18 +6,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import chi2, chisquare, poisson
 
-from rbmkit.backends import native
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import AdamStep, Base, Clamp, Moments
 from rbmkit.core import bits, keys
 from rbmkit.core.params import Params
 from rbmkit.inference.log_z.paths import metropolis_sweeps
+from rbmkit.models.rbm import native
 from rbmkit.models.rbm.native import native_model
 from rbmkit.models.rbm.reference import ReferenceModel
 from rbmkit.units import Layer
 from tests import truth
-from tests.backends import fixed_truth
+from tests.models.rbm import fixed_truth
 
 pytestmark = pytest.mark.usefixtures("fixed_chains")
 
@@ -63,8 +63,8 @@ class Case:
         is_free = rng.random((n_rows, len(sizes))) < densities
         self.is_free = np.repeat(is_free, sizes, axis=1)[np.arange(n_rows) // 3 * 3]
         self.clamp = Clamp(bits.pack(self.is_free), keys.row_keys(3, n_rows))
-        self.base = Base(rng.normal(size=layer.n_units), rng.normal(size=n_hidden), layer)
-        self.row_bases = Base(self.base.visible_bias, rng.normal(size=(n_rows, n_hidden)), layer)
+        self.base = Base(rng.normal(size=layer.n_units), layer, rng.normal(size=n_hidden))
+        self.row_bases = Base(self.base.visible_bias, layer, rng.normal(size=(n_rows, n_hidden)))
 
     @property
     def rounded(self):
@@ -222,7 +222,7 @@ def assert_unbiased(log_weights, log_mass, rounded_log_mass):
 @pytest.mark.parametrize("n_free", [10, 6])
 def test_annealing_is_unbiased_for_the_unrounded_model(badly_rounded, rng, n_free):
     (params, model), n_chains = badly_rounded, 40_000
-    base = Base(np.zeros(10), params.hidden_bias, model.visible)
+    base = Base(np.zeros(10), model.visible, params.hidden_bias)
     is_free = np.tile(np.arange(10) < n_free, (n_chains, 1))
     clamp = Clamp(bits.pack(is_free), keys.row_keys(1, n_chains)) if n_free < 10 else None
     start = bits.pack(~is_free | (rng.random(is_free.shape) < 0.5))
@@ -237,7 +237,7 @@ def test_metropolis_sweeps_keep_the_unrounded_distribution(badly_rounded):
     (params, model), n_chains = badly_rounded, 400_000
     rows, base = (
         bits.pack(truth.exact_samples(params, n_chains)),
-        Base(*params.arrays[1:], model.visible),
+        Base(params.visible_bias, model.visible, params.hidden_bias),
     )
     p, n_on = truth.probabilities(params), truth.all_states(10).sum(axis=1)
     stderr = np.sqrt((p @ n_on**2 - (p @ n_on) ** 2) / n_chains)
@@ -337,6 +337,7 @@ def test_threads_and_slices_do_not_change_a_single_bit(instruction_set, name, mo
     expected = case.everything(case.model)
     threaded = native_model(case.params, Kernels(instruction_set, 5), case.model.visible)
     monkeypatch.setattr(native, "SLICE_WORK", 1)
+    monkeypatch.setattr("rbmkit.backends.weights.SLICE_WORK", 1)
     for ours, theirs in zip(case.everything(threaded), expected, strict=True):
         assert_array_equal(ours, theirs)
 
@@ -344,7 +345,7 @@ def test_threads_and_slices_do_not_change_a_single_bit(instruction_set, name, mo
 def test_a_chain_does_not_depend_on_the_others(case):
     betas, own = np.linspace(0, 1, 12), slice(40, 41)
     clamp = Clamp(case.clamp.free[own], case.clamp.keys[own])
-    base = Base(case.base.visible_bias, case.row_bases.hidden_bias[own], case.base.units)
+    base = Base(case.base.visible_bias, case.base.units, case.row_bases.hidden_bias[own])
     together = [
         *case.model.anneal(case.rows, case.row_bases, betas, 2, case.clamp),
         case.model.gibbs(case.rows, 2, 1),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import RBM
 from rbmkit.models.rbm.native import NativeModel
-from rbmkit.training import native_loop
+from rbmkit.models.rbm.updates import RbmUpdater
 from tests.typed_truth import table
 
 SETTINGS = [
@@ -20,11 +20,11 @@ each_setting = pytest.mark.parametrize("settings", SETTINGS, ids=lambda s: str([
 
 def both_ways(fit, monkeypatch):
     """The models of the native loop and of the loop in Python."""
-    calls, make_updates = [], native_loop.make_updates
-    monkeypatch.setattr(native_loop, "make_updates", lambda *a: calls.append(make_updates(*a)))
+    calls, train = [], NativeModel.train
+    monkeypatch.setattr(NativeModel, "train", lambda *arguments: calls.append(train(*arguments)))
     native = fit()
     assert calls
-    monkeypatch.setattr(native_loop, "applies", lambda *arguments: False)
+    monkeypatch.setattr(RbmUpdater, "has_native_loop", lambda *arguments: False)
     return native, fit()
 
 
