@@ -23,6 +23,9 @@ from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.couplings import column_positions, strongest_pairs
@@ -49,7 +52,7 @@ def _write(table: Any, path: Path | None, as_json: bool, are_sequences: bool = F
 
 
 def _date_layouts(model: DensityModel) -> dict[str, str]:
-    return dict(model._schema().date_layouts or ())
+    return dict(schema_of(model).date_layouts or ())
 
 
 def load_model(path: Path, kind: Any = DensityModel) -> Any:
@@ -68,7 +71,7 @@ def open_with_model(
     if layouts and not reading.dates:
         is_day_first = layouts[0].lstrip("%-").startswith("d")
         reading = replace(reading, dates="day-first" if is_day_first else "month-first")
-    return rbm, TableFile(data, reading, rbm._schema())
+    return rbm, TableFile(data, reading, schema_of(rbm))
 
 
 @click.command()
@@ -95,7 +98,7 @@ def score(
 
 def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
     """Parse COLUMN=VALUE into the column's index and a value of its type."""
-    schema = rbm._schema()
+    schema = schema_of(rbm)
     names = [str(name) for name in schema.names or range(1, schema.n_columns + 1)]
     pair = cells.normalize(pair)
     pair = pair if schema.names else pair.removeprefix("x")
@@ -131,15 +134,15 @@ def sample(
     """Draw new rows from the model. Those of an alignment go to stdout as FASTA."""
     _check_table_output(path, model)
     rbm = load_model(model)
-    names = rbm._schema().names
+    names = schema_of(rbm).names
     values = (_given_value(rbm, pair) for pair in given)
     held = {names[k] if names else k: value for k, value in values}
     drawn = rbm.sample(rows, given=held, random_state=seed)
-    drawn = writing.rounded(drawn, rbm._schema())
+    drawn = writing.rounded(drawn, schema_of(rbm))
     if format_of(path) in ("text", None) if path else not as_json:
         for name, layout in _date_layouts(rbm).items():
             drawn[name] = [cells.date_text(day, layout) for day in drawn[name]]
-    _write(drawn, path, as_json, is_alignment(rbm._schema()))
+    _write(drawn, path, as_json, is_alignment(schema_of(rbm)))
 
 
 @click.command()
@@ -189,7 +192,8 @@ def couplings(
 ) -> None:
     """List the coupled pairs of columns, the strongest first. In a protein, they tend to touch."""
     _check_table_output(path, model)
-    schema = (fitted := load_model(model, ShallowModel))._schema()
+    fitted = load_model(model, ShallowModel)
+    schema = schema_of(fitted)
     corrected = is_alignment(schema) if correction is None else correction
     positions = column_positions(schema.names, schema.n_columns)
     i, j, strengths = strongest_pairs(
@@ -210,7 +214,7 @@ def _open_all(
     """Load several models and one table, and check that their scores on it can be compared."""
     first, loaded = open_with_model(paths[0], data, reading)
     models = [first, *(load_model(path) for path in paths[1:])]
-    columns = [(model.n_features_in_, model._schema().names) for model in models]
+    columns = [(model.n_features_in_, schema_of(model).names) for model in models]
     for path, own in zip(paths, columns, strict=True):
         if own != columns[0]:
             raise ValueError(

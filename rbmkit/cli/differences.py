@@ -11,8 +11,11 @@ from rbmkit.cli.fill_quality import is_number, values_of
 from rbmkit.core.params import Floats
 from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
-from rbmkit.data.table import Table
 from rbmkit.estimators.density import DensityModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+    table_of,
+)
 
 N_SAMPLES, MAX_SENTENCES = 2000, 10
 # A difference is told if it is this large, and chance would make one so large anywhere this seldom.
@@ -23,12 +26,12 @@ MAX_FEATURES, MIN_LABEL_SHARE, MIN_PAIRED_ROWS = 200, 0.05, 10
 
 def differences(model: DensityModel, X: Any) -> list[str]:
     """The largest differences in single columns, and then in the correlations of pairs."""
-    schema, tables = model._schema(), (model.sample(N_SAMPLES, random_state=0), X)
+    schema, tables = schema_of(model), (model.sample(N_SAMPLES, random_state=0), X)
     columns = [schema.column(k) for k in range(schema.n_columns)]
     names = [repr(str(name)) for name in schema.names or range(1, schema.n_columns + 1)]
     drawn, real = (
         [values_of(column, table.column(k)) for k, column in enumerate(columns)]
-        for table in (Table(own, model._kernels()) for own in tables)
+        for table in (table_of(model, own) for own in tables)
     )
     singles = [
         found

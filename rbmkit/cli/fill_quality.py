@@ -14,8 +14,11 @@ from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.schema import Schema
 from rbmkit.data.series import Series
-from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+    table_of,
+)
 
 HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
@@ -101,7 +104,7 @@ def quality_in_turns(model: ConditionalModel, X: Any, seed: int) -> list[FillQua
     """The same for a model that is already fitted, which lets the cells be hidden in turns."""
     turns: dict[str, list[FillQuality]] = {}
     for turn in range(min(ceil(TRIED_ROWS / len(X)), round(1 / HIDDEN_SHARE))):
-        for own in fill_quality(model, X, hide_cells(model._schema(), X, seed, turn)):
+        for own in fill_quality(model, X, hide_cells(schema_of(model), X, seed, turn)):
             turns.setdefault(own.column, []).append(own)
     return list(map(_pooled, turns.values()))
 
@@ -116,9 +119,9 @@ def _pooled(turns: list[FillQuality]) -> FillQuality:
 def _by_column(
     model: ConditionalModel, X: Any, is_hidden: NDArray[np.bool_]
 ) -> Iterator[FillQuality]:
-    schema, rows = model._schema(), np.flatnonzero(is_hidden.any(axis=1))
+    schema, rows = schema_of(model), np.flatnonzero(is_hidden.any(axis=1))
     holed = without(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows], is_hidden[rows])
-    whole, filled = (Table(table, model._kernels()) for table in (X, model.impute(holed)))
+    whole, filled = (table_of(model, table) for table in (X, model.impute(holed)))
     for k in np.flatnonzero(is_hidden.any(axis=0)).tolist():
         column, own = schema.column(k), is_hidden[:, k]
         truth, fills = (values_of(column, table.column(k)) for table in (whole, filled))

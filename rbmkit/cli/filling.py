@@ -1,5 +1,6 @@
 """Fills in a table file, by a saved model or by one that is trained for it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,14 @@ from rbmkit.data.schema import Schema, Typed
 from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
 from rbmkit.estimators.imputer import RBMImputer
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 
 MIN_LONG = 1000
 
 
-def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
+def fill_by_new_model(table: TableFile, path: Path | None, given: Mapping[str, Any]) -> None:
     """Train once without some cells, to see how well they are filled, and then on all of them."""
     X, schema = table.X, learn_schema(table, given["types"])
     log(f"Training on {len(X):,} rows of {schema.n_columns:,} columns...")
@@ -53,13 +57,13 @@ def fill_by_new_model(table: TableFile, path: Path | None, given: Any) -> None:
 
 
 def fill_by_saved_model(
-    model_path: Path, data: Path, reading: ReadOptions, path: Path | None, given: Any
+    model_path: Path, data: Path, reading: ReadOptions, path: Path | None, given: Mapping[str, Any]
 ) -> None:
     model, table = open_with_model(model_path, data, reading, ConditionalModel)
     facts = _write(table, _fills(model, table, given), path, given)
     found = []
     # Images and other matrices have no columns that are worth listing.
-    if isinstance(table.X, pd.DataFrame) and model._schema().columns:
+    if isinstance(table.X, pd.DataFrame) and schema_of(model).columns:
         rows = table.X.sample(min(len(table.X), TRIED_ROWS), random_state=0)
         found = quality_in_turns(model, rows, given["seed"])
     columns = {"columns": list(map(asdict, found))} if found else {}
@@ -94,7 +98,7 @@ def _nearest(known: Floats, values: Floats) -> Indices:
     return order[np.searchsorted((known[order][:-1] + known[order][1:]) / 2, values)]
 
 
-def _write(table: TableFile, fills: Fills, path: Path | None, given: Any) -> Any:
+def _write(table: TableFile, fills: Fills, path: Path | None, given: Mapping[str, Any]) -> Any:
     """Returns the facts that --json gives."""
     writing.write_filled(
         table, fills, path, console.stdout_format(given["as_json"] and not path, table.is_alignment)
@@ -105,10 +109,10 @@ def _write(table: TableFile, fills: Fills, path: Path | None, given: Any) -> Any
     return {"output": path, "rows": len(table.X), "filled": n_filled, "left_empty": left}
 
 
-def _fills(model: ConditionalModel, table: TableFile, given: Any) -> Fills:
+def _fills(model: ConditionalModel, table: TableFile, given: Mapping[str, Any]) -> Fills:
     """Best guesses or draws, for the cells that are surely missing."""
     seed = given["seed"] if given["draw"] else None
-    schema, X = model._schema(), table.X
+    schema, X = schema_of(model), table.X
     filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
     filled = writing.rounded(filled, schema)
     missing = {}
@@ -153,7 +157,7 @@ def _obey_codes(
     rows = sorted({row for row, _, _ in forbidden})
     known = (table.X if seed is None else filled).iloc[rows]
     chances = dict(zip(rows, np.asarray(model.impute_proba(known)), strict=True))
-    schema, rng = model._schema(), np.random.default_rng(seed)
+    schema, rng = schema_of(model), np.random.default_rng(seed)
     for row, own, letters in forbidden:
         labels, own_chances = schema.column(own).labels, chances[row][schema.units(own)]
         if len(own_chances) < len(labels):

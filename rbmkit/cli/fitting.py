@@ -42,7 +42,7 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
 
     DATA is CSV or other text, a workbook, Parquet, Feather, Stata, .npy, .npz or idx; or an
     alignment. It may be compressed. If the run is stopped, the same command resumes it from
-    OUTPUT.checkpoint, unless the model is bm.
+    OUTPUT.checkpoint.
     """
     outputs.check_outputs([data], model=output, page=report)
     table = TableFile(data, reading, None, given["drop"], given["types"])

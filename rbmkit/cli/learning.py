@@ -16,10 +16,13 @@ from rbmkit.cli.descriptions import describe_columns
 from rbmkit.cli.models import check_options, make_model
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables.reading import TableFile
+from rbmkit.core.arguments import Auto
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data import chunks
 from rbmkit.data.alphabets import is_alignment
-from rbmkit.data.schema import Schema, Typed
+from rbmkit.data.schema import Schema, Typed, Visible
 from rbmkit.data.table import Table
+from rbmkit.estimators.density import DensityModel
 from rbmkit.estimators.scores import measure
 from rbmkit.io.files import check_writable, is_stream
 from rbmkit.sequences import sequence_weights
@@ -33,7 +36,10 @@ MAX_NAME_BYTES = 255
 
 
 def learn_schema(
-    table: TableFile, types: Mapping[str, str], binarize: Any = "auto", weights: Any = None
+    table: TableFile,
+    types: Mapping[str, str],
+    binarize: float | Auto = "auto",
+    weights: Floats | None = None,
 ) -> Schema:
     """The one typing of the columns. Rows of weight zero add only their labels."""
     X, named = table.X, {name: kind for name, kind in types.items() if name}
@@ -50,12 +56,12 @@ def learn_schema(
     return replace(schema, date_layouts=table.document.date_layouts)
 
 
-def visible_of(schema: Schema) -> Any:
+def visible_of(schema: Schema) -> Visible:
     """The argument with which a clone of the model would type these columns alike."""
     return list(schema.layer.kinds) if schema.columns else "bernoulli"
 
 
-def _hold_out(weights: Any, share: float, seed: int) -> Any:
+def _hold_out(weights: Floats, share: float, seed: int) -> Indices:
     """Choose rows. Of weighted sequences, only those with no close relative are held out.
 
     Otherwise the score would be one of training rows. With too few rows, none are held out.
@@ -65,7 +71,7 @@ def _hold_out(weights: Any, share: float, seed: int) -> Any:
     return np.sort(np.random.default_rng(seed).choice(pool, n_held_out, replace=False))
 
 
-def _without(weights: Any, rows: Any) -> Any:
+def _without(weights: Floats, rows: Indices) -> Floats:
     """Rows are held out by weights of zero, which leaves an array on the disk."""
     weights = weights.copy()
     weights[rows] = 0
@@ -88,9 +94,9 @@ def _checkpoint_of(output: Path) -> Path:
     return output.with_name(f"{name}.checkpoint")
 
 
-def _train_and_save(model: Any, X: Any, weights: Any, output: Path) -> None:
+def _train_and_save(model: DensityModel, X: Any, weights: Floats, output: Path) -> None:
     """Until the model is saved it has a checkpoint, from which it resumes if that is there."""
-    if not hasattr(model, "checkpoint") or is_stream(output):
+    if is_stream(output):
         model.fit(X, sample_weight=weights).set_params(n_threads=None, verbose=0).save(output)
         return
     checkpoint = _checkpoint_of(output)
@@ -105,15 +111,18 @@ def _train_and_save(model: Any, X: Any, weights: Any, output: Path) -> None:
             checkpoint.unlink(missing_ok=True)
         raise
     model.set_params(checkpoint=None, n_threads=None, verbose=0).save(output)
-    checkpoint.unlink()
+    checkpoint.unlink(missing_ok=True)
 
 
-def fit_and_score(table: TableFile, output: Path, report: Path | None, given: Any) -> None:
+def fit_and_score(
+    table: TableFile, output: Path, report: Path | None, given: Mapping[str, Any]
+) -> None:
     check_options(given)
     if report:
         require_matplotlib()
-    X, binarize = table.X, "auto" if given["binarize"] is None else given["binarize"]
-    weights: Any = np.ones(len(X))
+    X = table.X
+    binarize: float | Auto = "auto" if given["binarize"] is None else given["binarize"]
+    weights: Floats = np.ones(len(X))
     held_out = _hold_out(weights, given["holdout"], given["seed"])
     schema = learn_schema(table, given["types"], binarize, _without(weights, held_out))
     model = make_model(given, len(X), schema)

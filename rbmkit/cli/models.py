@@ -14,6 +14,7 @@ from rbmkit.units import HIDDEN_KINDS
 
 if TYPE_CHECKING:
     from rbmkit.data.schema import Schema
+    from rbmkit.estimators.density import DensityModel
 
 # The package imports each class when it is first used.
 CLASSES = {"rbm": "RBM", "dbm": "DBM", "dbn": "DBN", "bm": "BoltzmannMachine"}
@@ -99,11 +100,12 @@ def check_options(given: Mapping[str, Any]) -> None:
             raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")
 
 
-def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> Any:
+def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> "DensityModel":
     name, settings = given["model"], {k: given[k] for k in OPTIONS if given[k] is not None}
     if name == "rbm" and "n_components" in settings:
         (settings["n_components"],) = settings["n_components"]
     if name in FEW_HIDDEN and (n_rows <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS):
         settings.setdefault("n_components", FEW_HIDDEN[name])
     shared = {"n_threads": given["threads"], "random_state": given["seed"]}
-    return getattr(rbmkit, CLASSES[name])(verbose=not given["quiet"], **settings, **shared)
+    kind: type[DensityModel] = getattr(rbmkit, CLASSES[name])
+    return kind(verbose=not given["quiet"], **settings, **shared)

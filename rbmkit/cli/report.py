@@ -16,6 +16,9 @@ from rbmkit.cli.differences import differences
 from rbmkit.cli.fill_quality import HEADER, quality_in_turns, verdict
 from rbmkit.data.alphabets import is_alignment
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.fit_check import MIN_ROWS
 from rbmkit.io.files import replacing
@@ -140,7 +143,7 @@ def _some_rows(X: Any, n_rows: int) -> Any:
 
 
 def _parameters(model: DensityModel) -> Iterator[str]:
-    has_hidden, has_letters = hasattr(model, "components_"), is_alignment(model._schema())
+    has_hidden, has_letters = hasattr(model, "components_"), is_alignment(schema_of(model))
     if has_hidden and has_letters:
         yield _picture(plot.logo(model), "The weights of the strongest hidden unit.")
     elif has_hidden:
@@ -156,7 +159,7 @@ def _parameters(model: DensityModel) -> Iterator[str]:
 def _model(name: str, model: DensityModel, X: Any, which: str) -> Iterator[str]:
     """The HTML of one model's section."""
     yield f"<h2>{escape(name)}</h2>"
-    columns = describe_columns(model._schema(), X)
+    columns = describe_columns(schema_of(model), X)
     yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
     yield from _fit_check(model, X)

@@ -51,7 +51,8 @@ def with_whole_rows(X: Any) -> Any:
 
 def read_chunks(X: Any) -> Iterator[NDArray[Any]]:
     """The rows in order, with each of the array's own chunks read once. Infinity is an error."""
-    X, size = with_whole_rows(X), CHUNK_BYTES // (X.shape[1] * X.dtype.itemsize) + 1
+    X = with_whole_rows(X)
+    size = CHUNK_BYTES // (X.shape[1] * X.dtype.itemsize) + 1
     if is_dask(X):
         edges = [0, *accumulate(X.chunks[0])]
     else:

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.protocols import Density
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.advice import Advice
 from rbmkit.core.arguments import METHOD_ALIASES, RULES, SEED, Rule
@@ -51,9 +52,9 @@ class Owner(Protocol):
     def _own_arguments(self) -> dict[str, Any]:
         """Those of its parameters that the model within it has in another form."""
 
-    def _recipe(self, job: Job, continues: bool) -> Recipe[Any]: ...
+    def _recipe(self, job: Job, continues: bool) -> Recipe: ...
 
-    def _adopt(self, recipe: Recipe[Any]) -> None: ...
+    def _adopt(self, recipe: Recipe) -> None: ...
 
     def _tree(self) -> dict[str, Any]: ...
 
@@ -101,7 +102,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         ) and self.__sklearn_is_fitted__()
         start = self._params() if continues else None
 
-        def model_tree(recipe: Recipe[Any]) -> dict[str, Any]:
+        def model_tree(recipe: Recipe) -> dict[str, Any]:
             keeper._adopt(recipe)
             return keeper._tree()
 
@@ -123,7 +124,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         return outcome
 
     @abstractmethod
-    def _recipe(self, job: Job, continues: bool) -> Recipe[Any]:
+    def _recipe(self, job: Job, continues: bool) -> Recipe:
         """How this model is trained: afresh, or on from the fitted one."""
 
     @abstractmethod
@@ -159,7 +160,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _arguments(self) -> dict[str, Any]:
         return {name: self._argument(name) for name in self._RULES if hasattr(self, name)}
 
-    def _adopt(self, recipe: Recipe[Any]) -> None:
+    def _adopt(self, recipe: Recipe) -> None:
         self._set_model(recipe.params, recipe.fitted_state)
         names = (*self._SAVED_ATTRIBUTES, "history_")
         self.__dict__.update({k: v for k, v in recipe.attributes.items() if k in names})
@@ -231,14 +232,15 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _kernels(self) -> Kernels:
         return kernels_for(self._argument("n_threads"))
 
-    def _model(self, kernels: Kernels | None = None) -> Any:
+    @abstractmethod
+    def _model(self, kernels: Kernels | None = None) -> Density:
+        """The model that has the log Z, from `_model_parts`."""
+
+    def _model_parts(self, kernels: Kernels | None) -> tuple[Params, Kernels, Layer]:
         layer = self._layer_for(self._schema())
         params = self._params()
         check_range(params)
-        return self._model_of(params, kernels or self._kernels(), layer)
-
-    @abstractmethod
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> Any: ...
+        return params, kernels or self._kernels(), layer
 
     def _encode(
         self,

@@ -250,7 +250,8 @@ class BoltzmannMachine(ShallowModel):
             )
         return params
 
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> PairwiseModel:
+    def _model(self, kernels: Kernels | None = None) -> PairwiseModel:
+        params, kernels, layer = self._model_parts(kernels)
         _check_couplings(params.weights, layer)
         return PairwiseModel(PaddedParams.copy_of(params), kernels, layer)
 

@@ -123,7 +123,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
             return imputer_recipe(job, self.rbm_._options())
         return self.rbm_._recipe(job, continues)
 
-    def _adopt(self, recipe: Recipe[Any]) -> None:
+    def _adopt(self, recipe: Recipe) -> None:
         self.rbm_._adopt(recipe)
         self.rbm_.checkpoint = None
         self.n_iter_ = self.rbm_.n_iter_

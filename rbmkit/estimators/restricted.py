@@ -17,7 +17,6 @@ from rbmkit.models.rbm.inference import RbmInference
 from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.persistence import legacy_pickles, model_files, pickles
 from rbmkit.training.state import FittedState
-from rbmkit.units import Layer
 
 legacy_pickles.restore_lost_names()
 
@@ -48,8 +47,8 @@ class RestrictedMachine(BaseMachine):
         self._padded = params
         self._set_state(state)
 
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
-        return native_model(params, kernels, layer)
+    def _model(self, kernels: Kernels | None = None) -> NativeModel:
+        return native_model(*self._model_parts(kernels))
 
     def _own_inference(self, general: Inference) -> RbmInference:
         own = RbmInference(**vars(general))

@@ -47,7 +47,7 @@ class Checkpoint:
         arguments: Mapping[str, object],
         data: TrainingData,
         start: Params | None,
-        model_tree: Callable[[Recipe[Any]], dict[str, Any]],
+        model_tree: Callable[[Recipe], dict[str, Any]],
     ) -> None:
         self._path = path
         self._model_tree = model_tree
@@ -89,7 +89,7 @@ class Checkpoint:
             "from there with warm_start=True."
         )
 
-    def resume_recipe(self, recipe: Recipe[Any], clock: Clock) -> None:
+    def resume_recipe(self, recipe: Recipe, clock: Clock) -> None:
         if self._saved:
             with archive.checking(self._path):
                 recipe.restore_state(restore(self._saved["recipe"]))
@@ -104,9 +104,7 @@ class Checkpoint:
                 learner.restore_state(state)
                 clock.restore_state(saved["clock"])
 
-    def save_if_due(
-        self, recipe: Recipe[Any], learner: Learner, clock: Clock, is_last: bool
-    ) -> None:
+    def save_if_due(self, recipe: Recipe, learner: Learner, clock: Clock, is_last: bool) -> None:
         """A failure of the first save is an error. A later one warns, and training goes on."""
         began = time.perf_counter()
         is_due = began >= self._due or (is_last and learner.is_finished)

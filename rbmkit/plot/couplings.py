@@ -8,6 +8,10 @@ import numpy as np
 from rbmkit.core.arguments import NONE, integer
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.inspection import (
+    couplings_of,
+    schema_of,
+)
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.plot.figures import column_names, new_figure, short_text
 
@@ -30,7 +34,7 @@ def _strongest(
     if not isinstance(model, ShallowModel):
         raise TypeError(f"model is a {type(model).__name__}. Pass a BoltzmannMachine or an RBM.")
     matrix = model.coupling_strengths(corrected=corrected)
-    positions = column_positions(model._schema().names, len(matrix))
+    positions = column_positions(schema_of(model).names, len(matrix))
     i, j, strengths = strongest_pairs(matrix, positions, min_separation)
     return i[:n_pairs], j[:n_pairs], strengths[:n_pairs]
 
@@ -67,7 +71,7 @@ def contact_map(
         groups = {"right": (contacts[i, j], "#2166ac"), "wrong": (~contacts[i, j], "#d6302b")}
         title += f", of which {contacts[i, j].mean():.0%} are contacts" if len(i) else ""
     figure, axes = new_figure(6.4, 6.6)
-    positions = column_positions(model._schema().names, n_columns)
+    positions = column_positions(schema_of(model).names, n_columns)
     edges = positions[0] - 0.5, positions[-1] + 0.5
     size = min((330 / (edges[1] - edges[0])) ** 2, 150)
     if contacts is not None:
@@ -83,13 +87,13 @@ def contact_map(
 
 def _signs(model: ShallowModel) -> Floats:
     """For each two columns, the sign of the coupling between their trends; or 0, with no order."""
-    schema = model._schema()
+    schema = schema_of(model)
     trends = np.zeros((schema.layer.n_units, schema.n_columns), np.float32)
     for k, size in enumerate(schema.layer.sizes):
         column = schema.column(k)
         if size == 1 or (column.levels and column.levels.is_ordered):
             trends[schema.units(k), k] = 1 if size == 1 else np.linspace(-1, 1, size)
-    return np.asarray(np.sign(trends.T @ model._couplings() @ trends))
+    return np.asarray(np.sign(trends.T @ couplings_of(model) @ trends))
 
 
 def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Figure":

@@ -14,6 +14,9 @@ from rbmkit.data import decoding
 from rbmkit.data.alphabets import GAP, is_alignment
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import DensityModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 from rbmkit.plot.figures import (
     Shape,
     column_names,
@@ -76,7 +79,7 @@ def filters(
     """
     integer(1).check("n_filters", n_filters)
     features, shape = _features(model, layer), image_shape(model, shape)
-    n_named = min(model._schema().layer.n_units, _MAX_NAMED_UNITS)
+    n_named = min(schema_of(model).layer.n_units, _MAX_NAMED_UNITS)
     heights = [
         mosaic_height(min(len(W), n_filters), shape) if shape else 1.6 + 0.18 * n_named
         for W in features.values()
@@ -102,7 +105,7 @@ def filters(
 
 def _draw_table(axes: Any, model: DensityModel, weights: Floats, units: Any) -> None:
     shown = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:_MAX_NAMED_UNITS])
-    names, limit = decoding.unit_names(model._schema(), column_names(model)), abs(weights).max()
+    names, limit = decoding.unit_names(schema_of(model), column_names(model)), abs(weights).max()
     image = axes.imshow(weights[:, shown].T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     axes.set(xlabel="hidden unit")
     axes.set_xticks(range(len(units)), units, fontsize=7)
@@ -116,7 +119,7 @@ def logo(model: DensityModel, unit: int | None = None) -> "Figure":
     A letter's height is its weight in the zero-sum gauge, and those below the line count against
     the unit. The gap is drawn as a square. By default it shows the unit with the largest weights.
     """
-    weights, schema = _features(model, 1)[1], model._schema()
+    weights, schema = _features(model, 1)[1], schema_of(model)
     if not is_alignment(schema):
         raise ValueError("A logo needs a model of an alignment. For other columns, use filters.")
     weights = weights.reshape(len(weights), schema.n_columns, -1)

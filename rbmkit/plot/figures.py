@@ -8,6 +8,9 @@ import numpy as np
 
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import DensityModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,7 +41,7 @@ def short_text(label: Any) -> str:
 
 
 def image_shape(model: DensityModel, shape: Shape | None) -> Shape | None:
-    schema = model._schema()
+    schema = schema_of(model)
     if shape is None:
         side = isqrt(schema.n_columns)
         is_square = side >= _MIN_SIDE and side**2 == schema.n_columns
@@ -72,4 +75,4 @@ def draw_mosaic(axes: Any, rows: Floats, shape: Shape, title: str, **style: Any)
 
 
 def column_names(model: DensityModel) -> list[Any]:
-    return list(model._schema().names or range(model.n_features_in_))
+    return list(schema_of(model).names or range(model.n_features_in_))

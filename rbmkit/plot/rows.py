@@ -15,6 +15,12 @@ from rbmkit.data.series import Series
 from rbmkit.data.table import Table
 from rbmkit.estimators.checking import rows_and_samples
 from rbmkit.estimators.density import DensityModel
+from rbmkit.estimators.inspection import (
+    check_columns,
+    density_of,
+    schema_of,
+    table_of,
+)
 from rbmkit.inference.components import Components
 from rbmkit.inference.fit_check import with_missing_like
 from rbmkit.plot.figures import (
@@ -53,10 +59,10 @@ def samples(
         return figure
     tables = {"model": model.sample(_TABLE_SAMPLES, random_state=random_state)}
     if X is not None:
-        model._encode(X, unknown_as_missing=True)
+        check_columns(model, X)
         tables["data"] = X
-    cells = {name: Table(table, model._kernels()) for name, table in tables.items()}
-    schema, names = model._schema(), column_names(model)
+    cells = {name: table_of(model, table) for name, table in tables.items()}
+    schema, names = schema_of(model), column_names(model)
     if len(names) > _MAX_BIT_COLUMNS and (not schema.columns or is_alignment(schema)):
         return _rates(model, cells)
     n_down = ceil(len(names) / 3)
@@ -75,7 +81,7 @@ def samples(
 def _rates(model: DensityModel, tables: Mapping[str, Table]) -> "Figure":
     figure, axes = new_figure(8, 3.6)
     for name, table in tables.items():
-        counts = Counts.of(model._schema().encode(table), None)
+        counts = Counts.of(schema_of(model).encode(table), None)
         axes.plot(counts.sums / np.maximum(counts.observed, 1), ".", label=name)
     axes.set(title="Samples", xlabel="visible unit", ylabel="share of rows in which it is on")
     axes.legend()
@@ -108,7 +114,7 @@ def _draw_histograms(axes: Any, column: Column, series: Mapping[str, Series]) ->
 
 def _draw_column(axes: Any, model: DensityModel, number: int, tables: Mapping[str, Table]) -> None:
     column, series = (
-        model._schema().column(number),
+        schema_of(model).column(number),
         {k: t.column(number) for k, t in tables.items()},
     )
     if column.is_continuous or isinstance(column, OrdinalColumn):
@@ -135,7 +141,7 @@ def components(model: DensityModel, X: Any, *, random_state: Seed = 0) -> "Figur
     A cluster that the model has lost, or has given too large a share, is plain to see here.
     """
     rows, drawn, key = rows_and_samples(model, X, None, random_state)
-    axes_of = Components.of(model._model(), rows, 4, key)
+    axes_of = Components.of(density_of(model), rows, 4, key)
     n_shown = min(len(rows), len(drawn), _MAX_POINTS)
     sets = {"data": rows, "model": with_missing_like(drawn, rows, key)}
     points = {name: axes_of.project(values) for name, values in sets.items()}

@@ -7,6 +7,9 @@ import pandas as pd
 
 from rbmkit.data import frames
 from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.inspection import (
+    schema_of,
+)
 
 
 def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
@@ -27,7 +30,7 @@ def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
     """
     if not isinstance(model, ShallowModel):
         raise TypeError(f"model is a {type(model).__name__}. Pass a BoltzmannMachine or an RBM.")
-    schema = model._schema()
+    schema = schema_of(model)
     labels, names = schema.column(0).labels, schema.names or range(schema.n_columns)
     if not labels or any(set(column.labels) != set(labels) for column in schema.columns):
         raise ValueError(

@@ -3,14 +3,13 @@
 from abc import ABC
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import Any
 
 from rbmkit.backends.protocols import Trainable
 from rbmkit.core.params import Params, check_range
 from rbmkit.inference.trajectory import Pool
 from rbmkit.training.clock import Clock
 from rbmkit.training.judges import Judge, Subject
-from rbmkit.training.loop import Learner, P, Recipe
+from rbmkit.training.loop import Learner, Recipe
 from rbmkit.training.monitor import Candidate, Monitor
 from rbmkit.training.records import Record
 from rbmkit.training.updates import Updater
@@ -174,7 +173,7 @@ class Descent(Learner):
         return evaluation.pool if evaluation else None
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         return {
             "batch_size_": self.settings.batch_size,
             "learning_rate_": float(self.updater.learning_rate),
@@ -187,7 +186,7 @@ class Descent(Learner):
         }
 
 
-class DescentRecipe(Recipe[P], ABC):
+class DescentRecipe(Recipe, ABC):
     """A recipe whose model so far is always that of its latest `Descent`."""
 
     _descent: Descent | None = None

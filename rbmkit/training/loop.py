@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -19,7 +19,6 @@ from rbmkit.core.resumable import Resumable
 from rbmkit.training.clock import Clock
 from rbmkit.training.state import FittedState
 
-P = TypeVar("P")
 REPORT_SECONDS = 0.1
 
 
@@ -68,7 +67,7 @@ class Stage:
     is_last: bool = True
 
 
-class Recipe(Resumable, ABC, Generic[P]):
+class Recipe(Resumable, ABC):
     """How one model is trained. Its results are those of the model so far, at any time."""
 
     @abstractmethod
@@ -85,7 +84,8 @@ class Recipe(Resumable, ABC, Generic[P]):
 
     @property
     @abstractmethod
-    def params(self) -> P: ...
+    def params(self) -> object:
+        """In the model's own form, which its estimator takes."""
 
     @property
     @abstractmethod
@@ -93,18 +93,18 @@ class Recipe(Resumable, ABC, Generic[P]):
 
     @property
     @abstractmethod
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         """The estimator's fitted attributes that describe the training, by name."""
 
 
 class Checkpoints(Protocol):
-    def resume_recipe(self, recipe: Recipe[Any], clock: Clock) -> None: ...
+    def resume_recipe(self, recipe: Recipe, clock: Clock) -> None: ...
 
     def resume_stage(self, learner: Learner, clock: Clock) -> None:
         """The first call restores the stage that was saved, if any."""
 
     def save_if_due(
-        self, recipe: Recipe[Any], learner: Learner, clock: Clock, is_last: bool
+        self, recipe: Recipe, learner: Learner, clock: Clock, is_last: bool
     ) -> None: ...
 
 
@@ -130,7 +130,7 @@ class Outcome:
 
 
 def train(
-    recipe: Recipe[Any], clock: Clock, checkpoints: Checkpoints | None, is_verbose: bool
+    recipe: Recipe, clock: Clock, checkpoints: Checkpoints | None, is_verbose: bool
 ) -> Outcome:
     outcome = Outcome()
     if checkpoints:
@@ -149,7 +149,7 @@ def train(
 
 def _run(
     stage: Stage,
-    recipe: Recipe[Any],
+    recipe: Recipe,
     clock: Clock,
     checkpoints: Checkpoints | None,
     part_of_bar: Callable[[float], Callable[[float, str], None]],

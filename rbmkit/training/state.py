@@ -5,7 +5,7 @@ from typing import Any
 
 from rbmkit.backends.protocols import Trainable
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Params, digest
+from rbmkit.core.params import Floats, Params, digest
 from rbmkit.core.resumable import Resumable
 from rbmkit.data.batches import Batches
 from rbmkit.data.counts import Counts
@@ -108,7 +108,7 @@ class FittedState:
         has_samples = self.seeds and self.seeds.samples
         return bool(has_samples or (self.training and self.training.trajectory))
 
-    def history(self, records: list[Record]) -> dict[str, Any]:
+    def history(self, records: list[Record]) -> dict[str, Floats]:
         """Training scores the units alone, and a number's place within its bin adds a constant."""
         within, history = self.schema.mean_log_within(self.counts), history_of(records)
         return {name: x + within if "likelihood" in name else x for name, x in history.items()}

@@ -124,7 +124,8 @@ class DBM(DeepModel, ConditionalModel):
     def _layer_for(self, schema: Schema) -> Layer:
         return with_latents(schema.layer, self._n_latent)
 
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> LatentModel:
+    def _model(self, kernels: Kernels | None = None) -> LatentModel:
+        params, kernels, layer = self._model_parts(kernels)
         return LatentModel.of(params, kernels, layer, self._n_latent)
 
     def _own_inference(self, general: Inference) -> LatentInference:

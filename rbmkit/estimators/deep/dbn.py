@@ -157,8 +157,8 @@ class DBN(DeepModel):
     def _directed_layers(self) -> list[DirectedLayer]:
         return directed_layers(self._deep_params(), self._schema().layer, self._kernels())
 
-    def _model_of(self, params: Params, kernels: Kernels, layer: Layer) -> NativeModel:
-        return native_model(params, kernels, layer)
+    def _model(self, kernels: Kernels | None = None) -> NativeModel:
+        return native_model(*self._model_parts(kernels))
 
     def _own_inference(self, general: Inference) -> BeliefInference:
         return BeliefInference(**vars(general), layers=self._directed_layers())

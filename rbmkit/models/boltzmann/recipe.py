@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import ceil, inf, log
-from typing import Any
 
 import numpy as np
 
@@ -81,7 +80,7 @@ class GraphSearch(Resumable):
     STATE = ("l1", "shrunk", "best", "n_strengths", "n_refitted", "n_worse")
 
 
-class BoltzmannRecipe(Recipe[Params]):
+class BoltzmannRecipe(Recipe):
     """A series of phases. Each changes ``_params`` only once a stage of it has ended."""
 
     STATE = (
@@ -323,7 +322,7 @@ class BoltzmannRecipe(Recipe[Params]):
         return FittedState(self._job.data.schema, self._job.key, self._seeds, self._batches.counts)
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         records = self._descent.state.records if self._descent else self._records
         own = {"n_iter_": len(records), "n_updates_": len(records), "weight_decay_": self._decay}
         last = {"l1_": self._l1, "history_": self.fitted_state.history(records)}

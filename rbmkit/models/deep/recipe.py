@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil, inf
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Scaling:
     rate_scale: float = inf
 
 
-class DeepRecipe(DescentRecipe[DeepParams]):
+class DeepRecipe(DescentRecipe):
     """With ``start``, a model to continue from, only the last stage is run."""
 
     STATE = ("_stack", "_greedy_warnings")
@@ -233,7 +233,7 @@ class DeepRecipe(DescentRecipe[DeepParams]):
         return FittedState(self._job.data.schema, self._job.key, self._seeds, self._batches.counts)
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         """Those of the last stage, but for a pseudolikelihood, which would count hidden layers."""
         history = self.fitted_state.history(self.descent.state.records)
         del history["pseudo_log_likelihood"], history["independent_log_likelihood"]

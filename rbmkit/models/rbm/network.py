@@ -1,6 +1,6 @@
 """A few steps of mean field on the native kernels, and the gradient of a log loss through them.
 
-`kernels/models/mean_field.h` has the equations.
+`network_reference` has the same in NumPy, with the equations.
 """
 
 from dataclasses import dataclass

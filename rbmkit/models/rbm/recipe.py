@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ MIN_SMOOTH_ROWS_TO_SPARE = 10_000
 NATURAL_FACTORS = (0.4, 1.6)
 
 
-class RbmRecipe(DescentRecipe[Params]):
+class RbmRecipe(DescentRecipe):
     """It continues from the parameters ``start`` and the state ``old``, if given, in copies."""
 
     STATE = ("_n_abandoned_epochs", "_few_units")
@@ -241,7 +240,7 @@ class RbmRecipe(DescentRecipe[Params]):
         )
 
     @property
-    def choices(self) -> dict[str, Any]:
+    def choices(self) -> dict[str, object]:
         """The parameters with which an RBM would be trained as this recipe has chosen to."""
         if self._judge_type() is LikelihoodJudge:
             return {}
@@ -254,7 +253,7 @@ class RbmRecipe(DescentRecipe[Params]):
         }
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         chains = self.descent.state.objective_state
         ladder = chains if isinstance(chains, Ladder) else None
         return self.descent.attributes | {

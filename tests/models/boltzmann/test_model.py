@@ -8,9 +8,10 @@ from scipy.stats import chisquare
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
-from rbmkit.backends.protocols import Base, Clamp
+from rbmkit.backends.protocols import Base, ChainRun, Clamp
 from rbmkit.core import bits
 from rbmkit.core.keys import row_keys
+from rbmkit.models.boltzmann import reference
 from rbmkit.models.boltzmann.model import PairwiseModel, pairwise_params
 from rbmkit.units import Layer
 from tests.potts_truth import PottsTruth
@@ -68,6 +69,27 @@ def test_annealing_is_unbiased_in_both_directions(sizes, instruction_set, rng):
         rows = bits.pack(true.states)[rng.choice(len(p), 20_000, p=start / start.sum())]
         weights = np.exp(model.anneal(rows, base, path, 0)[1] - sign * (true.log_z - base.log_z))
         assert abs(weights.mean() - 1) < 4 * weights.std() / len(rows) ** 0.5 < 0.1
+
+
+@cases
+@pytest.mark.parametrize("kind", ["plain", "clamped", "forward", "reverse"])
+def test_the_sweep_agrees_with_its_twin_draw_for_draw(sizes, kind, instruction_set, rng):
+    true = PottsTruth(sizes, 1.0)
+    model = model_of(true, instruction_set)
+    run = ChainRun(bits.pack(true.states[rng.integers(len(true.states), size=300)]), 3, key=7)
+    if kind == "clamped":
+        is_free = rng.random((300, len(sizes))) < 0.5
+        run.clamp = Clamp(bits.pack(is_free[:, true.owners]), row_keys(1, 300))
+    elif kind != "plain":
+        run.base = Base(rng.normal(size=len(true.b)).astype(np.float32), model.visible)
+        run.betas = np.linspace(0, 1, 4)[:: 1 if kind == "forward" else -1]
+    states, log_weights = model.run_chains(run)
+    true_states, true_weights = reference.run_chains(model.params, model.visible, run)
+    # Rounding may turn one close draw, and with it the rest of that chain.
+    is_same = (states == true_states).all(axis=1)
+    assert is_same.sum() >= 298
+    assert (states != run.start).any(axis=1).sum() > 150
+    assert np.isclose(log_weights, true_weights, atol=1e-4).sum() >= 298
 
 
 def test_chains_depend_on_neither_the_threads_nor_each_other(instruction_set):
