@@ -24,25 +24,29 @@ plugins:
             show_root_heading: true
             show_source: false
 nav:
-  - index.md
-  - tutorial.md
-  - command.md
-  - formats.md
-  - usage.md
-  - training.md
-  - clusters.md
-  - scoring.md
-  - tables.md
-  - deep.md
-  - couplings.md
-  - sequences.md
-  - migrating.md
-  - words.md
-  - plots.md
-  - files.md
-  - scaling.md
-  - objectives.md
-  - api.md
-  - benchmarks.md
-  - limits.md
-  - architecture.md
+  - Tutorials:
+      - index.md
+      - tutorial.md
+      - deep.md
+      - couplings.md
+      - sequences.md
+      - words.md
+  - Guides:
+      - usage.md
+      - command.md
+      - training.md
+      - scoring.md
+      - tables.md
+      - clusters.md
+      - files.md
+      - plots.md
+      - scaling.md
+      - migrating.md
+      - objectives.md
+  - Reference:
+      - api.md
+      - formats.md
+      - limits.md
+      - benchmarks.md
+  - For contributors:
+      - architecture.md

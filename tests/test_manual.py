@@ -60,6 +60,18 @@ def test_the_examples_of_the_estimators_give_what_they_show(name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    for path in re.findall(r"`(\w+/[\w/]+\.(?:py|pyx|c|h))`", page.read_text(encoding="utf-8")):
+        assert (ROOT / path).exists() or (ROOT / "rbmkit" / path).exists(), path
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for page in ROOT.glob("docs/*.md"):
+        assert f"](docs/{page.name})" in readme
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"]\(([^)#:]+)#?([^):]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / name
