@@ -74,7 +74,8 @@ def load_binarized_digits() -> Splits:
     ((1199, 64), (299, 64), (299, 64))
     """
     images, labels = load_digits(return_X_y=True)
-    images, labels = (images > 7).astype(np.uint8), labels.astype(np.uint8)
+    images = (images > 7).astype(np.uint8)
+    labels = labels.astype(np.uint8)
     place = np.arange(len(images)) % 6
     parts = {}
     for name, rows in zip(_SPLITS, [place < 4, place == 4, place == 5], strict=True):

@@ -58,7 +58,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     """An array on a device. If it ``is_states``, it is floats there and packed bits on the host."""
 
     def __init__(self, owner: Device, data: Any, is_states: bool) -> None:
-        self.owner, self.data, self.is_states = owner, data, is_states
+        self.owner = owner
+        self.data = data
+        self.is_states = is_states
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         if self.is_states:

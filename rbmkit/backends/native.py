@@ -55,7 +55,8 @@ def pack_if_binary(values: NDArray[Any], kernels: Kernels) -> Bits | None:
         values = values.astype(np.float32 if values.itemsize == 2 else np.float64)
     if not (values.flags.c_contiguous and values.flags.aligned):
         values = values.copy()
-    rows, one = bits.zeros(*values.shape), _pattern_of_one(values.dtype)
+    rows = bits.zeros(*values.shape)
+    one = _pattern_of_one(values.dtype)
     return rows if kernels.pack_bits(values.view(np.uint8), values.shape[1], one, rows) else None
 
 

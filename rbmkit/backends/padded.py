@@ -32,7 +32,8 @@ def padded_vector(values: Floats, padding: float = PADDING_BIAS) -> Floats:
 
 def padded_rows(values: Floats, padding: float = 0) -> Floats:
     matrix = padded_matrix(*values.shape)
-    matrix[:, : values.shape[1]], matrix[:, values.shape[1] :] = values, padding
+    matrix[:, : values.shape[1]] = values
+    matrix[:, values.shape[1] :] = padding
     return matrix
 
 
@@ -43,9 +44,12 @@ class PaddedParams(Params):
     """
 
     def __init__(self, matrix: Floats, rest: Params, padding: float = PADDING_BIAS) -> None:
-        b, c = rest.visible_bias, rest.hidden_bias
-        self.matrix, self._padding = matrix, padding
-        self._b, self._c = padded_vector(b, padding), padded_vector(c, padding)
+        b = rest.visible_bias
+        c = rest.hidden_bias
+        self.matrix = matrix
+        self._padding = padding
+        self._b = padded_vector(b, padding)
+        self._c = padded_vector(c, padding)
         self.up = Direction(matrix, self._c, self._b, len(c))
         extras = deepcopy((rest.visible_extras, rest.hidden_extras))
         super().__init__(matrix[:, : len(c)], self._b[: len(b)], self._c[: len(c)], *extras)

@@ -70,8 +70,10 @@ def log_z(model: Density) -> float:
 
 
 def sum_in_blocks(block: Block, n_rows: int, n_states: int, width: int, query: Query) -> Sums:
-    log_masses, means = np.full(n_rows, -np.inf), np.zeros((n_rows, width))
-    drawn, rng = np.zeros((n_rows, query.n_draws), np.int64), np.random.default_rng(query.key)
+    log_masses = np.full(n_rows, -np.inf)
+    means = np.zeros((n_rows, width))
+    drawn = np.zeros((n_rows, query.n_draws), np.int64)
+    rng = np.random.default_rng(query.key)
     for first in range(0, n_states, BLOCK_STATES):
         scores, weigh = block(np.arange(first, min(first + BLOCK_STATES, n_states)))
         largest = scores.max(axis=1, keepdims=True)
@@ -106,11 +108,13 @@ def completions(model: Density, rows: Floats, numbers: Numbers) -> Floats:
 
     The digits of a number, in mixed radix, are the levels of the missing columns from the left.
     """
-    layer, (counts, first_values) = model.visible, model.visible.levels(model.params)
+    layer = model.visible
+    (counts, first_values) = model.visible.levels(model.params)
     is_missing = np.isnan(rows[:, layer.starts])
     rest = np.broadcast_to(numbers, (len(rows), numbers.shape[-1])).copy()
     states = np.repeat(np.nan_to_num(layer.inputs(rows))[:, None], rest.shape[1], axis=1)
-    ranks, positions = is_missing.cumsum(axis=1) * is_missing, np.arange(rest.shape[1])
+    ranks = is_missing.cumsum(axis=1) * is_missing
+    positions = np.arange(rest.shape[1])
     for rank in range(1, ranks.max() + 1):
         own, columns = np.nonzero(ranks == rank)
         columns = columns[:, None]
@@ -130,7 +134,8 @@ def count_completions(model: Density, rows: Floats) -> Floats:
 
 def over_missing(model: Density, rows: Floats, query: Query = MASS) -> Sums:
     """Sum over the `completions` of rows that all have equally many."""
-    n_states, layer = int(count_completions(model, rows[:1])[0]), model.visible
+    n_states = int(count_completions(model, rows[:1])[0])
+    layer = model.visible
     # F gives the density of a continuous unit's value, whose levels lie one width apart.
     log_steps = np.einsum("ri,i->r", np.isnan(rows), layer.log_widths)[:, None]
 

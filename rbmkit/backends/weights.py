@@ -63,7 +63,8 @@ class KernelWeights(ABC):
         return PaddedParams.copy_of(params, padding=0)
 
     def product(self, left: Rows, right: Floats) -> Floats:
-        sums, n_cols = padded_matrix(len(left), right.shape[1]), right.shape[1]
+        sums = padded_matrix(len(left), right.shape[1])
+        n_cols = right.shape[1]
         self._add_product(sums, left, padded_rows(right), n_cols)
         return sums[:, :n_cols]
 
@@ -94,7 +95,8 @@ class KernelWeights(ABC):
         if bits.are_packed(term.rows):
             self.kernels.add_outer_sum(total.up, term.rows, means, weights, keep, scale)
             return
-        inputs, weights = self.visible.inputs(term.rows), np.float32(scale) * weights
+        inputs = self.visible.inputs(term.rows)
+        weights = np.float32(scale) * weights
         if keep != 1:
             total.matrix[...] = keep * total.matrix if keep else 0
         terms = weights[:, None] * means

@@ -105,7 +105,8 @@ def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
     if not (matches := [k for k, name in enumerate(names) if pair.startswith(f"{name}=")]):
         raise ValueError(f"--given {pair!r} must be COLUMN=VALUE, for one of {names!r:.300}.")
     index = max(matches, key=lambda k: len(names[k]))
-    text, column = pair[len(names[index]) + 1 :], schema.column(index)
+    text = pair[len(names[index]) + 1 :]
+    column = schema.column(index)
     labels = column.labels
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
         return index, text if text in alike else alike[0]
@@ -199,7 +200,9 @@ def couplings(
     i, j, strengths = strongest_pairs(
         fitted.coupling_strengths(corrected=corrected), positions, min_separation
     )
-    i, j, strengths = i[:top], j[:top], strengths[:top]
+    i = i[:top]
+    j = j[:top]
+    strengths = strengths[:top]
     names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)
     _write(
         pd.DataFrame({"i": names[i], "j": names[j], "strength": np.float32(strengths)}),

@@ -20,7 +20,8 @@ from rbmkit.cli.tables.records import ReadOptions
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
-COUNT, POSITIVE = click.IntRange(1), click.FloatRange(0, min_open=True)
+COUNT = click.IntRange(1)
+POSITIVE = click.FloatRange(0, min_open=True)
 
 model_argument, data_argument = (click.argument(name, type=FILE) for name in ("model", "data"))
 required_output = partial(click.option, "-o", "--output", type=NEW_FILE, required=True)

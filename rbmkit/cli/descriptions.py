@@ -24,7 +24,8 @@ def describe_columns(schema: Schema, X: Any) -> list[dict[str, Any]]:
         )
     names: Any = schema.names or range(1, schema.n_columns + 1)
     if (not schema.columns or is_alignment(schema)) and schema.n_columns > MAX_ALIKE:
-        names, missing = [f"all {schema.n_columns:,}"], missing.sum(keepdims=True)
+        names = [f"all {schema.n_columns:,}"]
+        missing = missing.sum(keepdims=True)
     return [
         {
             "name": str(name),

@@ -17,16 +17,22 @@ from rbmkit.estimators.inspection import (
     table_of,
 )
 
-N_SAMPLES, MAX_SENTENCES = 2000, 10
+N_SAMPLES = 2000
+MAX_SENTENCES = 10
 # A difference is told if it is this large, and chance would make one so large anywhere this seldom.
-MIN_SHARE, MIN_CORRELATION, CHANCE = 0.03, 0.1, 0.01
+MIN_SHARE = 0.03
+MIN_CORRELATION = 0.1
+CHANCE = 0.01
 # Pairs are taken of this many numbers and common labels.
-MAX_FEATURES, MIN_LABEL_SHARE, MIN_PAIRED_ROWS = 200, 0.05, 10
+MAX_FEATURES = 200
+MIN_LABEL_SHARE = 0.05
+MIN_PAIRED_ROWS = 10
 
 
 def differences(model: DensityModel, X: Any) -> list[str]:
     """The largest differences in single columns, and then in the correlations of pairs."""
-    schema, tables = schema_of(model), (model.sample(N_SAMPLES, random_state=0), X)
+    schema = schema_of(model)
+    tables = (model.sample(N_SAMPLES, random_state=0), X)
     columns = [schema.column(k) for k in range(schema.n_columns)]
     names = [repr(str(name)) for name in schema.names or range(1, schema.n_columns + 1)]
     drawn, real = (
@@ -56,14 +62,18 @@ def _in_column(
         return
     if is_number(column):
         test = stats.ks_2samp(drawn, real, method="asymp")
-        value, p_value, verb = test.statistic_location, test.pvalue, "is at most"
+        value = test.statistic_location
+        p_value = test.pvalue
+        verb = "is at most"
         shares = np.mean(drawn <= value), np.mean(real <= value)
     else:
         values = np.union1d(drawn, real)
         counts = [np.bincount(values.searchsorted(x), minlength=len(values)) for x in (drawn, real)]
         worst = int(abs(counts[0] / len(drawn) - counts[1] / len(real)).argmax())
         cells = [[own[worst], own.sum() - own[worst]] for own in counts]
-        value, p_value, verb = values[worst], stats.fisher_exact(cells).pvalue * len(values), "is"
+        value = values[worst]
+        p_value = stats.fisher_exact(cells).pvalue * len(values)
+        verb = "is"
         shares = np.mean(drawn == value), np.mean(real == value)
     if (gap := float(abs(shares[0] - shares[1]))) > MIN_SHARE and p_value < chance:
         fact = f"Column {name} {verb} {_text(column, value)} in {shares[0]:.0%} of the samples"
@@ -96,7 +106,8 @@ def _in_pairs(
     # Take the widest error of a correlation, as rare labels defy the usual formula.
     errors = np.sqrt(1 / np.maximum(is_seen.T @ is_seen - 1, 1) + 1 / N_SAMPLES)
     limit = stats.norm.isf(CHANCE / len(features) ** 2) * errors
-    gaps, told = np.triu(np.nan_to_num(abs(ours - theirs))), set()
+    gaps = np.triu(np.nan_to_num(abs(ours - theirs)))
+    told = set()
     found = np.argwhere(gaps > np.maximum(limit, MIN_CORRELATION)).tolist()
     for i, j in sorted(found, key=lambda pair: -gaps[*pair]):
         if (pair := (features[i][0], features[j][0])) not in told and pair[0] != pair[1]:

@@ -23,7 +23,9 @@ from rbmkit.estimators.inspection import (
 HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
 NO_BETTER = 0.97
-HIDDEN_SHARE, MAX_ROWS, MAX_NAMED = 0.1, 3000, 20
+HIDDEN_SHARE = 0.1
+MAX_ROWS = 3000
+MAX_NAMED = 20
 # A fitted model is tried on about this many rows, for which a short table is used several times.
 TRIED_ROWS = 400
 
@@ -75,7 +77,8 @@ def hide_cells(schema: Schema, X: Any, seed: int, turn: int = 0) -> NDArray[np.b
 
     Each ``turn`` chooses other cells.
     """
-    is_observed, rng = np.array(pd.notna(X)), np.random.default_rng(seed)
+    is_observed = np.array(pd.notna(X))
+    rng = np.random.default_rng(seed)
     is_observed[rng.permutation(len(is_observed))[MAX_ROWS:]] = False
     is_observed[:, [k for k, column in enumerate(schema.columns) if column.is_tick_box]] = False
     is_hidden = np.zeros_like(is_observed)
@@ -119,23 +122,25 @@ def _pooled(turns: list[FillQuality]) -> FillQuality:
 def _by_column(
     model: ConditionalModel, X: Any, is_hidden: NDArray[np.bool_]
 ) -> Iterator[FillQuality]:
-    schema, rows = schema_of(model), np.flatnonzero(is_hidden.any(axis=1))
+    schema = schema_of(model)
+    rows = np.flatnonzero(is_hidden.any(axis=1))
     holed = without(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows], is_hidden[rows])
     whole, filled = (table_of(model, table) for table in (X, model.impute(holed)))
     for k in np.flatnonzero(is_hidden.any(axis=0)).tolist():
-        column, own = schema.column(k), is_hidden[:, k]
+        column = schema.column(k)
+        own = is_hidden[:, k]
         truth, fills = (values_of(column, table.column(k)) for table in (whole, filled))
-        others, truth, fills = truth[~own & ~np.isnan(truth)], truth[own], fills[own[rows]]
+        others = truth[~own & ~np.isnan(truth)]
+        truth = truth[own]
+        fills = fills[own[rows]]
         if is_number(column):
             is_time = isinstance(column, OrdinalColumn) and column.clock
             measure = "RMSE in seconds" if is_time else "RMSE"
             errors = [np.sqrt(np.mean((x - truth) ** 2)) for x in (fills, others.mean())]
         else:
             values, counts = np.unique(others, return_counts=True)
-            measure, errors = (
-                "wrong",
-                [np.mean(x != truth) for x in (fills, values[counts.argmax()])],
-            )
+            measure = "wrong"
+            errors = [np.mean(x != truth) for x in (fills, values[counts.argmax()])]
         name = str(schema.names[k] if schema.names else k + 1)
         yield FillQuality(name, len(truth), measure, *map(float, errors))
 

@@ -43,7 +43,8 @@ MIN_LONG = 1000
 
 def fill_by_new_model(table: TableFile, path: Path | None, given: Mapping[str, Any]) -> None:
     """Train once without some cells, to see how well they are filled, and then on all of them."""
-    X, schema = table.X, learn_schema(table, given["types"])
+    X = table.X
+    schema = learn_schema(table, given["types"])
     log(f"Training on {len(X):,} rows of {schema.n_columns:,} columns...")
     max_time = given["max_time"] and given["max_time"] / 2
     imputer = RBMImputer(visible=visible_of(schema), max_time=max_time, random_state=given["seed"])
@@ -77,7 +78,8 @@ def _with_known_values(table: TableFile, schema: Schema, fills: Fills) -> Fills:
 
     Such a number may be a postcode, or a day such as 06032024. A quantity loses little by it.
     """
-    frame, fills = pd.DataFrame(table.X), dict(fills)
+    frame = pd.DataFrame(table.X)
+    fills = dict(fills)
     for own, k in enumerate(table.positions):
         column = schema.column(own)
         if not (k in fills and isinstance(column, OrdinalColumn) and column.decimals == 0):
@@ -112,7 +114,8 @@ def _write(table: TableFile, fills: Fills, path: Path | None, given: Mapping[str
 def _fills(model: ConditionalModel, table: TableFile, given: Mapping[str, Any]) -> Fills:
     """Best guesses or draws, for the cells that are surely missing."""
     seed = given["seed"] if given["draw"] else None
-    schema, X = schema_of(model), table.X
+    schema = schema_of(model)
+    X = table.X
     filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
     filled = writing.rounded(filled, schema)
     missing = {}
@@ -157,9 +160,11 @@ def _obey_codes(
     rows = sorted({row for row, _, _ in forbidden})
     known = (table.X if seed is None else filled).iloc[rows]
     chances = dict(zip(rows, np.asarray(model.impute_proba(known)), strict=True))
-    schema, rng = schema_of(model), np.random.default_rng(seed)
+    schema = schema_of(model)
+    rng = np.random.default_rng(seed)
     for row, own, letters in forbidden:
-        labels, own_chances = schema.column(own).labels, chances[row][schema.units(own)]
+        labels = schema.column(own).labels
+        own_chances = chances[row][schema.units(own)]
         if len(own_chances) < len(labels):
             own_chances = np.r_[1 - own_chances, own_chances]
         # The largest of log p plus Gumbel noise is a draw.
@@ -170,7 +175,8 @@ def _obey_codes(
 
 def _left_empty(table: TableFile, fills: Fills) -> dict[str, list[int]]:
     """For each column, the lines or rows, from 1, of the missing values that were not filled."""
-    left, is_unknown = {}, np.asarray(pd.isna(table.X))
+    left = {}
+    is_unknown = np.asarray(pd.isna(table.X))
     modelled = {k: own for own, k in enumerate(table.positions)}
     for k in range(table.document.width):
         rows = np.setdiff1d(table.document.missing_rows(k), fills[k][0] if k in fills else [])

@@ -42,7 +42,8 @@ def learn_schema(
     weights: Floats | None = None,
 ) -> Schema:
     """The one typing of the columns. Rows of weight zero add only their labels."""
-    X, named = table.X, {name: kind for name, kind in types.items() if name}
+    X = table.X
+    named = {name: kind for name, kind in types.items() if name}
     if table.is_alignment and named:
         raise ValueError("The columns of an alignment are all categorical. Leave out --type.")
     titles = [table.titles[k] for k in table.positions]
@@ -51,7 +52,8 @@ def learn_schema(
     default = types.get("", "auto")
     visible = [named.get(title, default) for title in titles] if named else default
     if chunks.is_too_large(X):
-        X, weights = X[:: len(X) // DESCRIBED_ROWS + 1], None
+        X = X[:: len(X) // DESCRIBED_ROWS + 1]
+        weights = None
     schema = Schema.learn([Table(X, kernels_for(None))], visible, binarize, weights=weights)
     return replace(schema, date_layouts=table.document.date_layouts)
 

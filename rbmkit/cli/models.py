@@ -30,7 +30,8 @@ OPTIONS = {
     "l1": "--l1",
 }
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
-SMALL_ROWS, SMALL_UNITS = 1000, 24
+SMALL_ROWS = 1000
+SMALL_UNITS = 24
 FEW_HIDDEN = {"rbm": 16, "dbm": (16, 8), "dbn": (16, 16)}
 
 
@@ -101,7 +102,8 @@ def check_options(given: Mapping[str, Any]) -> None:
 
 
 def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> "DensityModel":
-    name, settings = given["model"], {k: given[k] for k in OPTIONS if given[k] is not None}
+    name = given["model"]
+    settings = {k: given[k] for k in OPTIONS if given[k] is not None}
     if name == "rbm" and "n_components" in settings:
         (settings["n_components"],) = settings["n_components"]
     if name in FEW_HIDDEN and (n_rows <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS):

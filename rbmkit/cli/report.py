@@ -26,7 +26,8 @@ from rbmkit.plot import figures
 from rbmkit.plot.scores import ranking
 from rbmkit.versions import __version__
 
-COMPARED_ROWS, FILLED_ROWS = 5000, 1000
+COMPARED_ROWS = 5000
+FILLED_ROWS = 1000
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -57,7 +58,8 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def _picture(figure: Any, caption: str) -> str:
     """A figure as an inline SVG image."""
-    pyplot, content = figures.pyplot(), io.BytesIO()
+    pyplot = figures.pyplot()
+    content = io.BytesIO()
     # Text stays text, and the browser has fonts for scripts that matplotlib lacks.
     with pyplot.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -77,10 +79,13 @@ def _architecture(model: Any) -> tuple[str, str]:
 
 def _scores(models: Mapping[str, DensityModel], X: Any, which: str) -> Iterator[str]:
     """The HTML of the table of scores, of any warnings, and of the ranking."""
-    scores, rows = {name: measure(model, X) for name, model in models.items()}, []
+    scores = {name: measure(model, X) for name, model in models.items()}
+    rows = []
     for name, score in scores.items():
-        plain, model = score.independent_log_likelihood, models[name]
-        mean, log_z = f"{score.log_likelihood:.2f} ± {score.stderr:.2f}", f"{score.log_z:.2f}"
+        plain = score.independent_log_likelihood
+        model = models[name]
+        mean = f"{score.log_likelihood:.2f} ± {score.stderr:.2f}"
+        log_z = f"{score.log_z:.2f}"
         log_z += " (exact)" if score.log_z_method == "exact" else f" ± {score.log_z_stderr:.2f}"
         baseline = "" if plain is None else f"{plain:.2f}"
         rows.append([name, *_architecture(model), mean, baseline, log_z])
@@ -143,7 +148,8 @@ def _some_rows(X: Any, n_rows: int) -> Any:
 
 
 def _parameters(model: DensityModel) -> Iterator[str]:
-    has_hidden, has_letters = hasattr(model, "components_"), is_alignment(schema_of(model))
+    has_hidden = hasattr(model, "components_")
+    has_letters = is_alignment(schema_of(model))
     if has_hidden and has_letters:
         yield _picture(plot.logo(model), "The weights of the strongest hidden unit.")
     elif has_hidden:

@@ -44,7 +44,8 @@ def keys_from_values(rows: NDArray[Any]) -> Keys:
 
 def uniform(keys: Keys, n_units: int) -> NDArray[np.float32]:
     """One row of numbers in (0, 1] for each key."""
-    low, salt = keys.astype(np.uint32)[:, None], (keys >> 32).astype(np.uint32)[:, None]
+    low = keys.astype(np.uint32)[:, None]
+    salt = (keys >> 32).astype(np.uint32)[:, None]
     x = low + np.arange(n_units, dtype=np.uint32) * np.uint32(0x9E3779B9)
     x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
     x = (x ^ (x >> 15) ^ salt) * np.uint32(0x846CA68B)

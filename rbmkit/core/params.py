@@ -56,7 +56,9 @@ class Params:
     def map(self, function: Callable[..., Any], *others: "Params") -> "Params":
         """Apply ``function`` to each leaf, together with the matching leaves of ``others``."""
         results = map(function, self.leaves, *(other.leaves for other in others))
-        W, b, c = next(results), next(results), next(results)
+        W = next(results)
+        b = next(results)
+        c = next(results)
         visible = {kind: next(results) for kind in self.visible_extras}
         return Params(W, b, c, visible, {kind: next(results) for kind in self.hidden_extras})
 

@@ -78,7 +78,8 @@ class Batches:
         if not self.counts.has_integer_weights:
             return self._hold_out_weighted(self.weights, n_rows, key)
         # Number all repeats in turn, and choose among the numbers.
-        ends, rng = np.cumsum(self.weights), np.random.default_rng(key)
+        ends = np.cumsum(self.weights)
+        rng = np.random.default_rng(key)
         numbers = rng.choice(int(min(ends[-1], 2**62)), n_rows, replace=False)
         index = np.searchsorted(ends, numbers * (ends[-1] / min(ends[-1], 2**62)), side="right")
         weights = np.maximum(self.weights - np.bincount(index, minlength=len(ends)), 0)
@@ -129,7 +130,8 @@ class Batches:
 
     def _fetches(self, batch_size: int, key: Key) -> tuple[Indices, list[int]]:
         """The order of an epoch's rows, and the batches at which a new fetch begins."""
-        order, n_batches = self._random_order(self.n_rows, key), self.n_batches(batch_size)
+        order = self._random_order(self.n_rows, key)
+        n_batches = self.n_batches(batch_size)
         if not (block_rows := self.dataset.block_rows):
             step = FETCH_CELLS // (batch_size * self.layer.n_units) + 1
             return order, [*range(0, n_batches, step), n_batches]

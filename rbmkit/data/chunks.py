@@ -18,7 +18,8 @@ from rbmkit.data.series import Series, infinity_error
 # Up to this size, an array is simply read into memory.
 MAX_LOADED_BYTES = 2**28
 CHUNK_BYTES = 2**24
-SAMPLE_CELLS, MIN_SAMPLE_ROWS = 2**22, 2000
+SAMPLE_CELLS = 2**22
+MIN_SAMPLE_ROWS = 2000
 
 RowFunction = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -116,7 +117,9 @@ def add_representative_rows(
             column = chunk[:, number]
             new = np.flatnonzero(~np.isin(column, labels) & (column == column))
             needed.append(new[np.unique(column[new], return_index=True)[1][:enough]])
-    low, high, seen = np.fmin.reduce(lows), np.fmax.reduce(highs), known[known == known]
+    low = np.fmin.reduce(lows)
+    high = np.fmax.reduce(highs)
+    seen = known[known == known]
     values = [end for end, is_old in [(low, seen <= low), (high, seen >= high)] if not is_old.any()]
     # An encoding also depends on whether there are more than two values.
     if len(np.unique(seen[: 2**16])) <= 2:
@@ -141,9 +144,11 @@ def _on_block(
 def map_rows(function: RowFunction, X: Any, empty: NDArray[Any]) -> Any:
     """Apply it to each chunk; lazily, for a Dask array. ``empty`` is its result for no rows."""
     if not is_dask(X):
-        result, start = np.empty((X.shape[0], *empty.shape[1:]), empty.dtype), 0
+        result = np.empty((X.shape[0], *empty.shape[1:]), empty.dtype)
+        start = 0
         for chunk in read_chunks(X):
-            result[start : start + len(chunk)], start = function(chunk), start + len(chunk)
+            result[start : start + len(chunk)] = function(chunk)
+            start += len(chunk)
         return result
     return X.map_blocks(
         _on_block,

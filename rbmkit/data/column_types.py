@@ -45,7 +45,8 @@ def learn_columns(
 
     Rows of weight zero are held out. They add their labels, but shape no bin and no mean.
     """
-    columns, guessed = [], {}
+    columns = []
+    guessed = {}
     for number, (series, kind) in enumerate(zip(table, kinds, strict=True)):
         if not series.labels:
             report_empty_column(series.title, allows_empty)
@@ -96,7 +97,8 @@ def _learn_column(series: Series, kind: str, binarize: float | str) -> Column:
         return EmptyColumn(series.is_numeric)
     if not series.text_labels:
         series.numbers()  # This refuses infinity, whatever the type.
-    labels, is_guess = list(series.declared or series.labels), kind == "auto"
+    labels = list(series.declared or series.labels)
+    is_guess = kind == "auto"
     n_cells = int(np.count_nonzero(series.factorized[1] != MISSING))
     may_be_times = kind in ("auto", "ordinal") and not series.declared
     clock = _learn_clock(series, is_guess) if may_be_times else None

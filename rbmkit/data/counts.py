@@ -66,10 +66,12 @@ class Counts:
 
     @classmethod
     def of(cls, dataset: Dataset, weights: Floats | None) -> Self:
-        layer, n_rows = dataset.layer, dataset.n_rows
+        layer = dataset.layer
+        n_rows = dataset.n_rows
         sums, missing = np.zeros((2, layer.n_units))
         for chunk in dataset.chunks():
-            rows, own = dataset.fetch(chunk), None if weights is None else weights[chunk]
+            rows = dataset.fetch(chunk)
+            own = None if weights is None else weights[chunk]
             if bits.are_packed(rows):
                 sums += count_bits(rows, len(sums), own)
                 continue
@@ -79,9 +81,12 @@ class Counts:
             sums += rows.sum(0, np.float64) if own is None else np.einsum("r,ri->i", own, rows)
         if weights is None:
             return cls(sums, n_rows - missing, layer, n_rows, n_rows, 1.0, True, 1.0)
-        total, squares = float(weights.sum()), float(np.sum(weights**2))
-        mean, observed = total / np.count_nonzero(weights), np.maximum(total - missing, 0)
-        are_whole, largest = not (weights % 1).any(), float(weights.max())
+        total = float(weights.sum())
+        squares = float(np.sum(weights**2))
+        mean = total / np.count_nonzero(weights)
+        observed = np.maximum(total - missing, 0)
+        are_whole = not (weights % 1).any()
+        largest = float(weights.max())
         return cls(sums, observed, layer, total, squares, mean, are_whole, largest)
 
     def __add__(self, other: Self) -> Self:
@@ -113,5 +118,6 @@ class Counts:
     @property
     def base_rates(self) -> Floats:
         """Each unit's mean, smoothed by one uniform row so that no probability is 0 or 1."""
-        uniform, scale = self.layer.means(np.zeros(len(self.sums))), self.n_rows / self.total_weight
+        uniform = self.layer.means(np.zeros(len(self.sums)))
+        scale = self.n_rows / self.total_weight
         return (self.sums * scale + uniform) / (self.observed * scale + 1)

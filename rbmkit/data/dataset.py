@@ -16,7 +16,8 @@ from rbmkit.core.params import Floats, Indices
 from rbmkit.units import Layer
 
 # A chunk is what a kernel gets at once. Too few rows would not repay fetching the weights.
-CHUNK_CELLS, MIN_CHUNK_ROWS = 2**20, 192
+CHUNK_CELLS = 2**20
+MIN_CHUNK_ROWS = 192
 
 
 @dataclass(frozen=True, eq=False)

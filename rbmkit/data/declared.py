@@ -27,7 +27,8 @@ def declared_schema(
         data.require_width(n_units, "visible units")
         return Schema.learn([data], "bernoulli", binarize)
     if isinstance(categories, Mapping):
-        names, categories = tuple(categories), list(categories.values())
+        names = tuple(categories)
+        categories = list(categories.values())
         if frame and frame.names != names:
             raise ValueError("data and categories name other columns. Give both the same order.")
         frame = frame or Frame("pandas", names, "O" * len(names))

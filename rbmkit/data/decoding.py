@@ -62,7 +62,8 @@ def to_table(
 
     ``given`` has the value of each constant column by its number, which the units would round.
     """
-    frame, codes = schema.frame, drawn_codes(schema, states, key)
+    frame = schema.frame
+    codes = drawn_codes(schema, states, key)
     if not (schema.columns or frame):
         return schema.encoding.decode(codes)
     columns = [schema.column(k).decode(codes[:, k]) for k in range(schema.n_columns)]

@@ -43,7 +43,8 @@ def measure(rows: Rows, rates: Floats) -> Dependence:
         values = (rows[:, words] >> places) & np.uint64(1)
     else:
         values = rows[:, chosen]
-    states, seen = (values > 0).astype(np.float32), (~np.isnan(values)).astype(np.float32)
+    states = (values > 0).astype(np.float32)
+    seen = (~np.isnan(values)).astype(np.float32)
     # Counts are small integers, so the products are exact on any number of threads.
     together = (states.T @ states).astype(np.float64)
     if not seen.all():
@@ -57,7 +58,10 @@ def _tree_share(together: Floats, n_rows: int) -> float:
     on = together.diagonal()
     alone = unit_entropies(np.minimum(on / n_rows, 1))
     # Prim's algorithm. `gain` is the most that a unit in the tree tells about each one outside.
-    gain, is_outside, unit, saved = np.zeros(len(on)), np.ones(len(on), bool), 0, 0.0
+    gain = np.zeros(len(on))
+    is_outside = np.ones(len(on), bool)
+    unit = 0
+    saved = 0.0
     for _ in range(len(on) - 1):
         # With missing values, a pair's count may not fit those of its units.
         both = np.clip(
@@ -74,7 +78,8 @@ def _tree_share(together: Floats, n_rows: int) -> float:
 def _top_share(moments: Floats) -> float:
     covariance = moments - np.outer(moments.diagonal(), moments.diagonal())
     # Use power iteration with einsum, because LAPACK's rounding depends on its threads.
-    direction, length = np.random.default_rng(0).normal(size=len(moments)), 1.0
+    direction = np.random.default_rng(0).normal(size=len(moments))
+    length = 1.0
     for _ in range(POWER_STEPS):
         direction = np.einsum("ij,j->i", covariance, direction / length)
         length = float(np.sqrt(np.sum(direction**2)))

@@ -28,7 +28,8 @@ BLOCK_BYTES = 2**15
 def _used_rows(X: Any, is_used: NDArray[np.bool_] | None) -> Iterator[NDArray[Any]]:
     end = 0
     for chunk in chunks.read_chunks(X):
-        start, end = end, end + len(chunk)
+        start = end
+        end += len(chunk)
         if len(rows := chunk if is_used is None else chunk[is_used[start:end]]):
             yield rows
 
@@ -48,7 +49,8 @@ class RowFile:
         may_pack: bool,
         is_used: NDArray[np.bool_] | None = None,
     ) -> None:
-        self._file, self._kernels = tempfile.TemporaryFile(), kernels  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._kernels = kernels
         weakref.finalize(self, self._file.close)
         with naming_temporary_folder():
             self._is_packed = may_pack and self._copy(X, visible, is_used, packs=True)
@@ -61,8 +63,10 @@ class RowFile:
     ) -> bool:
         """Return False if the rows were to be packed, and are not bits."""
         self._file.seek(0)
-        self._n_rows, self._has_missing = 0, False
-        self.representative, sample = np.zeros((0, X.shape[1]), X.dtype), []
+        self._n_rows = 0
+        self._has_missing = False
+        self.representative = np.zeros((0, X.shape[1]), X.dtype)
+        sample = []
         for chunk in _used_rows(X, is_used):
             rows = pack_if_binary(chunk, self._kernels) if packs else np.ascontiguousarray(chunk)
             if rows is None:
@@ -73,7 +77,8 @@ class RowFile:
                 known = self.representative
                 self.representative = chunks.add_representative_rows(known, chunk, visible)
                 self._has_missing |= bool(np.isnan(chunk.min()))
-            self._n_rows, self._one_row = self._n_rows + len(chunk), np.zeros_like(rows[0])
+            self._n_rows += len(chunk)
+            self._one_row = np.zeros_like(rows[0])
         self.sample = np.concatenate(sample)
         return True
 
@@ -104,7 +109,8 @@ class RowFile:
                 return rows
             return schema.encode(Table(rows, self._kernels), check_scale=False).fetch(slice(None))
 
-        has_missing, is_raw = self._has_missing, not self._is_packed
+        has_missing = self._has_missing
+        is_raw = not self._is_packed
         return Dataset(
             self._n_rows, schema.layer, fetch, has_missing, is_raw, block_rows=block_rows
         )

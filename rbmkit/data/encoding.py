@@ -37,7 +37,8 @@ class Extent:
         """None if any value is NaN."""
         if np.isnan(low := values.min()):
             return None
-        high, parts = values.max(), (values.flat[:FIRST_CELLS], values)
+        high = values.max()
+        parts = (values.flat[:FIRST_CELLS], values)
         return cls(float(low), float(high), all(((p == low) | (p == high)).all() for p in parts))
 
     @property
@@ -68,7 +69,8 @@ class Encoding:
 
     @classmethod
     def learn(cls, extent: Extent, binarize: float | str, name: str = "X") -> Self:
-        low, high = extent.low, extent.high
+        low = extent.low
+        high = extent.high
         if not isinstance(binarize, str):
             if not low <= binarize < high and low < high:
                 warn(
@@ -79,7 +81,8 @@ class Encoding:
         if low >= 0 and high <= 1:
             return cls()
         if low == high:
-            low, high = min(low, 0), max(high, 0)
+            low = min(low, 0)
+            high = max(high, 0)
         if not extent.two_valued or extent.low == extent.high:
             warn(
                 f"{name} ranges from {extent.low:g} to {extent.high:g}, so it is read as "

@@ -79,7 +79,8 @@ def _polars_name(dtype: Any) -> str:
 
 def _as_polars(series: Any, name: str) -> Any:
     """In the dtype that `_polars_name` has named, if that holds the values."""
-    polars, (class_name, *arguments) = import_module("polars"), name.split()
+    polars = import_module("polars")
+    (class_name, *arguments) = name.split()
     dtype = getattr(polars, class_name, None)
     if not (isinstance(dtype, type) and issubclass(dtype, polars.DataType)):
         return series
@@ -199,7 +200,8 @@ def _numbers_like(values: NDArray[Any], known: list[Any]) -> NDArray[Any]:
 
 
 def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
-    pandas, cells = import_module("pandas"), series.to_numpy(object, copy=True)
+    pandas = import_module("pandas")
+    cells = series.to_numpy(object, copy=True)
     known = (
         series.cat.categories if series.dtype == "category" else series.dropna().unique()
     ).tolist()
@@ -224,7 +226,8 @@ def _filled_pandas(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
 
 
 def _filled_polars(series: Any, rows: Indices, values: NDArray[Any]) -> Any:
-    polars, known = import_module("polars"), series.drop_nulls().unique().to_list()
+    polars = import_module("polars")
+    known = series.drop_nulls().unique().to_list()
     values = _typed_like(values, known) if values.dtype == object else _numbers_like(values, known)
     new = _cast_polars(polars.Series(values.tolist(), strict=False), series.dtype)
     if new is None or series.dtype == polars.Null:

@@ -28,7 +28,8 @@ from rbmkit.units import Layer
 Visible = str | Sequence[str] | Mapping[Any, str]
 
 # "auto" takes an array for images from this width on, if this share of its cells is black or white.
-MIN_PIXELS, MIN_BACKGROUND = 32, 0.3
+MIN_PIXELS = 32
+MIN_BACKGROUND = 0.3
 # In images, at least this share of the columns that vary have a grey level somewhere.
 MIN_GREY_COLUMNS = 0.5
 # A frame of bits that is this wide is read as one matrix, which is quicker than by columns.
@@ -60,7 +61,9 @@ class Schema:
         weights: Floats | None = None,
     ) -> Self:
         """From the rows of one or more tables that have the same columns, and their weights."""
-        first, n_columns, frame = tables[0], tables[0].shape[1], tables[0].frame
+        first = tables[0]
+        n_columns = tables[0].shape[1]
+        frame = tables[0].frame
         visible = "auto" if _is_default(visible) and _holds_only_labels(first) else visible
         if _is_matrix(first, visible, binarize):
             n_observed = sum(table.shape[0] - table.summary.n_missing for table in tables)
@@ -213,7 +216,8 @@ def _is_image(table: Table) -> bool:
     if not is_grey or table.shape[1] < MIN_PIXELS:
         return False
     rows = table.rows(next(table.chunks()))
-    is_end, is_seen = (rows == low) | (rows == high), rows == rows
+    is_end = (rows == low) | (rows == high)
+    is_seen = rows == rows
     n_grey = np.count_nonzero((is_seen & ~is_end).any(axis=0))
     n_varied = np.count_nonzero(np.fmin.reduce(rows) < np.fmax.reduce(rows))
     is_among_bits = 0 < n_grey < MIN_GREY_COLUMNS * n_varied
@@ -255,7 +259,8 @@ def column_kinds(visible: Visible, names: Sequence[Any], n_columns: int) -> list
 
 def _encode_matrix(table: Table, encoding: Encoding, layer: Layer) -> Dataset:
     """Dense bits are packed once. Other rows are encoded as they are fetched."""
-    summary, n_rows = table.summary, table.shape[0]
+    summary = table.summary
+    n_rows = table.shape[0]
     dtype = np.float64 if summary.dtype == np.float64 else np.float32
     has_missing = bool(np.count_nonzero(summary.n_missing))
     is_identity = encoding.is_identity(summary.extent)
@@ -295,7 +300,8 @@ def _encode_columns(
 ) -> Dataset:
     """One small number is kept for each cell, and labels become one-hot as they are fetched."""
     binned = {k: column for k, column in enumerate(columns) if isinstance(column, OrdinalColumn)}
-    n_rows, exact = table.shape[0], {}
+    n_rows = table.shape[0]
+    exact = {}
     has_labels = np.array([bool(column.labels) or k in binned for k, column in enumerate(columns)])
     level_type = np.min_scalar_type(-2 - max(column.n_units for column in columns))
     levels = np.empty((n_rows, np.count_nonzero(has_labels)), level_type)
@@ -304,7 +310,8 @@ def _encode_columns(
         for place, k in enumerate(np.flatnonzero(is_own).tolist()):
             codes = columns[k].encode(table.column(k), unknown_as_missing)
             if k in binned:
-                exact[k], codes = codes, binned[k].index(codes)
+                exact[k] = codes
+                codes = binned[k].index(codes)
             target[:, place] = codes
     has_missing = bool(levels.min(initial=0) < 0 or np.isnan(numbers).any())
     has_probabilities = any(column.encoding for column in columns)
@@ -315,7 +322,8 @@ def _encode_columns(
 
     def codes_of(index: slice | Indices) -> Floats:
         codes = np.empty((len(own := levels[index]), len(columns)), np.float32)
-        codes[:, has_labels], codes[:, ~has_labels] = own, numbers[index]
+        codes[:, has_labels] = own
+        codes[:, ~has_labels] = numbers[index]
         return codes
 
     def fetch(index: slice | Indices) -> Rows:

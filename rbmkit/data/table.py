@@ -25,7 +25,8 @@ from rbmkit.data.frames import ORDERED, Frame, column_of, converted
 from rbmkit.data.series import Series, infinity_error, is_missing
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
-ARRAY_CHUNK_CELLS, OTHER_CHUNK_CELLS = 2**19, 2**22
+ARRAY_CHUNK_CELLS = 2**19
+OTHER_CHUNK_CELLS = 2**22
 
 
 class Summary(NamedTuple):
@@ -43,7 +44,9 @@ class Table:
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         came_plain = _is_plain(X)
         self.source = X = X if came_plain else converted(X)
-        self.name, self.kernels, self.frame = name, kernels, None if came_plain else Frame.of(X)
+        self.name = name
+        self.kernels = kernels
+        self.frame = None if came_plain else Frame.of(X)
         self._X = X if came_plain or (self.frame and 0 not in X.shape) else _checked(X, name)
         self.shape: tuple[int, int] = self._X.shape
         self.is_plain = came_plain or _is_plain(self._X)
@@ -82,7 +85,8 @@ class Table:
         return self._X.tocsc() if self.is_sparse else self._X
 
     def column(self, number: int) -> Series:
-        declared, dtype = None, self.frame.dtypes[number] if self.frame else ""
+        declared = None
+        dtype = self.frame.dtypes[number] if self.frame else ""
         if self.frame:
             values, declared = column_of(self._X, number)
         elif self.is_sparse:
@@ -135,7 +139,8 @@ class Table:
     @cached_property
     def summary(self) -> Summary:
         parts: list[Bits] | None = None if self.is_sparse else []
-        extent, n_missing = Extent.EMPTY, np.zeros(1, np.int64)
+        extent = Extent.EMPTY
+        n_missing = np.zeros(1, np.int64)
         for index in self.chunks():
             chunk = self.rows(index)
             may_pack = parts is not None and (self.is_plain or not sparse.issparse(chunk))
@@ -144,7 +149,8 @@ class Table:
                 parts.append(rows)
                 extent |= _extent_of_bits(rows, self.shape[1])
                 continue
-            parts, values = None, _stored_values(chunk)
+            parts = None
+            values = _stored_values(chunk)
             complete = _extent_if_complete(values, self.kernels)
             extent |= complete or Extent.of(values)
             if extent.low == -np.inf or extent.high == np.inf:

@@ -192,7 +192,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         self._state = FittedState(schema, 0, seeds, batches.counts)
 
     def _set_state(self, state: FittedState) -> None:
-        self._state, self.n_features_in_ = state, state.schema.n_columns
+        self._state = state
+        self.n_features_in_ = state.schema.n_columns
 
     @property
     def visible_(self) -> list[str]:
@@ -250,23 +251,28 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         unknown_as_missing: bool = False,
         kernels: Kernels | None = None,
     ) -> Dataset:
-        schema, kernels = self._schema(), kernels or self._kernels()
+        schema = self._schema()
+        kernels = kernels or self._kernels()
         table = open_table(self, X, name, kernels, schema.n_columns, schema.frame)
         return schema.encode(table, unknown_as_missing=unknown_as_missing)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:
         """With ``data``, chains start from those rows, and nothing is cached."""
         SEED.check("random_state", random_state)
-        model, state, own_seed = self._model(), self._state, self._argument("random_state")
+        model = self._model()
+        state = self._state
+        own_seed = self._argument("random_state")
         tolerance = float(self._argument("score_tol", LOOSE_TOLERANCE))
         if random_state is None and isinstance(own_seed, Integral):
             random_state = int(own_seed)
         key = fold(state.key if random_state is None else key_from(random_state), SCORING)
         if data is None:
-            seeds, found = state.seeds, state.cache(model.params, tolerance, key)
+            seeds = state.seeds
+            found = state.cache(model.params, tolerance, key)
         else:
             batches = self._chain_starts(Batches.of(self._encode(data, "data")))
-            seeds, found = find_chain_seeds(model, batches, np.inf, key), InferenceCache()
+            seeds = find_chain_seeds(model, batches, np.inf, key)
+            found = InferenceCache()
             key = fold(key, 0)
         general = Inference(model, seeds, tolerance, key, found, cure=self._advice.for_modes)
         return self._own_inference(general)

@@ -27,7 +27,9 @@ INITIAL_STD = 0.01
 # The methods of scikit-learn's class that define the model.
 MODEL_METHODS = "_mean_hiddens", "_sample_hiddens", "_sample_visibles", "_free_energy"
 # The features saturate if, in some rows, this share of them is this close to 0 or 1.
-CHECKED_ROWS, SATURATED_SHARE, SATURATION = 32, 0.75, 1e-4
+CHECKED_ROWS = 32
+SATURATED_SHARE = 0.75
+SATURATION = 1e-4
 
 
 def _as_rows(values: Any, kernels: Kernels) -> Rows:
@@ -57,7 +59,8 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Make ``n_iter`` passes over X, in its own order."""
-        X, rng = self._checked(X, reset=True), check_random_state(self.random_state)
+        X = self._checked(X, reset=True)
+        rng = check_random_state(self.random_state)
         for name in "components_", "intercept_hidden_", "intercept_visible_", "h_samples_":
             self.__dict__.pop(name, None)
         self._start(X, rng)
@@ -133,7 +136,8 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
 
     def _start(self, X: Any, rng: np.random.RandomState) -> None:
         """Set the attributes that are not set yet, and check the others."""
-        n_hidden, n_visible = self.n_components, X.shape[1]
+        n_hidden = self.n_components
+        n_visible = X.shape[1]
         if not hasattr(self, "components_"):
             weights = rng.normal(0, INITIAL_STD, (n_hidden, n_visible))
             self.components_ = np.asarray(weights, X.dtype, order="F")
@@ -181,7 +185,8 @@ class BernoulliRBM(Saves, neural_network.BernoulliRBM):  # type: ignore[misc]
             probabilities = model.visible_means(_as_rows(hidden, model.kernels))
             rows = np.concatenate([batch, rng.random_sample(probabilities.shape) < probabilities])
             rows = _as_rows(rows, model.kernels)
-            means, signs = model.hidden_means(rows), np.repeat([1, -1], [len(batch), len(hidden)])
+            means = model.hidden_means(rows)
+            signs = np.repeat([1, -1], [len(batch), len(hidden)])
             model.sgd_step(WeightedRows(rows, means, signs), self.learning_rate / len(batch), 0)
             hidden = rng.random_sample(hidden.shape) < means[len(batch) :]
         self.h_samples_ = hidden.astype(self.h_samples_.dtype)

@@ -171,7 +171,8 @@ class BoltzmannMachine(ShallowModel):
         categories: Categories | None = None,
     ) -> Self:
         """A fitted model, from arrays shaped as the attributes. The rest is as for an `RBM`."""
-        params, model = _params_from(couplings, intercept), cls(binarize=binarize)
+        params = _params_from(couplings, intercept)
+        model = cls(binarize=binarize)
         model._take_params(params, params.n_visible, data, categories)
         model._model()
         return model
@@ -204,7 +205,8 @@ class BoltzmannMachine(ShallowModel):
         columns = list(getattr(data, "columns", spins))
         if len(columns) == len(spins) and set(columns) == set(spins):
             order = [spins.index(column) for column in columns]
-            couplings, intercept = couplings[np.ix_(order, order)], intercept[order]
+            couplings = couplings[np.ix_(order, order)]
+            intercept = intercept[order]
         elif are_named:
             raise ValueError(
                 f"data has the columns {columns!r:.80}, and the spins are {spins!r:.80}. Give it "
@@ -239,10 +241,8 @@ class BoltzmannMachine(ShallowModel):
         self._set_state(state)
 
     def _params(self) -> Params:
-        params, n_units = (
-            _params_from(self.couplings_, self.intercept_),
-            self._schema().layer.n_units,
-        )
+        params = _params_from(self.couplings_, self.intercept_)
+        n_units = self._schema().layer.n_units
         if params.n_visible != n_units:
             raise ValueError(
                 f"couplings_ now has {params.n_visible} units, but the model was fitted on "

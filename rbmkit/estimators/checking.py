@@ -20,7 +20,8 @@ def rows_and_samples(
 ) -> tuple[Floats, Floats, Key]:
     """Shuffled rows and independent samples, as values of the visible units; and a spare key."""
     SEED.check("random_state", random_state)
-    dataset, inference = estimator._encode(X, unknown_as_missing=True), estimator._inference()
+    dataset = estimator._encode(X, unknown_as_missing=True)
+    inference = estimator._inference()
     key = inference.key if random_state is None else key_from(random_state)
     weights = without_empty_rows(dataset, check_weights(sample_weight, dataset.n_rows))
     batches = Batches.of(dataset, weights)
@@ -29,5 +30,6 @@ def rows_and_samples(
     drawn = inference.sample(max(n_rows, MIN_SAMPLES), fold(key, 0))
     if drawn.warning:
         warn(f"The samples may not follow the model: {drawn.warning}. {inference.cure}")
-    rows, samples = batches.draw(n_rows, fold(key, 1)), drawn.rows[: drawn.n_independent]
+    rows = batches.draw(n_rows, fold(key, 1))
+    samples = drawn.rows[: drawn.n_independent]
     return dataset.layer.unpack(rows), inference.observable(samples, key), fold(key, 2)

@@ -123,7 +123,8 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`."""
-        features, inference = self._encode(X, unknown_as_missing=True), self._inference()
+        features = self._encode(X, unknown_as_missing=True)
+        inference = self._inference()
         model = self._model()
         n_classes = len(self.classes_)
         # The kernel needs some label in each row, and its result does not depend on which.
@@ -156,7 +157,8 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
 
     def _layer_for(self, schema: Schema) -> Layer:
         own = schema.layer
-        kinds, sizes = [*own.kinds, "categorical"], [*own.sizes, len(self.classes_)]
+        kinds = [*own.kinds, "categorical"]
+        sizes = [*own.sizes, len(self.classes_)]
         return Layer(kinds, sizes, own.stds, own.ordinals.columns)
 
     def _set_model(self, params: Params, state: FittedState) -> None:
@@ -170,7 +172,8 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
         return super()._contents() | {"classes": labels, "class_type": dtype}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        dtype, labels = np.dtype(tree["class_type"]), [label_from(x) for x in tree["classes"]]
+        dtype = np.dtype(tree["class_type"])
+        labels = [label_from(x) for x in tree["classes"]]
         require(dtype.kind in "biufUO" and dtype.itemsize <= 16, "type of classes")
         require(0 < len(labels) <= MAX_CATEGORIES, "number of classes")
         self.classes_ = np.array(labels, dtype).reshape(len(labels))
@@ -184,7 +187,8 @@ class RBMClassifier(ClassifierMixin, RestrictedMachine):  # type: ignore[misc]
         labels = self._encode_labels(y, first.shape[0])
         first.check_names(self, reset=True)
         if X_unlabeled is not None:
-            width, frame = first.shape[1], first.frame
+            width = first.shape[1]
+            frame = first.frame
             tables.append(open_table(self, X_unlabeled, "X_unlabeled", kernels, width, frame))
         layer = self._layer_for(schema := Schema.learn(tables, self.visible, self.binarize))
         labelled, *unlabeled = (

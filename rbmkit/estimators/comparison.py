@@ -138,7 +138,9 @@ def check_comparable(models: Mapping[str, DensityModel], X: Any) -> None:
 
 def _encode_alike(pair: Mapping[str, DensityModel], X: Any) -> tuple[Dataset, Dataset]:
     (name_a, model_a), (name_b, model_b) = pair.items()
-    a, b, both = model_a._schema(), model_b._schema(), f"{name_a} and {name_b}"
+    a = model_a._schema()
+    b = model_b._schema()
+    both = f"{name_a} and {name_b}"
     if a.n_columns != b.n_columns:
         raise ValueError(
             f"{name_a} has {a.n_columns} visible units and {name_b} has {b.n_columns}. Compare "

@@ -123,7 +123,8 @@ class DensityModel(BaseMachine):
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
-        inference, key = self._inference(), key_from(random_state)
+        inference = self._inference()
+        key = key_from(random_state)
         (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
         if given:
             return imputation.sample_given(
@@ -170,7 +171,8 @@ class DensityModel(BaseMachine):
         for name, value in {"device": "cpu", "method": "sml", "noise": None}.items():
             if hasattr(self, name):
                 setattr(worker, name, value)
-        worker._state, worker._sklearn_output_config = replace(self._state, training=None), {}
+        worker._state = replace(self._state, training=None)
+        worker._sklearn_output_config = {}
         return worker, X
 
 
@@ -190,7 +192,8 @@ class ConditionalModel(DensityModel):
         (integer(1) | NONE).check("n_draws", n_draws)
         FLAG.check("rounded", rounded)
         SEED.check("random_state", random_state)
-        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        dataset = self._encode(X, unknown_as_missing=True)
+        schema = self._schema()
         key = self._inference().key if random_state is None else key_from(random_state)
         copies = imputation.impute(
             self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded
@@ -206,7 +209,8 @@ class ConditionalModel(DensityModel):
         ``categories_`` or, if it has none, its mean. A cell that is not missing is certain. A frame
         gives a frame with those names.
         """
-        dataset, schema = self._encode(X, unknown_as_missing=True), self._schema()
+        dataset = self._encode(X, unknown_as_missing=True)
+        schema = self._schema()
         means = imputation.probabilities(self._posterior(), schema, dataset)
         if frames.is_frame(X := frames.converted(X)):
             return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
@@ -243,7 +247,8 @@ class ShallowModel(ConditionalModel):
             contacts. Without it, columns that are not coupled get exactly 0.
         """
         FLAG.check("corrected", corrected)
-        couplings, schema = self._couplings(), self._schema()
+        couplings = self._couplings()
+        schema = self._schema()
         strengths = block_norms(couplings, schema.layer, is_gap(schema))
         return without_average_product(strengths) if corrected else strengths
 
@@ -257,6 +262,7 @@ class ShallowModel(ConditionalModel):
         SEED.check("random_state", random_state)
         kernels = self._kernels()
         dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
-        key, model = key_from(random_state), self._model(kernels)
+        key = key_from(random_state)
+        model = self._model(kernels)
         rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
         return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)

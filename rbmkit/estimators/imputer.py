@@ -140,7 +140,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         self.rbm_ = RBM._of_tree(tree["rbm"])
-        self.n_iter_, self.n_features_in_ = self.rbm_.n_iter_, self.rbm_.n_features_in_
+        self.n_iter_ = self.rbm_.n_iter_
+        self.n_features_in_ = self.rbm_.n_features_in_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -46,7 +46,8 @@ def open_table(
     fitted: Frame | None,
 ) -> Table:
     """A table that is checked to have the columns of the first fit."""
-    table, names = Table(X, kernels, name), fitted.names if fitted else ()
+    table = Table(X, kernels, name)
+    names = fitted.names if fitted else ()
     if name != "X":
         table.require_width(n_columns, "from its first fit")
     # scikit-learn's check takes longer than transforming a row.
@@ -54,7 +55,8 @@ def open_table(
     if type(X) is np.ndarray and not has_names and table.shape[1] == n_columns:
         return table
     # scikit-learn checks only names that are strings.
-    found, advice = table.frame.names if table.frame else names, ""
+    found = table.frame.names if table.frame else names
+    advice = ""
     if found != names and set(found) == set(names) and len(found) == len(names):
         here, wanted = next((a, b) for a, b in zip(found, names, strict=True) if a != b)
         advice = f"Column {here!r} stands where {wanted!r} stood. Put the columns back in order."
@@ -135,10 +137,12 @@ def _in_memory(
     weights = check_weights(sample_weight, table.shape[0])
     max_sorted = 0 if reading.is_stream else MAX_SORTED_ROWS
     if weights is not None and weights.sum() <= max_sorted and not (weights % 1).any():
-        table, weights = table.take(np.arange(len(weights)).repeat(weights.astype(int))), None
+        table = table.take(np.arange(len(weights)).repeat(weights.astype(int)))
+        weights = None
     # A row of weight zero must not set a range or add a label. Bits cannot, which saves a copy.
     if not (weights is None or weights.all() or _is_bits(table)):
-        table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
+        table = table.take(np.flatnonzero(weights))
+        weights = weights[weights > 0]
         weights = check_weights(weights, len(weights))
     schema = old or Schema.learn(
         [table], reading.visible, reading.binarize, reading.allows_empty, weights

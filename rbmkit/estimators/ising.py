@@ -90,7 +90,8 @@ def pairwise_qubo(params: Params) -> Qubo:
 
 def pairwise_ising(params: Params) -> Ising:
     J, b, _ = (array.astype(np.float64) for array in params.arrays)
-    fields, offset = -(b / 2 + J.sum(axis=1) / 4), -float(b.sum() / 2 + J.sum() / 8)
+    fields = -(b / 2 + J.sum(axis=1) / 4)
+    offset = -float(b.sum() / 2 + J.sum() / 8)
     return Ising(h=dict(enumerate(fields.tolist())), J=_edges(J, -1 / 4), offset=offset)
 
 
@@ -136,7 +137,8 @@ def from_ising(
 ) -> Params:
     places, fields, ends = _graph(h, J)
     spins = list(places)
-    shape, values = (len(spins), len(spins)), np.array(list(J.values()), np.float64)
+    shape = (len(spins), len(spins))
+    values = np.array(list(J.values()), np.float64)
     if visible is None:
         first = _first_layer(ends, len(spins))
         # A coupling of zero is no edge. But if J lists just the pairs between two layers, as

@@ -287,7 +287,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
     def inverse_transform(self, H: Any) -> Floats:
         """The visible units' means given hidden states or means, on the training data's scale."""
-        model, schema, table = self._model(), self._schema(), Table(H, self._kernels(), "H")
+        model = self._model()
+        schema = self._schema()
+        table = Table(H, self._kernels(), "H")
         table.require_width(model.params.n_hidden, "hidden units")
         reals = (GaussianColumn(0.0, 1.0),) * table.shape[1] * model.hidden.has_continuous
         if (hidden := Schema(table.shape[1], Encoding(), reals).encode(table)).has_missing:
@@ -338,7 +340,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         return replace(advice, could_use_trajectory=is_open and is_plain)
 
     def _posterior(self) -> Posterior | MeanField:
-        model, state = self._model(), self._state
+        model = self._model()
+        state = self._state
         if state.uses_mean_field and state.counts:
             return MeanField(model, state.counts.base_rates)
         return super()._posterior()
@@ -364,7 +367,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
     def _name_old_methods(self) -> None:
         """The first release had only plain chains, and stored neither of these attributes."""
         if hasattr(self, "n_iter_") and not hasattr(self, "sampler_"):
-            self.sampler_, self.optimizer_ = "gibbs", self.optimizer
+            self.sampler_ = "gibbs"
+            self.optimizer_ = self.optimizer
 
     def _contents(self) -> dict[str, Any]:
         training = self._state.training
@@ -378,7 +382,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         super()._restore(tree)
         self._name_old_methods()
         if tree["history"] is not None:
-            model, key = self._model(kernels_for(1)), self._state.key
+            model = self._model(kernels_for(1))
+            key = self._state.key
             training = model_files.training_from(tree["history"], model, key, self.n_iter_)
             self._set_model(self._padded, replace(self._state, training=training))
 

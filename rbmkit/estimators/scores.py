@@ -21,7 +21,9 @@ LOG_Z = Rule(lambda x: isinstance(x, LogZ), "the result of log_partition") | NUM
 # An incomplete row's own error may be this many times score_tol, as the errors of rows average out.
 ROW_TOLERANCES = 2
 # No row has a probability above 1, give or take these nats, standard errors and share of log Z.
-SLACK_NATS, SLACK_ERRORS, SLACK_SHARE = 0.01, 4.0, 1e-5
+SLACK_NATS = 0.01
+SLACK_ERRORS = 4.0
+SLACK_SHARE = 1e-5
 
 
 class RowScores(NamedTuple):
@@ -55,7 +57,8 @@ def log_masses(inference: Inference, dataset: Dataset, weights: Floats | None = 
         if inference.has_hidden_sums or dataset.has_missing
         else None
     )
-    masses, errors = np.full(dataset.n_rows, np.nan), np.zeros(dataset.n_rows)
+    masses = np.full(dataset.n_rows, np.nan)
+    errors = np.zeros(dataset.n_rows)
     n_unreliable = 0
     for chunk in dataset.chunks():
         rows = dataset.scoring_states(chunk)
@@ -66,7 +69,8 @@ def log_masses(inference: Inference, dataset: Dataset, weights: Floats | None = 
             masses[chunk][is_empty := is_missing.all(axis=1)] = np.nan
             if (own := (is_missing.any(axis=1) | inference.has_hidden_sums) & ~is_empty).any():
                 answer = posterior.ask(rows[own])
-                masses[chunk][own], errors[chunk][own] = answer.log_masses, answer.stderrs
+                masses[chunk][own] = answer.log_masses
+                errors[chunk][own] = answer.stderrs
                 n_unreliable += int(answer.is_unreliable.sum())
     warning = warn_if_unreliable(
         n_unreliable, "hidden layers" if inference.has_hidden_sums else "missing cells"
@@ -158,8 +162,12 @@ class Score:
 
 def measure(model: BaseMachine, X: Any) -> Score:
     """The score of a model on X, beside that of independent columns."""
-    inference, counts = model._inference(), model._state.counts
-    log_z, scores, independent, variance = inference.log_z(), [], 0.0, 0.0
+    inference = model._inference()
+    counts = model._state.counts
+    log_z = inference.log_z()
+    scores = []
+    independent = 0.0
+    variance = 0.0
     is_reliable = log_z.reliable
     for dataset in map(model._encode, chunks.in_chunks(X)):
         own, stderr, warning = log_likelihoods(inference, dataset, log_z)
@@ -168,7 +176,8 @@ def measure(model: BaseMachine, X: Any) -> Score:
         independent += within.sum()
         variance += max(stderr**2 - log_z.stderr**2, 0) * len(own) ** 2
         if counts:
-            layer, fields = dataset.layer, dataset.layer.fields(counts.base_rates)
+            layer = dataset.layer
+            fields = dataset.layer.fields(counts.base_rates)
             for rows in map(dataset.scoring_states, dataset.chunks()):
                 independent += layer.log_independent(layer.unpack(rows), fields).sum()
     each = np.concatenate(scores)

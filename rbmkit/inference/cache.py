@@ -33,7 +33,8 @@ METHODS = ("auto", "exact", "ais", "importance", "bridge")
 IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
-TRAJECTORY_NATS, TRAJECTORY_ERRORS = 0.3, 4.0
+TRAJECTORY_NATS = 0.3
+TRAJECTORY_ERRORS = 4.0
 
 # Indices that derive a separate random key for each computation.
 ANNEALING, MIXING, FAR_MASS, ONE_STEP, LADDER, UNTEMPERED, POSTERIOR = range(7)

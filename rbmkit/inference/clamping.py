@@ -21,7 +21,8 @@ from rbmkit.core.params import Floats
 MIN_BASE_MEAN = 1e-4
 # A row is filled in so many sweeps if at most such a share of its units is missing. Few missing
 # values have few modes, and their chains settle sooner.
-FILLING_STEPS, FILLING_SHARES = (8, 16, 32), (0.25, 0.5)
+FILLING_STEPS = (8, 16, 32)
+FILLING_SHARES = (0.25, 0.5)
 ROUGH_CHAINS = 4
 ROUGH_STEPS = 32
 # Separates the key of `fill_missing` from other uses of the same key in an update.
@@ -56,7 +57,9 @@ def _anneal_rows(
 
     Returns the rows' bases and the chains, whose log weights still lack the log mass of the base.
     """
-    units, is_missing, n_chains = model.visible, np.isnan(rows), keys.shape[1]
+    units = model.visible
+    is_missing = np.isnan(rows)
+    n_chains = keys.shape[1]
     observed = _zero_filled(rows, is_missing)
     base = model.row_bases(observed + is_missing * rates.astype(np.float32), rates, weighs)
     clamp = Clamp(np.repeat(bits.pack(is_missing), n_chains, axis=0), keys.ravel())

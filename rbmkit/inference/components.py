@@ -10,8 +10,11 @@ from rbmkit.backends.protocols import Density
 from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Indices
 
-POWER_STEPS, SPARE_AXES = 6, 4
-N_CLUSTERS, CLUSTER_AXES, KMEANS_STARTS = 5, 4, 4
+POWER_STEPS = 6
+SPARE_AXES = 4
+N_CLUSTERS = 5
+CLUSTER_AXES = 4
+KMEANS_STARTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,8 @@ def cluster_labels(
 
     Cluster 0 is the largest. The starts are k-means++'s, which favour distant, rare clusters.
     """
-    rng, results = np.random.default_rng(key), []
+    rng = np.random.default_rng(key)
+    results = []
     for _ in range(KMEANS_STARTS):
         starts = points[rng.integers(len(points), size=1)]
         while len(starts) < max_clusters and (squares := vq(points, starts)[1] ** 2).sum() > 1e-6:

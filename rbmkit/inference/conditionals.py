@@ -22,13 +22,16 @@ from rbmkit.inference.clamping import Clamped, anneal_missing
 
 # This limit lets a row's exact sum take about as long as annealing it would.
 MAX_COMPLETIONS = 4096
-N_CHAINS, MAX_CHAINS, CHAINS_PER_DRAW = 64, 4096, 4
+N_CHAINS = 64
+MAX_CHAINS = 4096
+CHAINS_PER_DRAW = 4
 STEPS = (4, 16, 64, 256, 1024, 4096)
 FIRST_STEPS = 16
 # If only means or draws are wanted, annealing stops at this standard error of a row's log mass.
 LOOSE_TOLERANCE = 0.2
 # After annealing, means are averaged over this many further states, so many sweeps apart.
-N_RECORDS, RECORD_SWEEPS = 4, 4
+N_RECORDS = 4
+RECORD_SWEEPS = 4
 # Sweeps that decorrelate draws which were resampled from the same chain.
 DECORRELATION_SWEEPS = 32
 # Rows are annealed in chunks whose chains have about this many units in all.
@@ -106,7 +109,8 @@ class Posterior:
 
     def _answer(self, rows: Floats, query: Query) -> Answer:
         """Group the rows by their number of completions, and use the cheapest method for each."""
-        answer, counts = self._empty_answer(len(rows), query), self._counts(rows)
+        answer = self._empty_answer(len(rows), query)
+        counts = self._counts(rows)
         for count in np.unique(counts):
             index = np.flatnonzero(counts == count)
             method = self._over_missing if count else self._with_many_completions
@@ -119,7 +123,8 @@ class Posterior:
         return Answer(result.log_masses, zeros, zeros, result.means, draws)
 
     def _over_missing(self, rows: Floats, query: Query) -> Answer:
-        model, result = self.model, sums.over_missing(self.model, rows, query)
+        model = self.model
+        result = sums.over_missing(self.model, rows, query)
         states = sums.completions(model, rows, result.drawn).reshape(-1, rows.shape[1])
         if query.n_draws and model.visible.has_continuous:
             # A continuous value was drawn on a grid. That gives the hidden layer its exact
@@ -136,7 +141,8 @@ class Posterior:
         n_chains = min(max(CHAINS_PER_DRAW * query.n_draws, N_CHAINS), MAX_CHAINS)
         width = sum(self.model.params.weights.shape)
         size = CHAIN_CELLS // (max(n_chains, query.n_draws) * width) + 1
-        first_steps, answer.is_unreliable[:] = self._first_steps(rows), 1
+        first_steps = self._first_steps(rows)
+        answer.is_unreliable[:] = 1
         for n_steps in STEPS:
             pending = np.flatnonzero((answer.is_unreliable > 0) & (first_steps <= n_steps))
             for start in range(0, len(pending), size):
@@ -152,7 +158,8 @@ class Posterior:
     def _ais(self, rows: Floats, keys: Keys, n_chains: int, n_steps: int, query: Query) -> Answer:
         """One run of AIS for each row, with errors from the variance of its weights."""
         result = anneal_missing(self.model, rows, self.rates, keys, n_chains, n_steps)
-        weights, answer = softmax(result.log_weights, axis=1), self._empty_answer(len(rows), query)
+        weights = softmax(result.log_weights, axis=1)
+        answer = self._empty_answer(len(rows), query)
         variance = np.maximum(n_chains * np.sum(weights**2, axis=1) - 1, 0)
         answer.log_masses[:] = logsumexp(result.log_weights, axis=1, b=1 / n_chains)
         answer.stderrs[:] = np.sqrt(variance / (n_chains - 1))
@@ -165,7 +172,9 @@ class Posterior:
 
     def _means(self, result: Clamped, weights: Floats, query: Query) -> Floats:
         """Weighted, Rao-Blackwellised means. Further Gibbs sweeps keep the AIS weights valid."""
-        model, states, total = self.model, result.states, 0.0
+        model = self.model
+        states = result.states
+        total = 0.0
         for record in range(N_RECORDS):
             states = model.gibbs(states, RECORD_SWEEPS, fold(1, record), clamp=result.clamp)
             means = self._conditional_means(states, query, fold(record, result.clamp.keys))
@@ -179,7 +188,8 @@ class Posterior:
 
     def _draws(self, result: Clamped, weights: Floats, n_draws: int) -> Floats:
         """Resample each row's chains by their weights, and let the copies decorrelate."""
-        key, (n_rows, n_chains) = int(result.clamp.keys[0]), weights.shape
+        key = int(result.clamp.keys[0])
+        (n_rows, n_chains) = weights.shape
         chosen = sums.choose(weights, n_draws, np.random.default_rng(key))
         chosen = (chosen + n_chains * np.arange(n_rows)[:, None]).ravel()
         clamp = Clamp(result.clamp.free[chosen], row_keys(key, len(chosen)))

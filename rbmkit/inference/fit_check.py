@@ -14,15 +14,21 @@ from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.components import CLUSTER_AXES, Components, cluster_labels
 from rbmkit.units import Layer
 
-MIN_ROWS, MAX_ROWS, MIN_SAMPLES = 20, 4000, 1000
+MIN_ROWS = 20
+MAX_ROWS = 4000
+MIN_SAMPLES = 1000
 # Covariances are taken among this many units, at most.
 MAX_UNITS = 256
 # The noise is so many standard deviations above the mean error of so many random dealings.
-N_DEALINGS, NOISE_DEVIATIONS = 12, 3.0
+N_DEALINGS = 12
+NOISE_DEVIATIONS = 3.0
 # With enough rows any model differs from the data. An error beyond the noise passes up to these.
-MEAN_TOLERANCE, COVARIANCE_TOLERANCE, SHARE_TOLERANCE = 0.05, 0.03, 0.08
+MEAN_TOLERANCE = 0.05
+COVARIANCE_TOLERANCE = 0.03
+SHARE_TOLERANCE = 0.08
 # A cluster of any size fails if its share is off by this factor, and by so many standard errors.
-SHARE_FACTOR, SHARE_ERRORS = 2.5, 4.0
+SHARE_FACTOR = 2.5
+SHARE_ERRORS = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,13 +94,15 @@ class Shares:
     @property
     def noise(self) -> float:
         # The size of a standard normal variable has this mean and this standard deviation.
-        mean, std = (2 / np.pi) ** 0.5, (1 - 2 / np.pi) ** 0.5
+        mean = (2 / np.pi) ** 0.5
+        std = (1 - 2 / np.pi) ** 0.5
         errors = self._stderrs
         return float(mean * errors.sum() + NOISE_DEVIATIONS * std * np.linalg.norm(errors)) / 2
 
     def problem(self, tolerance: float = SHARE_TOLERANCE, factor: float = SHARE_FACTOR) -> str:
         """Describe the cluster that is farthest off, or return "" if all are near enough."""
-        gaps, (low, high) = abs(self.rows - self.samples), np.sort([self.rows, self.samples], 0)
+        gaps = abs(self.rows - self.samples)
+        (low, high) = np.sort([self.rows, self.samples], 0)
         is_off = (high > factor * low) & (gaps > SHARE_ERRORS * self._stderrs)
         if self.error <= self.noise + tolerance and not is_off.any():
             return ""
@@ -112,7 +120,8 @@ def with_missing_like(samples: Floats, rows: Floats, key: Key) -> Floats:
 
 def cluster_shares(model: Density, rows: Floats, samples: Floats, key: Key) -> Shares:
     """Half of the shuffled ``rows`` define the clusters, and the other half are counted."""
-    defining, counted = rows[::2], rows[1::2]
+    defining = rows[::2]
+    counted = rows[1::2]
     components = Components.of(model, defining, CLUSTER_AXES, fold(key, 0))
     label, n_clusters = cluster_labels(components.project(defining), fold(key, 1))
 
@@ -135,8 +144,10 @@ def _distance(a: Floats, b: Floats) -> float:
 
 def check_fit(model: Density, layer: Layer, rows: Floats, samples: Floats, key: Key) -> FitCheck:
     """Compare shuffled ``rows`` with independent ``samples``, both as values of ``layer``."""
-    rng, samples = np.random.default_rng(key), with_missing_like(samples, rows, fold(key, 0))
-    shares, values = cluster_shares(model, rows, samples, fold(key, 1)), np.vstack([rows, samples])
+    rng = np.random.default_rng(key)
+    samples = with_missing_like(samples, rows, fold(key, 0))
+    shares = cluster_shares(model, rows, samples, fold(key, 1))
+    values = np.vstack([rows, samples])
     is_seen = ~np.isnan(values)
     values = np.nan_to_num(values - np.nansum(values, axis=0) / np.maximum(is_seen.sum(axis=0), 1))
     stds = np.sqrt(np.mean(values**2, axis=0))

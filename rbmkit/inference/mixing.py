@@ -25,8 +25,11 @@ WINDOW_WORK = 1.3e11
 WINDOW_SWEEPS = (N_RECORDS, 32 * N_RECORDS)
 # Chains are trapped if their place along a principal component of the data still has this
 # correlation with their start after so many sweeps.
-TRAPPED_CORRELATION, TRAPPED_SWEEPS = 0.7, 256
-TRAPPED_CHAINS, TRAPPED_AXES, SETTLING_SWEEPS = 256, 8, 8
+TRAPPED_CORRELATION = 0.7
+TRAPPED_SWEEPS = 256
+TRAPPED_CHAINS = 256
+TRAPPED_AXES = 8
+SETTLING_SWEEPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,8 @@ class Mixing:
 def r_hat(trace: Floats) -> float:
     """Gelman and Rubin's split R-hat of a trace of shape chains × records."""
     halves = trace.reshape(2 * len(trace), -1)
-    within, between = halves.var(axis=1, ddof=1).mean(), halves.mean(axis=1).var(ddof=1)
+    within = halves.var(axis=1, ddof=1).mean()
+    between = halves.mean(axis=1).var(ddof=1)
     if not np.ptp(halves, axis=1).any():
         return np.inf if np.ptp(halves) else 1.0
     return float(np.sqrt(1 - 1 / halves.shape[1] + between / within))
@@ -115,7 +119,8 @@ def follow_rows(model: Density, rows: Rows, rates: Floats, key: Key) -> tuple[Ro
         places = components.project(model.visible.unpack(chains))
         return np.asarray((places - places.mean(axis=0)) / (places.std(axis=0) + 1e-9))
 
-    start, n_sweeps = advance(SETTLING_SWEEPS, 0), 0
+    start = advance(SETTLING_SWEEPS, 0)
+    n_sweeps = 0
     while n_sweeps < TRAPPED_SWEEPS:
         n_more = n_sweeps or SETTLING_SWEEPS
         n_sweeps += n_more
@@ -130,7 +135,8 @@ def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> Mixin
     if seeds:
         chains[1:-1:2] = seeds.chains[: N_CHAINS // 2 - 1]
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)
-    chains, spacing = model.gibbs(chains, N_RECORDS, fold(key, 1)), 1
+    chains = model.gibbs(chains, N_RECORDS, fold(key, 1))
+    spacing = 1
     while True:
         axes = _directions(model, chains)
         # Advance first, since chains are bound to differ along axes that were fitted to them.

@@ -36,7 +36,8 @@ EXCHANGE_WORK = 1e12
 DISAGREEMENT = 6.0
 # Chains have not mixed if a hidden unit's variance between them exceeds this fraction of its
 # variance within each, plus this constant. If they mix, the fraction is about 1 / CHECKED_RECORDS.
-MAX_VARIANCE_RATIO, VARIANCE_SLACK = 0.5, 0.002
+MAX_VARIANCE_RATIO = 0.5
+VARIANCE_SLACK = 0.002
 CHECKED_RECORDS = 32
 
 
@@ -103,7 +104,8 @@ def after_tempering(
     """
     records = tempering.draw(model, ladder, max(n_samples, CHECKED_RECORDS * len(ladder.cold)), key)
     means = np.stack([model.hidden_means(rows) for rows in records[:CHECKED_RECORDS]])
-    tempered, checked = means.mean(axis=(0, 1)), model.hidden_means(check_chains).mean(axis=0)
+    tempered = means.mean(axis=(0, 1))
+    checked = model.hidden_means(check_chains).mean(axis=0)
     pooled = (tempered + checked) / 2
     n_checks = len(check_chains)
     error = np.sqrt((2 * model.hidden.variances(pooled) + 1 / n_checks) / n_checks)

@@ -105,7 +105,8 @@ def draw_independent(model: Density, visible_bias: Floats, n_rows: int, key: Key
         start = model.visible.pack(np.zeros((n_rows, model.visible.n_units), np.float32))
         return model.independent(visible_bias).gibbs(start, 1, key)
     rates = model.visible.means(visible_bias)
-    keys, size = row_keys(key, n_rows), FETCH_CELLS // len(rates) + 1
+    keys = row_keys(key, n_rows)
+    size = FETCH_CELLS // len(rates) + 1
     parts = (keys[start : start + size] for start in range(0, n_rows, size))
     return np.concatenate([draw_bits(np.tile(rates, (len(part), 1)), part) for part in parts])
 

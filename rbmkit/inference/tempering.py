@@ -25,8 +25,10 @@ ADAPTATION = 0.3
 # Below this swap rate, states hardly pass between two neighbouring temperatures.
 MIN_SWAP_RATE = 0.02
 # For sampling a fixed model: the chains at each temperature, and the sweeps of an iteration.
-SAMPLING_CHAINS, SAMPLING_STEPS = 32, 2
-N_ADAPTATIONS, BURN_IN_TRIPS = 12, 3
+SAMPLING_CHAINS = 32
+SAMPLING_STEPS = 2
+N_ADAPTATIONS = 12
+BURN_IN_TRIPS = 3
 # Between two samples of a chain, about this many states arrive from the base.
 SPACING = 2
 
@@ -71,11 +73,13 @@ def step(model: Model, ladder: Ladder, n_steps: int, key: Key) -> Ladder:
     n_temperatures, n_chains, _ = shape = ladder.chains.shape
     lower = np.arange(ladder.n_rounds % 2, n_temperatures - 1, 2)
     partners = np.arange(n_temperatures)
-    partners[lower], partners[lower + 1] = lower + 1, lower
+    partners[lower] = lower + 1
+    partners[lower + 1] = lower
     own, other = (np.repeat(betas, n_chains) for betas in (ladder.betas, ladder.betas[partners]))
     rows = ladder.chains.reshape(len(own), -1)
     rows, log_ratios = model.temper(rows, ladder.base, own, other, n_steps, fold(key, 0))
-    chains, log_ratios = rows.reshape(shape), log_ratios.reshape(n_temperatures, n_chains)
+    chains = rows.reshape(shape)
+    log_ratios = log_ratios.reshape(n_temperatures, n_chains)
 
     acceptance = np.exp(np.minimum(log_ratios[lower] + log_ratios[lower + 1], 0))
     swaps = np.zeros((n_temperatures, n_chains, 1), bool)
@@ -129,7 +133,8 @@ def draw(model: Model, ladder: Ladder, n_samples: int, key: Key) -> Rows:
     """
     # Each of the ladder's states reaches β = 1 once in a round trip. The first record waits a whole
     # trip, to be independent of those of other calls.
-    trip, records = round_trip(ladder), []
+    trip = round_trip(ladder)
+    records = []
     for k in range(ceil(n_samples / SAMPLING_CHAINS)):
         n_rounds = ceil(SPACING * trip / len(ladder.betas)) if k else trip
         ladder = _run(model, ladder, n_rounds, fold(key, k))

@@ -28,27 +28,39 @@ from rbmkit.inference.log_z.modes import mean_field
 from rbmkit.inference.sampling import FairSamples, find_chain_seeds, sweep_work
 
 # A pool has as many rows as one sweep of this much work can move, within these bounds.
-POOL_WORK, POOL_ROWS = 3e8, (2048, 8192)
+POOL_WORK = 3e8
+POOL_ROWS = (2048, 8192)
 # The present model is frozen when acceptance falls below this, and at least every so many updates.
-MIN_ACCEPTANCE, MAX_AGE = 0.4, 100
+MIN_ACCEPTANCE = 0.4
+MAX_AGE = 100
 ACCEPTANCE_WINDOW = 4
 # If the pools need a step more often than once in so many updates, training slows by the first
 # factor, down to a floor. Otherwise it speeds up again by the second.
-UPDATES_PER_STEP, SLOWER, FASTER, MIN_PACE = 12, 0.6, 1.2, 0.01
+UPDATES_PER_STEP = 12
+SLOWER = 0.6
+FASTER = 1.2
+MIN_PACE = 0.01
 # Annealing contradicts a pool's log Z if it is this many nats and standard errors above it.
-CONTRADICTION_NATS, CONTRADICTION_ERRORS = 0.3, 3.0
+CONTRADICTION_NATS = 0.3
+CONTRADICTION_ERRORS = 3.0
 # A pool moves in steps whose log weights have about this variance, with some sweeps after each.
-STEP_VARIANCE, MAX_STEPS, STEP_SWEEPS = 0.3, 16, 4
+STEP_VARIANCE = 0.3
+MAX_STEPS = 16
+STEP_SWEEPS = 4
 # Rows that descend from the same row are correlated, which adds this factor to a step's variance.
 VARIANCE_INFLATION = 2.0
 # Modes near the data are sought from so many rows, by so many mean-field steps.
-N_ANCHORS, ANCHOR_STEPS = 100, 4
+N_ANCHORS = 100
+ANCHOR_STEPS = 4
 # Those within this many nats of log Z get new rows, as many as this share of the pool.
-ANCHOR_NATS, ANCHOR_SHARE = 8.0, 0.5
-MAX_ANCHOR_ROUNDS, SETTLED_NATS = 8, 0.004
+ANCHOR_NATS = 8.0
+ANCHOR_SHARE = 0.5
+MAX_ANCHOR_ROUNDS = 8
+SETTLED_NATS = 0.004
 # Chains are offered rows near the data too, until fewer than this share of the offers are taken.
 MIN_JUMP_RATE = 0.05
-KEPT_BYTES, MIN_KEPT_ROWS = 2**20, 256
+KEPT_BYTES = 2**20
+MIN_KEPT_ROWS = 256
 FIRST_ANNEALING = AisConfig(tolerance=0.1, n_chains=1024, max_sweeps=250_000)
 
 
@@ -162,17 +174,20 @@ def _with_modes(pool: Pool, anchors: Anchors, key: Key) -> Pool:
 
 def freeze(trajectory: Trajectory, model: Density, data: Rows, key: Key) -> Trajectory:
     """Move both pools on to ``model``, and give them any modes near the rows ``data``."""
-    frozen, pools = model.with_params(model.params), []
+    frozen = model.with_params(model.params)
+    pools = []
     means, bounds = mean_field(frozen, data[:N_ANCHORS], ANCHOR_STEPS)
     # Sorted by their bounds, the solutions of one mode lie together.
-    means, bounds = means[np.argsort(bounds, kind="stable")], np.sort(bounds)
+    means = means[np.argsort(bounds, kind="stable")]
+    bounds = np.sort(bounds)
     for number, old in enumerate([trajectory.training_pool, trajectory.check_pool]):
         pool, n_steps = moved(old, trajectory.frozen, frozen, fold(key, 2 * number))
         if (is_heavy := bounds > pool.log_z - ANCHOR_NATS).any():
             anchors = Anchors.at(frozen, means[is_heavy])
             # One round fills only part of a missing mode, and raises log Z by as much.
             for own_key in split(fold(key, 2 * number + 1), MAX_ANCHOR_ROUNDS):
-                old_log_z, pool = pool.log_z, _with_modes(pool, anchors, own_key)
+                old_log_z = pool.log_z
+                pool = _with_modes(pool, anchors, own_key)
                 if abs(pool.log_z - old_log_z) < SETTLED_NATS:
                     break
         pools.append(pool)
@@ -192,19 +207,23 @@ def exchange(
     """
     if trajectory.acceptance < MIN_ACCEPTANCE or trajectory.age >= MAX_AGE:
         trajectory = freeze(trajectory, model, data, fold(key, 0))
-    pool, n_chains, rng = trajectory.training_pool, len(chains), np.random.default_rng(key)
+    pool = trajectory.training_pool
+    n_chains = len(chains)
+    rng = np.random.default_rng(key)
     chosen = rng.permutation(evenly_spaced(np.ones(len(pool.rows)), n_chains, fold(key, 1)))
     offers = pool.rows[chosen]
     own, offered = np.split(model.free_energy(np.concatenate([chains, offers])), 2)
     log_ratios = own - trajectory.frozen.free_energy(chains) - offered + pool.energies[chosen]
     accepted = log_ratios > -rng.standard_exponential(n_chains)
-    chains, jump_rate = np.where(accepted[:, None], offers, chains), trajectory.jump_rate
+    chains = np.where(accepted[:, None], offers, chains)
+    jump_rate = trajectory.jump_rate
     if jump_rate >= MIN_JUMP_RATE:
         anchors = Anchors.at(model, data[:N_ANCHORS])
         chains, moved_share = anchors.jump(chains, np.where(accepted, offered, own), fold(key, 2))
         jump_rate += (moved_share - jump_rate) / ACCEPTANCE_WINDOW
     change = (float(accepted.mean()) - trajectory.acceptance) / ACCEPTANCE_WINDOW
-    acceptance, age = trajectory.acceptance + change, trajectory.age + 1
+    acceptance = trajectory.acceptance + change
+    age = trajectory.age + 1
     return chains, replace(trajectory, acceptance=acceptance, age=age, jump_rate=jump_rate)
 
 

@@ -79,7 +79,8 @@ class Alignment:
     """``letters`` has a row for each of ``records``, and leaves out the insertions."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.path = source, source.path
+        self.source = source
+        self.path = source.path
         self.format = alignment_format(source, is_expected=True)
         self._reference = ""
         self.is_ragged = False
@@ -153,7 +154,8 @@ class Alignment:
         """Each block has a line for each sequence, with its name and its next residues."""
         records: dict[str, Record] = {}
         in_block: set[str] = set()
-        n_ends, is_open = 0, False
+        n_ends = 0
+        is_open = False
         lines = self._lines()
         next(line for line in lines if line[2])
         for number, line, words in lines:

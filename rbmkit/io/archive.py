@@ -20,8 +20,12 @@ from numpy.typing import NDArray
 from rbmkit.io.files import FilePath, replacing
 
 FORMAT = 3
-TREE_NAME, ARRAY_TAG, FLOAT_TAG = "rbmkit.json", "$array", "$float"
-MAX_FILE_BYTES, MAX_TREE_BYTES, MAX_ARRAYS = 2**36, 2**26, 4096
+TREE_NAME = "rbmkit.json"
+ARRAY_TAG = "$array"
+FLOAT_TAG = "$float"
+MAX_FILE_BYTES = 2**36
+MAX_TREE_BYTES = 2**26
+MAX_ARRAYS = 4096
 _DTYPES = {f"<{code}" for code in ("f2", "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8")}
 _DTYPES |= {"|b1", "|i1", "|u1"}
 

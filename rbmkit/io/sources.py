@@ -188,7 +188,8 @@ class Source:
         text = content.decode(self.encoding)
         shift = int(text.startswith(BYTE_ORDER_MARK))
         encode = codecs.getincrementalencoder(self.encoding)().encode
-        original, position = io.BytesIO(content), 0
+        original = io.BytesIO(content)
+        position = 0
         for start, end, new in sorted(edits):
             target.write(original.read(len(encode(text[position : start + shift]))))
             position = end + shift
@@ -216,7 +217,8 @@ def read_idx(path: Path) -> NDArray[Any]:
     """
     content = Source(path).read()
     if len(content) > 4 and content[:2] == b"\0\0" and content[2] in _IDX_TYPES:
-        start, dtype = 4 + 4 * content[3], np.dtype(_IDX_TYPES[content[2]])
+        start = 4 + 4 * content[3]
+        dtype = np.dtype(_IDX_TYPES[content[2]])
         shape = [int.from_bytes(content[at : at + 4]) for at in range(4, start, 4)]
         if len(content) == start + prod(shape) * dtype.itemsize:
             return np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.name)

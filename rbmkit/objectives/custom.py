@@ -25,7 +25,9 @@ class TrainingSet:
     """
 
     def __init__(self, model: Model, data: Batches) -> None:
-        self.base_rates, self._model, self._data = data.base_rates.copy(), model, data
+        self.base_rates = data.base_rates.copy()
+        self._model = model
+        self._data = data
 
     def sample(self, n_rows: int, key: Key) -> Floats:
         """Random training rows. Some repeat if there are too few.
@@ -57,7 +59,8 @@ def free_energy(model: Model, rows: ArrayLike) -> Floats:
 
 def weighted_gradient(model: Model, rows: ArrayLike, weights: ArrayLike) -> Gradient:
     """The gradient of Σᵣ weights[r] · F(rows[r]), with the weights held fixed."""
-    states, factors = packed(rows, model.params.n_visible, "rows"), np.array(weights, np.float32)
+    states = packed(rows, model.params.n_visible, "rows")
+    factors = np.array(weights, np.float32)
     if factors.shape != (len(states),):
         raise ValueError(
             f"weights has shape {factors.shape}. Give one for each of the {len(states)} rows."

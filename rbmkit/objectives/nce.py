@@ -110,10 +110,13 @@ class NoiseContrastiveEstimation:
     def step(
         self, model: Density, batch: Rows, state: NceState, key: Key
     ) -> tuple[Gradient, NceState]:
-        noise, age = state.noise, state.age
+        noise = state.noise
+        age = state.age
         if not self.fixed and age >= self.RENEWAL_PERIOD:
-            noise, age = model.with_params(model.params), 0
-        chains, path = state.chains, state.trajectory
+            noise = model.with_params(model.params)
+            age = 0
+        chains = state.chains
+        path = state.trajectory
         if path:
             chains, path = exchange(path, cast("Density", noise), chains, batch, fold(key, 1))
         chains = noise.gibbs(chains, self.n_steps, fold(key, 0))
@@ -129,7 +132,8 @@ def nce_gradient(
     model: Density, noise: Noise, batch: Rows, samples: Rows
 ) -> tuple[WeightedRows, float]:
     """The gradient of the loss at the best normaliser for these rows, and that normaliser."""
-    rows, n_data = np.concatenate([batch, samples]), len(batch)
+    rows = np.concatenate([batch, samples])
+    n_data = len(batch)
     means, energy = model.features_and_free_energy(rows)
     logits = noise.free_energy(rows) - energy - log(len(samples) / n_data)
     log_normalizer = _best_normalizer(logits, n_data)

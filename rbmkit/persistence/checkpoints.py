@@ -68,7 +68,8 @@ class Checkpoint:
                 self.key = tree["run"]["key"]
 
     def _check(self, tree: Mapping[str, Any], saved_as: str) -> None:
-        run, own = tree.get("run"), self._identity
+        run = tree.get("run")
+        own = self._identity
         if run is None:
             fault = "holds a model and no run"
         elif tree["estimator"] != saved_as:
@@ -96,7 +97,8 @@ class Checkpoint:
                 clock.restore_state(self._saved["clock"])
 
     def resume_stage(self, learner: Learner, clock: Clock) -> None:
-        saved, self._saved = self._saved, None
+        saved = self._saved
+        self._saved = None
         if saved:
             with archive.checking(self._path):
                 model = learner.model

@@ -25,7 +25,8 @@ def params_tree(params: DeepParams) -> dict[str, Any]:
 
 def params_from(tree: Tree) -> tuple[DeepParams, Schema]:
     biases = [array_of(bias, np.float32, None) for bias in tree["biases"]]
-    sizes, saved = list(map(len, biases)), tree["recognition"]
+    sizes = list(map(len, biases))
+    saved = tree["recognition"]
     require(len(sizes) == len(tree["weights"]) + 1 > 1 and all(sizes), "number of layers")
     require(len(saved) in (0, len(sizes) - 2), "number of layers")
     pairs = zip(tree["weights"], pairwise(sizes), strict=True)

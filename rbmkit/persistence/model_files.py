@@ -58,7 +58,8 @@ def _count(value: Any, limit: int = 2**64) -> int:
 
 
 def _encoding_from(saved: Tree) -> Encoding:
-    off, cut = _number(saved["off"]), None if saved["cut"] is None else _number(saved["cut"])
+    off = _number(saved["off"])
+    cut = None if saved["cut"] is None else _number(saved["cut"])
     return Encoding(off, _number(saved["on"], off), cut, bool(saved["two_valued"]))
 
 
@@ -72,9 +73,12 @@ def _column_tree(column: Column) -> Tree:
 
 
 def _ordinal_from(saved: Tree) -> OrdinalColumn:
-    own, decimals, clock = saved["bins"], saved["decimals"], saved["clock"]
+    own = saved["bins"]
+    decimals = saved["decimals"]
+    clock = saved["clock"]
     lows, highs, means = (tuple(map(_number, own[key])) for key in ("lows", "highs", "means"))
-    counts, step = tuple(map(_count, own["counts"])), _number(own["step"], -1e-300)
+    counts = tuple(map(_count, own["counts"]))
+    step = _number(own["step"], -1e-300)
     require(0 < len(lows) == len(highs) == len(means) == len(counts) and all(counts), "bins")
     require(all(map(lt, highs, lows[1:])) and all(map(le, lows + means, means + highs)), "bins")
     require(decimals is None or (_count(decimals, MAX_DECIMALS) >= 0 and step > 0), "precision")
@@ -82,10 +86,8 @@ def _ordinal_from(saved: Tree) -> OrdinalColumn:
     if clock is not None:
         clock = Clock(clock["kind"], clock["unit"], str(clock["zone"]), str(clock["form"]))
         require(clock.kind in times.KINDS and clock.unit in times.UNITS, "unit of time")
-    bins, flags = (
-        Bins(lows, highs, means, counts, step),
-        (saved["is_ordered"], saved["lists_values"]),
-    )
+    bins = Bins(lows, highs, means, counts, step)
+    flags = (saved["is_ordered"], saved["lists_values"])
     mean = _number(saved["mean_log_within"])
     return OrdinalColumn(bins, decimals, mean, saved["origin"], clock, *map(bool, flags))
 
@@ -123,11 +125,13 @@ def schema_from(machine: Tree, n_units: int) -> Schema:
     layouts = saved.get("date_layouts", machine.get("date_layouts"))
     if layouts is not None:
         layouts = tuple((str(name), str(layout)) for name, layout in layouts)
-    n_columns, columns = saved["n_columns"], tuple(map(_column_from, saved["columns"]))
+    n_columns = saved["n_columns"]
+    columns = tuple(map(_column_from, saved["columns"]))
     require(type(n_columns) is int and 0 < n_columns <= n_units, "number of columns")
     require(len(columns) in (0, n_columns), "number of columns")
     if (frame := saved["frame"]) is not None:
-        names, dtypes = tuple(map(label_from, frame["names"])), frame.get("dtypes", ())
+        names = tuple(map(label_from, frame["names"]))
+        dtypes = frame.get("dtypes", ())
         frame = Frame(frame["library"], names, frame["kinds"], tuple(map(str, dtypes)))
         require(len(frame.dtypes) in (0, n_columns), "number of dtypes")
         require(frame.library in ("pandas", "polars") and isinstance(frame.kinds, str), "frame")
@@ -237,9 +241,11 @@ def _seeds_from(saved: Tree, layer: Layer, params: Params) -> ChainSeeds:
     rates = array_of(saved["base_rates"], np.float64, layer.n_units)
     with np.errstate(all="ignore"):
         require(np.isfinite(layer.fields(rates)).all(), "base rates")
-    chains, fair = _states_from(saved["chains"], layer, N_KEPT_CHAINS), saved.get("samples")
+    chains = _states_from(saved["chains"], layer, N_KEPT_CHAINS)
+    fair = saved.get("samples")
     if fair is not None:
-        log_z, stderr = _number(fair["log_z"]), _number(fair["stderr"], -1e-300)
+        log_z = _number(fair["log_z"])
+        stderr = _number(fair["stderr"], -1e-300)
         fair = FairSamples(_states_from(fair["rows"], layer), log_z, stderr, digest(params).hex())
     return ChainSeeds(rates, chains, fair)
 
@@ -255,7 +261,8 @@ def _states_from(saved: Any, layer: Layer, n_rows: int | None = None) -> Rows:
 def _counts_from(saved: Tree, layer: Layer) -> Counts:
     sums, observed = (array_of(saved[key], np.float64, layer.n_units) for key in ("on", "seen"))
     total, squares, max_mean = (_number(saved[key], 0) for key in ("total", "squares", "heaviest"))
-    are_whole, max_weight = bool(saved["are_whole"]), _number(saved.get("largest", 0), -1)
+    are_whole = bool(saved["are_whole"])
+    max_weight = _number(saved.get("largest", 0), -1)
     return Counts(sums, observed, layer, total, squares, max_mean, are_whole, max_weight)
 
 

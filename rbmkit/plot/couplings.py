@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A network shows this many edges for each column by default, and names at most so many columns.
-_EDGES_PER_COLUMN, _MAX_NAMED_COLUMNS = 3, 120
+_EDGES_PER_COLUMN = 3
+_MAX_NAMED_COLUMNS = 120
 _SIGNS = {
     1: ("#2166ac", "rise together"),
     -1: ("#d6302b", "are opposed"),
@@ -56,10 +57,8 @@ def contact_map(
     integer(1).check("min_separation", min_separation)
     n_columns = len(column_names(model))
     i, j, _ = _strongest(model, True, min_separation, n_pairs or n_columns)
-    groups, title = (
-        {"predicted": (np.ones(len(i), bool), "#2166ac")},
-        f"The {len(i)} strongest couplings",
-    )
+    groups = {"predicted": (np.ones(len(i), bool), "#2166ac")}
+    title = f"The {len(i)} strongest couplings"
     if contacts is not None:
         contacts = np.asarray(contacts)
         if contacts.shape != (n_columns, n_columns) or not np.isin(contacts, (0, 1)).all():
@@ -105,7 +104,8 @@ def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Fig
     (integer(1) | NONE).check("n_edges", n_edges)
     names = column_names(model)
     i, j, strengths = _strongest(model, False, 1, n_edges or _EDGES_PER_COLUMN * len(names))
-    signs, angles = _signs(model)[i, j], np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
+    signs = _signs(model)[i, j]
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
     places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     figure, axes = new_figure(7, 7.4)
     t = np.linspace(0, 1, 30)[:, None]
@@ -113,7 +113,8 @@ def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Fig
         list(zip(places[i], places[j], strengths, signs, strict=True))
     ):
         # An arc that bends inwards keeps the edges of neighbours apart from the rim.
-        middle, share = (a + b) / 2 * (0.85 - np.linalg.norm(a - b) / 3), strength / strengths[0]
+        middle = (a + b) / 2 * (0.85 - np.linalg.norm(a - b) / 3)
+        share = strength / strengths[0]
         arc = (1 - t) ** 2 * a + 2 * t * (1 - t) * middle + t**2 * b
         axes.plot(*arc.T, color=_SIGNS[sign][0], lw=0.4 + 4 * share, alpha=0.35 + 0.6 * share)
     axes.scatter(*places.T, min(4000 / len(names), 120), "white", edgecolors="black", zorder=3)

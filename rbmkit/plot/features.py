@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 _MAX_NAMED_UNITS = 60
 # A logo is cut into lines of at most so many columns, and leaves out letters below this share of
 # its height.
-_LOGO_COLUMNS, _MIN_LETTER = 70, 0.01
+_LOGO_COLUMNS = 70
+_MIN_LETTER = 0.01
 _RESIDUE_COLOURS = {
     "KRH": "#2166ac",
     "DE": "#d6302b",
@@ -89,10 +90,8 @@ def filters(
     grid = figure.subplots(len(heights), squeeze=False, height_ratios=heights)
     for axes, (number, weights) in zip(grid.flat, features.items(), strict=True):
         strongest = np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n_filters]
-        weights, title = (
-            weights[strongest],
-            f"Weights of the {len(strongest)} strongest hidden units",
-        )
+        weights = weights[strongest]
+        title = f"Weights of the {len(strongest)} strongest hidden units"
         title += f" of layer {number}" * isinstance(model, DeepModel)
         if shape:
             scaled = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
@@ -105,7 +104,8 @@ def filters(
 
 def _draw_table(axes: Any, model: DensityModel, weights: Floats, units: Any) -> None:
     shown = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:_MAX_NAMED_UNITS])
-    names, limit = decoding.unit_names(schema_of(model), column_names(model)), abs(weights).max()
+    names = decoding.unit_names(schema_of(model), column_names(model))
+    limit = abs(weights).max()
     image = axes.imshow(weights[:, shown].T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     axes.set(xlabel="hidden unit")
     axes.set_xticks(range(len(units)), units, fontsize=7)
@@ -119,7 +119,8 @@ def logo(model: DensityModel, unit: int | None = None) -> "Figure":
     A letter's height is its weight in the zero-sum gauge, and those below the line count against
     the unit. The gap is drawn as a square. By default it shows the unit with the largest weights.
     """
-    weights, schema = _features(model, 1)[1], schema_of(model)
+    weights = _features(model, 1)[1]
+    schema = schema_of(model)
     if not is_alignment(schema):
         raise ValueError("A logo needs a model of an alignment. For other columns, use filters.")
     weights = weights.reshape(len(weights), schema.n_columns, -1)
@@ -128,7 +129,8 @@ def logo(model: DensityModel, unit: int | None = None) -> "Figure":
     unit = int(np.linalg.norm(weights, axis=(1, 2)).argmax()) if unit is None else unit
     if unit >= len(weights):
         raise ValueError(f"unit is {unit}, and the hidden units are 0 to {len(weights) - 1}.")
-    own, names = weights[unit], column_names(model)
+    own = weights[unit]
+    names = column_names(model)
     limit = 1.05 * max(float(own.clip(0).sum(axis=1).max()), 1e-6)
     width = ceil(len(own) / (n_lines := ceil(len(own) / _LOGO_COLUMNS)))
     figure, grid = new_figure(8, 0.4 + 2 * n_lines, n_lines)
@@ -152,7 +154,8 @@ def _stack_letters(axes: Any, place: int, weights: Mapping[str, float], limit: f
     from matplotlib.textpath import TextPath
     from matplotlib.transforms import Bbox, BboxTransform
 
-    colours, ends = _BASE_COLOURS if set(weights) <= set("-ACGTU") else _RESIDUE_COLOURS, [0.0, 0.0]
+    colours = _BASE_COLOURS if set(weights) <= set("-ACGTU") else _RESIDUE_COLOURS
+    ends = [0.0, 0.0]
     for letter, weight in sorted(weights.items(), key=lambda item: abs(item[1])):
         start = ends[side := int(weight > 0)]
         ends[side] += weight

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int]
 
-_MIN_SIDE, _LABEL_LENGTH = 8, 28
+_MIN_SIDE = 8
+_LABEL_LENGTH = 28
 
 
 def pyplot() -> Any:

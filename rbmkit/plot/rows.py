@@ -36,8 +36,11 @@ from rbmkit.plot.figures import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLE_SAMPLES, _MAX_POINTS = 1000, 2000
-_MAX_BIT_COLUMNS, _MAX_BARS, _HISTOGRAM_BARS = 30, 12, 20
+_TABLE_SAMPLES = 1000
+_MAX_POINTS = 2000
+_MAX_BIT_COLUMNS = 30
+_MAX_BARS = 12
+_HISTOGRAM_BARS = 20
 
 
 def samples(
@@ -93,7 +96,8 @@ def _draw_histograms(axes: Any, column: Column, series: Mapping[str, Series]) ->
     read = Series.numbers if column.is_continuous else column.encode
     values = {name: (x := read(own))[~np.isnan(x)] for name, own in series.items()}
     low, high = np.quantile(np.concatenate([*values.values()]), [0.005, 0.995], method="nearest")
-    edges, clock = np.histogram_bin_edges([low, high], _HISTOGRAM_BARS), None
+    edges = np.histogram_bin_edges([low, high], _HISTOGRAM_BARS)
+    clock = None
     if isinstance(column, OrdinalColumn):
         clock = column.clock
         if step := column.bins.step:
@@ -113,13 +117,12 @@ def _draw_histograms(axes: Any, column: Column, series: Mapping[str, Series]) ->
 
 
 def _draw_column(axes: Any, model: DensityModel, number: int, tables: Mapping[str, Table]) -> None:
-    column, series = (
-        schema_of(model).column(number),
-        {k: t.column(number) for k, t in tables.items()},
-    )
+    column = schema_of(model).column(number)
+    series = {k: t.column(number) for k, t in tables.items()}
     if column.is_continuous or isinstance(column, OrdinalColumn):
         return _draw_histograms(axes, column, series)
-    labels, height = column.labels or ("off", "on"), 0.8 / len(series)
+    labels = column.labels or ("off", "on")
+    height = 0.8 / len(series)
     shown = np.arange(len(labels))
     for place, (name, one) in enumerate(series.items()):
         if column.labels:

@@ -17,7 +17,8 @@ from rbmkit.plot.figures import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ANNEALING_STEPS, _ANNEALING_CHAINS = (16, 64, 256, 1024), 64
+_ANNEALING_STEPS = (16, 64, 256, 1024)
+_ANNEALING_CHAINS = 64
 
 
 def learning_curve(model: DensityModel) -> "Figure":
@@ -60,10 +61,12 @@ def annealing(model: DensityModel) -> "Figure":
     found = [
         model.log_partition("ais", n_steps=n, n_chains=_ANNEALING_CHAINS) for n in _ANNEALING_STEPS
     ]
-    used, (figure, axes) = model.log_partition(), new_figure(8, 3.6)
+    used = model.log_partition()
+    (figure, axes) = new_figure(8, 3.6)
     axes.plot(_ANNEALING_STEPS, [z.forward for z in found], "^--", label="forward")
     axes.plot(_ANNEALING_STEPS, [z.reverse for z in found], "v--", label="reverse")
-    values, errors = [z.value for z in found], [2 * z.stderr for z in found]
+    values = [z.value for z in found]
+    errors = [2 * z.stderr for z in found]
     axes.errorbar(_ANNEALING_STEPS, values, errors, fmt="o", capsize=3, label="joined, ± 2 errors")
     axes.axhline(used.value, color="grey", label=f"used by score ({used.method})")
     axes.axhspan(
@@ -91,7 +94,8 @@ def comparison(models: Mapping[str, DensityModel], X: Any) -> "Figure":
 def ranking(named: Mapping[str, Score]) -> "Figure":
     scores = named.values()
     figure, axes = new_figure(8, 1.4 + 0.4 * len(scores))
-    means, errors = [s.log_likelihood for s in scores], [2 * s.stderr for s in scores]
+    means = [s.log_likelihood for s in scores]
+    errors = [2 * s.stderr for s in scores]
     axes.errorbar(means, range(len(scores)), xerr=errors, fmt="o", capsize=4)
     names = [short_text(k if s.reliable else f"{k} (not reliable)") for k, s in named.items()]
     axes.set_yticks(range(len(scores)), names)

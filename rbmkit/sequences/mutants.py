@@ -31,7 +31,8 @@ def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:
     if not isinstance(model, ShallowModel):
         raise TypeError(f"model is a {type(model).__name__}. Pass a BoltzmannMachine or an RBM.")
     schema = schema_of(model)
-    labels, names = schema.column(0).labels, schema.names or range(schema.n_columns)
+    labels = schema.column(0).labels
+    names = schema.names or range(schema.n_columns)
     if not labels or any(set(column.labels) != set(labels) for column in schema.columns):
         raise ValueError(
             "The model's columns do not all have the same categories. Fit it on the frame that "

@@ -15,7 +15,8 @@ from rbmkit.sequences.rows import as_letters
 
 MAX_CODES = np.iinfo(np.uint16).max
 # Ctrl-C is seen between slices of so many comparisons, which have at least so many rows.
-SLICE_CELLS, MIN_SLICE_ROWS = 2**34, 1024
+SLICE_CELLS = 2**34
+MIN_SLICE_ROWS = 1024
 
 
 def sequence_weights(X: Any, identity: float = 0.8, *, n_threads: int | None = None) -> Floats:
@@ -51,7 +52,8 @@ def sequence_weights(X: Any, identity: float = 0.8, *, n_threads: int | None = N
             )
         codes[:, number] = own - MISSING
     # 0.8 · 5 is a little above 4 in floating point.
-    min_matches, counts = ceil(round(identity * table.shape[1], 9)), np.empty(len(codes), np.uint32)
+    min_matches = ceil(round(identity * table.shape[1], 9))
+    counts = np.empty(len(codes), np.uint32)
     for part in slices(len(codes), max(SLICE_CELLS // codes.size, MIN_SLICE_ROWS)):
         kernels.count_neighbours(codes, codes[part], min_matches, counts[part])
     return 1 / counts

@@ -13,7 +13,8 @@ MIN_TIMED_UPDATES = 20
 
 
 def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
-    state, settings = descent.state, descent.settings
+    state = descent.state
+    settings = descent.settings
     if settings.n_iter == 0 or not state.records:
         return
     if problem := _instability(descent, advice, job.asked.learning_rate is not None):
@@ -39,7 +40,9 @@ def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
 
 
 def _instability(descent: Descent, advice: Advice, is_users_rate: bool) -> str:
-    state, settings, monitor = descent.state, descent.settings, descent.monitor
+    state = descent.state
+    settings = descent.settings
+    monitor = descent.monitor
     last = monitor.recent[-1].record if monitor.recent else state.records[-1]
     kept = descent.kept.record if descent.kept else last
     rate = descent.updater.learning_rate

@@ -110,7 +110,8 @@ class FittedState:
 
     def history(self, records: list[Record]) -> dict[str, Floats]:
         """Training scores the units alone, and a number's place within its bin adds a constant."""
-        within, history = self.schema.mean_log_within(self.counts), history_of(records)
+        within = self.schema.mean_log_within(self.counts)
+        history = history_of(records)
         return {name: x + within if "likelihood" in name else x for name, x in history.items()}
 
     def cache(self, params: Params, tolerance: float, key: Key) -> InferenceCache:

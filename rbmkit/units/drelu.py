@@ -21,7 +21,8 @@ from rbmkit.units.protocol import Array, UnitType, exponential, uniform
 PARAM_NAMES = ("gamma_plus", "gamma_minus", "theta_plus", "theta_minus")
 MAX_PARAM = 1e6
 # Training keeps each log γ, and each θ's distance from the mean of both, within these bounds.
-MAX_LOG_GAMMA, MAX_KINK = 2.0, 4.0
+MAX_LOG_GAMMA = 2.0
+MAX_KINK = 4.0
 BISECTIONS = 50
 # The signs of the two sides, along an axis that comes before that of the units.
 SIDES = np.array([[1.0], [-1.0]])
@@ -50,7 +51,8 @@ class DoubleRelu(UnitType):
     def statistics(self, fields: Floats) -> Floats:
         """The means of h₊²/2, h₋²/2, h₊ and h₋, which the extras multiply in the energy."""
         z, logs = self._sides(fields)
-        shares, excess = expit(logs - logs[..., ::-1, :]), np.exp(-log_mills_ratio(z)) - z
+        shares = expit(logs - logs[..., ::-1, :])
+        excess = np.exp(-log_mills_ratio(z)) - z
         squares = shares * self._scales**2 * (1 - z * excess) / 2
         return np.concatenate([squares, SIDES * shares * self._scales * excess], axis=-2)
 
@@ -62,7 +64,8 @@ class DoubleRelu(UnitType):
 
     def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
         """Choose a side, and invert the distribution function of its truncated normal."""
-        (z, logs), positions = self._sides(fields), np.arange(len(self.units))
+        (z, logs) = self._sides(fields)
+        positions = np.arange(len(self.units))
         side_keys, size_keys = fold(keys, np.arange(2, dtype=np.uint64)[:, None])
         is_plus = uniform(side_keys, positions, "cpu", np) <= expit(logs[:, 0] - logs[:, 1])
         z = np.where(is_plus, z[:, 0], z[:, 1])
@@ -73,7 +76,8 @@ class DoubleRelu(UnitType):
 
     def fields(self, means: Floats) -> Floats:
         """By bisection. The mean rises with the field, and lies near one of the sides' lines."""
-        gammas, thetas = self.extras[:2].max(axis=0), abs(self.extras[2:]).max(axis=0)
+        gammas = self.extras[:2].max(axis=0)
+        thetas = abs(self.extras[2:]).max(axis=0)
         step = gammas * (abs(means) + 2 * self._scales.max(axis=0)) + thetas
         fields: Floats = np.zeros_like(step)
         for _ in range(BISECTIONS):
@@ -118,7 +122,8 @@ class DoubleRelu(UnitType):
             terms = weights[:, None] * (own - own.mean(axis=0))
             gradient = terms.sum(axis=0)
             steps.append(-rate * gradient / np.sqrt((terms**2).sum(axis=0) + gradient**2 + 1e-12))
-        ratio, kink = np.log(gammas[0] / gammas[1]) / 2, (thetas[0] - thetas[1]) / 2
+        ratio = np.log(gammas[0] / gammas[1]) / 2
+        kink = (thetas[0] - thetas[1]) / 2
         for step, value, limit in zip(steps, (ratio, kink), (MAX_LOG_GAMMA, MAX_KINK), strict=True):
             step[(abs(value) > limit) & (step * value > 0)] = 0
         return np.vstack([gammas * np.exp(SIDES * steps[0]), thetas + SIDES * steps[1]])

@@ -35,7 +35,8 @@ class Gaussian(UnitType):
 
     def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
         """The Box-Muller transform."""
-        positions, device = np.arange(len(self.units)), fields.device
+        positions = np.arange(len(self.units))
+        device = fields.device
         radius_keys, angle_keys = fold(keys, np.arange(2, dtype=np.uint64)[:, None])
         radii = xp.sqrt(2 * exponential(radius_keys, positions, device, xp))
         return fields + radii * xp.sin(pi * (uniform(angle_keys, positions, device, xp) - 0.5))

@@ -53,13 +53,16 @@ class Layer:
         levels: Mapping[int, Levels] | None = None,
     ):
         self.ordinals = Ordinals(levels or {}, list(sizes))
-        self.kinds, self.stds = tuple(kinds), tuple(stds)
+        self.kinds = tuple(kinds)
+        self.stds = tuple(stds)
         self.sizes = np.array(sizes, np.intp)
-        self.starts, self.n_units = np.cumsum(self.sizes) - self.sizes, int(self.sizes.sum())
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.n_units = int(self.sizes.sum())
         # To chains and to annealing, an ordinal column is a softmax group like any other.
         kinds = ["categorical" if kind == "ordinal" else kind for kind in kinds]
         self.type_numbers = np.array([KINDS.index(kind) for kind in kinds])
-        self.is_continuous, types = np.zeros(self.n_units, bool), {}
+        self.is_continuous = np.zeros(self.n_units, bool)
+        types = {}
         for kind in sorted(set(kinds), key=KINDS.index):
             columns, units = map(np.flatnonzero, (self.columns_of(kind), self.units_of(kind)))
             own = UNIT_TYPES[kind](columns, units, self.sizes[columns])
@@ -85,7 +88,8 @@ class Layer:
         return Layer.uniform(next(iter(params.hidden_extras), "bernoulli"), params.n_hidden)
 
     def _set_types(self, types: dict[str, UnitType]) -> None:
-        self.types, self.log_widths = types, np.zeros(self.n_units)
+        self.types = types
+        self.log_widths = np.zeros(self.n_units)
         for own in types.values():
             self.log_widths[own.units] = own.log_scales()
         self._scales = np.exp(self.log_widths).astype(np.float32)

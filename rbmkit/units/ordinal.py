@@ -61,7 +61,8 @@ class Levels:
 
     def functions(self, basis: Basis) -> tuple[Floats, Floats]:
         """The basis functions for the weights and for the biases, as levels × functions."""
-        shares, values = np.divide(self.counts, sum(self.counts)), np.array(self.values)
+        shares = np.divide(self.counts, sum(self.counts))
+        values = np.array(self.values)
 
         def standardized(x: Floats) -> Floats:
             centred = x - np.sum(shares * x)

@@ -23,7 +23,8 @@ from rbmkit.core.params import Floats
 from rbmkit.io.files import naming_temporary_folder
 from rbmkit.io.sources import streamed_lines
 
-END, UNKNOWN = "</s>", "<unk>"
+END = "</s>"
+UNKNOWN = "<unk>"
 
 Sentence = str | Iterable[str]
 Sentences = Iterable[Sentence] | os.PathLike[str]
@@ -106,7 +107,8 @@ class Text:
     @classmethod
     def of(cls, sentences: Iterable[list[str]], name: str) -> Self:
         numbers: dict[str, int] = defaultdict(count().__next__)
-        end, lengths = array("i", [numbers[END]]), array("q")
+        end = array("i", [numbers[END]])
+        lengths = array("q")
         with naming_temporary_folder(), tempfile.TemporaryFile() as store:
             for tokens in sentences:
                 if tokens[-1:] == [END]:
@@ -144,7 +146,8 @@ def _unknown_rates(counts: NDArray[Any]) -> Floats:
 
     Only the rarest words are replaced: those seen once or, in a repeated text, once in each copy.
     """
-    rates, words = np.zeros(len(counts)), counts[UNKNOWN_WORD + 1 :]
+    rates = np.zeros(len(counts))
+    words = counts[UNKNOWN_WORD + 1 :]
     repeats = np.gcd.reduce(words.astype(np.int64))
     if 0 < repeats <= MAX_REPEATS and (is_rarest := words == repeats).any():
         known_share = counts[UNKNOWN_WORD] / words[is_rarest].sum()
@@ -156,7 +159,8 @@ class Corpus:
     """A text mapped to a vocabulary, with other words as unknown, and served in chunks."""
 
     def __init__(self, text: Text, vocabulary: Mapping[str, int]) -> None:
-        self._text, self.n_tokens = text, len(text.tokens)
+        self._text = text
+        self.n_tokens = len(text.tokens)
         self._columns = np.array([index_of(word, vocabulary) for word in text.words], np.int32)
         self.counts = np.bincount(self._columns, text.counts(), len(vocabulary))
         self._unknown_rates = _unknown_rates(self.counts)

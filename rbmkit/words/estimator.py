@@ -176,14 +176,16 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         model.biases[:] += correction
         self._keep(model, corpus, check_key)
         self.vocabulary_ = vocabulary
-        self.n_iter_, self.batch_size_ = config.n_epochs, config.batch_size
+        self.n_iter_ = config.n_epochs
+        self.batch_size_ = config.batch_size
         if interruption:
             raise interruption
         return self
 
     def score(self, X: Sentences, y: object = None) -> float:
         """The mean log-probability per token, in nats, with each end of sentence as a token."""
-        model, kernels = self._fitted(), self._kernels()
+        model = self._fitted()
+        kernels = self._kernels()
         text = _read_text(X)
         corpus = Corpus(text, self.vocabulary_)
         is_new = np.array([index_of(word, self.vocabulary_, -1) < 0 for word in text.words])
@@ -237,7 +239,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         integer(1).check("max_words", max_words)
         SEED.check("random_state", random_state)
         start = tokens_of(given, "given")
-        contexts, words = self._contexts([start] * n_samples), list(self.vocabulary_)
+        contexts = self._contexts([start] * n_samples)
+        words = list(self.vocabulary_)
         key = key_from(random_state)
         drawn = self._model.continue_sentences(contexts, max_words, self._kernels(), key)
         return [start + [words[column] for column in sentence] for sentence in drawn]
@@ -262,7 +265,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
         if not abs(model.table).max() < MAX_MAGNITUDE**0.5:
             raise ValueError(f"Training diverged: a parameter is out of range. {cure}")
         chunk = next(corpus.shuffled(CHECKED_TOKENS, model.context_size, key))
-        (contexts, words), kernels = _pairs(chunk, model), self._kernels()
+        (contexts, words) = _pairs(chunk, model)
+        kernels = self._kernels()
         score = model.log_probabilities(contexts, words, kernels).mean()
         if score < (unigram := np.log(corpus.frequencies()[words]).mean()) - WORSE_NATS:
             warn(
@@ -271,13 +275,16 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
                 ConvergenceWarning,
             )
         excess = model.excess_log_z(contexts, kernels)
-        self._model, self.log_z_mean_, self.log_z_std_ = model, excess.mean(), excess.std()
+        self._model = model
+        self.log_z_mean_ = excess.mean()
+        self.log_z_std_ = excess.std()
 
     def _contents(self) -> dict[str, Any]:
         return {"words": list(self.vocabulary_), "table": self._model.rows}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        words, rows = tree["words"], array_of(tree["table"], np.float32, None, None)
+        words = tree["words"]
+        rows = array_of(tree["table"], np.float32, None, None)
         self.vocabulary_ = {word: column for column, word in enumerate(words)}
         require(words[:2] == [END, UNKNOWN] and set(map(type, words)) == {str}, "words")
         require(len(self.vocabulary_) == len(words), "words")
@@ -306,7 +313,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     def _best(self, values: Floats, n_words: int) -> dict[str, float]:
         """The ``n_words`` words with the highest values, best first."""
         integer(1).check("n_words", n_words)
-        words, order = list(self.vocabulary_), np.argsort(-values, kind="stable")[:n_words]
+        words = list(self.vocabulary_)
+        order = np.argsort(-values, kind="stable")[:n_words]
         return {words[k]: float(values[k]) for k in order if values[k] > -np.inf}
 
     def _fitted(self) -> WordModel:
@@ -319,7 +327,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         return tags
 
 

@@ -93,7 +93,8 @@ class WordModel:
         buffer = padded_matrix(min(size, len(contexts)), self.n_words)
         for start in range(0, len(contexts), size):
             vectors = self.context_vectors(contexts[start : start + size])
-            rows, log_z = buffer[: len(vectors)], np.empty(len(vectors))
+            rows = buffer[: len(vectors)]
+            log_z = np.empty(len(vectors))
             kernels.predict_words(vectors, self.outputs, self.n_components + 1, rows, log_z)
             yield Prediction(slice(start, start + size), vectors, rows[:, : self.n_words], log_z)
 
@@ -116,7 +117,8 @@ class WordModel:
 
     def excess_log_z(self, contexts: Words, kernels: Kernels) -> Floats:
         """The true log Z(h), minus the normaliser u · h + v · h² that training learned."""
-        result, (u, v) = np.empty(len(contexts)), self.table[-NORMALIZER_ROWS:]
+        result = np.empty(len(contexts))
+        (u, v) = self.table[-NORMALIZER_ROWS:]
         for chunk in self.predictions(contexts, kernels):
             h = chunk.vectors
             result[chunk.part] = chunk.log_z - ((u + v * h) * h).sum(axis=1)

@@ -42,12 +42,14 @@ class AliasTable:
         small = [word for word in aliases if heights[word] < 1]
         large = [word for word in aliases if heights[word] >= 1]
         while small and large:
-            slot, donor = small.pop(), large[-1]
+            slot = small.pop()
+            donor = large[-1]
             aliases[slot] = donor
             heights[donor] -= 1 - heights[slot]
             if heights[donor] < 1:
                 small.append(large.pop())
-        self._thresholds, self._aliases = np.array(heights) * 2**32, np.array(aliases, np.int32)
+        self._thresholds = np.array(heights) * 2**32
+        self._aliases = np.array(aliases, np.int32)
 
     def draw(self, n_draws: int, key: Key) -> Words:
         numbers = row_keys(key, n_draws)

@@ -14,10 +14,13 @@ from rbmkit.words.corpus import Corpus
 from rbmkit.words.noise import noise_distribution
 from rbmkit.words.training import WordConfig
 
-MAX_BATCH_SIZE, MIN_BATCHES = 512, 100
+MAX_BATCH_SIZE = 512
+MIN_BATCHES = 100
 # "auto" takes the usual number of epochs, unless that gives too few updates or too many tokens.
-USUAL_EPOCHS, MIN_EPOCHS = 6, 3
-MIN_UPDATES, MAX_TOKENS = 200, 2e8
+USUAL_EPOCHS = 6
+MIN_EPOCHS = 3
+MIN_UPDATES = 200
+MAX_TOKENS = 2e8
 
 RULES = {
     "n_components": integer(1),
@@ -44,7 +47,9 @@ def resolve(
 
     That correction is log(k · q(w)) for negative sampling with k noise words from q, and else zero.
     """
-    n_tokens, batch_size, n_epochs = corpus.n_tokens, given["batch_size"], given["n_iter"]
+    n_tokens = corpus.n_tokens
+    batch_size = given["batch_size"]
+    n_epochs = given["n_iter"]
     if batch_size == "auto":
         n_chunks = ceil(n_tokens / MIN_BATCHES / CHUNK_TOKENS)
         batch_size = min(n_chunks * CHUNK_TOKENS, MAX_BATCH_SIZE)
@@ -52,7 +57,8 @@ def resolve(
         needed = MIN_UPDATES / ceil(n_tokens / batch_size)
         n_epochs = ceil(max(min(USUAL_EPOCHS, MAX_TOKENS / n_tokens), MIN_EPOCHS, needed))
 
-    method, noise = given["method"], None
+    method = given["method"]
+    noise = None
     offsets = correction = np.zeros(len(vocabulary))
     if method != "softmax":
         frequencies = corpus.frequencies()

@@ -22,9 +22,12 @@ INITIAL_SQUARES = 1.0
 # At first all words move the same way, which overshoots at the full rate, and AdaGrad would never
 # forget those large gradients. So the rate warms up over this many updates, or over this fraction
 # of a short run.
-WARM_UP_UPDATES, WARM_UP_SHARE = 300, 0.25
+WARM_UP_UPDATES = 300
+WARM_UP_SHARE = 0.25
 # The rate is constant within a chunk of tokens, and Ctrl-C is noticed between chunks.
-MIN_CHUNKS, MAX_CHUNK_TOKENS, MAX_CHUNK_WORK = 16, 2**15, 5e9
+MIN_CHUNKS = 16
+MAX_CHUNK_TOKENS = 2**15
+MAX_CHUNK_WORK = 5e9
 # Weight decay visits every word, so it is applied only once in this many tokens per word.
 DECAY_PERIOD = 4
 
@@ -74,16 +77,21 @@ def train(
     """Update the model in place, and yield the fraction done after each chunk of tokens."""
     squares = np.full((len(model.table), 2), INITIAL_SQUARES, np.float32)
     alias = None if config.noise is None else AliasTable(config.noise)
-    offsets, size = config.offsets.astype(np.float32), _chunk_size(model, corpus, config)
+    offsets = config.offsets.astype(np.float32)
+    size = _chunk_size(model, corpus, config)
     # AdaGrad's steps fall as 1 / √epochs, so the decay does too, to keep the same balance.
     decay_per_token = config.weight_decay / sqrt(max(config.n_epochs, 1)) / corpus.n_tokens
-    n_planned, n_done, n_undecayed, decay = config.n_epochs * corpus.n_tokens, 0, 0, 0.0
+    n_planned = config.n_epochs * corpus.n_tokens
+    n_done = 0
+    n_undecayed = 0
+    decay = 0.0
     n_warm_up = min(WARM_UP_UPDATES * config.batch_size, WARM_UP_SHARE * n_planned)
     order_key, noise_key, dropout_key = split(key, 3)
 
     for epoch in range(config.n_epochs):
         for tokens in corpus.shuffled(size, model.context_size, fold(order_key, epoch)):
-            n_tokens, noise = len(tokens) - model.context_size, None
+            n_tokens = len(tokens) - model.context_size
+            noise = None
             if alias:
                 n_groups = count_noise_groups(n_tokens, config.batch_size)
                 noise = alias.draw(n_groups * config.n_noise, fold(noise_key, n_done))
@@ -102,5 +110,6 @@ def train(
             decay += decay_per_token * schedule * n_tokens
             if decay and n_undecayed >= DECAY_PERIOD * model.n_words:
                 model.vectors[:] *= np.float32(exp(-decay))
-                n_undecayed, decay = 0, 0.0
+                n_undecayed = 0
+                decay = 0.0
             yield n_done / n_planned

@@ -65,7 +65,8 @@ class AlignmentFile(Document):
 
     def write_fasta(self, fills: Fills, file: IO[bytes]) -> None:
         """Insertions are kept in lower case, and padded with dots to one length, as in A2M."""
-        new, records = dict(self._by_rows(fills)), self._alignment.records
+        new = dict(self._by_rows(fills))
+        records = self._alignment.records
         # For each record, the places of its aligned letters, between those of its two ends.
         places = [
             np.r_[-1, self._alignment.matches(row), len(record.text)]
@@ -73,7 +74,8 @@ class AlignmentFile(Document):
         ]
         widths = np.diff(places).max(axis=0) - 1
         for row, record in enumerate(records):
-            text, parts = record.text, []
+            text = record.text
+            parts = []
             for k, (before, place) in enumerate(pairwise(places[row])):
                 parts.append(
                     text[before + 1 : place].lower().replace("-", ".").ljust(widths[k], ".")
@@ -82,7 +84,8 @@ class AlignmentFile(Document):
             file.write(f">{record.title}\n{''.join(parts)}\n".encode())
 
     def whole(self, fills: Fills) -> pd.DataFrame:
-        records, letters = self._alignment.records, self._letters.astype(str)
+        records = self._alignment.records
+        letters = self._letters.astype(str)
         if sum(len(record.text.rstrip("*")) for record in records) > letters.size:
             log("A table has no place for the insertions. To keep them, write an alignment.")
         for row, own in self._by_rows(fills):

@@ -104,7 +104,8 @@ def bit(text: str) -> int | None:
 
 def boolean_labels(texts: Collection[str]) -> list[str] | None:
     """The first spellings of false and true among Booleans. Other texts, or only "y", give None."""
-    words, first = {text.lower() for text in texts}, next(iter(texts), "")
+    words = {text.lower() for text in texts}
+    first = next(iter(texts), "")
     for no, yes in ("no", "yes"), ("false", "true"):
         if words <= {no, yes, no[0], yes[0]} and (words & {no, yes} or len(words) > 1):
             case = str.upper if first.isupper() else str.title if first.istitle() else str.lower

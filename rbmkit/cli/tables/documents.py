@@ -68,7 +68,9 @@ class FrameFile(Document):
     """A file whose columns have types. Nulls are missing, and so is what --missing names."""
 
     def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
-        self.format, self._source, self._options = format, source, options
+        self.format = format
+        self._source = source
+        self._options = options
         with source.open() as file:
             try:
                 self._frame = self._load(file)
@@ -188,7 +190,8 @@ class ArrowFile(FrameFile):
         return table.replace_schema_metadata(metadata or None)
 
     def write_back(self, fills: Fills, file: IO[bytes]) -> None:
-        table, whole = self._table, self.whole(fills)
+        table = self._table
+        whole = self.whole(fills)
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
         numbers = [k for k, name in enumerate(table.column_names) if name not in index]
         for k, (rows, _) in fills.items():
@@ -209,7 +212,8 @@ class ArrowFile(FrameFile):
 
 def _as_arrow(values: pd.Series, kind: Any) -> Any:
     """In the column's own type, unless that is the type of a column with no values."""
-    cells, types = values.astype(object).tolist(), arrow().types
+    cells = values.astype(object).tolist()
+    types = arrow().types
     takes_integers = types.is_integer(kind) or types.is_decimal(kind)
     if takes_integers and all(isinstance(cell, int | Decimal) for cell in cells):
         return arrow().array(cells, kind)
@@ -227,7 +231,8 @@ class ArrayFile(Document):
     """An .npy, .npz or idx file. Each item along the first axis is a row."""
 
     def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
-        self.format, self._source = format, source
+        self.format = format
+        self._source = source
         self._member = ""
         with unpacking(source.path):
             if format == "npz":

@@ -43,14 +43,16 @@ def is_numbering(texts: Iterable[str]) -> bool:
 
 def guess(first: Row, columns: Columns, n_rows: int, names: Texts, labels: Texts) -> bool | None:
     """None if it could be either. A model's ``names`` and ``labels`` decide, if the row has any."""
-    known, numbers = set(first) & set(names), list(filter(is_number, first))
+    known = set(first) & set(names)
+    numbers = list(filter(is_number, first))
     are_positions = all(x.isdecimal() and int(x) <= len(first) for x in known)
     if 2 * len(known) > len(names) and not are_positions:
         return True
     if (words := set(first) - {"", *numbers}) and words <= set(labels):
         return False
     count = Counter(_classify(*x, n_rows) for x in zip(first, columns, strict=True) if x[0])
-    n_cells, counts_up = count.total(), len(numbers) > 2 and is_numbering(numbers)
+    n_cells = count.total()
+    counts_up = len(numbers) > 2 and is_numbering(numbers)
     years = [int(text) for text in numbers if re.fullmatch(r"(19|20)\d\d", text)]
     are_years = len(numbers) == len(years) > 1 and sorted(set(years)) in (years, years[::-1])
     # For a frame with no names, pandas writes nothing above the index, and then 0, 1, …

@@ -46,7 +46,8 @@ class Parser:
     """Parses the columns at ``positions``, which vote on the decimal mark."""
 
     def __init__(self, sheet: Sheet, positions: Sequence[int]) -> None:
-        self._sheet, self._options = sheet, sheet.options
+        self._sheet = sheet
+        self._options = sheet.options
         self.rows = {k: sheet.first_rows(k) for k in positions}
         self._present = {
             k: [text for text in texts if sheet.options.is_present(text, sheet.title(k))]
@@ -60,7 +61,8 @@ class Parser:
 
     def meaning(self, k: int, expected: Column | None, kind: str) -> Meaning:
         """``expected`` is the model's column, if any, and ``kind`` the type that the user gave."""
-        labels, present = list(expected.labels) if expected else [], self._present[k]
+        labels = list(expected.labels) if expected else []
+        present = self._present[k]
         known = {normalize(x): x for x in labels if isinstance(x, str) and x}
         meaning = self._booleans(k, expected) or self._labels(k, expected, known, kind)
         meaning = meaning or self._dates(k, expected) or Meaning(self._numbers(k, expected))
@@ -95,7 +97,8 @@ class Parser:
                     meaning.doubt = self._fault(k, text, f"may be an answer or missing. {cure}")
 
     def _booleans(self, k: int, expected: Column | None) -> Meaning | None:
-        labels, present = list(expected.labels) if expected else [], self._present[k]
+        labels = list(expected.labels) if expected else []
+        present = self._present[k]
         declared: Any = boolean_labels(list(map(str, labels)) if expected else present)
         declared = [0, 1] if expected and set(labels) <= {0, 1} else declared
         if not declared or len(labels) > 2 or any(cells.bit(text) is None for text in present):
@@ -149,7 +152,8 @@ class Parser:
             raise ValueError(self._fault(k, min(texts, key=self.rows[k].__getitem__), fault))
 
     def _dates(self, k: int, expected: Column | None) -> Meaning | None:
-        texts, order = self._present[k], self._options.dates
+        texts = self._present[k]
+        order = self._options.dates
         if all(times.parsed(text) is not None for text in texts):
             return Meaning({text: text for text in texts})
         if not (layouts := cells.date_layouts(texts)):

@@ -35,7 +35,8 @@ _PACKED_STARTS = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15", b"\x93NU
 
 def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Document:
     """The ending names a binary format. Text is a table or an alignment by its content."""
-    path, format = source.path, format_of(source.path) or "text"
+    path = source.path
+    format = format_of(source.path) or "text"
     if format in ("npy", "npz", "idx"):
         return ArrayFile(source, format, options)
     if format in ("Parquet", "Feather"):
@@ -119,7 +120,8 @@ class TableFile:
                 )
 
     def _all_but(self, dropped: Collection[str]) -> list[int]:
-        path, titles = self.source.path, self.titles
+        path = self.source.path
+        titles = self.titles
         if unknown := [name for name in dropped if name not in titles]:
             raise ValueError(f"{path} has no column {unknown[0]!r}. It has {titles!r:.300}.")
         wanted = [
@@ -131,7 +133,8 @@ class TableFile:
 
     def _of_model(self, schema: "Schema") -> list[int]:
         """The model's columns, matched by name or else by order."""
-        wanted, width = [normalize(str(name)) for name in schema.names], self.document.width
+        wanted = [normalize(str(name)) for name in schema.names]
+        width = self.document.width
         positions = [k for k in range(width) if k not in self.document.fillers]
         fits = schema.n_columns in (len(positions), width)
         # A model fitted without a header has numbers for names, with gaps for dropped columns.
@@ -151,7 +154,8 @@ class TableFile:
 
     def _by_name(self, wanted: list[str]) -> list[int]:
         """Case is ignored where there is no exact match."""
-        path, exact = self.source.path, set(wanted)
+        path = self.source.path
+        exact = set(wanted)
         lacking = {name.casefold(): name for name in exact - set(self.titles)}
         names = [
             name if name in exact else lacking.get(name.casefold(), name) for name in self.titles

@@ -30,10 +30,14 @@ class Sheet:
     """
 
     def __init__(self, path: Path, records: Records, options: ReadOptions) -> None:
-        self.path, self.records, self.options = path, records, options
+        self.path = path
+        self.records = records
+        self.options = options
         self.names: list[str] | None = None
         codes: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
-        flat, widths, lines = array("i"), array("i"), array("q")
+        flat = array("i")
+        widths = array("i")
+        lines = array("q")
         for line, row in records:
             if len(row) > MAX_COLUMNS:
                 require_columns(len(row), f"Line {line:,} of {path}")
@@ -71,7 +75,8 @@ class Sheet:
         else:
             is_lost = is_blank & (widths > 1)
         self._tell(lines[is_lost], "is empty", " To keep such a row, write NaN in it.")
-        self.lines, self.cells = lines[rows], cells_of(rows)
+        self.lines = lines[rows]
+        self.cells = cells_of(rows)
         is_filled = (self.texts != "")[self.cells]
         is_short = widths[rows] < width
         # R writes no heading above its row names.
@@ -176,7 +181,8 @@ class Sheet:
 
     def current_cells(self, number: int) -> Any:
         """A column's cells, with blanks for the results that formulas have computed from blanks."""
-        column, inputs = self.cells[:, number].copy(), self.records.structure.inputs
+        column = self.cells[:, number].copy()
+        inputs = self.records.structure.inputs
         for row, line in enumerate(self.lines.tolist() if inputs else ()):
             read = [k for k in inputs.get((line, number), ()) if k < self.cells.shape[1]]
             if read and not self.cells[row, read].all():

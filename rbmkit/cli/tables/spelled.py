@@ -24,14 +24,16 @@ N_PEERS = 10
 
 class SpelledTable(Document):
     def __init__(self, sheet: Sheet, format: str, schema: "Schema | None") -> None:
-        self.format, self._sheet = format, sheet
+        self.format = format
+        self._sheet = sheet
         names = [cells.normalize(str(name)) for name in schema.names] if schema else []
         columns = schema.columns if schema else ()
         sheet.take_header(names, {cells.normalize(str(x)) for c in columns for x in c.labels})
         sheet.skip_idle_formulas()
         sheet.skip_summaries()
         self.delimiter = sheet.records.delimiter
-        self.names, self.width = sheet.names, sheet.cells.shape[1]
+        self.names = sheet.names
+        self.width = sheet.cells.shape[1]
         self.fillers = sheet.fillers()
         self._locked = defaultdict(list)
         for line, column in sheet.records.structure.locked:
@@ -73,11 +75,13 @@ class SpelledTable(Document):
     def _missing_texts(self, k: int) -> set[str]:
         if k in self._meanings:
             return self._meanings[k].missing
-        options, texts = self._sheet.options, self._sheet.first_rows(k)
+        options = self._sheet.options
+        texts = self._sheet.first_rows(k)
         return {text for text in texts if options.is_missing(text, self._sheet.title(k))}
 
     def missing_rows(self, number: int) -> Any:
-        sheet, missing = self._sheet, self._missing_texts(number)
+        sheet = self._sheet
+        missing = self._missing_texts(number)
         codes = [code for code in np.unique(sheet.cells[:, number]) if sheet.texts[code] in missing]
         is_locked = np.isin(sheet.lines, self._locked.get(number, []))
         return np.flatnonzero(np.isin(sheet.cells[:, number], codes) & ~is_locked)
@@ -86,7 +90,8 @@ class SpelledTable(Document):
         return "line", self._sheet.lines[rows]
 
     def _spelled(self, k: int, rows: Any, values: Any) -> Iterator[Fill]:
-        sheet, meaning = self._sheet, self._meanings[k]
+        sheet = self._sheet
+        meaning = self._meanings[k]
         values = pd.Series(values).tolist()
         seen = {text: row for text, row in self._parser.rows[k].items() if text in meaning.values}
         peers = sheet.lines[list(seen.values())[:N_PEERS]].tolist()
@@ -128,7 +133,8 @@ class SpelledTable(Document):
 
     def _typed(self, k: int, fills: Fills) -> Any:
         """A column as numbers or dates, if that changes none of its cells; and else as text."""
-        sheet, missing = self._sheet, self._missing_texts(k)
+        sheet = self._sheet
+        missing = self._missing_texts(k)
         meaning = self._meanings.get(k) or Meaning(cells.plain_numbers(sheet.first_rows(k)))
         rows, new = fills.get(k, (np.zeros(0, int), []))
         own = list(self._spelled(k, rows, new)) if len(rows) else []

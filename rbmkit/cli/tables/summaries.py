@@ -36,7 +36,8 @@ def find(cells: Any, texts: Any, decimal: str, is_aggregate: Any) -> Found:
     if cells.shape[1] > 2 * END_COLUMNS:
         cells = cells[:, np.r_[:END_COLUMNS, -END_COLUMNS:0]]
     values = np.stack([_numbers(column, texts, decimal) for column in cells.T], axis=1)
-    rows, labels = np.arange(len(cells)), cells[:, :LABEL_COLUMNS].T
+    rows = np.arange(len(cells))
+    labels = cells[:, :LABEL_COLUMNS].T
     totals = rows[
         np.any([_matches(column, texts, rf".*\b({_TOTAL})\b.*") for column in cells.T], 0)
     ]
@@ -102,7 +103,8 @@ def _sums_among(values: Any, places: Any) -> Any:
     """Which cells of these rows sum the rows above or below, up to the next of them; if most do."""
     terms = np.vstack([values, 0 * values[0]])
     terms[places] = 0
-    own, edges = values[places], np.r_[0, places]
+    own = values[places]
+    edges = np.r_[0, places]
     sums, counts = (np.add.reduceat(x, edges, dtype=float) for x in (terms, terms != 0))
     largest = np.maximum.reduceat(abs(terms), edges)
     for side in np.s_[:-1], np.s_[1:]:

@@ -39,7 +39,8 @@ class Workbook:
     delimiter = ","
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
-        self._source, self._decimal = source, options.decimal or "."
+        self._source = source
+        self._decimal = options.decimal or "."
         # openpyxl warns of what it would lose on saving, which it is never asked to do.
         with (
             unpacking(source.path),
@@ -56,7 +57,8 @@ class Workbook:
 
     def _read(self, reader: Any, name: str | None) -> None:
         reader.read()
-        book, self._main_part = reader.wb, reader.parser.workbook_part_name
+        book = reader.wb
+        self._main_part = reader.parser.workbook_part_name
         parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
         shown = [s.title for s in book.worksheets if s.sheet_state == "visible"]
         named = [s.title for s in book.worksheets if s.title == name]
@@ -69,7 +71,8 @@ class Workbook:
             fault = f"{self._source.path} has the sheets {[s.title for s in book.worksheets]}"
             raise ValueError(f"{fault}. Name one with --sheet.")
         layout = layouts[name]
-        self._part, self._epoch = parts[name], book.epoch
+        self._part = parts[name]
+        self._epoch = book.epoch
         self._has_formulas = any(own.structure.inputs for own in layouts.values())
         self.structure = layout.structure
         self._rows = self._read_rows(book[name], layout)
@@ -84,7 +87,8 @@ class Workbook:
         """The texts of the rows with content, as far as the last column that has any."""
         # Otherwise every row is as long as the longest.
         sheet.reset_dimensions()
-        rows, width = {}, 1
+        rows = {}
+        width = 1
         for line, row in enumerate(sheet.iter_rows(max_row=max(layout.rows, default=1)), 1):
             if line not in layout.rows:
                 continue

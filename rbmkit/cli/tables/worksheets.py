@@ -47,14 +47,17 @@ class Worksheet:
     """``rows`` and ``width`` count only cells with content. ``cells`` has the ``wanted`` rows."""
 
     def __init__(self, xml: bytes, wanted: Container[int] = ()) -> None:
-        self._xml, self._wanted = xml, wanted
+        self._xml = xml
+        self._wanted = wanted
         self.rows: set[int] = set()
         self.width = 0
         self.structure = Structure()
         self.errors: set[Place] = set()
         self.cells: dict[int, list[Cell]] = defaultdict(list)
         self._ranges: dict[str, list[str]] = {"f": [], "mergeCell": []}
-        self._row, self._column, self._prefix = 0, -1, ""
+        self._row = 0
+        self._column = -1
+        self._prefix = ""
         # Each formula's text, in pieces; and the place of the first of those that share one.
         self._formulas: dict[Place, list[str]] = {}
         self._sources: dict[Place, Place] = {}
@@ -137,7 +140,8 @@ class Worksheet:
         return next(cell for cell in self.cells[row] if cell.column >= column)
 
     def with_contents(self, contents: Mapping[Place, Content]) -> bytes:
-        parts, position = [], 0
+        parts = []
+        position = 0
         for (row, column), content in sorted(contents.items()):
             parts.append(self._xml[position : self.cell(row, column).start])
             parts.append(self._element(f"{get_column_letter(column + 1)}{row}", content).encode())

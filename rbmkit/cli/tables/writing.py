@@ -104,7 +104,8 @@ def _as_array(frame: pd.DataFrame, path: Path | None) -> Any:
 
 def write(table: Any, path: Path | None, format: str) -> None:
     """Write in the format that the file's name implies, and else in ``format``."""
-    frame, format = as_frame(table), (path and format_of(path)) or format
+    frame = as_frame(table)
+    format = (path and format_of(path)) or format
     if format not in ("Parquet", "FASTA", "npy", "npz") and any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.rename(columns=str)
@@ -168,7 +169,8 @@ def _keeps_format(table: TableFile, path: Path | None, format: str) -> bool:
 
 def write_filled(table: TableFile, fills: Fills, path: Path | None, format: str) -> None:
     """Write the file of ``table`` again, with ``fills``. ``format`` is as in `write`."""
-    document, format = table.document, (path and format_of(path)) or format
+    document = table.document
+    format = (path and format_of(path)) or format
     is_text = document.format in ("text", "FASTA", "alignment")
     encoding = table.source.encoding if is_text else "utf-8"
     if _keeps_format(table, path, format):

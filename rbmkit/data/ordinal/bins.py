@@ -16,14 +16,17 @@ from scipy.special import exprel
 from rbmkit.core.params import Floats, Indices
 
 # A column of n values aims at BINS_SCALE · √n bins, within these bounds. Spikes may add more.
-BINS_SCALE, N_BINS = 1.0, (2, 32)
+BINS_SCALE = 1.0
+N_BINS = (2, 32)
 # A value is a spike if it has this share of a bin's rows, and at least so many.
-SPIKE_SHARE, MIN_SPIKE = 0.4, 3
+SPIKE_SHARE = 0.4
+MIN_SPIKE = 3
 # This share of the bins is spaced by value and not by rank, which keeps those in the tails narrow.
 VALUE_SHARE = 0.3
 MIN_BIN_ROWS = 3
 # Up to this many values, each seen this often on average, all get a bin of their own.
-MAX_DISTINCT, MIN_REPEATS = 32, 5
+MAX_DISTINCT = 32
+MIN_REPEATS = 5
 TAIL_POWER = 2
 MAX_TILT = 30.0
 # The probability that a whole number is no multiple of the step which all training values share.
@@ -52,8 +55,10 @@ class Bins:
         n_few = min(MAX_DISTINCT, counts.sum() / MIN_REPEATS)
         has_few = len(distinct) <= max(n_few, max_distinct, 1)
         starts = np.arange(len(distinct)) if has_few else _starts(distinct, counts)
-        lows, highs = distinct[starts], np.maximum.reduceat(distinct, starts)
-        totals, sizes = np.add.reduceat(counts, starts), np.diff(starts, append=len(distinct))
+        lows = distinct[starts]
+        highs = np.maximum.reduceat(distinct, starts)
+        totals = np.add.reduceat(counts, starts)
+        sizes = np.diff(starts, append=len(distinct))
         shares = counts / totals.repeat(sizes)
         above = distinct - lows.repeat(sizes)
         # The mean would give away a lone value between a bin's ends, so it counts as their middle.
@@ -86,7 +91,8 @@ class Bins:
     @cached_property
     def _tilts(self) -> Floats:
         """The t for which a density ∝ exp(t·u) on 0 ≤ u ≤ 1 has each core's mean."""
-        (starts, ends), tilts = self._cores, np.linspace(-MAX_TILT, MAX_TILT, 600)
+        (starts, ends) = self._cores
+        tilts = np.linspace(-MAX_TILT, MAX_TILT, 600)
         places = (self.means - starts) / np.where(ends > starts, ends - starts, 1)
         return np.asarray(np.interp(places, -1 / np.expm1(-tilts) - 1 / tilts, tilts))
 
@@ -104,7 +110,8 @@ class Bins:
         The two levels then have that value as their mean. A spike takes no part, because its
         probability must stay that of the one value.
         """
-        index, places = self.index(values), np.interp(values, self.knots, np.arange(len(self)))
+        index = self.index(values)
+        places = np.interp(values, self.knots, np.arange(len(self)))
         is_spike = np.equal(self.lows, self.highs)
         below, above = np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp)
         return np.where(is_spike[below] | is_spike[above], index, places)
@@ -134,11 +141,13 @@ class Bins:
         """The log of the density's mean over a ``width`` around each value."""
         index = self.index(values)
         starts, ends, tilts = (array[index] for array in (*self._cores, self._tilts))
-        below, above = np.r_[np.inf, self._gaps[1]][index], np.r_[self._gaps[0], np.inf][index]
+        below = np.r_[np.inf, self._gaps[1]][index]
+        above = np.r_[self._gaps[0], np.inf][index]
         margins = np.where(values < starts, below, above)
         n_rows = np.take(self.counts, index)
         total = n_rows + _margin_rows(below) + _margin_rows(above)
-        spans, outside = np.where(ends > starts, ends - starts, 1), starts - values
+        spans = np.where(ends > starts, ends - starts, 1)
+        outside = starts - values
         outside = np.maximum(outside, values - ends)
         places = ((values - starts - width / 2) / spans).clip(0, 1)
         core = tilts * places + np.log(n_rows * exprel(tilts * width / spans) / exprel(tilts))
@@ -174,7 +183,8 @@ def _starts(distinct: Floats, counts: Floats) -> Indices:
     ranks = (counts.cumsum() - counts / 2) / n_rows
     lengths = (distinct / 2 - distinct[0] / 2) / (distinct[-1] / 2 - distinct[0] / 2)
     places = (1 - VALUE_SHARE) * ranks + VALUE_SHARE * lengths
-    groups, before = np.minimum(places * n_bins, n_bins - 1).astype(int), counts.cumsum() - counts
+    groups = np.minimum(places * n_bins, n_bins - 1).astype(int)
+    before = counts.cumsum() - counts
     is_forced = is_spike | np.r_[True, is_spike[:-1]]
     # A cut is kept only if it leaves enough rows on both sides, as far as the next spike.
     forced = np.flatnonzero(is_forced)

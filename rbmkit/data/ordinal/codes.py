@@ -19,17 +19,23 @@ from rbmkit.data.columns import MAX_CODES
 from rbmkit.data.ordinal.column import EXACT_BITS
 from rbmkit.data.series import Series
 
-MAX_ROWS, MAX_INDICATORS = 2000, 512
+MAX_ROWS = 2000
+MAX_INDICATORS = 512
 # Small codes take at least this share of the values in their range.
-MAX_CODE, MAX_DISTINCT, MIN_DENSITY = 255, 64, 0.4
+MAX_CODE = 255
+MAX_DISTINCT = 64
+MIN_DENSITY = 0.4
 # Rarer values and indicators would make χ² erratic.
-MIN_ROWS, MIN_SHARE = 5, 0.03
+MIN_ROWS = 5
+MIN_SHARE = 0.03
 # Another column of many values is cut into this many parts. A quantity is cut sooner than labels or
 # codes, since its single values may mark those of a count, as a month's sales mark the month.
 N_PARTS = 4
 # The rough part of χ² must pass this many standard errors, this much a row, and this share of the
 # smooth part for each degree of freedom.
-MIN_ERRORS, MIN_EFFECT, MIN_ROUGHNESS = 6, 0.15, 0.4
+MIN_ERRORS = 6
+MIN_EFFECT = 0.15
+MIN_ROUGHNESS = 0.4
 # If most of at least this many columns are codes, so are the others in the same range.
 MIN_ALIGNED = 6
 # The middle one of a dozen large codes has three digits, and that of more than a dozen has five.
@@ -62,7 +68,8 @@ def _are_large_codes(series: Series) -> bool:
         return False
     smallest = MIN_LARGE_OF_FEW if len(labels) <= MAX_CODES else MIN_LARGE_OF_MANY
     is_large = labels[len(labels) // 2] >= smallest and labels[-1] > MAX_CODE * gcd(*labels)
-    shortest, longest = len(str(labels[0])), len(str(labels[-1]))
+    shortest = len(str(labels[0]))
+    longest = len(str(labels[-1]))
     is_large &= shortest == longest or shortest == longest - 1 > 3
     is_large |= labels[-1] - labels[0] >= 2**EXACT_BITS
     return is_large and not (labels[0] in YEARS and labels[-1] in YEARS)
@@ -79,7 +86,8 @@ def _small_codes(table: Sequence[Series], candidates: Mapping[int, Series]) -> s
     found = {k for k in dense if _is_rough(small[k].factorized[1][rows], indicators, owners != k)}
     if len(dense) < MIN_ALIGNED or 2 * len(found) < len(dense):
         return found
-    low, high = min(small[k].labels[0] for k in found), max(small[k].labels[-1] for k in found)
+    low = min(small[k].labels[0] for k in found)
+    high = max(small[k].labels[-1] for k in found)
     return {
         k for k, series in small.items() if low <= series.labels[0] <= series.labels[-1] <= high
     }
@@ -92,7 +100,8 @@ def _are_small_integers(labels: Sequence[object]) -> bool:
 
 def _indicators(table: Sequence[Series], rows: Indices) -> tuple[Floats, Indices]:
     """Standardised indicators of the common values of some columns, and the column of each."""
-    parts, owners = [np.zeros((len(rows), 0))], []
+    parts = [np.zeros((len(rows), 0))]
+    owners = []
     for number in np.random.default_rng(0).permutation(len(table)).tolist():
         labels, codes = table[number].factorized
         if not len(seen := (codes := codes[rows])[codes >= 0]):
@@ -116,13 +125,15 @@ def _is_rough(codes: Indices, indicators: Floats, is_other: NDArray[np.bool_]) -
         return False
     roots = np.sqrt(counts := counts[common])
     shifts = np.array([indicators[codes == code].sum(axis=0) for code in common])
-    shifts, ranks = shifts[:, is_other] / roots[:, None], counts.cumsum() - counts / 2
+    shifts = shifts[:, is_other] / roots[:, None]
+    ranks = counts.cumsum() - counts / 2
     # Halfway between the values and their ranks, a curve is smooth for skewed counts too.
     places = ranks / counts.sum() + common / common[-1]
     degree = int(np.searchsorted([3, 5, 8], len(common), side="right"))
     polynomials = np.linalg.qr(roots[:, None] * np.vander(places, degree + 1, increasing=True))[0]
     explained = np.sum(np.einsum("kd,kj->dj", polynomials, shifts) ** 2, axis=1)
-    n_rough, n_others = len(common) - 1 - degree, shifts.shape[1]
+    n_rough = len(common) - 1 - degree
+    n_others = shifts.shape[1]
     smooth = explained[1:].sum() - degree * n_others
     rough = np.sum(shifts**2) - explained.sum() - n_rough * n_others
     is_clear = rough > max(MIN_ERRORS * (2 * n_rough * n_others) ** 0.5, MIN_EFFECT * counts.sum())

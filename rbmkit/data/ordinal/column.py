@@ -100,7 +100,8 @@ class OrdinalColumn(Column):
     def outcome(self) -> object:
         if self.clock:
             return self.clock.unit
-        lows, highs = self.bins.lows, self.bins.highs
+        lows = self.bins.lows
+        highs = self.bins.highs
         points = [x for x, y in zip(lows, highs, strict=True) if x == y and not self.bins.step]
         return points or ("probability" if self.decimals == 0 else "density")
 
@@ -118,7 +119,8 @@ class OrdinalColumn(Column):
 
     def log_within(self, numbers: Floats, title: str) -> Floats:
         """log p(a value | its bin), and 0 for a missing value."""
-        logs, is_seen = np.zeros(len(numbers)), ~np.isnan(numbers)
+        logs = np.zeros(len(numbers))
+        is_seen = ~np.isnan(numbers)
         if self.decimals == 0 and (numbers[is_seen] % 1).any():
             whole = UNITS[self.clock.unit] if self.clock else "numbers"
             warn(

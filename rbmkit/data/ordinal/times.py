@@ -14,12 +14,14 @@ from rbmkit.core.params import Floats
 
 # The units to count in, by their microseconds.
 UNITS = {86_400_000_000: "days", 1_000_000: "seconds", 1000: "milliseconds", 1: "microseconds"}
-EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+EPOCH = datetime(1970, 1, 1)
+MICROSECOND = timedelta(microseconds=1)
 KINDS = ("date", "time", "duration")
 DIGIT_LAYOUTS = ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 DIGIT_YEARS = range(1850, 2100)
 
-_DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d+)?)?"
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _DATE_TEXT = re.compile(rf"{_DATE}([T ]{_TIME}(Z|[+-]\d\d(:?\d\d)?)?)?")
 _TIME_TEXT = re.compile(_TIME)
 _DURATION_TEXT = re.compile(
@@ -101,7 +103,8 @@ class Clock:
             return clock and replace(clock, form=layout)
         if not (kind := _kind_of(first := parsed(labels[0]))):
             return None
-        values, zone = [parsed(label) for label in labels], _zone_of(first)
+        values = [parsed(label) for label in labels]
+        zone = _zone_of(first)
         if any(_kind_of(x) != kind or bool(_zone_of(x)) != bool(zone) for x in values):
             return None
         clock = cls(kind, 1, zone).written_like(labels)
@@ -177,7 +180,8 @@ class Clock:
 
 
 def _duration_text(length: timedelta) -> str:
-    sign, length = "-" * (length < timedelta()), abs(length)
+    sign = "-" * (length < timedelta())
+    length = abs(length)
     hours, minutes = divmod(length.seconds // 60, 60)
     seconds = f"{length.seconds % 60}.{length.microseconds:06}".rstrip("0").rstrip(".")
     parts = zip((hours, minutes, seconds), "HMS", strict=True)

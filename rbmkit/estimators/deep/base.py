@@ -148,11 +148,13 @@ class DeepModel(  # type: ignore[call-arg]
 
         ``layer`` counts from 1, which is next to the visible units. By default it is the top one.
         """
-        dataset, depth = self._encode(X, unknown_as_missing=True), len(self.components_)
+        dataset = self._encode(X, unknown_as_missing=True)
+        depth = len(self.components_)
         (integer(1) | NONE).check("layer", layer)
         if layer and layer > depth:
             raise ValueError(f"layer is {layer}, and the hidden layers are 1 to {depth}.")
-        means, up_to_layer = self._layer_means(dataset, int(layer or depth)), copy.copy(self)
+        means = self._layer_means(dataset, int(layer or depth))
+        up_to_layer = copy.copy(self)
         up_to_layer.components_ = self.components_[:layer]
         return _InOutputContainer.transform(up_to_layer, X, means)
 
@@ -161,7 +163,8 @@ class DeepModel(  # type: ignore[call-arg]
 
         ``log_z`` is as in `score_samples`, and its error is the bound's too.
         """
-        dataset, inference = self._encode(X), self._inference()
+        dataset = self._encode(X)
+        inference = self._inference()
         return scores.lower_bounds(inference, dataset, log_z) + self._schema().log_within(dataset)
 
     @abstractmethod

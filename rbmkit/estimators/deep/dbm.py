@@ -106,7 +106,8 @@ class DBM(DeepModel, ConditionalModel):
         )  # fmt: skip
 
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats:
-        posterior, units = self._inference().posterior(), units_of_layer(self._layer_sizes, layer)
+        posterior = self._inference().posterior()
+        units = units_of_layer(self._layer_sizes, layer)
 
         def means(chunk: slice) -> Any:
             side = "hidden" if layer % 2 else "visible"
@@ -132,7 +133,8 @@ class DBM(DeepModel, ConditionalModel):
         return LatentInference(**vars(general))
 
     def _chain_starts(self, batches: Batches) -> Batches:
-        model, n_units = self._model(), batches.layer.n_units
+        model = self._model()
+        n_units = batches.layer.n_units
         start = np.append(batches.base_rates, np.full(model.n_latent, 0.5))
         posterior = LatentPosterior(model, start, 0)
         means = posterior.layer_means(batches.layer.unpack(batches.pick(RATED_ROWS, 0)), "visible")

@@ -40,7 +40,8 @@ CHEAP_WARMUPS = 4
 LOOSE_TOLERANCE = 0.2
 MAX_RESAMPLINGS = 8
 # After a pass, so much work may go to sweeps of the particles with one layer summed out.
-COLLAPSED_WORK, MAX_COLLAPSED_SWEEPS = 8e9, 64
+COLLAPSED_WORK = 8e9
+MAX_COLLAPSED_SWEEPS = 64
 # With so many of them, the particles find the combinations of independent parts by themselves.
 MIXING_SWEEPS = 16
 TOO_MANY_MODES = "the model has more separate modes than annealing can follow"
@@ -92,7 +93,8 @@ class AisRun:
     def __init__(
         self, model: Density, seeds: ChainSeeds | None, config: AisConfig, key: Key
     ) -> None:
-        self.model, self.config = model, config
+        self.model = model
+        self.config = config
         self.base_rates = seeds.base_rates if seeds else None
         self.particles = starting_chains(model, seeds, config.n_chains or N_CHAINS, fold(key, 0))
         self.paths = [AnnealingPath(base_for(model, self.particles, self.base_rates))]
@@ -150,7 +152,8 @@ class AisRun:
         if self.config.n_steps:
             return True
         if self.is_cheap and self.n_warmups < CHEAP_WARMUPS:
-            self.n_warmups, self.pool = self.n_warmups + 1, PooledPasses(())
+            self.n_warmups += 1
+            self.pool = PooledPasses(())
             return False
         if len(self.pool.passes) > 1 and not self._warning():
             return True
@@ -174,7 +177,8 @@ class AisRun:
             moved = paths.exchange(self.particles, ais_pass, fold(key, 0))
         if (sweep := self.model.collapsed_sampler()) and (n_sweeps := self._collapsed_sweeps()):
             moved = sweep(moved, n_sweeps, fold(key, 2))
-        base, n_steps = self.paths[0].base, self.n_steps // 4 + 1
+        base = self.paths[0].base
+        n_steps = self.n_steps // 4 + 1
         self.particles = paths.metropolis_sweeps(self.model, moved, base, n_steps, fold(key, 1))
         return must_resample
 
@@ -216,7 +220,8 @@ class AisRun:
         if self.config.n_steps:
             is_near = 16 * self.n_steps > self.config.n_steps
             return self.config.n_steps if is_near else 4 * self.n_steps
-        overlap, wanted = self.pool.bennett.overlap, GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
+        overlap = self.pool.bennett.overlap
+        wanted = GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
         # Across a first-order transition, many short passes do better than longer ones.
         is_long = self.n_steps >= SETTLED_STEPS
         has_stalled = is_long and 2 * MIN_OVERLAP < overlap < self.overlap_goal
@@ -234,14 +239,16 @@ class AisRun:
         if not self.search.n_successes:
             kept = [replace(kept[0], base=base_for(self.model, self.particles, self.base_rates))]
         self.paths = kept + found
-        self.pool, self.n_warmups = PooledPasses(()), 0
+        self.pool = PooledPasses(())
+        self.n_warmups = 0
 
     def _warning(self) -> str:
         is_fixed = self.config.n_steps is not None
         return self.pool.warning(max(self.config.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
 
     def log_z(self) -> LogZ:
-        bennett, warning = self.pool.bennett, self._warning()
+        bennett = self.pool.bennett
+        warning = self._warning()
         if self.search.has_too_many_modes(bennett.value, self.particles_mix):
             warning = TOO_MANY_MODES
         elif warning and self.search.was_full:

@@ -24,9 +24,11 @@ from rbmkit.inference.log_z.paths import AisPass, AnnealingPath, base_for, mixtu
 from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, STUCK_NATS, PooledPasses
 from rbmkit.inference.sampling import ChainSeeds
 
-N_PROBES, N_NEAR_PROBES = 128, 64
+N_PROBES = 128
+N_NEAR_PROBES = 64
 PROBE_SWEEPS = 64
-N_MIRRORED, COUPLED_STEPS = 16, 4
+N_MIRRORED = 16
+COUPLED_STEPS = 4
 N_KEPT_PROBES = 24
 MEAN_FIELD_STEPS = 20
 MAX_MODES = 8
@@ -56,7 +58,8 @@ MAX_MISSING_NATS = 0.05
 SETTLED_STEPS = 512
 # The first path is dropped when its mass is this far below the best path's. Any other is dropped
 # sooner, since it takes chains from the rest.
-DROP_FIRST_NATS, DROP_OTHER_NATS = 20.0, 7.0
+DROP_FIRST_NATS = 20.0
+DROP_OTHER_NATS = 7.0
 # A path is idle if it is the best one for less than this fraction of the particles.
 IDLE_SHARE = 0.02
 
@@ -255,7 +258,8 @@ class ModeSearch:
 
     def _unreached(self, run: Annealing, key: Key) -> Rows:
         """States that annealing seldom reaches, among probes, particles and forward chains."""
-        bennett, ais_pass = run.pool.bennett, run.pool.passes[-1]
+        bennett = run.pool.bennett
+        ais_pass = run.pool.passes[-1]
         limit = bennett.forward + (UNREACHED_NATS if run.is_cheap else OUT_OF_REACH_NATS)
         if len(self.probes):
             weights = mixture_weights(self.model, run.paths, self.probes, run.n_steps, key)

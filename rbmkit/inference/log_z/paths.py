@@ -154,7 +154,8 @@ def run_pass(
     log_proposals = np.log(np.bincount(path_of) / n_chains)[:, None] - by_path
     log_weights = -logsumexp(log_proposals, axis=0)
     best_path = log_proposals[:, n_chains:].argmax(axis=0)
-    variances, log_masses = np.zeros((n_paths, N_STAGES)), np.empty(n_paths)
+    variances = np.zeros((n_paths, N_STAGES))
+    log_masses = np.empty(n_paths)
     for k in range(n_paths):
         own = np.flatnonzero(path_of == k)
         log_masses[k] = logsumexp(by_path[k, own], b=1 / len(own))

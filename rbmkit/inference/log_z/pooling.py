@@ -18,18 +18,22 @@ from rbmkit.inference.log_z.paths import AisPass
 
 # Below the minimum overlap a pass is useless. From the fair overlap on, passes are pooled and no
 # longer lengthened.
-MIN_OVERLAP, FAIR_OVERLAP = 0.1, 0.38
+MIN_OVERLAP = 0.1
+FAIR_OVERLAP = 0.38
 MIN_ESS = 20
 # A particle is stuck if its reverse weight always stays this far above log Z: no forward chain goes
 # there to check its mass. Over few passes that can happen by accident, so the limit starts higher.
-STUCK_NATS, FIRST_STUCK_NATS = 5.0, 10.0
+STUCK_NATS = 5.0
+FIRST_STUCK_NATS = 10.0
 # Forward weights above this quantile of the reverse ones should carry almost none of Z.
 TAIL_QUANTILE = 0.98
 MAX_TAIL_SHARE = 0.5
 MAX_DRIFT_ERRORS = 3.0
 # Forward weights do not depend on the particles. With this effective sample size, both as a number
 # and as a fraction, they are an independent check on the estimate.
-CHECK_ESS, CHECK_ESS_SHARE, MAX_DISAGREEMENT_ERRORS = 100, 0.05, 2.5
+CHECK_ESS = 100
+CHECK_ESS_SHARE = 0.05
+MAX_DISAGREEMENT_ERRORS = 2.5
 # Forward weights count as nearly equal if their effective sample size is this fraction of all.
 EVEN_SHARE = 0.25
 
@@ -94,7 +98,8 @@ class PooledPasses:
     @property
     def disagrees(self) -> bool:
         """Whether the forward estimate is precise by itself, and differs from the two-sided one."""
-        ess, size = ess_of(self.forward), self.forward.size
+        ess = ess_of(self.forward)
+        size = self.forward.size
         if ess < max(CHECK_ESS, CHECK_ESS_SHARE * size):
             return False
         error = hypot(sqrt(max(1 / ess - 1 / size, 0)), self.bennett.stderr)

@@ -16,7 +16,8 @@ from rbmkit.inference.sampling import find_chain_seeds, sweep_work
 
 N_CHAINS = 32
 STEPS = (16, 1024)
-THOROUGH_CHAINS, THOROUGH_STEPS = 64, (32, 2048)
+THOROUGH_CHAINS = 64
+THOROUGH_STEPS = (32, 2048)
 PROBE_SWEEPS = 24
 # An exact sum's term costs about as much as visiting this many weights.
 TERM_WORK = 64

@@ -74,7 +74,8 @@ def _objective(method: str, settings: Settings, has_missing: bool) -> PackedObje
 
 def chain_descent(job: Job, method: str, model: PairwiseModel, weight_decay: float) -> Descent:
     """The graph is that of the model's ``connections``, so it takes no l1 penalty."""
-    batches, asked = job.data.batches, replace(job.asked, l1=None)
+    batches = job.data.batches
+    asked = replace(job.asked, l1=None)
     facts = Facts.of(batches, model.params.weights.size, asked)
     settings = resolve(asked, chain_defaults(facts, weight_decay), batches, has_validation=False)
     state = TrainState(model, fold(job.key, TRAINING))

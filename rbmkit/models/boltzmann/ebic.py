@@ -16,6 +16,7 @@ def ebic_penalty(counts: Counts, is_coupled: NDArray[np.bool_]) -> float:
     Each coupling is in two conditionals, whose criteria are summed. It is judged by the rows in
     which both its columns are observed, since drawn values only repeat the noise of those.
     """
-    shares, (i, j) = counts.observed / counts.total_weight, np.nonzero(np.triu(is_coupled))
+    shares = counts.observed / counts.total_weight
+    (i, j) = np.nonzero(np.triu(is_coupled))
     n_rows = np.maximum(counts.n_rows * shares[i] * shares[j], 1)
     return float(np.sum((log(counts.n_rows) + 2 * GAMMA * log(len(counts.layer.sizes))) / n_rows))

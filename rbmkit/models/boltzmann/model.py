@@ -40,7 +40,8 @@ from rbmkit.units import Layer
 
 Pairs = NDArray[np.bool_]
 # Rows are taken in slices whose fields have about this many units, and at least this many rows.
-SLICE_CELLS, MIN_SLICE_ROWS = 2**22, 256
+SLICE_CELLS = 2**22
+MIN_SLICE_ROWS = 256
 
 
 def pairwise_params(couplings: Floats, bias: Floats) -> Params:
@@ -87,7 +88,8 @@ class PairwiseModel(KernelWeights, Trainable):
 
     def _conditionals(self, given: Rows, states: Bits | None, values: Floats | None) -> Floats:
         """Each unit's probability given the other columns, less ``states``; padded."""
-        fields, n_units = self._fields(given), self._n_visible
+        fields = self._fields(given)
+        n_units = self._n_visible
         self.kernels.condition_pairwise(fields, n_units, self._groups, self._bits, states, values)
         return fields
 
@@ -168,7 +170,9 @@ class PairwiseModel(KernelWeights, Trainable):
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         states = run.start.copy()
-        log_weights, base, gaps = np.zeros(len(states)), None, None
+        log_weights = np.zeros(len(states))
+        base = None
+        gaps = None
         if run.base:
             base = padded_vector(run.base.visible_bias, 0)
             linear = self.product(states, run.base.visible_bias[:, None])[:, 0]
@@ -219,7 +223,8 @@ class Triangle:
     """Moves the couplings that ``pairs`` marks, above the diagonal, between matrix and vector."""
 
     def __init__(self, model: PairwiseModel, pairs: Pairs) -> None:
-        self._model, zeros = model, np.zeros(len(pairs))
+        self._model = model
+        zeros = np.zeros(len(pairs))
         self._scratch = PaddedParams(padded_matrix(*pairs.shape), Params(zeros, zeros, zeros))
         self._mask = np.zeros(self._scratch.matrix.shape, bool)
         self._mask[:, : len(pairs)] = pairs
@@ -235,7 +240,8 @@ class Triangle:
 
     def set_couplings(self, values: Floats) -> None:
         """All other couplings become zero."""
-        upper, params = self._scratch, self._model.params
+        upper = self._scratch
+        params = self._model.params
         upper.matrix.fill(0)
         upper.matrix[self._mask] = values
         self._model.kernels.transpose(upper.up, params.up)

@@ -35,10 +35,15 @@ class PseudolikelihoodProblem:
         pairs: Pairs,
         decay: Floats | float,
     ) -> None:
-        self.model, self._rows, self._weights = model, rows, weights
-        self._triangle, self._rates = Triangle(model, pairs), rates.astype(np.float32)
-        self.n_pairs, self._precision = int(pairs.sum()), BIAS_PRECISION / n_rows
-        self._pairs, self._n_rows = pairs, n_rows
+        self.model = model
+        self._rows = rows
+        self._weights = weights
+        self._triangle = Triangle(model, pairs)
+        self._rates = rates.astype(np.float32)
+        self.n_pairs = int(pairs.sum())
+        self._precision = BIAS_PRECISION / n_rows
+        self._pairs = pairs
+        self._n_rows = n_rows
         self._base = model.visible.fields(rates).astype(np.float32)
         variances = model.visible.variances(rates).astype(np.float32)
         curvatures = np.outer(2 * variances, variances)[pairs] + np.float32(decay)
@@ -78,10 +83,12 @@ class PseudolikelihoodProblem:
         The prior's variance is the sum of their squares, over the number of them that the rows
         determine. The pseudolikelihood counts each coupling twice, and so needs twice the decay.
         """
-        layer, couplings = self.model.visible, self._triangle.upper()
+        layer = self.model.visible
+        couplings = self._triangle.upper()
         # A group's units have one degree of freedom fewer than there are of them.
         free = np.where(layer.sizes > 1, 1 - 1 / layer.sizes, 1).repeat(layer.sizes)
-        variances, determined = layer.variances(self._rates) / free, 0.0
+        variances = layer.variances(self._rates) / free
+        determined = 0.0
         for part in slices(len(free), SLICE_ROWS):
             curvatures = np.float32(np.outer(2 * variances[part], variances))
             shares = curvatures / (curvatures + self._decay) * self._pairs[part]

@@ -160,7 +160,8 @@ class BoltzmannRecipe(Recipe):
 
     def _drawn_rows(self, params: Params, n_draws: int, number: int) -> WeightedStates:
         """Complete rows as bits, with weights that sum to 1."""
-        batches, model = self._batches, self._model(params)
+        batches = self._batches
+        model = self._model(params)
         key = fold(fold(self._job.key, TRAINING), number)
         used = np.arange(batches.n_rows) if batches.subset is None else batches.subset
         size = len(used[batches.dataset.chunks()[0]])
@@ -182,7 +183,8 @@ class BoltzmannRecipe(Recipe):
         self, params: Params, rows: WeightedStates | None = None, is_coupled: Pairs | None = None
     ) -> PseudolikelihoodProblem:
         pairs = np.triu(self._is_coupled if is_coupled is None else is_coupled)
-        rates, n_rows = self._batches.base_rates, self._batches.counts.n_rows
+        rates = self._batches.base_rates
+        n_rows = self._batches.counts.n_rows
         states, weights = rows or self._last_rows
         return PseudolikelihoodProblem(
             self._model(params), states, weights, rates, n_rows, pairs, self._decay
@@ -217,7 +219,8 @@ class BoltzmannRecipe(Recipe):
         return fit
 
     def _is_spent(self, is_rough: bool) -> bool:
-        clock, n_iter = self._job.clock, self._job.asked.n_iter
+        clock = self._job.clock
+        n_iter = self._job.asked.n_iter
         is_counted = n_iter is not None and self._method == "pseudolikelihood"
         used = (len(self._records) + 1) / (n_iter or 1e-9) if is_counted else 0
         return max(used, clock.seconds / clock.max_time) > self._share(is_rough)
@@ -238,7 +241,8 @@ class BoltzmannRecipe(Recipe):
             self._params = fit.params
             if not fit.has_converged:
                 break
-            old, new = self._decay, min(problem.likeliest_decay(), MAX_DECAY)
+            old = self._decay
+            new = min(problem.likeliest_decay(), MAX_DECAY)
             self._decay = max(new, MIN_PRECISION / self._batches.counts.n_rows)
             self._n_decay_updates += 1
             if abs(log(self._decay / old)) < SETTLED_DECAY:
@@ -262,8 +266,11 @@ class BoltzmannRecipe(Recipe):
             first_l1, independent = self._problem(self._params).first_l1()
             no_graph = self._problem(independent, None, np.zeros_like(self._is_coupled))
             fit = yield from self._minimize(no_graph, TOLERANCE, done=0)
-            self._params, self._l1 = fit.params, first_l1
-            search.shrunk, search.l1, search.best = independent, first_l1, fit.state.value
+            self._params = fit.params
+            self._l1 = first_l1
+            search.shrunk = independent
+            search.l1 = first_l1
+            search.best = fit.state.value
         while search.l1 and search.n_worse < PATIENCE and not self._warnings:
             is_coupled = search.shrunk.weights != 0
             done = 1 - L1_FACTOR ** (search.n_strengths / 2)
@@ -274,14 +281,17 @@ class BoltzmannRecipe(Recipe):
                 search.n_refitted = n_couplings
                 search.n_worse += 1
                 if criterion < search.best:
-                    self._params, self._l1 = fit.params, search.l1
-                    search.best, search.n_worse = criterion, 0
+                    self._params = fit.params
+                    self._l1 = search.l1
+                    search.best = criterion
+                    search.n_worse = 0
             elif search.n_strengths < MAX_STRENGTHS:
                 l1 = search.l1 * L1_FACTOR
                 fit = yield from self._minimize(
                     self._problem(search.shrunk), 10 * TOLERANCE, l1, done
                 )
-                search.shrunk, search.l1 = fit.params, l1
+                search.shrunk = fit.params
+                search.l1 = l1
                 search.n_strengths += 1
             else:
                 break

@@ -38,7 +38,8 @@ class LatentBlock:
         weights: Floats,
     ) -> None:
         """Set the latent units' part of ``total``, from weighted states of the odd layers."""
-        own, gradient = self._weights, self._gradient
+        own = self._weights
+        gradient = self._gradient
         own.hidden_bias[...] = params.visible_bias[self._latent]
         kernels.transpose(self._rows_of(params), own.up)
         means = np.empty((len(odd), own.n_hidden), np.float32)

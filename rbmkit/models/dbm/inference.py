@@ -23,9 +23,13 @@ from rbmkit.models.rbm.inference import RbmInference
 
 # Annealing starts from a row's mean-field posterior, and needs few steps if that is near the truth.
 # If not, a short run stays in one mode, and its even weights hide the mass that it has missed.
-FEW_STEPS, MORE_STEPS, MANY_STEPS = 4, 64, 256
+FEW_STEPS = 4
+MORE_STEPS = 64
+MANY_STEPS = 256
 # So chains from random starts look for states that mean field makes this many nats too unlikely.
-N_SCOUTS, SCOUT_SWEEPS, MAX_SURPRISE = 16, 12, 8.0
+N_SCOUTS = 16
+SCOUT_SWEEPS = 12
+MAX_SURPRISE = 8.0
 # A model of up to this many weights is cheap enough to give every row more steps.
 SMALL_MODEL = 5000
 
@@ -43,7 +47,8 @@ class LatentPosterior(RbmPosterior):
     model: LatentModel
 
     def ask(self, rows: Floats, query: Query = sums.MASS) -> Answer:
-        answer, n_units = self._ask_of_all(rows, query), self.model.n_observable
+        answer = self._ask_of_all(rows, query)
+        n_units = self.model.n_observable
         means = answer.means[:, :n_units] if query.means_of == "visible" else answer.means
         return replace(answer, means=means, draws=answer.draws[..., :n_units])
 
@@ -62,7 +67,8 @@ class LatentPosterior(RbmPosterior):
 
     def _surprise(self, rows: Floats) -> Floats:
         """For each row, the largest log p / q among its scouts, with q its mean-field posterior."""
-        model, layer = self.model, self.model.visible
+        model = self.model
+        layer = self.model.visible
         keys = fold(self.key, keys_from_values(rows)[:, None] + row_keys(0, N_SCOUTS)).ravel()
         starts = layer.pack(np.nan_to_num(rows)).repeat(N_SCOUTS, axis=0)
         states = model.draw_latents(starts, self.rates, SCOUT_SWEEPS, keys)

@@ -25,7 +25,8 @@ def units_of_layer(sizes: Sequence[int], number: int) -> slice:
 def _blocks(sizes: Sequence[int], matrix: Floats) -> Iterator[Floats]:
     """Views of a matrix of even × odd units: lower × upper, for each two neighbouring layers."""
     for number in range(len(sizes) - 1):
-        lower, upper = units_of_layer(sizes, number), units_of_layer(sizes, number + 1)
+        lower = units_of_layer(sizes, number)
+        upper = units_of_layer(sizes, number + 1)
         yield matrix[upper, lower].T if number % 2 else matrix[lower, upper]
 
 
@@ -38,7 +39,8 @@ def connections(sizes: Sequence[int]) -> Bits | None:
 
 
 def bipartite(params: DeepParams) -> Params:
-    even, odd = np.concatenate(params.biases[::2]), np.concatenate(params.biases[1::2])
+    even = np.concatenate(params.biases[::2])
+    odd = np.concatenate(params.biases[1::2])
     matrix = np.zeros((len(even), len(odd)), np.float32)
     for block, weights in zip(_blocks(params.sizes, matrix), params.weights, strict=True):
         block[...] = weights

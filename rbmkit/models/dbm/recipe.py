@@ -99,7 +99,8 @@ class DbmRecipe(DeepRecipe):
     LAST = Scaling(time=0.73, passes=1.0, work=4.0, rate=0.5, decay=0.5)
 
     def _joint_descent(self, asked: Asked) -> Descent:
-        sizes, start = self._sizes, self._start
+        sizes = self._sizes
+        start = self._start
         if start:
             # The rates of the latent units soon follow the model.
             means = [*self._means([start.pair(0)]), *(np.full(size, 0.5) for size in sizes[2:])]
@@ -142,7 +143,8 @@ class DbmRecipe(DeepRecipe):
         return self.descent.updater.batches
 
     def _layer_states(self) -> list[Floats]:
-        model, sizes = self.descent.result.model, self._sizes
+        model = self.descent.result.model
+        sizes = self._sizes
         assert self._seeds
         assert isinstance(model, LatentModel)
         odd = model.means_and_draws(self._seeds.chains, self._job.key)[1]

@@ -64,7 +64,9 @@ class DirectedLayer:
 
         So log p − log q = h·(W s − f) + (b·s − F_recognition(s)) + F_generative(h).
         """
-        down, up, fields = self.generative, self.recognition, self.recognition_fields(lower)
+        down = self.generative
+        up = self.recognition
+        fields = self.recognition_fields(lower)
         inputs = up.visible.inputs(lower)
         by_bias = down.product(inputs, down.params.hidden_bias[:, None])[:, 0]
         return fields, down.downward_sums(inputs) - fields, by_bias - up.free_energy(lower)
@@ -79,9 +81,11 @@ class DirectedLayer:
 
     def summed(self, lower: Rows, masses: Floats, bounds: Floats) -> tuple[Floats, Floats]:
         """The log masses of some lower states and their bounds, from those of all upper states."""
-        upper, product = all_states(self.n_upper), self.generative.product
+        upper = all_states(self.n_upper)
+        product = self.generative.product
         states = bits.unpack(upper, self.n_upper).T.astype(np.float32)
-        energies, results = self.generative.free_energy(upper), np.empty((2, len(lower)))
+        energies = self.generative.free_energy(upper)
+        results = np.empty((2, len(lower)))
         for part in bits.slices(len(lower), CHUNK_CELLS // len(upper) + 1):
             fields, slopes, constants = self._ratio_terms(lower[part])
             ratios = product(slopes, states) + constants[:, None] + energies
@@ -106,10 +110,14 @@ def draw_hidden_layers(
 
     The mean of a row's weights is unbiased for its mass, and the mean of their logs is a bound.
     """
-    draw_keys, states, logs = fold(0, keys[:, None] + row_keys(0, n_draws)), [rows], np.zeros(1)
+    draw_keys = fold(0, keys[:, None] + row_keys(0, n_draws))
+    states = [rows]
+    logs = np.zeros(1)
     for layer in layers:
         upper, ratios = layer.draw_upper(states[-1], draw_keys)
-        states, logs, draw_keys = [*states, upper], logs + ratios, fold(1, draw_keys.reshape(-1, 1))
+        states = [*states, upper]
+        logs = logs + ratios
+        draw_keys = fold(1, draw_keys.reshape(-1, 1))
     return states[1:], (logs - top.free_energy(states[-1])).reshape(len(rows), -1)
 
 
@@ -131,8 +139,11 @@ def missed_log_mass(
     """
     missed = np.zeros(len(n_draws))
     for k, layer in enumerate(layers):
-        lower, upper, down = states[k], states[k + 1], layer.generative
-        signs, fields = 1 - 2.0 * bits.unpack(upper, layer.n_upper), layer.recognition_fields(lower)
+        lower = states[k]
+        upper = states[k + 1]
+        down = layer.generative
+        signs = 1 - 2.0 * bits.unpack(upper, layer.n_upper)
+        fields = layer.recognition_fields(lower)
         log_odds = signs * down.downward_sums(layer.recognition.visible.inputs(lower))
         log_odds += _flip_energies(down, upper, layer.n_upper)
         if k + 1 == len(layers):

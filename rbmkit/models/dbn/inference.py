@@ -33,14 +33,18 @@ from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.units import Layer
 
 # A hidden layer is enumerated up to the first size, and two neighbours up to the second together.
-MAX_EXACT_UNITS, MAX_EXACT_PAIR = 16, 26
+MAX_EXACT_UNITS = 16
+MAX_EXACT_PAIR = 26
 # Each row is sampled in rounds, until the standard error of its log mass is at most ROW_TOLERANCES
 # times the tolerance.
-ROUND_DRAWS, MAX_ROUNDS, ROW_TOLERANCES = 512, 16, 1.5
+ROUND_DRAWS = 512
+MAX_ROUNDS = 16
+ROW_TOLERANCES = 1.5
 # A row is reported as unreliable if its error is still above this many nats.
 MAX_ROW_ERROR = 0.9
 # A tied recognition model is fitted to so many samples of the net, by so many Newton steps.
-SLEEP_SAMPLES, NEWTON_STEPS = 1024, 12
+SLEEP_SAMPLES = 1024
+NEWTON_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,8 @@ class BeliefPosterior:
         """Each row's log mass. The net has no conditional means or draws."""
         errors: Floats
         if self.is_exact:
-            masses, errors = self._exact(rows)[0], np.zeros(len(rows))
+            masses = self._exact(rows)[0]
+            errors = np.zeros(len(rows))
         else:
             masses, errors = np.hstack([self._sampled(rows[part]) for part in self._chunks(rows)])
         empty = np.zeros((len(rows), 0))
@@ -161,12 +166,14 @@ def tied_recognition(top: NativeModel, params: DeepParams) -> list[Params]:
     the sleep phase of Hinton, Dayan, Frey & Neal (1995). Without the gain, units that explain the
     same inputs would each be too sure.
     """
-    upper, found = starting_chains(top, None, SLEEP_SAMPLES, 0), list[Params]()
+    upper = starting_chains(top, None, SLEEP_SAMPLES, 0)
+    found = list[Params]()
     for number in reversed(range(len(params.weights) - 1)):
         rbm = native_model(pair := params.pair(number), top.kernels)
         lower = rbm.gibbs(upper, 1, number, from_hidden=True)
         gains, biases = gains_and_biases(rbm.weighted_sums(lower), rbm.hidden.unpack(upper))
-        weights, zeros = np.float32(gains) * pair.weights, np.zeros(pair.n_visible)
+        weights = np.float32(gains) * pair.weights
+        zeros = np.zeros(pair.n_visible)
         found.insert(0, replace(pair, weights=weights, visible_bias=zeros, hidden_bias=biases))
         upper = lower
     return found

@@ -36,11 +36,9 @@ class DbnRecipe(DeepRecipe):
         super().__init__(job, hidden_sizes, start)
 
     def _joint_descent(self, asked: Asked) -> Descent:
-        net, rows, kernels = (
-            self._start or DeepParams.of_stack(self._stack),
-            self._batches,
-            self._job.kernels,
-        )
+        net = self._start or DeepParams.of_stack(self._stack)
+        rows = self._batches
+        kernels = self._job.kernels
         below_top = stack.hidden_states(rows, net.recognition, kernels)
         top = net.pair(len(net.weights) - 1)
         state, settings = self._rbm_state(below_top, top.n_hidden, top, asked, self.LAST)
@@ -65,7 +63,8 @@ class DbnRecipe(DeepRecipe):
         return stack.hidden_states(self._batches, self.params.recognition, self._job.kernels)
 
     def _layer_states(self) -> list[Floats]:
-        net, job = self.params, self._job
+        net = self.params
+        job = self._job
         rbms = [*net.recognition, net.pair(len(net.weights) - 1)]
         rows = self._batches.pick(CHECKED_ROWS, job.key)
         return stack.layer_states(rows, self._batches, rbms, job.kernels, job.key)

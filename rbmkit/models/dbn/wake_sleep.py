@@ -90,7 +90,8 @@ class WakeSleep(Updater):
 
     def completed(self, update: Update, key: Key) -> Update:
         """The wake phase. It trains the directed layers on its way up."""
-        key, layers = fold(key, WAKING), _in_pairs(self._parts)
+        key = fold(key, WAKING)
+        layers = _in_pairs(self._parts)
         lower = update.batch
         n_rows = len(lower)
         draws, log_weights = draw_hidden_layers(
@@ -101,7 +102,8 @@ class WakeSleep(Updater):
         # The plain mean of the draws stands for q's own mean, so that their noise cancels.
         excess = softmax(log_weights, axis=1).astype(np.float32) - np.float32(1 / N_DRAWS)
         for k, (layer, drawn) in enumerate(zip(layers, draws, strict=True)):
-            down, up = layer.generative, layer.recognition
+            down = layer.generative
+            up = layer.recognition
             upper = drawn[chosen]
             errors = up.visible.unpack(lower) - down.hidden_means(upper)
             self._regress(2 * k, replace(update, batch=upper), errors)
@@ -131,6 +133,7 @@ class NetJudge(LikelihoodJudge):
         return nan, nan
 
     def log_masses(self, subject: Subject, rows: Rows) -> Floats:
-        layers, keys = _in_pairs(subject.others), row_keys(self.key, len(rows))
+        layers = _in_pairs(subject.others)
+        keys = row_keys(self.key, len(rows))
         _, log_weights = draw_hidden_layers(subject.model, layers, rows, keys, SCORING_DRAWS)
         return np.asarray(logsumexp(log_weights, axis=1, b=1 / SCORING_DRAWS))

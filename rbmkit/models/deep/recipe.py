@@ -115,7 +115,8 @@ class DeepRecipe(DescentRecipe):
         for number in range(len(self._stack), len(scalings)):
             asked = self._asked_of(scalings[number], shares[number])
             descent = self._greedy_descent(scalings[number], asked)
-            self._descent, self._n_below = descent, number
+            self._descent = descent
+            self._n_below = number
             until = sum(shares[: number + 1])
             yield Stage(descent, until, until, f"layer {number + 1}")
             warnings = list(diagnose(descent, self._job, self._job.advice))
@@ -124,7 +125,8 @@ class DeepRecipe(DescentRecipe):
             means = self._means([*self._stack, descent.params])[-1]
             self._stack.append(stack.mostly_off(descent.params, means))
         descent = self._joint_descent(self._asked_of(self.LAST, shares[-1]))
-        self._descent, self._n_below = descent, None
+        self._descent = descent
+        self._n_below = None
         yield Stage(descent, name="all layers")
 
     def _asked_of(self, scaling: Scaling, share_of_time: float) -> Asked:
@@ -177,7 +179,8 @@ class DeepRecipe(DescentRecipe):
         return state, settings
 
     def _greedy_descent(self, scaling: Scaling, asked: Asked) -> Descent:
-        batches, validation = self._batches, self._validation
+        batches = self._batches
+        validation = self._validation
         for number, params in enumerate(self._stack):
             if validation is not None:
                 key = fold(fold(self._job.key, VALIDATION), number)

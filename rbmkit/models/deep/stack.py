@@ -45,11 +45,13 @@ def layer_states(
     rows: Rows, batches: Batches, stack: Sequence[Params], kernels: Kernels, key: Key
 ) -> list[Floats]:
     """A draw of each hidden layer, for some rows of ``batches``."""
-    layer, states = batches.layer, []
+    layer = batches.layer
+    states = []
     for number, params in enumerate(stack):
         model = native_model(params, kernels, layer)
         # Only the data's own rows can have missing values.
-        rows, layer = draw_hidden(model, batches.base_rates, rows, fold(key, number)), model.hidden
+        rows = draw_hidden(model, batches.base_rates, rows, fold(key, number))
+        layer = model.hidden
         states.append(layer.unpack(rows))
     return states
 
@@ -70,7 +72,8 @@ def mostly_off(params: Params, hidden_means: Floats) -> Params:
 
     The kernels' work grows with the number of units that are on.
     """
-    (W, b, c), is_flipped = params.arrays, hidden_means > 0.5
+    (W, b, c) = params.arrays
+    is_flipped = hidden_means > 0.5
     signs = np.where(is_flipped, np.float32(-1), np.float32(1))
     b = b + W[:, is_flipped].sum(axis=1)
     return Params(W * signs, b, c * signs, params.visible_extras)

@@ -69,7 +69,8 @@ class ClassifierRecipe(RbmRecipe):
         self._generative_weight = generative_weight
 
     def _defaults(self, facts: Facts, options: Options) -> Defaults:
-        n_labelled, unlabeled = facts.batches.n_rows, self._job.data.unlabeled
+        n_labelled = facts.batches.n_rows
+        unlabeled = self._job.data.unlabeled
         work = N_EPOCHS * (n_labelled + (unlabeled.n_rows if unlabeled else 0))
         defaults = Defaults(
             learning_rate=1 / max(facts.total_variance, 1 / MAX_RATE),

@@ -10,12 +10,15 @@ from rbmkit.core.params import Params
 
 # Collapsed sweeps choose among so many sets of at most so many units, each of which takes a share
 # within these bounds of a unit's closest neighbours.
-N_FLIP_SETS, MAX_FLIPS, FLIPPED_SHARES = 4096, 16, (0.5, 1.1)
+N_FLIP_SETS = 4096
+MAX_FLIPS = 16
+FLIPPED_SHARES = (0.5, 1.1)
 
 
 def _coupled_flips(model: Model, n_flips: int, rng: np.random.Generator) -> Rows:
     """Random sets of hidden units: one unit, and most of those that it is most coupled to."""
-    W, n_hidden = np.asarray(model.params.weights), model.params.n_hidden
+    W = np.asarray(model.params.weights)
+    n_hidden = model.params.n_hidden
     couplings = abs(model.product(W.T, W))
     np.fill_diagonal(couplings, np.inf)
     ranks = np.argsort(np.argsort(-couplings, axis=1, kind="stable"), axis=1)
@@ -31,10 +34,12 @@ def collapsed_sweeps(model: Model, particles: Rows, n_sweeps: int, key: Key) -> 
     Gibbs sweeps cannot flip units that the visible states hold in place, nor those that hold each
     other. A sweep here tries as many sets of units as there are hidden units.
     """
-    (W, b, c), rng = model.params.arrays, np.random.default_rng(key)
+    (W, b, c) = model.params.arrays
+    rng = np.random.default_rng(key)
     transposed = model.with_layers(Params(np.asarray(W).T, c, b), None, None)
     hidden = np.array(model.means_and_draws(particles, fold(key, 0))[1])
-    energies, flips = transposed.free_energy(hidden), _coupled_flips(model, N_FLIP_SETS, rng)
+    energies = transposed.free_energy(hidden)
+    flips = _coupled_flips(model, N_FLIP_SETS, rng)
     for _ in range(n_sweeps * len(c)):
         proposals = hidden ^ flips[rng.integers(len(flips), size=len(hidden))]
         proposed = transposed.free_energy(proposals)

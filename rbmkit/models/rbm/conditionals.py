@@ -41,8 +41,10 @@ def over_hidden(model: Model, rows: Floats, query: Query = MASS) -> Sums:
     Given h, an observed column adds its field times its value, and a missing one its cumulant.
     """
     model.hidden.require_binary("Enumerating the hidden layer needs Bernoulli hidden units")
-    layer, (W, b, c) = model.visible, model.params.arrays
-    inputs, is_missing = np.nan_to_num(layer.inputs(rows)), np.isnan(rows[:, layer.starts])
+    layer = model.visible
+    (W, b, c) = model.params.arrays
+    inputs = np.nan_to_num(layer.inputs(rows))
+    is_missing = np.isnan(rows[:, layer.starts])
     factors = np.hstack([c + model.product(inputs, W), is_missing])
     own = np.einsum("ri,i->r", inputs, b, dtype=np.float64) - layer.energy(rows)
 

@@ -102,7 +102,8 @@ def rbm_defaults(facts: Facts, options: Options) -> Defaults:
 def make_optimizer(
     options: Options, settings: Settings, defaults: Defaults, smoothing: Smoothing | None
 ) -> Optimizer:
-    rate, decay = settings.learning_rate, settings.weight_decay
+    rate = settings.learning_rate
+    decay = settings.weight_decay
     if smoothing:
         return SmoothAdam(rate, decay, smoothing.momentum, smoothing.basis)
     if options.optimizer == "natural":
@@ -205,8 +206,10 @@ def _for_continuous_units(facts: Facts, options: Options) -> Defaults:
     gradient, and with it l1, falls with the root of the rows. Very many units share the work in
     small weights, which the decay restrains with less harm than l1.
     """
-    weights_per_row, max_scarcity = 40, 4
-    min_sweeps, min_updates = 6, 5000
+    weights_per_row = 40
+    max_scarcity = 4
+    min_sweeps = 6
+    min_updates = 5000
     scarcity = min(facts.n_weights / facts.n_rows / weights_per_row, max_scarcity)
     n_sweeps = 1 if options.n_replicas > 1 else max(usual_sweeps(facts, options), min_sweeps)
     usual = usual_defaults(facts, options, n_sweeps)

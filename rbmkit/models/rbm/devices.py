@@ -48,7 +48,8 @@ def _on_gpu(model: Model) -> ReferenceModel:
 
 def _sent(batches: Batches, device: Device) -> Batches:
     """Bits are sent to the device once. Probabilities and rows on disk go a batch at a time."""
-    dataset, xp = batches.dataset, device.xp
+    dataset = batches.dataset
+    xp = device.xp
     if dataset.has_missing:
         raise ValueError("device='cuda' cannot train on missing values. Set device='cpu'.")
     n_bytes = dataset.n_rows * bits.zeros(1, dataset.layer.n_units).nbytes

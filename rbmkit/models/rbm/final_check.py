@@ -19,7 +19,9 @@ from rbmkit.training.settings import MIN_UPDATES_TO_STOP
 
 N_ROWS = 2000
 # Annealing gets this share of the sweeps that training made, within these bounds.
-SWEEP_SHARE, SWEEPS, TOLERANCE = 0.05, (150_000, 1_000_000), 0.15
+SWEEP_SHARE = 0.05
+SWEEPS = (150_000, 1_000_000)
+TOLERANCE = 0.15
 # The check gets this share of max_time, and at most these seconds.
 TIME_SHARE = 0.1
 MAX_SECONDS = 10.0
@@ -27,7 +29,8 @@ MAX_SECONDS = 10.0
 SWEEP_COST = 20
 TIMED_SWEEPS = 4
 # Only a gross fault is worth a warning that nobody asked for.
-SHARE_TOLERANCE, SHARE_FACTOR = 0.25, 8.0
+SHARE_TOLERANCE = 0.25
+SHARE_FACTOR = 8.0
 
 
 def deadline(clock: Clock) -> float:
@@ -39,7 +42,9 @@ def check(
     descent: Descent, seeds: ChainSeeds, clock: Clock, advice: Advice, key: Key
 ) -> tuple[Pool | None, list[str]]:
     """Returns the trajectory's pool, unless annealing contradicts it; and any warning."""
-    model, batches, pool = descent.result.model, descent.updater.batches, descent.pool
+    model = descent.result.model
+    batches = descent.updater.batches
+    pool = descent.pool
     if descent.updater.n_made < MIN_UPDATES_TO_STOP:
         return pool, []
     if (n_sweeps := _n_sweeps(model, descent, seeds, clock)) < SWEEPS[0]:
@@ -54,7 +59,8 @@ def check(
         if not pool or contradicts(
             pool.log_z, pool.variance, log_z.forward, log_z.value, log_z.stderr
         ):
-            samples, pool = annealed.particles, None
+            samples = annealed.particles
+            pool = None
     if not (problem := _wrong_share(model, rows, samples, key)):
         return pool, []
     length = "n_iter" if descent.settings.n_iter else "max_time"

@@ -36,7 +36,8 @@ class RbmInference(Inference):
             # The base is fitted to the model's samples. One at the data's means may lead to no mode
             # but the data's.
             starts = self._untempered()
-            base, key = base_for(self.model, starts, None), fold(self.key, LADDER)
+            base = base_for(self.model, starts, None)
+            key = fold(self.key, LADDER)
             ladder = tempering.settle(self.model, base, starts, n_temperatures, key)
             self.cache.ladders[n_temperatures] = ladder
         return self.cache.ladders[n_temperatures]

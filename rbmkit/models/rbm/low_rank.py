@@ -30,8 +30,12 @@ from rbmkit.training.state import TrainState
 from rbmkit.training.updates import Updater
 
 # The hidden states times the visible units stay within this many terms, for bits and otherwise.
-BINARY_TERMS, TYPED_TERMS, N_UNITS = 2**20, 2**16, (3, 10)
-N_UPDATES, BATCH_SIZE, RATE = 500, 100, 0.8
+BINARY_TERMS = 2**20
+TYPED_TERMS = 2**16
+N_UNITS = (3, 10)
+N_UPDATES = 500
+BATCH_SIZE = 100
+RATE = 0.8
 # A stream begins with it only if its first chunk has this many rows.
 MIN_ROWS = 200
 # It takes at most this share of the time that is left.

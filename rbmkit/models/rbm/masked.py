@@ -18,16 +18,19 @@ from rbmkit.units import Layer
 
 # A row's share of masked cells is MIN_SHARE + (1 − MIN_SHARE) · u^SHARE_POWER, for a uniform u.
 # Most rows lose a few cells, and some nearly all.
-MIN_SHARE, SHARE_POWER = 0.15, 5
+MIN_SHARE = 0.15
+SHARE_POWER = 5
 # The loss of a label counts this many times that of an ordinal column, which has more to learn.
 LABEL_WEIGHT = 2.0
 MIN_PROBABILITY = 1e-7
-SCORED_ROWS, MAX_MASKS = 800, 8
+SCORED_ROWS = 800
+MAX_MASKS = 8
 
 
 def mask(layer: Layer, rows: Floats, key: Key) -> Floats:
     """Weights of rows × columns, positive for the masked cells. An observed cell's mean is 1."""
-    rng, is_observed = np.random.default_rng(key), ~np.isnan(rows[:, layer.starts])
+    rng = np.random.default_rng(key)
+    is_observed = ~np.isnan(rows[:, layer.starts])
     shares = MIN_SHARE + (1 - MIN_SHARE) * rng.random((len(rows), 1), np.float32) ** SHARE_POWER
     is_masked = rng.random(is_observed.shape, np.float32) < shares
     return np.ascontiguousarray((is_masked & is_observed) / shares, np.float32)
@@ -45,7 +48,8 @@ def log_probabilities(layer: Layer, rows: Floats, means: Floats, weights: Floats
 
 def masked_scores(model: Density, rows: Rows, rates: Floats, key: Key) -> tuple[Floats, Floats]:
     """Each row's generalised pseudo-log-likelihood, and the same for independent columns."""
-    layer, rows = model.visible, model.visible.unpack(rows)
+    layer = model.visible
+    rows = model.visible.unpack(rows)
     means = MeanField(model, rates).steps.means(rows, weights := mask(layer, rows, key))[0]
     independent = log_probabilities(layer, rows, rates[None], weights)
     return log_probabilities(layer, rows, means, weights), independent
@@ -71,7 +75,8 @@ class MaskedPrediction:
         return data.base_rates
 
     def step(self, model: Density, batch: Rows, state: Floats, key: Key) -> tuple[Gradient, Floats]:
-        layer, rows = model.visible, model.visible.unpack(batch)
+        layer = model.visible
+        rows = model.visible.unpack(batch)
         emphasis = np.full(len(layer.sizes), LABEL_WEIGHT if layer.ordinals.smooth else 1, "f4")
         emphasis[list(layer.ordinals.smooth)] = 1
         weights = mask(layer, rows, key) * (emphasis / len(rows))

@@ -44,7 +44,8 @@ class BaseModel(Model):
 
     def __init__(self, params: Params, visible: Layer | None, hidden: Layer | None) -> None:
         self.params = params
-        self._n_visible, self._n_hidden = params.n_visible, params.n_hidden
+        self._n_visible = params.n_visible
+        self._n_hidden = params.n_hidden
         self.visible = (visible or Layer.binary(self._n_visible)).with_extras(params.visible_extras)
         self.hidden = (hidden or Layer.hidden_of(params)).with_extras(params.hidden_extras)
         if (self.visible.n_units, self.hidden.n_units) != (self._n_visible, self._n_hidden):
@@ -127,10 +128,8 @@ class BaseModel(Model):
     def _by_single_changes(self, row: Floats) -> float:
         """A discrete row's pseudo-log-likelihood, from F with each unit in turn changed."""
         layer = self.visible
-        owners, is_bit = (
-            np.repeat(np.arange(len(layer.sizes)), layer.sizes),
-            layer.units_of("bernoulli"),
-        )
+        owners = np.repeat(np.arange(len(layer.sizes)), layer.sizes)
+        is_bit = layer.units_of("bernoulli")
         changed = (row > 0) & (owners[:, None] != owners) | np.eye(len(row), dtype=bool)
         energies = self.free_energy(bits.pack(changed))
         changed = changed[is_bit] & ~np.eye(len(row), dtype=bool)[is_bit]
@@ -240,7 +239,8 @@ class BaseModel(Model):
     def scale_step(self, batch: Rows, rate: float) -> None:
         if not (extras := self.params.visible_extras):
             return
-        (W, b, _), inputs = self.params.arrays, self.visible.inputs(self.visible.unpack(batch))
+        (W, b, _) = self.params.arrays
+        inputs = self.visible.inputs(self.visible.unpack(batch))
         h = self.hidden.inputs(self.hidden_means(batch))
         for kind, array in extras.items():
             own = self.visible.types[kind]

@@ -44,9 +44,12 @@ from rbmkit.units.drelu import DoubleRelu
 
 # A slice of chains has at most `REFRESH_STEPS` sweeps (see `kernels/kernels.h`), and the work
 # decides its number of chains within these bounds.
-SLICE_STEPS, MIN_SLICE_CHAINS, MAX_SLICE_CHAINS = 32, 32, 1024
+SLICE_STEPS = 32
+MIN_SLICE_CHAINS = 32
+MAX_SLICE_CHAINS = 1024
 # The same for conditional likelihoods, in softplus terms and in rows.
-SLICE_TERMS, MAX_SLICE_ROWS = 2**28, 256
+SLICE_TERMS = 2**28
+MAX_SLICE_ROWS = 256
 # A transposed copy of this many weights or more pushes the original out of the cache. For a few
 # sweeps it is then quicker to transpose each block as it is needed.
 CACHED_WEIGHTS = 2**17
@@ -86,7 +89,8 @@ class NativeModel(KernelWeights, BaseModel):
     ) -> None:
         KernelWeights.__init__(self, params, kernels)
         BaseModel.__init__(self, params, visible, hidden)
-        self._visible_types, self._hidden_types = type_table(self.visible), type_table(self.hidden)
+        self._visible_types = type_table(self.visible)
+        self._hidden_types = type_table(self.hidden)
         self._row_work = params.weights.size + UNIT_COST * (self._n_visible + self._n_hidden)
         self._size = model_size(self.visible, self.hidden)
         self._transposed: Direction | None = None
@@ -127,7 +131,8 @@ class NativeModel(KernelWeights, BaseModel):
             fixed = self._fixed or self._new_fixed_model()
             if fixed:
                 fixed.round(self.kernels.n_threads)
-            self._fixed, self._fixed_is_current = fixed, True
+            self._fixed = fixed
+            self._fixed_is_current = True
         if not (self._fixed and (scale := self._fixed.scale)):
             return None
         return self._fixed if approximate or is_accurate(scale, self.visible, self.hidden) else None
@@ -161,7 +166,8 @@ class NativeModel(KernelWeights, BaseModel):
         means = gradient.features
         if not (units := self._drelu(gradient.rows)):
             return np.asarray(np.sqrt(1 + means.var(axis=0)))
-        own, extras = cast("DoubleRelu", self.hidden.types["drelu"]), self.params.hidden_extras
+        own = cast("DoubleRelu", self.hidden.types["drelu"])
+        extras = self.params.hidden_extras
         extras["drelu"][:] = own.step_shapes(moments := units.statistics(), gradient.weights, rate)
         self.hidden = self.hidden.with_extras(extras)
         self._hidden_types = *self._hidden_types[:-1], drelu_shapes(self.hidden)
@@ -190,7 +196,8 @@ class NativeModel(KernelWeights, BaseModel):
         return h, F + self.visible.energy(visible) if energy and self.visible.has_continuous else F
 
     def visible_means(self, hidden: Rows) -> Floats:
-        inputs, (W, b, _) = self.hidden.inputs(hidden), self.params.arrays
+        inputs = self.hidden.inputs(hidden)
+        (W, b, _) = self.params.arrays
         if not self.visible.is_binary:
             return self.visible.means(b + self.product(self.hidden.unpack(inputs), W.T))
         means = np.empty((len(hidden), self._n_visible), np.float32)
@@ -200,7 +207,8 @@ class NativeModel(KernelWeights, BaseModel):
     def means_and_draws(
         self, visible: Rows, key: Key, *, approximate: bool = False
     ) -> tuple[Floats, Rows]:
-        inputs, hidden = self.visible.inputs(visible), self.hidden
+        inputs = self.visible.inputs(visible)
+        hidden = self.hidden
         if units := self._drelu(visible):
             return units.means(), units.sample(row_keys(key, len(visible)))
         if not hidden.is_binary:
@@ -247,21 +255,25 @@ class NativeModel(KernelWeights, BaseModel):
         return ceil(n_chains / ceil(n_chains / min(max(size, MIN_SLICE_CHAINS), MAX_SLICE_CHAINS)))
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
-        n_chains, base, is_plain = len(run.start), run.base, not (run.clamp or run.base)
+        n_chains = len(run.start)
+        base = run.base
+        is_plain = not (run.clamp or run.base)
         if self.distribute and is_plain and self._pays_to_distribute(n_chains, run.n_steps):
             return self.distribute(replace(run, start=run.start[:0]), run.start)
         b, c = (base.visible_bias, base.hidden_bias) if base else (None, None)
         v, h = (n_chains, run.start) if run.from_hidden else (run.start, n_chains)
         visible = layer_states(self.visible, self._visible_types, v, b)
         hidden = layer_states(self.hidden, self._hidden_types, h, c)
-        size, log_weights = self._chains_per_slice(n_chains, run.n_steps), np.zeros(n_chains)
+        size = self._chains_per_slice(n_chains, run.n_steps)
+        log_weights = np.zeros(n_chains)
         fixed = self._rounded(run.approximate) if pays_to_round(run, self._size) else None
         weights = self.params.up, None if fixed else self._down_for(run), fixed
         self.kernels.run_chains(*weights, run, visible, hidden, log_weights, self.first_chain, size)
         return rows_of(self.visible, visible[0], visible[1]), log_weights
 
     def _flip_pseudolikelihood(self, visible: Bits, gradient: PaddedParams | None) -> Floats:
-        values, target = np.empty(len(visible)), gradient.up if gradient else None
+        values = np.empty(len(visible))
+        target = gradient.up if gradient else None
         size = min(SLICE_WORK // (FLIP_COST * self._row_work) + 4, MAX_SLICE_ROWS)
         for part in slices(len(visible), size):
             self.kernels.pseudolikelihood(
@@ -289,18 +301,24 @@ class NativeModel(KernelWeights, BaseModel):
             )
         records = column_records(self.visible, counts, first_values)[columns]
         counts = counts[columns]
-        n_tasks, max_levels = min(len(records), MAX_COLUMN_TASKS), int(counts.max())
+        n_tasks = min(len(records), MAX_COLUMN_TASKS)
+        max_levels = int(counts.max())
         size = min(SLICE_TERMS // (int(counts.sum()) * self._n_hidden) + 1, MAX_SLICE_ROWS)
-        totals, last = np.empty(len(visible)), np.empty((len(visible), int(counts[-1])))
+        totals = np.empty(len(visible))
+        last = np.empty((len(visible), int(counts[-1])))
         for part in slices(len(visible), size):
-            rows, n_rows, scale = visible[part], part.stop - part.start, weight / len(visible)
-            values, logs = np.empty((n_tasks, n_rows)), np.empty((n_tasks, n_rows, max_levels))
+            rows = visible[part]
+            n_rows = part.stop - part.start
+            scale = weight / len(visible)
+            values = np.empty((n_tasks, n_rows))
+            logs = np.empty((n_tasks, n_rows, max_levels))
             shifts = padded_matrix(n_tasks * n_rows, self._n_hidden)
             self.kernels.condition_columns(
                 self.params.up, *self._hidden_fields(rows), records, values, logs,
                 gradient.up if gradient else None, shifts, scale,
             )  # fmt: skip
-            totals[part], last[part] = values.sum(axis=0), logs[-1, :, : last.shape[1]]
+            totals[part] = values.sum(axis=0)
+            last[part] = logs[-1, :, : last.shape[1]]
             if gradient:
                 # The shifts are a gradient by the hidden fields, which do not involve b.
                 shift = shifts.reshape(n_tasks, n_rows, -1)[..., : self._n_hidden].sum(axis=0)
@@ -335,10 +353,12 @@ class NativeModel(KernelWeights, BaseModel):
         n_chains = run.batch_size if run.chains is None else len(run.chains)
         sweeps = ChainRun(bits.zeros(n_chains, 0), run.n_steps, 0, approximate=True)
         self._transposed_is_current = False
-        down, fixed = self._down_for(sweeps, renews=False), None
+        down = self._down_for(sweeps, renews=False)
+        fixed = None
         if pays_to_round(sweeps, self._size):
             fixed = self._fixed = self._fixed or self._new_fixed_model()
-        self._fixed_is_current, gradient = False, None
+        self._fixed_is_current = False
+        gradient = None
         if run.optimizer_state:
             gradient = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
         visible = layer_states(self.visible, self._visible_types, 1, None)

@@ -14,7 +14,8 @@ from rbmkit.core.params import Floats, Params
 from rbmkit.models.rbm.native import NativeModel
 
 # Rows are taken in slices of about this many units, so that their tape stays in the cache.
-SLICE_CELLS, MIN_SLICE_ROWS = 2**17, 32
+SLICE_CELLS = 2**17
+MIN_SLICE_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,12 @@ class MeanFieldSteps:
 
     def means(self, rows: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The visible and the hidden means. A cell that is not free is its own mean."""
-        model, rows = self.model, np.ascontiguousarray(rows, np.float32)
-        means, hidden = np.empty_like(rows), np.empty((len(rows), model.params.n_hidden), "f4")
-        up, columns = model.params.up, column_records(model.visible)
+        model = self.model
+        rows = np.ascontiguousarray(rows, np.float32)
+        means = np.empty_like(rows)
+        hidden = np.empty((len(rows), model.params.n_hidden), "f4")
+        up = model.params.up
+        columns = column_records(model.visible)
         for part in self._slices(len(rows)):
             own = None if weights is None else weights[part]
             model.kernels.run_mean_field(
@@ -47,8 +51,10 @@ class MeanFieldSteps:
 
     def gradient(self, rows: Floats, weights: Floats) -> Params:
         """The gradient of −Σ weight · log p(a cell's value), with p from the last step."""
-        model, rows = self.model, np.ascontiguousarray(rows, np.float32)
-        (W, b, c), columns = model.params.arrays, column_records(model.visible)
+        model = self.model
+        rows = np.ascontiguousarray(rows, np.float32)
+        (W, b, c) = model.params.arrays
+        columns = column_records(model.visible)
         total = PaddedParams(padded_matrix(*W.shape), Params(W, 0 * b, 0 * c), padding=0)
         for part in self._slices(len(rows)):
             model.kernels.run_mean_field(

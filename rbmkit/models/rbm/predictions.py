@@ -21,13 +21,16 @@ from rbmkit.models.rbm.network import MeanFieldSteps
 
 # Inferred means count for only this share of an observed value. The hidden units can then tell that
 # a value is missing, and be less sure of the others. Stored models depend on both numbers.
-N_STEPS, DAMPING = 2, 0.5
+N_STEPS = 2
+DAMPING = 0.5
 # Draws are made in chunks of about this many units.
 CHUNK_CELLS = 2**20
 MIN_PROBABILITY = 1e-13
 # In squared bins: the variance that comes of sharing a value between two levels (1/6) and of
 # drawing it within a bin (1/12), and that below which it matters. A draw keeps at least MIN_SHARE.
-BLUR, NARROW, MIN_SHARE = 1 / 4, 2.0, 0.1
+BLUR = 1 / 4
+NARROW = 2.0
+MIN_SHARE = 0.1
 
 
 def _sharpened(
@@ -61,16 +64,20 @@ class MeanField:
 
     def draw(self, rows: Floats, key: Key) -> Floats:
         """Draw the missing columns one at a time in a random order, each given those before it."""
-        layer, rows, rng = self.model.visible, rows.copy(), np.random.default_rng(key)
+        layer = self.model.visible
+        rows = rows.copy()
+        rng = np.random.default_rng(key)
         is_missing = np.isnan(rows[:, layer.starts])
         order = np.argsort(np.where(is_missing, rng.random(is_missing.shape), 2), axis=1)
-        owners, n_missing = np.arange(len(layer.sizes)).repeat(layer.sizes), is_missing.sum(axis=1)
+        owners = np.arange(len(layer.sizes)).repeat(layer.sizes)
+        n_missing = is_missing.sum(axis=1)
         for turn in range(n_missing.max(initial=0)):
             own = np.flatnonzero(n_missing > turn)
             means = self.steps.means(rows[own])[0].clip(MIN_PROBABILITY, 1 - 2**-24)
             drawn = layer.sample_inputs(layer.fields(means), row_keys(fold(key, turn), len(own)))
             for k, levels in layer.ordinals.smooth.items():
-                at, units = np.flatnonzero(order[own, turn] == k), owners == k
+                at = np.flatnonzero(order[own, turn] == k)
+                units = owners == k
                 if levels.wide and len(at):
                     cells = np.ix_(at, units)
                     drawn[cells] = _sharpened(drawn[cells], means[cells], levels.wide, rng)

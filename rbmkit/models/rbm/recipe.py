@@ -115,7 +115,8 @@ class RbmRecipe(DescentRecipe):
         yield from self._along("trajectory")
 
     def _along(self, sampler: str) -> Iterator[Stage]:
-        job, batches = self._job, self._batches
+        job = self._job
+        batches = self._batches
         options = self._options.along(sampler)
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
         usual = self._defaults(facts, options)
@@ -157,7 +158,8 @@ class RbmRecipe(DescentRecipe):
         return asked
 
     def _descent_from(self, state: TrainState, options: Options, settings: Settings) -> Descent:
-        job, batches = self._job, self._batches
+        job = self._job
+        batches = self._batches
         # Weights hold across a stream, so a chunk with lower ones than the rest is thinned.
         share = job.data.batches.counts.max_mean_weight / batches.counts.max_mean_weight
         rows = batches.thinned(share, fold(fold(job.key, THINNING), state.n_epochs))
@@ -195,7 +197,9 @@ class RbmRecipe(DescentRecipe):
         )
 
     def seed_chains(self) -> None:
-        job, descent, old = self._job, self.descent, self._old
+        job = self._job
+        descent = self.descent
+        old = self._old
         model = descent.result.model
         batches = replace(self._batches, dataset=self._whole_numbers)
         key = fold(fold(job.key, CHAIN_SEEDS), descent.state.n_updates)
@@ -208,7 +212,9 @@ class RbmRecipe(DescentRecipe):
 
     def check(self) -> list[str]:
         """This also keeps the trajectory's samples, unless annealing contradicts them."""
-        job, descent, used = self._job, self.descent, self._used
+        job = self._job
+        descent = self.descent
+        used = self._used
         assert self._seeds
         is_in_use = (used.sampler, used.optimizer) == ("trajectory", "natural")
         could_use = used.accepts_trajectory(bool(job.asked.l1)) and not is_in_use

@@ -38,7 +38,8 @@ class ReferenceModel(BaseModel):
         visible: Layer | None = None,
         hidden: Layer | None = None,
     ) -> None:
-        self.device, self._xp = device, device.xp
+        self.device = device
+        self._xp = device.xp
         super().__init__(self.adopt(params), visible, hidden)
         self._W, self._b, self._c = self._arrays(self.params)
 
@@ -79,7 +80,8 @@ class ReferenceModel(BaseModel):
         return layer.values(self.device.floats(layer.mean_inputs(fields, self._xp)))
 
     def _infer(self, visible: Rows, *, means: bool, energy: bool) -> tuple[Any, Any]:
-        fields, F = self._up(v := self._inputs(self.visible, visible)), None
+        fields = self._up(v := self._inputs(self.visible, visible))
+        F = None
         if energy:
             score = self._total(v * self._b) + self._total(self.hidden.cumulants(fields, self._xp))
             F = self.visible.energy(visible) - self.device.to_host(score)
@@ -106,17 +108,22 @@ class ReferenceModel(BaseModel):
         return layer.sample_inputs(fields, keys, self._xp)
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
-        xp, send, base, clamp = self._xp, self.device.send, run.base, run.clamp
+        xp = self._xp
+        send = self.device.send
+        base = run.base
+        clamp = run.clamp
         v = h = self._inputs(self.hidden if run.from_hidden else self.visible, run.start)
         is_free = self.device.values(clamp.free, self._n_visible) > 0 if clamp else None
         if base:
             b0, c0 = send(base.visible_bias), send(base.hidden_bias)
-            betas, log_weights = send(np.asarray(run.betas)[..., None]), self._total(0 * v)
+            betas = send(np.asarray(run.betas)[..., None])
+            log_weights = self._total(0 * v)
         for step in range(run.n_steps):
             if step or not run.from_hidden:
                 fields = self._up(v)
                 if base:
-                    before, after = betas[step, ...], betas[step + 1, ...]
+                    before = betas[step, ...]
+                    after = betas[step + 1, ...]
                     old, fields = (c0 + beta * (fields - c0) for beta in (before, after))
                     gains = self.hidden.cumulants(fields, xp) - self.hidden.cumulants(old, xp)
                     linear = (after - before) * (self._b - b0) * v
@@ -134,7 +141,8 @@ class ReferenceModel(BaseModel):
         return Params(W, b, c)
 
     def add_gradient(self, total: Params, gradient: WeightedRows, weight: float) -> None:
-        (dW, db, dc), w = self._arrays(total), -weight * self.device.send(gradient.weights)
+        (dW, db, dc) = self._arrays(total)
+        w = -weight * self.device.send(gradient.weights)
         v = self._inputs(self.visible, gradient.rows)
         h = self._inputs(self.hidden, gradient.features)
         dW += v.T @ (w[:, None] * h)
@@ -143,7 +151,10 @@ class ReferenceModel(BaseModel):
 
     def _flip_pseudolikelihood(self, visible: Rows, gradient: Params | None) -> Floats:
         """`kernels/models/pseudolikelihood.h` derives it."""
-        xp, values, softplus, sigmoid = self._xp, [], self.hidden.cumulants, self.hidden.mean_inputs
+        xp = self._xp
+        values = []
+        softplus = self.hidden.cumulants
+        sigmoid = self.hidden.mean_inputs
         for part in bits.slices(len(visible), MAX_CELLS // (self._n_visible * self._n_hidden) + 1):
             fields = self._up(v := self._inputs(self.visible, visible[part]))
             flipped = fields[:, None, :] + (signs := 1 - 2 * v)[:, :, None] * self._W
@@ -164,11 +175,15 @@ class ReferenceModel(BaseModel):
         self, visible: Rows, unit_sets: list[Any], gradient: Params | None, weight: float
     ) -> tuple[Floats, Floats]:
         """`_column_conditionals` for any sets of whole columns, by enumerating their states."""
-        device, n_rows, n_units = self.device, len(visible), self._n_visible
+        device = self.device
+        n_rows = len(visible)
+        n_units = self._n_visible
         means, energy = self.features_and_free_energy(visible)
-        values, totals = device.values(visible, n_units), -len(unit_sets) * energy
+        values = device.values(visible, n_units)
+        totals = -len(unit_sets) * energy
         for units in unit_sets:
-            is_member, logs = np.isin(np.arange(n_units), units), []
+            is_member = np.isin(np.arange(n_units), units)
+            logs = []
             blank = np.where(is_member, np.float32(np.nan), 0)[None]
             numbers = np.arange(int(sums.count_completions(self, blank)[0]))
             states = device.send(sums.completions(self, blank, numbers)[0])
@@ -213,7 +228,9 @@ class ReferenceModel(BaseModel):
         mu, lam = self.device.send(step.visible_offset), self.device.send(step.hidden_offset)
         dW, db, dc = self._arrays(self.dense(gradient))
         dW = dW - mu[:, None] * dc - db[:, None] * lam + step.weight_decay * self._W
-        changes, firsts, seconds = [], self._arrays(moments.first), self._arrays(moments.second)
+        changes = []
+        firsts = self._arrays(moments.first)
+        seconds = self._arrays(moments.second)
         for g, m, s in zip((dW, db, dc), firsts, seconds, strict=True):
             m += (1 - step.beta1) * (step.gradient_scale * g - m)
             s += (1 - step.beta2) * ((step.gradient_scale * g) ** 2 - s)
@@ -222,7 +239,8 @@ class ReferenceModel(BaseModel):
         changes[2] *= step.hidden_bias_gain
         changes[1] -= changes[0] @ lam
         changes[2] -= mu @ changes[0]
-        values, averages = self._arrays(self.params), self._arrays(moments.average)
+        values = self._arrays(self.params)
+        averages = self._arrays(moments.average)
         for value, change, average in zip(values, changes, averages, strict=True):
             value += change
             average += step.averaging * (value - average)

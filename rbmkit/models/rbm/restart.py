@@ -17,17 +17,22 @@ from rbmkit.training.job import Job
 TESTED_RECORDS = (1, 2, 4)
 # A run starts again only while this share of its max_time and of its n_iter is left.
 RESTART_SHARE = 0.5
-TESTED_ROWS, QUICK_SWEEPS = 1000, 20_000
+TESTED_ROWS = 1000
+QUICK_SWEEPS = 20_000
 # So many clusters must gain this share of what the model has gained over independent units.
-N_CLUSTERS, MIXTURE_SHARE = 12, 0.92
+N_CLUSTERS = 12
+MIXTURE_SHARE = 0.92
 # After a failure, more clusters may instead gain this share. So many would overfit the rows, and
 # are cross-validated.
-MORE_CLUSTERS, MORE_SHARE, N_FOLDS = 40, 0.9, 5
+MORE_CLUSTERS = 40
+MORE_SHARE = 0.9
+N_FOLDS = 5
 
 
 def is_due(job: Job, descent: Descent) -> bool:
     """Whether to give up ``descent``, after the record that it has just made."""
-    monitor, state = descent.monitor, descent.state
+    monitor = descent.monitor
+    state = descent.state
     has_failed = monitor.has_diverged or monitor.has_collapsed()
     is_tested = len(state.records) in TESTED_RECORDS and descent.fraction_done < 1
     used = max(
@@ -42,14 +47,17 @@ def _needs_trajectory(descent: Descent, has_failed: bool) -> bool:
 
     Among a great many small modes, as on images, the pools of a trajectory cannot keep up either.
     """
-    monitor, state, batches = descent.monitor, descent.state, descent.updater.batches
+    monitor = descent.monitor
+    state = descent.state
+    batches = descent.updater.batches
     params = monitor.refuge.params if monitor.refuge and has_failed else state.result()
     record = monitor.best.record if monitor.best else state.records[-1]
     key = fold(monitor.judge.key, state.n_updates + 1)
     model = state.model.viewing(params)
     rates = batches.base_rates
     rows = model.completed(batches.draw(TESTED_ROWS, key), rates, key)
-    values, layer = model.visible.unpack(rows), batches.layer
+    values = model.visible.unpack(rows)
+    layer = batches.layer
     independent = float(layer.log_independent(values, layer.fields(rates)).mean())
     log_likelihood = record.log_likelihood
     if np.isnan(log_likelihood):
@@ -73,13 +81,16 @@ def _mixture_score(
     With several folds, the rows of each are scored by the means of the others.
     """
     points = Components.of(model, values, n_clusters, key).project(values)
-    labels, total = cluster_labels(points, key, n_clusters)[0](points), 0.0
+    labels = cluster_labels(points, key, n_clusters)[0](points)
+    total = 0.0
     for own in (values[labels == label] for label in np.unique(labels)):
         total += len(own) * log(len(own) / len(values))
         for scored in np.array_split(own, min(n_folds, len(own))):
-            sums, n_rows = own.sum(axis=0), len(own)
+            sums = own.sum(axis=0)
+            n_rows = len(own)
             if n_folds > 1:
-                sums, n_rows = sums - scored.sum(axis=0), n_rows - len(scored)
+                sums = sums - scored.sum(axis=0)
+                n_rows -= len(scored)
             fields = model.visible.fields((sums + rates) / (n_rows + 1))
             total += model.visible.log_independent(scored, fields).sum()
     return float(total / len(values))

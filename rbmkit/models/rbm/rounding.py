@@ -12,13 +12,17 @@ MIN_STEPS = 2
 MIN_TRAINING_CHAINS = 32
 # Fixed point saves on summing weights and on drawing groups, and small models do little of either.
 # A model's size counts its weights, and this many more for each unit in a softmax group.
-MIN_SIZE, GROUP_UNIT_SIZE = 2**13, 256
+MIN_SIZE = 2**13
+GROUP_UNIT_SIZE = 256
 # A run that needs log weights also pays for an importance step at each end. These are the lower
 # bounds on its steps, on the model's size, and on their product.
-MIN_WEIGHED_STEPS, MIN_WEIGHED_SIZE, MIN_WEIGHED_WORK = 4, 2**14, 2**20
+MIN_WEIGHED_STEPS = 4
+MIN_WEIGHED_SIZE = 2**14
+MIN_WEIGHED_WORK = 2**20
 # Training takes any scale that fits. All else needs this one, and at most this variance from
 # rounding in an energy, since annealing's weights inherit it.
-MIN_SCALE, MAX_ENERGY_VARIANCE = 128, 0.5
+MIN_SCALE = 128
+MAX_ENERGY_VARIANCE = 0.5
 
 
 def is_accurate(scale: float, visible: Layer, hidden: Layer) -> bool:

@@ -40,7 +40,8 @@ def continue_stream(batches: Batches, start: Params, old: FittedState) -> tuple[
     """Give a chunk the counts of the whole stream so far."""
     if not old.counts:
         return batches, start
-    counts, layer = batches.counts + old.counts, batches.layer
+    counts = batches.counts + old.counts
+    layer = batches.layer
     if old.is_stream and old.counts.n_rows < SETTLING_ROWS:
         change = layer.fields(counts.base_rates) - layer.fields(old.counts.base_rates)
         start = replace(start.map(np.asarray), visible_bias=start.visible_bias + change)
@@ -80,6 +81,7 @@ def first_state(
     model = NativeModel(PaddedParams.copy_of(start), kernels, batches.layer)
     state = TrainState(model, fold(key, TRAINING))
     if old:
-        state.n_epochs, state.n_updates = old.n_epochs, old.n_updates
+        state.n_epochs = old.n_epochs
+        state.n_updates = old.n_updates
         state.records = list(old.records)
     return state

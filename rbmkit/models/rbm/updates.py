@@ -32,7 +32,9 @@ class RbmUpdater(Updater):
 
     def has_native_loop(self, rows: Rows) -> bool:
         """It runs SML and CD on discrete, complete rows."""
-        model, objective, settings = self.state.model, self.state.objective, self.settings
+        model = self.state.model
+        objective = self.state.objective
+        settings = self.settings
         is_sml = isinstance(objective, StochasticMaximumLikelihood) and not objective.has_missing
         is_contrastive = is_sml or isinstance(objective, ContrastiveDivergence)
         is_plain = isinstance(self.state.optimizer, Adam | Sgd) and not settings.l1

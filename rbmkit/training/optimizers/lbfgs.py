@@ -13,7 +13,8 @@ from rbmkit.core.params import Floats
 
 MEMORY = 6
 # A step must gain this share of what the slope promises. It is halved at most so often.
-SUFFICIENT_DECREASE, MAX_HALVINGS = 1e-4, 12
+SUFFICIENT_DECREASE = 1e-4
+MAX_HALVINGS = 12
 # Sums of products are taken in float32 over so many terms, and then in float64.
 DOT_BLOCK = 4096
 

@@ -24,13 +24,15 @@ from rbmkit.training.optimizers.protocol import Update
 
 # λ is this floor, plus this share of the root mean square of K's diagonal over N. N rows cannot
 # resolve a curvature below the latter, so it makes one rate suit models of any size.
-MIN_DAMPING, DAMPING_SHARE = 0.03, 0.3
+MIN_DAMPING = 0.03
+DAMPING_SHARE = 0.3
 # A step is shortened until the changes of the rows' free energies have this standard deviation.
 MAX_CHANGE = 1.5
 # s is 1 plus this share of the largest u·u.
 BIAS_SHARE = 0.5
 DAMPING_WINDOW = 20
-MAX_ITERATIONS, TOLERANCE = 60, 0.1
+MAX_ITERATIONS = 60
+TOLERANCE = 0.1
 # The cost grows with the square of N, so a larger update is made in parts. Each has at most this
 # many data rows, and as many chains.
 MAX_ROWS = 256
@@ -112,7 +114,9 @@ def _centred(values: Floats, n_data: int) -> Floats:
 
 def _solve(matrix: Floats, ridge: float, target: Floats) -> Floats:
     """Solve (matrix + ridge) x = target by conjugate gradients. LAPACK's bits depend on threads."""
-    x, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+    x = np.zeros_like(target)
+    residual = target.copy()
+    direction = target.copy()
     size = residual.dot(residual)
     for _ in range(MAX_ITERATIONS):
         if not size > (TOLERANCE * ridge) ** 2 * x.dot(x) + 1e-20:
@@ -135,8 +139,11 @@ def natural_step(
     damping_for: Callable[[Floats], float],
 ) -> None:
     """One step on rows of which the first ``n_data`` are data. Their weights must sum to zero."""
-    rows, w, n_rows = gradient.rows, gradient.weights, len(gradient.rows)
-    inputs, W = model.visible.inputs(rows), model.params.weights
+    rows = gradient.rows
+    w = gradient.weights
+    n_rows = len(gradient.rows)
+    inputs = model.visible.inputs(rows)
+    W = model.params.weights
     states = model.visible.inputs(model.visible.unpack(rows))
     hidden = model.hidden.inputs(gradient.features)
     hidden = hidden - (eta := hidden.mean(axis=0))

@@ -76,7 +76,8 @@ class SmoothAdam:
         W, b, c = self._changes([by_theta, to_biases @ b, c], state, rate)
 
         W = for_weights @ W
-        b, c = for_biases @ b - np.einsum("ij,j->i", W, lam), c - np.einsum("i,ij->j", mu, W)
+        b = for_biases @ b - np.einsum("ij,j->i", W, lam)
+        c = c - np.einsum("i,ij->j", mu, W)
         model.sgd_step(Params(W, b, c), -1, 0)
         model.scale_step(update.batch, rate)
         averaging = Adam.AVERAGING / (t + Adam.AVERAGING - 1)
@@ -85,7 +86,8 @@ class SmoothAdam:
 
     def _changes(self, gradients: list[Floats], state: SmoothState, rate: float) -> list[Floats]:
         """Adam's steps, which are also added to the coefficients."""
-        changes, t = [], state.n_steps
+        changes = []
+        t = state.n_steps
         rate *= sqrt(1 - self.BETA2**t) / (1 - self.momentum**t)
         for gradient, theta, first, second in zip(
             gradients, state.coefficients, state.first, state.second, strict=True

@@ -20,7 +20,8 @@ def _advance(
     model: NativeModel, job: ChainJob, start: Rows, first_chain: int
 ) -> tuple[Rows, Floats]:
     own = model.viewing(model.params)
-    own.kernels, own.first_chain = choose_kernels(1), first_chain
+    own.kernels = choose_kernels(1)
+    own.first_chain = first_chain
     return job(own, start)
 
 
@@ -34,7 +35,8 @@ class ChainDealer:
     """Runs a job on chains as one task for each thread of the cluster."""
 
     def __init__(self, model: NativeModel) -> None:
-        self._model, self._client = model.viewing(model.params), current_client()
+        self._model = model.viewing(model.params)
+        self._client = current_client()
         self._shared: Any = None
 
     def __call__(self, job: ChainJob, start: Rows) -> tuple[Rows, Floats]:

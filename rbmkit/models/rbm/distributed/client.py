@@ -7,7 +7,8 @@ from concurrent.futures import CancelledError
 from importlib import import_module
 from typing import Any
 
-N_TRIES, RETRY_SECONDS = 4, 0.5
+N_TRIES = 4
+RETRY_SECONDS = 0.5
 WAITING_SECONDS = 120
 
 

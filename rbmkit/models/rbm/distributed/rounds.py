@@ -35,13 +35,16 @@ from rbmkit.training.updates import Updater, Updates
 
 # Rounds are short while hidden units have yet to find their roles, as workers would choose
 # different ones. They grow by this share of a worker's updates so far.
-ROUND_UPDATES, ROUND_GROWTH = (8, 200), 0.25
+ROUND_UPDATES = (8, 200)
+ROUND_GROWTH = 0.25
 # Momentum needs some rounds to die down with the rate, so none is more of the run than this.
-MOMENTUM, MAX_ROUND_SHARE = 0.75, 0.03
+MOMENTUM = 0.75
+MAX_ROUND_SHARE = 0.03
 # The first changes are large, and would overshoot. So momentum rises over this many updates.
 RAMP_UPDATES = 400
 # The rate is the usual one times this scale and the root of the number of workers, up to a factor.
-RATE_SCALE, MAX_RATE_FACTOR = 0.5, 2.0
+RATE_SCALE = 0.5
+MAX_RATE_FACTOR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,8 @@ def _mean(parts: list[Params], shares: list[float]) -> Params:
 
 
 def _submit(batches: ShardedBatches, model: Any, task: _Round, is_retry: bool) -> list[Any]:
-    model, homes = batches.client.scatter(model, hash=False), batches.client.who_has(batches.shards)
+    model = batches.client.scatter(model, hash=False)
+    homes = batches.client.who_has(batches.shards)
     futures = []
     for number, shard in enumerate(batches.shards):
         # A shard whose worker has died has no home, until Dask rebuilds it on any other.
@@ -108,8 +112,10 @@ def _submit(batches: ShardedBatches, model: Any, task: _Round, is_retry: bool) -
 
 
 def _rounds(run_id: str, updater: Updater, batches: ShardedBatches) -> Updates:
-    state, settings = updater.state, updater.settings
-    n_batches, n_planned = updater.n_batches, updater.n_planned
+    state = updater.state
+    settings = updater.settings
+    n_batches = updater.n_batches
+    n_planned = updater.n_planned
     n_shards = len(batches.shards)
     optimizer = state.optimizer
     max_momentum = 0.0
@@ -119,14 +125,16 @@ def _rounds(run_id: str, updater: Updater, batches: ShardedBatches) -> Updates:
         optimizer = replace(optimizer, learning_rate=rate)
         max_momentum = MOMENTUM
     while True:
-        n_made, done = updater.n_made, updater.fraction_done
+        n_made = updater.n_made
+        done = updater.fraction_done
         # The fraction of the run that one update is, by the count or by the clock.
         pace = max(1 / n_planned, done / max(n_made, 1))
         wanted = min(ROUND_GROWTH * state.n_updates, MAX_ROUND_SHARE / pace if pace else 0)
         n_left = n_planned - n_made
         size = ceil(min(np.clip(wanted / n_shards, *ROUND_UPDATES), n_left / n_shards))
         fractions = np.linspace(done, min(done + n_shards * size * pace, 1), size, endpoint=False)
-        key, rates = fold(state.key, state.n_updates), batches.base_rates
+        key = fold(state.key, state.n_updates)
+        rates = batches.base_rates
         task = _Round(run_id, settings, state.objective, optimizer, rates, key, fractions.tolist())
         results = gather(batches.client, partial(_submit, batches, state.model, task))
         params, averages, news = map(list, zip(*results, strict=True))
@@ -145,7 +153,8 @@ def _rounds(run_id: str, updater: Updater, batches: ShardedBatches) -> Updates:
 
         n_new = int(min(n_shards * size, n_left))
         n_epochs = ceil((n_made + n_new) / n_batches) - ceil(n_made / n_batches)
-        state.n_updates, state.n_epochs = state.n_updates + n_new, state.n_epochs + n_epochs
+        state.n_updates += n_new
+        state.n_epochs += n_epochs
         yield n_new * settings.batch_size, n_epochs > 0
 
 

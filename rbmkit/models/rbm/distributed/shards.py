@@ -97,10 +97,13 @@ class Shards:
         X = chunks.with_whole_rows(X)
         self._weights = weights = check_weights(sample_weight, X.shape[0])
         if weights is not None and not weights.all():
-            X, self._weights = X[np.flatnonzero(weights)], weights[weights > 0]
+            X = X[np.flatnonzero(weights)]
+            self._weights = weights[weights > 0]
         self._first_task = start_workers(client)
-        self._workers, self.shape = sorted(client.nthreads())[: X.shape[0]], X.shape
-        self._lengths, n = X.chunks[0], len(self._workers)
+        self._workers = sorted(client.nthreads())[: X.shape[0]]
+        self.shape = X.shape
+        self._lengths = X.chunks[0]
+        n = len(self._workers)
         shuffled = X.map_blocks(_shuffled, meta=X._meta)
         # An array in memory goes into the graph on purpose: scattered, it would die with a worker.
         with import_module("dask.config").set({GRAPH_WARNING: sys.maxsize}):
@@ -109,7 +112,9 @@ class Shards:
         self.sample, self.representative = map(np.concatenate, zip(*found, strict=True))
 
     def batches(self, schema: Schema) -> Batches:
-        client, n, weights = self._client, len(self._workers), self._weights
+        client = self._client
+        n = len(self._workers)
+        weights = self._weights
         dealt: list[Any] = [None] * n
         sample_weights = None
         if weights is not None:
