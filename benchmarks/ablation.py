@@ -56,10 +56,8 @@ RULES = {
 
 def run(rule, name, seed, is_on):
     _, arguments, changes = RULES[rule]
-    path = (
-        STORE
-        / f"{name.replace(':', ' ')}, {arguments.get('method', 'sml') if is_on else rule}, {seed}.json"
-    )
+    variant = arguments.get("method", "sml") if is_on else rule
+    path = STORE / f"{name.replace(':', ' ')}, {variant}, {seed}.json"
     if not path.exists():
         name, _, n_rows = name.partition(":")
         data = splits(name)

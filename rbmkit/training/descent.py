@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from rbmkit.backends.protocols import Trainable
-from rbmkit.core.params import Params, check_range
+from rbmkit.core.params import MAX_MAGNITUDE, Params
 from rbmkit.inference.trajectory import Pool
 from rbmkit.training.clock import Clock
 from rbmkit.training.judges import Judge, Subject
@@ -159,7 +159,12 @@ class Descent(Learner):
         """The last model, or the one that early stopping has chosen."""
         subject = self.updater.subject()
         subject = self.kept.in_place_of(subject) if self.kept else subject
-        check_range(subject.model.params)
+        if not subject.model.params.is_in_range():
+            raise ValueError(
+                f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch "
+                f"{self.state.n_epochs}. Lower learning_rate or weight_decay, or leave them at "
+                "'auto'."
+            )
         return subject
 
     @property

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rbmkit.core.advice import Advice
-from rbmkit.core.params import MAX_MAGNITUDE
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives import nce
 from rbmkit.training.descent import Descent
@@ -50,11 +49,6 @@ def _instability(descent: Descent, advice: Advice, is_users_rate: bool) -> str:
         return (
             f"Training diverged, so the model after {kept.updates:,} updates was kept. "
             f"Lower learning_rate from {rate:g}."
-        )
-    if not state.result().is_in_range():
-        raise ValueError(
-            f"Training diverged: a parameter passed {MAX_MAGNITUDE:g} by epoch {state.n_epochs}. "
-            "Lower learning_rate or weight_decay, or leave them at 'auto'."
         )
     if monitor.has_diverged:
         return (

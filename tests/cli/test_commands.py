@@ -376,7 +376,9 @@ def test_the_word_commands(run, tmp_path):
     run("words fit text -o w --size 16")
     assert run("words score w text --json")["perplexity"] < 1.5
     assert list(run("words next w -n 1 --json", "dogs chase")) == ["cats"]
-    assert run("words sample w -n 1 --given dogs") == "dogs chase cats\n"
+    sentences = run("words sample w -n 40 --given dogs").splitlines()
+    assert all(sentence.startswith("dogs") for sentence in sentences)
+    assert max(set(sentences), key=sentences.count) == "dogs chase cats"
     run("words export w -o vectors.txt")
     assert (tmp_path / "vectors.txt").read_text().startswith("6 16\n")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(b"cats chase mice")[:-9])

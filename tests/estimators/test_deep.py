@@ -213,7 +213,9 @@ def test_a_warm_start_goes_on_from_the_fitted_or_edited_model(kind, digits):
 @short
 def test_the_stages_share_max_time_and_show_their_progress(kind, digits, capsys, disk):  # noqa: F811
     model = kind((6, 4), max_time=3600 * 2000, verbose=1, random_state=0).fit(digits.train[:200])
-    assert 3600 * 1000 < model.history_["seconds"][-1] < 3600 * 1600
+    hours = model.history_["seconds"] / 3600
+    assert 500 < hours[0] < 750
+    assert 1950 < hours[-1] < 2050
     shown = capsys.readouterr().err
     assert all(stage in shown for stage in ("layer 1", "layer 2", "all layers"))
     assert not any("pseudo" in line for line in shown.splitlines() if "all layers" in line)

@@ -186,14 +186,6 @@ def test_training_goes_on_from_edited_weights(digits):
     assert rbm.partial_fit(digits.train).components_[0, 0] == pytest.approx(0.5, abs=1e-3)
 
 
-def test_max_time_sets_the_length_of_the_run(digits, monkeypatch):
-    ticks = iter(range(10**6))
-    monkeypatch.setattr("time.perf_counter", lambda: next(ticks) / 100)
-    rbm = RBM(4, max_time=3, random_state=0).fit(digits.train)
-    assert 250 < rbm.history_["updates"][-1] <= 300
-    assert RBM(4, max_time=3, n_iter=2).fit(digits.train).n_iter_ == 2
-
-
 def test_history_follows_the_pseudolikelihood(digits):
     history = (rbm := RBM(13, n_iter=30, random_state=0).fit(digits.train)).history_
     scores = history["pseudo_log_likelihood"]

@@ -64,7 +64,7 @@ def test_the_luck_of_a_few_validation_rows_does_not_stop_a_run():
 
 
 def test_too_few_rows_to_hold_out_are_refused():
-    with pytest.raises(ValueError, match=r"too few.*X_val"):
+    with pytest.raises(ValueError, match=r"too few.*early_stopping=False"):
         RBM(2, early_stopping=True).fit(np.eye(5))
 
 
@@ -84,7 +84,7 @@ def test_tempering_reports_its_ladder(digits):
 @pytest.mark.parametrize("missing_share", [0, 0.2])
 def test_the_classifier_stops_before_it_learns_random_labels(rng, missing_share, monkeypatch):
     # A tenth of these rows is too few to show a clear loss for every choice of them.
-    monkeypatch.setattr("rbmkit.training.auto.VALIDATION_SHARE", 0.3)
+    monkeypatch.setattr("rbmkit.training.job.VALIDATION_SHARE", 0.3)
     X, X_test = (rng.random((2, 400, 30)) < 0.5).astype(float)
     y, y_test = (
         np.where(rng.random(400) < 0.3, 1 - rows[:, 0], rows[:, 0]) for rows in (X, X_test)

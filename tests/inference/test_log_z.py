@@ -134,7 +134,7 @@ def test_too_few_steps_are_not_called_reliable():
 
 def test_an_endless_sum_is_refused_with_its_cost():
     rbm = RBM.from_params(np.zeros((500, 784)), np.zeros(784), np.zeros(500))
-    with pytest.raises(ValueError, match=r"2\^500 states.*core-hours.*method='ais'"):
+    with pytest.raises(ValueError, match=r"about 1e1\d\d core-hours.*method='ais'"):
         rbm.log_partition("exact")
 
 

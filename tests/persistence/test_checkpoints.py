@@ -20,22 +20,22 @@ class Killed(BaseException):
 
 
 class Disk:
-    """A clock on which an update takes an hour and a save no time, so that every update is saved.
+    """A clock on which everything takes hours, so that every update is saved.
 
     After ``n_saves_left`` more saves, each further one raises ``failure``.
     """
 
     def __init__(self):
-        self.hours, self.has_just_saved = 0, False
-        self.n_saves_left, self.failure = np.inf, Killed
+        self.hours = 0
+        self.n_saves_left = np.inf
+        self.failure = Killed
 
     def perf_counter(self):
-        self.hours += not self.has_just_saved
-        self.has_just_saved = False
+        self.hours += 1
         return 3600.0 * self.hours
 
     def fsync(self, descriptor):
-        self.has_just_saved, self.n_saves_left = True, self.n_saves_left - 1
+        self.n_saves_left -= 1
         if self.n_saves_left < 0:
             raise self.failure
 
@@ -45,6 +45,7 @@ def disk(monkeypatch):
     disk = Disk()
     monkeypatch.setattr(time, "perf_counter", disk.perf_counter)
     monkeypatch.setattr(os, "fsync", disk.fsync)
+    monkeypatch.setattr("rbmkit.persistence.checkpoints.TIME_SHARE", np.inf)
     return disk
 
 

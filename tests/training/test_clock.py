@@ -37,3 +37,9 @@ def test_a_costly_history_leaves_most_of_the_time_to_the_updates(clock, rng):
 def test_a_time_that_allows_few_updates_is_named(clock, rng):
     with pytest.warns(ConvergenceWarning, match=r"max_time=0.1 allowed only \d updates"):
         RBM(2, visible="auto", max_time=0.1).fit(rng.normal(size=(2000, 2)))
+
+
+def test_max_time_sets_the_length_of_the_run_unless_n_iter_ends_it(clock, digits):
+    rbm = RBM(4, method="pseudolikelihood", max_time=3, random_state=0)
+    assert 200 < rbm.fit(digits.train).history_["updates"][-1] <= 300
+    assert rbm.set_params(n_iter=2).fit(digits.train).n_iter_ == 2

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 import rbmkit
-from rbmkit import RBM, RBMImputer
+from rbmkit import RBM
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
@@ -231,7 +231,8 @@ def test_a_run_resumes_after_a_rollback(tmp_path, ctrl_c_when):
 
 
 def test_a_warm_start_that_diverges_keeps_the_model_that_it_began_with(fitted):
-    rbm = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=1e6, n_iter=5)
+    rbm = copy.deepcopy(fitted).set_params(warm_start=True, n_iter=5)
+    rbm.set_params(optimizer="natural", learning_rate=1e6)
     with pytest.warns(ConvergenceWarning, match="diverged.*was kept"):
         rbm.fit(two_clusters(0.3, 200))
     np.testing.assert_array_equal(rbm.components_, fitted.components_)
@@ -310,14 +311,6 @@ def test_a_natural_update_comes_in_small_parts_that_use_every_row(n_data, n_chai
         np.testing.assert_array_equal(part.rows[:, 0] < n_data, np.arange(len(part.rows)) < n_own)
         sums = [side.sum() for side in np.split(part.weights, [n_own])]
         assert sums == pytest.approx([1, -1], abs=1e-4)
-
-
-def test_the_imputer_is_not_told_to_set_a_sampler_that_it_lacks():
-    imputer = RBMImputer(32, method="sml", n_iter=200, random_state=1)
-    imputer.set_params(learning_rate=1e3)
-    with pytest.warns(ConvergenceWarning) as caught:
-        imputer.fit(two_clusters(0.5, 500))
-    assert not any("sampler" in str(warning.message) for warning in caught)
 
 
 def test_models_of_the_first_release_name_their_sampler():

@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp, softmax
 from scipy.stats import chi2, chisquare, poisson
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.native import choose_kernels
+from rbmkit.backends.native import choose_kernels, count_bits
 from rbmkit.backends.protocols import AdamStep, Base, Clamp, Moments
 from rbmkit.core import bits, keys
 from rbmkit.core.params import Params
@@ -157,7 +157,7 @@ def test_the_estimate_of_a_probability_never_decides_a_draw_wrongly(instruction_
 
 def count_draws(model, n_chains):
     n_units = model.params.n_visible
-    return native.count_bits(model.gibbs(bits.zeros(n_chains, n_units), 2, 5), n_units, None)
+    return count_bits(model.gibbs(bits.zeros(n_chains, n_units), 2, 5), n_units, None)
 
 
 def test_units_are_drawn_at_the_sigmoid_of_their_fields():
@@ -243,7 +243,7 @@ def test_metropolis_sweeps_keep_the_unrounded_distribution(badly_rounded):
     stderr = np.sqrt((p @ n_on**2 - (p @ n_on) ** 2) / n_chains)
 
     def deviation(moved):
-        return abs(native.count_bits(moved, 10, None).sum() / n_chains - p @ n_on) / stderr
+        return abs(count_bits(moved, 10, None).sum() / n_chains - p @ n_on) / stderr
 
     moved = metropolis_sweeps(model, rows, base, 8, 1)
     assert (moved != rows).mean() > 0.9

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit.backends._kernels import Kernels
+from rbmkit.backends.native import count_bits, draw_bits, pack_if_binary
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.protocols import AdamStep, Base, Moments, WeightedRows
 from rbmkit.core import bits, keys
@@ -189,11 +190,11 @@ def test_only_zeros_and_ones_are_packed(instruction_set, rng, dtype, n_units):
         rng.integers(2, size=(300, n_units)).astype(dtype),
         Kernels(instruction_set, 3),
     )
-    assert_array_equal(native.pack_if_binary(values, kernels), bits.pack(values))
+    assert_array_equal(pack_if_binary(values, kernels), bits.pack(values))
     for row, column in [(0, 0), (299, -1)] if dtype != "?" else []:
         spoiled = values.copy()
         spoiled[row, column] = 3
-        assert native.pack_if_binary(spoiled, kernels) is None
+        assert pack_if_binary(spoiled, kernels) is None
 
 
 def test_bits_are_drawn_and_counted(instruction_set, monkeypatch, rng):
@@ -201,9 +202,9 @@ def test_bits_are_drawn_and_counted(instruction_set, monkeypatch, rng):
     p = rng.uniform(-0.2, 1.2, (50, 77)).clip(0, 1).astype(np.float32)
     row_keys, weights = keys.row_keys(3, 50), rng.random(50)
     expected = keys.uniform(row_keys, 77) <= p
-    assert_array_equal(native.draw_bits(p, row_keys), bits.pack(expected))
-    assert_allclose(native.count_bits(bits.pack(expected), 77, weights), weights @ expected)
-    assert_array_equal(native.count_bits(bits.pack(expected), 77, None), expected.sum(axis=0))
+    assert_array_equal(draw_bits(p, row_keys), bits.pack(expected))
+    assert_allclose(count_bits(bits.pack(expected), 77, weights), weights @ expected)
+    assert_array_equal(count_bits(bits.pack(expected), 77, None), expected.sum(axis=0))
 
 
 @pytest.mark.parametrize("n_rows", [9, 200])

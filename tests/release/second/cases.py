@@ -54,7 +54,7 @@ CASES = {
     "bernoulli": (BITS, partial(BernoulliRBM, 4, **_usual)),
     "words": (TEXT, partial(LanguageModel, 4, **_usual)),
 }
-WITH_CHECKPOINT = [case for case, (_, make) in CASES.items() if hasattr(make(), "checkpoint")]
+WITH_CHECKPOINT = [case for case in CASES if (FILES / f"{case}.checkpoint").exists()]
 # The command's options. It was given `SPELLED` as a CSV file.
 COMMANDS = {
     "command": "--hidden 3 --epochs 20",

@@ -61,8 +61,9 @@ def main():
     (FILES / "interface.json").write_text(interface + "\n")
     with chdir(FILES):
         record_models()
-        for case in cases.WITH_CHECKPOINT:
-            record_checkpoint(case)
+        for case, (_, make) in cases.CASES.items():
+            if hasattr(make(), "checkpoint"):
+                record_checkpoint(case)
     write(FILES / "states.json", {name: state_of(cases.opened(name)) for name in cases.STORED})
     answers = {name: cases.answers(cases.opened(name), name) for name in cases.STORED}
     write(FILES / "answers.json", answers)
