@@ -1,18 +1,24 @@
 # Each target sets up what it needs in .venv, given only Python and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 KERNELS := $(wildcard rbmkit/backends/kernels/*.[ch] rbmkit/backends/kernels/*/*.h)
 NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
 	$(KERNELS)
 C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
-.PHONY: demo test test-extras docs pictures lint format benchmark-tools
+.PHONY: demo test test-slow test-all test-extras docs pictures lint format benchmark-tools
 
 demo: .venv/built
 	$(BIN)/python -m benchmarks.demo
 
 test: .venv/built .venv/has-test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/built .venv/has-test
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 # After this, `make test` also runs the few tests that need PyTorch or gensim.
 test-extras: .venv/has-test-extras

@@ -68,7 +68,7 @@ def badly_trained(rng):
         {"gibbs_steps": 1, "learning_rate": 1.0},
     ]
     return _with_and_without_data(
-        _fit(rows, rng, n_iter=100, weight_decay=0, **setting)
+        _fit(rows, rng, n_iter=100, weight_decay=0, sampler="gibbs", **setting)
         for rows, setting in product(_training_sets(), settings)
     )
 

@@ -20,6 +20,7 @@ def examples_of(page, language="python"):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -39,6 +40,7 @@ def test_the_examples_on_real_data_run_without_a_warning(page, data_folder, tmp_
 
 
 # These classes name a public module as their own, so pytest's search for doctests passes them by.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -68,6 +68,7 @@ def test_an_unbuilt_source_tree_says_how_to_build_it(clone):
     assert re.match(r"ImportError: .*not compiled.*pip install -e \.", done.stderr.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_the_readme_s_example_runs_in_the_clone_after_the_readme_s_install(clone, python):
     [install] = re.findall(r"^pip install[^#\n]*", (clone / "README.md").read_text("utf-8"), re.M)
     run(python, "-m", *shlex.split(install), cwd=clone)
@@ -79,6 +80,7 @@ def test_the_readme_s_example_runs_in_the_clone_after_the_readme_s_install(clone
     assert rbmkit.__version__ in run(python.with_name("rbmkit"), "--version")
 
 
+@pytest.mark.slow
 def test_the_source_archive_is_complete_and_its_wheel_runs(clone, python, tmp_path):
     files = {path.relative_to(clone) for path in clone.rglob("*") if path.is_file()}
     run(sys.executable, "-m", "build", clone)

@@ -74,7 +74,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         ``"adam"`` centres the gradient, lets the rate fall to zero and averages the weights.
         ``"natural"`` does the same with a damped natural gradient, for SML, CD and NCE. ``"sgd"``
         is the textbook rule, with none of these. ``"auto"`` is the natural gradient along the
-        trajectory, and otherwise Adam.
+        trajectory, unless there is an ``l1`` penalty, and otherwise Adam.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
     l1 : float or "auto", default="auto"
@@ -332,8 +332,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
     @property
     def _advice(self) -> Advice:
         advice = super()._advice
-        used = getattr(self, "sampler_", None), getattr(self, "optimizer_", None)
-        is_open = used != ("trajectory", "natural") and not getattr(self, "l1_", 0)
+        is_open = getattr(self, "sampler_", None) != "trajectory"
         is_plain = (
             advice.method == "sml" and self.n_temperatures == 1 and self.hidden == "bernoulli"
         )

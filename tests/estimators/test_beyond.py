@@ -136,6 +136,7 @@ def kill_a_worker(client):
     os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_hidden", "effort"),
     [(30, {"n_steps": 200}), (300, {"n_steps": 900, "n_chains": 32})],
@@ -161,6 +162,7 @@ def test_log_z_and_samples_on_a_cluster_have_the_local_bits(
     assert len(n_calls) > 2
 
 
+@pytest.mark.slow
 def test_rows_are_answered_lazily_on_the_workers(client, digits):
     rbm, X = RBM(8, n_iter=2).fit(digits.train), da.from_array(digits.test, (100, 30)).persist()
     assert isinstance(rbm.transform(X), da.Array)
@@ -170,6 +172,7 @@ def test_rows_are_answered_lazily_on_the_workers(client, digits):
         rbm.transform(X[:, 1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills", [False, True])
 def test_a_data_parallel_fit_is_nearly_as_good_and_outlives_a_worker(
     client, by_class, digits, kills, monkeypatch
@@ -232,6 +235,7 @@ def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):
     assert there.score(X) > here.score(X) - 1
 
 
+@pytest.mark.slow
 def test_interleaved_classes_and_weights_reach_the_workers(client, rng):
     X = (rng.random((600, 16)) < 0.05) ^ (np.arange(600) % 2 == 1)[:, None]
     rbm = RBM(4, n_iter=100, early_stopping=False, device="dask", random_state=0)
@@ -289,6 +293,7 @@ def test_every_method_trains_on_a_device_as_on_the_kernels(gpu, settings, digits
     assert_allclose(twin.components_, here.partial_fit(digits.valid).components_, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_annealing_on_a_device_holds_the_truth(gpu, digits):
     rbm = RBM(6, n_iter=10, random_state=0).fit(digits.train)
     truth = rbm.log_partition().value

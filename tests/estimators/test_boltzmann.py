@@ -48,6 +48,7 @@ def test_scores_and_samples_are_those_of_enumeration(sizes):
         assert abs(log_z.value - true.log_z) < 4 * log_z.stderr + 0.003
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coupling", [0.3, 1.0])
 def test_annealing_finds_the_log_z_of_a_ring_of_spins(coupling):
     ring = {(k, (k + 1) % 60): -coupling for k in range(60)}
@@ -83,6 +84,7 @@ def test_missing_values_are_summed_out_and_filled_in(sizes, is_annealed, rng, mo
     assert_allclose(drawn.mean(axis=0), given @ true.states / given.sum(), atol=0.04)
 
 
+@pytest.mark.slow
 @cases
 @pytest.mark.parametrize("l1", [0, 0.02])
 def test_the_pseudolikelihood_reaches_the_optimum_of_a_general_optimiser(sizes, l1):

@@ -26,6 +26,7 @@ def test_probabilities_match_enumeration_with_and_without_missing_values():
 
 
 # Each bound is at least four standard deviations below the mean accuracy over seeds.
+@pytest.mark.slow
 @pytest.mark.parametrize(("weight", "least"), [(0, 0.9), (0.01, 0.905), (1, 0.88)])
 def test_each_objective_learns_the_digits(digits, weight, least):
     model = RBMClassifier(64, generative_weight=weight, random_state=0)
@@ -34,6 +35,7 @@ def test_each_objective_learns_the_digits(digits, weight, least):
     )
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_help_where_labels_are_few(rng):
     def rows(n):
         y = np.arange(n) % 2

@@ -32,6 +32,7 @@ def arrays_of(model):
     return np.concatenate([x.ravel() for x in [*model.components_, *model.intercepts_]])
 
 
+@pytest.mark.slow
 @both
 def test_a_second_layer_improves_on_a_narrow_rbm(kind, digits):
     settings = {"n_iter": 150, "gibbs_steps": 3, "random_state": 0}
@@ -44,6 +45,7 @@ def test_a_second_layer_improves_on_a_narrow_rbm(kind, digits):
     assert list(map(len, model.intercepts_)) == [64, 12, 16]
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("sizes", [(4,), (4, 4), (4, 3, 3)], ids=str)
 @short

@@ -111,6 +111,7 @@ def test_drelu_kernels_and_units_agree_with_quadrature_in_the_tails_too(
     assert model.run_chains(ChainRun(rows, 2, 0))[0].shape == rows.shape
 
 
+@pytest.mark.slow
 @kinds
 @pytest.mark.parametrize("method", ["sml", "cd", "nce"])
 def test_each_method_recovers_the_distribution(hidden, method):
@@ -188,6 +189,7 @@ def test_the_attributes_of_a_model_of_labels_make_the_same_model():
         assert list(twin.sample(2)) == list(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", ["bernoulli", "drelu"])
 def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
     X = (rng.random((3000, 4)) < 0.5).repeat(4, axis=1) ^ (rng.random((3000, 16)) < 0.15)
@@ -200,6 +202,7 @@ def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
     assert groups.sum(axis=1).max() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("early_stopping", ["auto", True])
 @pytest.mark.parametrize("hidden", ["bernoulli", "drelu"])
 def test_early_stopping_keeps_no_model_from_before_the_l1_penalty(hidden, early_stopping, rng):

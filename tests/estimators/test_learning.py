@@ -26,6 +26,7 @@ def usual(digits):
     return RBM(13, random_state=0).fit(digits.train).score(digits.test)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", [*VARIANTS, {"optimizer": "sgd", "n_iter": 100}], ids=str)
 def test_a_planted_model_is_recovered(variant):
     planted = truth.random_params(9, 3, 3.0)
@@ -48,6 +49,7 @@ def test_weight_decay_falls_with_the_rows_but_never_vanishes(digits):
     assert countless == pytest.approx(many, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_beats_independent_pixels_by_five_nats(digits, method):
     rates = (digits.train.sum(axis=0) + 0.5) / (len(digits.train) + 1)
@@ -86,6 +88,7 @@ def test_sgd_is_the_textbook_rule():
     assert_allclose(weights_of(rbm), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_one_row_more_than_whole_batches_does_no_harm(digits, optimizer):
     X = np.vstack([digits.train, digits.valid])
@@ -93,11 +96,13 @@ def test_one_row_more_than_whole_batches_does_no_harm(digits, optimizer):
     assert rbm.fit(X[:1201]).score(digits.test) > rbm.fit(X[:1200]).score(digits.test) - 0.4
 
 
+@pytest.mark.slow
 def test_rows_sorted_by_class_do_no_harm(digits, usual):
     X = digits.train[np.argsort(digits.train_labels, kind="stable")]
     assert RBM(13, random_state=0).fit(X).score(digits.test) > usual - 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_stream_may_come_in_chunks_of_any_size(digits, usual, method):
     rbm = RBM(13, method=method, random_state=0)
@@ -126,6 +131,7 @@ def test_sample_weights_set_the_distribution():
     assert rbm.score(rows, sample_weight=weights) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_patterns_with_their_counts_train_as_the_repeated_rows_do():
     patterns, counts = np.eye(8), np.arange(1, 9) * 500
     # Over seeds, the largest error of the mean of three fits is 0.01 ± 0.005. Without the counts,
@@ -143,6 +149,7 @@ def test_rows_of_no_weight_change_nothing(digits):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("light_first", [False, True])
 def test_weights_hold_across_the_chunks_of_a_stream(light_first):
     chunks = [(np.zeros((50, 2)), 9), (np.ones((50, 2)), 1)]
@@ -206,6 +213,7 @@ def test_looking_at_a_model_does_not_change_its_training(digits, capsys):
     assert "100%" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ais_ranks_a_grid_as_exact_scores_do(digits):
     exact, annealed, errors = [], [], []
     for method in METHODS:

@@ -31,6 +31,7 @@ def divergence(rbm):
     return p @ np.log(p / truth.probabilities(params_of(rbm)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise_ratio", [0.5, 5])
 @pytest.mark.parametrize("noise", [Coins(7, 0.4), estimator(truth.random_params(7, 2, seed=1))])
 def test_the_model_is_recovered_whatever_the_noise(noise, noise_ratio):

@@ -53,6 +53,7 @@ def test_features_serve_a_classifier(digits):
     assert pipeline.score(digits.test, digits.test_labels) > 0.88
 
 
+@pytest.mark.slow
 def test_a_parallel_grid_search_needs_no_scorer(digits):
     grid = {"method": METHODS, "n_components": [2, 30]}
     rbm = RBM(n_iter=20, random_state=0)

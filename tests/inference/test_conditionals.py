@@ -108,6 +108,7 @@ def test_a_row_with_every_value_missing_has_probability_one():
     assert rbm.score(X) == rbm.score_stderr(X) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
 def test_training_sums_out_missing_values_where_zeros_would_mislead(method):
     params = binary.random_params(7, 3, 3.0)

@@ -40,6 +40,7 @@ def test_ais_matches_enumeration(shape, with_data):
     assert_finds(rbm.log_partition("ais"), truth.log_z(params))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["importance", "bridge", "ais"])
 def test_error_bars_match_the_standard_deviation_over_seeds(method):
     params = truth.random_params(10, 8, 1.5)
@@ -73,6 +74,7 @@ def test_the_default_anneals_a_model_too_large_to_sum(large):
     assert estimate.stderr <= RBM().score_tol
 
 
+@pytest.mark.slow
 def test_a_tighter_tolerance_is_met(large):
     estimate = estimator(large[0]).set_params(score_tol=0.01).log_partition()
     assert_finds(estimate, large[1])
@@ -118,6 +120,7 @@ def test_score_tells_of_mass_far_from_the_data():
     assert not estimator(hidden_mode(-1.0), sparse_rows()).log_partition().message
 
 
+@pytest.mark.slow
 def test_a_spent_budget_is_reported_and_score_warns(large):
     config = AisConfig(tolerance=1e-4, max_sweeps=200_000)
     log_z = run_ais(native(large[0]), None, config, key=0).log_z
@@ -169,6 +172,7 @@ def switches(n_blocks, log_odds):
     return estimator(params, np.zeros((50, len(W)))), exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_blocks", "log_odds"), [(4, 0), (8, 0), (8, -3), (25, -3)])
 def test_modes_that_combine_are_counted_or_reported(n_blocks, log_odds):
     rbm, exact = switches(n_blocks, log_odds)

@@ -45,6 +45,7 @@ def test_sample_follows_the_model(params):
     assert truth.fit_p_value(rbm.sample(20_000, random_state=0), truth.probabilities(params)) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [None, np.zeros((20, 12))], ids=["no data", "data in one mode"])
 def test_sample_weighs_modes_that_gibbs_chains_cannot_cross(data):
     params = two_modes(12, 8, 4.0, log_odds=1.5)
@@ -76,6 +77,7 @@ def test_tempering_crosses_between_modes_on_a_ladder_that_evens_out():
     assert ladder.swap_rates.min() > 0.6 * ladder.swap_rates.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_temperatures", [6, 12])
 def test_tempered_samples_visit_each_mode_in_proportion(n_temperatures):
     rbm = estimator(two_modes(12, 8, 4.0, log_odds=1.5), np.eye(20, 12))
@@ -90,6 +92,7 @@ def test_a_ladder_that_is_too_short_is_reported():
         rbm.sample(5, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log_odds", [-2, 0, 2])
 def test_a_mode_that_no_hot_chain_leads_to_is_sampled_in_proportion(log_odds):
     W, b = np.full((60, 1), 12.0), np.full(60, -2.0)

@@ -192,6 +192,7 @@ def test_sml_with_long_chains_follows_the_likelihood_gradient():
     assert_allclose(truth.flatten(model.dense(gradient)), expected, atol=SAMPLING_ERROR)
 
 
+@pytest.mark.slow
 def test_tempering_follows_the_likelihood_gradient_where_plain_chains_are_stuck():
     params = two_modes(10, 6, 3.0, log_odds=2.0)
     rows, model = np.tri(11, 10, -1), native(params)

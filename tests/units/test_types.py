@@ -136,6 +136,7 @@ def clusters(n_rows, seed):
     return X, np.log(densities / 2).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"method": method} for method in ("sml", "cd", "nce", "pseudolikelihood")]

@@ -96,7 +96,7 @@ class FewUnits(Learner):
         self.state = TrainState(initial.with_params(few), fold(key, 0))
         optimizer = NaturalGradient(RATE, settings.weight_decay)
         self.state.use(ExactlySampledLikelihood(), optimizer, batches)
-        settings = replace(settings, batch_size=min(BATCH_SIZE, batches.n_rows))
+        settings = replace(settings, batch_size=min(BATCH_SIZE, batches.n_rows), l1=0)
         self._updater = Updater(self.state, settings, batches)
 
     def steps(self, clock: Clock) -> Generator[None, None, None]:

@@ -66,13 +66,14 @@ class Options:
         is_needed = bool(layer.ordinals.smooth) or self.name == "masked"
         return is_needed and self.optimizer in ("adam", None) and self.device == "cpu"
 
-    def accepts_trajectory(self, has_l1: bool) -> bool:
-        is_plain = self.hidden == "bernoulli" and not has_l1 and self.device == "cpu"
+    @property
+    def accepts_trajectory(self) -> bool:
+        is_plain = self.hidden == "bernoulli" and self.device == "cpu"
         return is_plain and self.has_persistent_chains and self.n_replicas == 1
 
-    def along(self, sampler: str) -> Self:
+    def along(self, sampler: str, has_l1: bool) -> Self:
         """With this sampler, and the optimiser that suits it unless the user has named one."""
-        usual = "natural" if sampler == "trajectory" else "adam"
+        usual = "natural" if sampler == "trajectory" and not has_l1 else "adam"
         return replace(self, sampler=sampler, optimizer=self.optimizer or usual)
 
     def check(self, layer: Layer, has_l1: bool) -> None:
@@ -81,10 +82,15 @@ class Options:
         for name, value in special.items():
             if getattr(self, name) != value:
                 continue
-            if self.hidden != "bernoulli" or has_l1:
+            if self.hidden != "bernoulli":
                 raise ValueError(
-                    f"{name}={value!r} needs hidden='bernoulli' and no l1 penalty. Leave either "
-                    f"that or {name} at its default."
+                    f"{name}={value!r} needs hidden='bernoulli'. Leave either that or {name} at "
+                    "its default."
+                )
+            if has_l1 and name != "sampler":
+                raise ValueError(
+                    f"{name}={value!r} takes no l1 penalty. Leave either that or {name} at its "
+                    "default."
                 )
             if self.device != "cpu" and name != "device":
                 raise ValueError(

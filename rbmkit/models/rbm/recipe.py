@@ -71,7 +71,7 @@ class RbmRecipe(DescentRecipe):
         self._n_abandoned_epochs = 0
         self._few_units: Params | None = None
         self._seeds: ChainSeeds | None = None
-        self._used = options.along(options.sampler or "gibbs")
+        self._used = options.along(options.sampler or "gibbs", bool(job.asked.l1))
 
     def _can_spare_rows(self, batches: Batches) -> bool:
         is_smooth = self._options.is_smooth(batches.layer) and self._options.name != "masked"
@@ -96,9 +96,8 @@ class RbmRecipe(DescentRecipe):
     def _may_choose_trajectory(self) -> bool:
         """The natural gradient would not keep the weights of ordinal columns smooth."""
         options = self._options
-        is_free = options.sampler is None and options.optimizer in (None, "natural")
-        is_accepted = options.accepts_trajectory(bool(self._job.asked.l1))
-        return is_free and is_accepted and not self._batches.layer.ordinals.smooth
+        is_free = options.sampler is None and options.accepts_trajectory
+        return is_free and not self._batches.layer.ordinals.smooth
 
     def stages(self) -> Iterator[Stage]:
         continues_trajectory = (
@@ -117,7 +116,7 @@ class RbmRecipe(DescentRecipe):
     def _along(self, sampler: str) -> Iterator[Stage]:
         job = self._job
         batches = self._batches
-        options = self._options.along(sampler)
+        options = self._options.along(sampler, bool(job.asked.l1))
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
         usual = self._defaults(facts, options)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
@@ -144,7 +143,7 @@ class RbmRecipe(DescentRecipe):
         state.use(objective, optimizer, batches, path)
         self._descent = self._descent_from(state, options, settings)
         self._used = options
-        deadline = final_check.deadline(job.clock) if self._follows_likelihood else 1.0
+        deadline = final_check.deadline(job.clock) if self._is_checked else 1.0
         yield Stage(self._descent, deadline, deadline)
 
     def _asked_of(self, options: Options, facts: Facts) -> Asked:
@@ -191,10 +190,10 @@ class RbmRecipe(DescentRecipe):
         return self._validation is not None
 
     @property
-    def _follows_likelihood(self) -> bool:
-        return (
-            issubclass(self._judge_type(), LikelihoodJudge) and self.descent.settings.follows_score
-        )
+    def _is_checked(self) -> bool:
+        """A user's l1 penalty turns early stopping off, but not the final check."""
+        is_wanted = self.descent.settings.follows_score or bool(self._job.asked.l1)
+        return is_wanted and issubclass(self._judge_type(), LikelihoodJudge)
 
     def seed_chains(self) -> None:
         job = self._job
@@ -216,12 +215,11 @@ class RbmRecipe(DescentRecipe):
         descent = self.descent
         used = self._used
         assert self._seeds
-        is_in_use = (used.sampler, used.optimizer) == ("trajectory", "natural")
-        could_use = used.accepts_trajectory(bool(job.asked.l1)) and not is_in_use
+        could_use = used.accepts_trajectory and used.sampler != "trajectory"
         advice = replace(job.advice, method=used.name, could_use_trajectory=could_use)
         warnings = list(diagnose(descent, job, advice))
         pool = descent.pool
-        if self._follows_likelihood and not warnings:
+        if self._is_checked and not warnings:
             key = fold(job.key, CHECKING)
             pool, warnings = final_check.check(descent, self._seeds, job.clock, advice, key)
         samples = pool.kept(descent.result.model) if pool else None

@@ -38,6 +38,7 @@ def test_small_layers_are_scored_exactly(kind, sizes):
     assert model.score_stderr(rows) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", SIZES[1:], ids=str)
 @pytest.mark.parametrize("kind", [DBM, DBN])
 def test_estimated_scores_are_within_their_error_and_do_not_flatter(kind, sizes, no_enumeration):

@@ -20,6 +20,7 @@ from rbmkit.inference.anchors import Anchors
 from rbmkit.models.rbm import final_check, low_rank, restart
 from rbmkit.training.optimizers import natural
 
+pytestmark = pytest.mark.slow
 N_BITS, FLIP = 40, 0.01
 
 
@@ -73,11 +74,20 @@ def test_a_cluster_of_two_percent_keeps_its_share():
     assert exact_share_on(RBM(14, random_state=0).fit(X)) == pytest.approx(share_on(X), rel=0.45)
 
 
-@pytest.mark.parametrize("rate", [0.003, 0.02])
-def test_a_rate_of_the_users_own_leaves_the_trajectory_on(rate):
+@pytest.mark.parametrize(
+    ("given", "optimizer"),
+    [
+        ({"learning_rate": 0.003}, "natural"),
+        ({"learning_rate": 0.02}, "natural"),
+        ({"optimizer": "adam"}, "adam"),
+        ({"l1": 1e-4}, "adam"),
+    ],
+    ids=str,
+)
+def test_a_setting_of_the_users_own_leaves_the_trajectory_on(given, optimizer):
     X = two_clusters(0.21)
-    rbm = RBM(14, learning_rate=rate, random_state=0).fit(X)
-    assert (rbm.sampler_, rbm.optimizer_) == ("trajectory", "natural")
+    rbm = RBM(14, random_state=0, **given).fit(X)
+    assert (rbm.sampler_, rbm.optimizer_) == ("trajectory", optimizer)
     assert exact_share_on(rbm) == pytest.approx(share_on(X), abs=0.05)
 
 
