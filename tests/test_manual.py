@@ -30,6 +30,7 @@ def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
         assert main(line.split()[1:]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples_of(page, WITH_DATA)], ids=lambda page: page.name
 )
