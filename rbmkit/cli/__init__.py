@@ -85,12 +85,24 @@ def _worded(message: object) -> str:
     return re.sub(r"('|type) in visible\b", r"\1 with --type", " ".join(str(message).split()))
 
 
+def _warning_text(warning: Warning | str) -> str:
+    """Advice on training names the running command's options, and not the parameters they set."""
+    text = _worded(warning)
+    context = click.get_current_context(silent=True)
+    if not context or type(warning).__name__ != "ConvergenceWarning":
+        return text
+    options = {option.name: option.opts[0] for option in context.command.params}
+    return re.sub(r"\w+_\w+", lambda word: options.get(word[0], word[0]), text)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. An error becomes one line on stderr."""
     log_once = cache(log)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: log_once(f"Warning: {_worded(message)}")
+        warnings.showwarning = lambda message, *_, **__: log_once(
+            f"Warning: {_warning_text(message)}"
+        )
         try:
             return int(rbmkit.main(arguments, "rbmkit", standalone_mode=False) or 0)
         except click.exceptions.NoArgsIsHelpError as error:

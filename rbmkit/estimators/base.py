@@ -25,11 +25,9 @@ from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.inputs import open_table
 from rbmkit.inference.cache import Inference, InferenceCache
-from rbmkit.inference.conditionals import Posterior
+from rbmkit.inference.conditionals import Imputer
 from rbmkit.inference.log_z.ais import LOOSE_TOLERANCE
 from rbmkit.inference.sampling import find_chain_seeds
-from rbmkit.models.rbm.distributed.client import usable_device
-from rbmkit.models.rbm.predictions import MeanField
 from rbmkit.persistence import pickles
 from rbmkit.persistence.checkpoints import Checkpoint
 from rbmkit.persistence.saving import Saves
@@ -155,7 +153,7 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _argument(self, name: str, default: Any = None) -> Any:
         """A parameter's checked value; or ``default``, if this class has no such parameter."""
         self._RULES[name].check(name, value := getattr(self, name, default))
-        return usable_device(value) if name == "device" and value == "dask" else value
+        return value
 
     def _arguments(self) -> dict[str, Any]:
         return {name: self._argument(name) for name in self._RULES if hasattr(self, name)}
@@ -163,6 +161,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, recipe: Recipe) -> None:
         self._set_model(recipe.params, recipe.fitted_state)
         names = (*self._SAVED_ATTRIBUTES, "history_")
+        for name in self._SAVED_ATTRIBUTES:
+            self.__dict__.pop(name, None)
         self.__dict__.update({k: v for k, v in recipe.attributes.items() if k in names})
 
     @abstractmethod
@@ -285,9 +285,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         """The user's rows, as visible states of `_model`."""
         return batches
 
-    def _posterior(self) -> Posterior | MeanField:
+    def _posterior(self) -> Imputer:
         """How this model infers missing values."""
-        return cast("Posterior", self._inference().posterior())
+        return cast("Imputer", self._inference().posterior())
 
     @property
     def _advice(self) -> Advice:

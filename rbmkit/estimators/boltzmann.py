@@ -65,7 +65,8 @@ class BoltzmannMachine(ShallowModel):
     method : {"pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"}
         The pseudolikelihood, the default, is maximised by L-BFGS until it converges, and is the
         best for finding couplings. SML gives samples the data's covariances. Mean field inverts the
-        covariance matrix: it is quick and finds contacts, but its likelihood is poor.
+        covariance matrix: it is quick and finds contacts, but its likelihood is poor. That one
+        step cannot be cut short by ``max_time``.
     l1 : float or "ebic", default=0
         Adds ``l1`` times the sum of absolute couplings, each pair once, to the mean loss, which
         makes many of them exactly zero. ``"ebic"`` chooses the strength by the extended BIC, and
@@ -75,7 +76,8 @@ class BoltzmannMachine(ShallowModel):
         Adds ``weight_decay / 2`` times the sum of squared couplings, each pair once, to the mean
         loss. Mean field ignores it.
     n_iter : int or "auto", default="auto"
-        Passes over the data; for the pseudolikelihood, the most iterations in all.
+        Passes over the data; for the pseudolikelihood, the most iterations in all. The fits
+        that choose the penalties or the graph for another method are not counted.
     batch_size, learning_rate, gibbs_steps, n_chains
         As in `RBM`, for SML, CD and NCE.
     visible : str, list or dict, default="auto"
@@ -94,6 +96,8 @@ class BoltzmannMachine(ShallowModel):
     history_ : dict of ndarray
         As in `RBM`. For the pseudolikelihood it has every iteration, and includes the penalties.
     n_iter_, n_updates_ : int
+    batch_size_, learning_rate_, gibbs_steps_, n_chains_
+        As in `RBM`, for SML, CD and NCE.
     visible_, categories_, bin_edges_, n_features_in_, feature_names_in_
         As in `RBM`.
 
@@ -110,7 +114,13 @@ class BoltzmannMachine(ShallowModel):
 
     __module__ = "rbmkit"
     _SAVED_AS = "BoltzmannMachine"
-    _SAVED_ATTRIBUTES = ("l1_", "weight_decay_", "n_iter_", "n_updates_")
+    _SAVED_ATTRIBUTES = (
+        "l1_",
+        "weight_decay_",
+        "n_iter_",
+        "n_updates_",
+        *("batch_size_", "learning_rate_", "gibbs_steps_", "n_chains_"),
+    )
     _RULES: ClassVar = RULES | {
         "method": one_of("pseudolikelihood", "sml", *METHOD_ALIASES, "cd", "nce", "mean_field"),
         "l1": NOT_NEGATIVE | one_of("ebic"),

@@ -19,8 +19,7 @@ from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, column_number
 from rbmkit.data.series import is_missing
 from rbmkit.data.table import Table
-from rbmkit.inference.conditionals import Answer, Posterior
-from rbmkit.models.rbm.predictions import MeanField
+from rbmkit.inference.conditionals import Answer, Imputer
 
 
 def require_complete(dataset: Dataset, method: str) -> Dataset:
@@ -51,7 +50,7 @@ def warn_if_unreliable(n_rows: int, what: str = "missing cells") -> str:
 
 
 def incomplete_rows(
-    posterior: Posterior | MeanField, dataset: Dataset, query: Query
+    posterior: Imputer, dataset: Dataset, query: Query
 ) -> Iterator[tuple[slice, Indices, Answer]]:
     """For each chunk with missing values: the indices of such rows in it, and their answers."""
     n_unreliable = 0
@@ -64,7 +63,7 @@ def incomplete_rows(
     warn_if_unreliable(n_unreliable)
 
 
-def conditional_means(posterior: Posterior | MeanField, dataset: Dataset, side: Side) -> Floats:
+def conditional_means(posterior: Imputer, dataset: Dataset, side: Side) -> Floats:
     """The means of a layer's units given each row. An observed value is its own mean."""
 
     def if_complete(chunk: slice) -> Floats:
@@ -79,19 +78,19 @@ def conditional_means(posterior: Posterior | MeanField, dataset: Dataset, side: 
     return result
 
 
-def _inputs(posterior: Posterior | MeanField, schema: Schema, dataset: Dataset) -> Dataset:
+def _inputs(posterior: Imputer, schema: Schema, dataset: Dataset) -> Dataset:
     """Mean field takes numbers as they are. Exact conditionals take their bins."""
-    return schema.interpolated(dataset) if isinstance(posterior, MeanField) else dataset
+    return schema.interpolated(dataset) if posterior.interpolates else dataset
 
 
-def probabilities(posterior: Posterior | MeanField, schema: Schema, dataset: Dataset) -> Floats:
+def probabilities(posterior: Imputer, schema: Schema, dataset: Dataset) -> Floats:
     """For each row: the probability of each category, and the mean of each number."""
     means = conditional_means(posterior, _inputs(posterior, schema, dataset), "visible")
-    return decoding.column_means(schema, means, isinstance(posterior, MeanField), dataset.numbers)
+    return decoding.column_means(schema, means, posterior.interpolates, dataset.numbers)
 
 
 def impute(
-    posterior: Posterior | MeanField,
+    posterior: Imputer,
     schema: Schema,
     dataset: Dataset,
     X: Any,
@@ -108,7 +107,7 @@ def impute(
         if n_draws:
             codes = decoding.drawn_codes(schema, answer.draws, fold(key, chunk.start))
         else:
-            codes = decoding.best_codes(schema, answer.means, isinstance(posterior, MeanField))
+            codes = decoding.best_codes(schema, answer.means, posterior.interpolates)
             codes = codes[:, None]
         rows, columns = np.nonzero(dataset.empty_cells(chunk)[own])
         found.append((chunk.start + own[rows], columns, codes[rows, :, columns]))
@@ -128,7 +127,7 @@ def impute(
 
 
 def sample_given(
-    posterior: Posterior | MeanField,
+    posterior: Imputer,
     schema: Schema,
     given: Mapping[Any, Any],
     n_samples: int,

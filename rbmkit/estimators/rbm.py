@@ -24,7 +24,7 @@ from rbmkit.estimators import imputation
 from rbmkit.estimators.conversions import Convertible
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.inference.cache import Inference
-from rbmkit.inference.conditionals import Posterior
+from rbmkit.inference.conditionals import Imputer
 from rbmkit.inference.couplings import effective_couplings
 from rbmkit.inference.mixing import Mixing
 from rbmkit.inference.samples import Samples
@@ -338,7 +338,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         )
         return replace(advice, could_use_trajectory=is_open and is_plain)
 
-    def _posterior(self) -> Posterior | MeanField:
+    def _posterior(self) -> Imputer:
         model = self._model()
         state = self._state
         if state.uses_mean_field and state.counts:

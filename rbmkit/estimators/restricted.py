@@ -13,6 +13,7 @@ from rbmkit.core.params import Params, check_range
 from rbmkit.estimators.base import BaseMachine, numbers_from
 from rbmkit.inference.cache import Inference
 from rbmkit.models.rbm import devices
+from rbmkit.models.rbm.distributed.client import usable_device
 from rbmkit.models.rbm.inference import RbmInference
 from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.persistence import legacy_pickles, model_files, pickles
@@ -56,6 +57,10 @@ class RestrictedMachine(BaseMachine):
         return replace(
             own, place=partial(devices.for_chains, self._argument("device", "cpu"), model)
         )
+
+    def _argument(self, name: str, default: Any = None) -> Any:
+        value = super()._argument(name, default)
+        return usable_device(value) if name == "device" and value == "dask" else value
 
     def _require_memory(self, n_units: int) -> None:
         is_here = self._argument("device", "cpu") == "cpu"

@@ -6,6 +6,7 @@ values alone, and not on the rows beside it.
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,17 @@ class Answer:
             array[index] = vars(part)[name]
 
 
+class Imputer(Protocol):
+    """Infers missing values. If it ``interpolates``, it shares each number between two levels."""
+
+    interpolates: ClassVar[bool]
+
+    @property
+    def model(self) -> Density: ...
+
+    def ask(self, rows: Floats, query: Query) -> Answer: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """The distribution of missing values and hidden units, given a row's observed values.
@@ -72,6 +84,8 @@ class Posterior:
     rates: Floats
     key: Key
     tolerance: float = LOOSE_TOLERANCE
+
+    interpolates: ClassVar[bool] = False
 
     def ask(self, rows: Floats, query: Query = sums.MASS) -> Answer:
         """Answer ``query`` for rows of visible units, in which NaN marks a missing value.

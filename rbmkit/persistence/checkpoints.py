@@ -87,7 +87,7 @@ class Checkpoint:
         raise archive.RefusedFile(
             f"The checkpoint {self._path} {fault}. Delete it to start afresh, or name another "
             "file. rbmkit.load opens its model, and an estimator that has warm_start can train on "
-            "from there with warm_start=True."
+            "from there with warm_start=True and checkpoint=None, or a new file."
         )
 
     def resume_recipe(self, recipe: Recipe, clock: Clock) -> None:
@@ -106,16 +106,17 @@ class Checkpoint:
                 learner.restore_state(state)
                 clock.restore_state(saved["clock"])
 
-    def save_if_due(self, recipe: Recipe, learner: Learner, clock: Clock, is_last: bool) -> None:
+    def save_if_due(self, recipe: Recipe, learner: Learner, clock: Clock) -> None:
+        if time.perf_counter() >= self._due and learner.model.params.is_in_range():
+            self.save(recipe, learner, clock)
+
+    def save(self, recipe: Recipe, learner: Learner | None, clock: Clock) -> None:
         """A failure of the first save is an error. A later one warns, and training goes on."""
         began = time.perf_counter()
-        is_due = began >= self._due or (is_last and learner.is_finished)
-        if not (is_due and learner.model.params.is_in_range()):
-            return
         run = self._identity | {
             "key": recipe.fitted_state.key,
             "recipe": snapshot(recipe.saved_state()),
-            "learner": snapshot(learner.saved_state(), learner.users_part),
+            "learner": learner and snapshot(learner.saved_state(), learner.users_part),
             "clock": clock.saved_state(),
         }
         try:

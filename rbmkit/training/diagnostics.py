@@ -16,14 +16,14 @@ def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
     settings = descent.settings
     if settings.n_iter == 0 or not state.records:
         return
-    if problem := _instability(descent, advice, job.asked.learning_rate is not None):
-        yield problem
     if settings.n_iter is None and (n_made := descent.updater.n_made) < MIN_TIMED_UPDATES:
         cure = advice.either(max_time="raise max_time", n_components="lower n_components")
         yield (
             f"max_time={job.asked.max_time:g} allowed only {n_made} updates of this model's "
             f"{state.model.params.weights.size:,} weights, so it has learned little. {cure}"
         )
+    elif problem := _instability(descent, advice, job.asked.learning_rate is not None):
+        yield problem
     chains = state.objective_state
     if isinstance(chains, nce.NceState) and chains.overlap < nce.MIN_OVERLAP:
         if descent.users_part:

@@ -55,8 +55,7 @@ class Learner(Resumable, ABC):
 class Stage:
     """At its end, the share ``until`` of the fit is done, and at most ``deadline`` of the time.
 
-    A stage that is short, and gives no model of its own, ``is_saved`` by no checkpoint. The end of
-    one that may be the last is always saved.
+    A stage that is short, and gives no model of its own, ``is_saved`` by no checkpoint.
     """
 
     learner: Learner
@@ -64,7 +63,6 @@ class Stage:
     deadline: float = 1.0
     name: str = ""
     is_saved: bool = True
-    is_last: bool = True
 
 
 class Recipe(Resumable, ABC):
@@ -103,9 +101,9 @@ class Checkpoints(Protocol):
     def resume_stage(self, learner: Learner, clock: Clock) -> None:
         """The first call restores the stage that was saved, if any."""
 
-    def save_if_due(
-        self, recipe: Recipe, learner: Learner, clock: Clock, is_last: bool
-    ) -> None: ...
+    def save_if_due(self, recipe: Recipe, learner: Learner, clock: Clock) -> None: ...
+
+    def save(self, recipe: Recipe, learner: Learner | None, clock: Clock) -> None: ...
 
 
 @dataclass
@@ -135,14 +133,18 @@ def train(
     outcome = Outcome()
     if checkpoints:
         checkpoints.resume_recipe(recipe, clock)
+    learner = None
     with progress_bar(is_verbose) as bar:
         with outcome.deferring_interruption():
             for stage in recipe.stages():
+                learner = stage.learner
                 _run(stage, recipe, clock, checkpoints if stage.is_saved else None, bar.part)
         with outcome.deferring_interruption():
             recipe.seed_chains()
             if not outcome.interruption:
                 outcome.warnings = recipe.check()
+                if checkpoints:
+                    checkpoints.save(recipe, learner, clock)
                 bar.finish()
     return outcome
 
@@ -168,4 +170,4 @@ def _run(
                     learner.fraction_done, ", ".join(filter(None, [stage.name, learner.describe()]))
                 )
                 if checkpoints:
-                    checkpoints.save_if_due(recipe, learner, clock, stage.is_last)
+                    checkpoints.save_if_due(recipe, learner, clock)

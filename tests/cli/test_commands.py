@@ -371,6 +371,11 @@ def test_names_and_labels_stay_text(run, tmp_path):
     assert [dict(given)["src"][:5] for tag, given in tags if tag == "img"] == ["data:"] * 11
 
 
+def test_advice_on_training_names_the_options(run, capsys):
+    assert main(["fit", "clean.csv", "-o", "m", "--model", "bm", "--epochs", "2"]) == 0
+    assert "Raise --epochs, or --weight-decay." in capsys.readouterr().err
+
+
 def test_the_word_commands(run, tmp_path):
     (tmp_path / "text").write_text("cats chase mice\ndogs chase cats\n" * 50)
     run("words fit text -o w --size 16")

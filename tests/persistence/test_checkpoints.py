@@ -87,8 +87,8 @@ def test_the_classifier_and_the_imputer_resume_too(kind, early_stopping, digits,
         stopped.fit(X, y)
     assert type(so_far := load(tmp_path / "c")) is kind
     assert so_far.n_iter_ == 4
-    # A run from the start would need 25 saves.
-    disk.n_saves_left = 15
+    # A run from the start would need 26 saves.
+    disk.n_saves_left = 16
     resumed, expected = (getattr(m, "rbm_", m) for m in (stopped.fit(X, y), whole))
     assert_array_equal(resumed.components_, expected.components_)
     with pytest.raises(ValueError, match=f"a run of {kind.__name__}"):

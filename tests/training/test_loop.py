@@ -14,6 +14,7 @@ from tqdm import tqdm
 from rbmkit import DBM, DBN, RBM, BoltzmannMachine, RBMClassifier, RBMImputer, load
 from rbmkit.core.advice import Advice
 from rbmkit.core.arguments import RULES
+from rbmkit.models.boltzmann.model import PairwiseModel
 from tests.persistence.test_checkpoints import Killed, disk  # noqa: F401
 from tests.potts_truth import PottsTruth
 
@@ -132,3 +133,49 @@ def test_so_do_the_warnings_of_a_failed_fit(estimator, rows):
     words = re.findall(r"\w+", " ".join(str(warning.message) for warning in warned))
     assert "learning_rate" in words
     assert set(words) & set(RULES) - {"hidden"} <= set(estimator.get_params())
+
+
+@pytest.mark.parametrize(
+    "estimator", [*MACHINES, BoltzmannMachine("mean_field", l1="ebic")], ids=repr
+)
+def test_a_finished_runs_checkpoint_holds_the_fitted_machine(estimator, rows, tmp_path):
+    machine = fit(clone(estimator), rows, checkpoint=tmp_path / "c")
+    assert machine.couplings_.any()
+    assert_array_equal(load(tmp_path / "c").couplings_, machine.couplings_)
+    assert_array_equal(clone(machine).fit(rows).couplings_, machine.couplings_)
+
+
+def test_it_holds_the_model_that_early_stopping_has_kept(digits, tmp_path):
+    rbm = RBM(16, n_iter=1500, weight_decay=0, gibbs_steps=1, learning_rate=0.03, random_state=0)
+    rbm.set_params(checkpoint=tmp_path / "c").fit(digits.train[:100], X_val=digits.valid)
+    assert rbm.n_updates_ < rbm.history_["updates"][-1]
+    assert_array_equal(load(tmp_path / "c").components_, rbm.components_)
+    assert_array_equal(
+        clone(rbm).fit(digits.train[:100], X_val=digits.valid).components_, rbm.components_
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The pseudolikelihood had not converged")
+@pytest.mark.parametrize("n_iter", [0, 5, "auto"])
+def test_a_warm_search_for_a_graph_keeps_the_old_one_until_it_has_a_better(n_iter, rows):
+    machine = fit(BoltzmannMachine(l1="ebic"), rows)
+    before = machine.couplings_
+    fit(machine, rows, warm_start=True, n_iter=n_iter)
+    assert before.any()
+    np.testing.assert_allclose(machine.couplings_, before, atol=0.02)
+
+
+def test_drawing_missing_values_keeps_to_max_time(rows, monkeypatch):
+    """Here a row takes a millisecond to complete, and nothing else takes time."""
+    seconds, complete = [0.0], PairwiseModel.completed
+
+    def timed(model, rows, *others):
+        seconds[0] += len(rows) / 1000
+        return complete(model, rows, *others)
+
+    monkeypatch.setattr(PairwiseModel, "completed", timed)
+    monkeypatch.setattr("time.perf_counter", lambda: seconds[0])
+    with pytest.warns(ConvergenceWarning, match="only some rows"):
+        machine = fit(BoltzmannMachine(max_time=8), with_holes(rows.repeat(25, axis=0)))
+    assert seconds[0] < 8
+    assert machine.score(rows) > BoltzmannMachine().fit(rows).score(rows) - 0.1

@@ -57,6 +57,9 @@ SPARSE_PRECISION = 1.0
 # The last fit takes up to so many draws of each.
 SHARE_PER_ROUND = 0.04
 MAX_DRAWS = 4
+# Drawing them takes at most this share of the time that is left, looked at after so many rows.
+DRAWING_SHARE = 0.25
+TIMED_ROWS = 512
 # The search for the best extended BIC multiplies l1 by this factor, until so many strengths in a
 # row have been no better than the best.
 L1_FACTOR = 0.8
@@ -68,16 +71,20 @@ WeightedStates = tuple[Bits, Floats]
 
 @dataclass
 class GraphSearch(Resumable):
-    """How far l1 has been lowered. ``shrunk`` is the fit at that strength."""
+    """How far l1 has been lowered. ``shrunk`` is the fit at that strength.
+
+    ``best`` is the lowest criterion so far, and ``at_start`` that of a warm start's graph.
+    """
 
     l1: float = 0.0
     shrunk: Params | None = None
     best: float = inf
+    at_start: float = inf
     n_strengths: int = 0
     n_refitted: int = 0
     n_worse: int = 0
 
-    STATE = ("l1", "shrunk", "best", "n_strengths", "n_refitted", "n_worse")
+    STATE = ("l1", "shrunk", "best", "at_start", "n_strengths", "n_refitted", "n_worse")
 
 
 class BoltzmannRecipe(Recipe):
@@ -119,6 +126,7 @@ class BoltzmannRecipe(Recipe):
         self._search = GraphSearch()
         self._records: list[Record] = []
         self._warnings: list[str] = []
+        self._uses_all_rows = True
         self._current: Minimization | None = None
         self._descent: Descent | None = None
         self._seeds: ChainSeeds | None = None
@@ -159,18 +167,28 @@ class BoltzmannRecipe(Recipe):
         return PairwiseModel(PaddedParams.copy_of(params), self._job.kernels, self._batches.layer)
 
     def _drawn_rows(self, params: Params, n_draws: int, number: int) -> WeightedStates:
-        """Complete rows as bits, with weights that sum to 1."""
+        """Complete rows as bits, with weights that sum to 1. A short time allows only some."""
         batches = self._batches
         model = self._model(params)
         key = fold(fold(self._job.key, TRAINING), number)
         used = np.arange(batches.n_rows) if batches.subset is None else batches.subset
         size = len(used[batches.dataset.chunks()[0]])
+        clock = self._job.clock
+        is_timed = clock.is_limited and batches.counts.has_missing
+        deadline = clock.seconds + DRAWING_SHARE * clock.seconds_left if is_timed else inf
+        if is_timed:
+            used = np.random.default_rng(key).permutation(used)
+            size = min(size, TIMED_ROWS)
         used = np.tile(used, n_draws)
         parts = []
         for part in bits.slices(len(used), size):
             own_key = fold(key, part.start)
             rows = batches.dataset.states(used[part], own_key)
             parts.append(model.completed(rows, batches.base_rates, own_key))
+            if clock.seconds > deadline:
+                used = used[: part.stop]
+                break
+        self._uses_all_rows = len(used) >= batches.n_rows
         weights = np.ones(len(used)) if batches.weights is None else batches.weights[used]
         return np.concatenate(parts), weights / weights.sum()
 
@@ -207,7 +225,7 @@ class BoltzmannRecipe(Recipe):
         self._current = fit = Minimization(problem, l1, tolerance, self._records, limit)
         begin = self._share(is_rough=True) / 2
         until = done * begin if is_rough else begin + done * (share - begin)
-        yield Stage(fit, until, share, is_last=until == 1)
+        yield Stage(fit, until, share)
         self._current = None
         if not (is_rough or fit.has_converged or n_iter == 0):
             if fit.is_out_of_time:
@@ -215,7 +233,8 @@ class BoltzmannRecipe(Recipe):
                 self._warnings = [f"{cause} before it had converged. Raise it."]
             else:
                 cause = f"The pseudolikelihood had not converged after {len(self._records)}"
-                self._warnings = [f"{cause} iterations. Raise n_iter, or weight_decay."]
+                cure = "weight_decay" if n_iter is None else "n_iter, or weight_decay"
+                self._warnings = [f"{cause} iterations. Raise {cure}."]
         return fit
 
     def _is_spent(self, is_rough: bool) -> bool:
@@ -262,15 +281,19 @@ class BoltzmannRecipe(Recipe):
         unexplained, for false edges to take up.
         """
         search = self._search
+        if search.at_start == inf and (old_graph := self._start.weights != 0).any():
+            fit = yield from self._minimize(
+                self._problem(self._start, None, old_graph), TOLERANCE, done=0
+            )
+            self._params = fit.params
+            search.at_start = fit.state.value + ebic_penalty(self._batches.counts, old_graph)
         if search.shrunk is None:
             first_l1, independent = self._problem(self._params).first_l1()
             no_graph = self._problem(independent, None, np.zeros_like(self._is_coupled))
             fit = yield from self._minimize(no_graph, TOLERANCE, done=0)
-            self._params = fit.params
-            self._l1 = first_l1
             search.shrunk = independent
             search.l1 = first_l1
-            search.best = fit.state.value
+            self._consider(fit.params, fit.state.value)
         while search.l1 and search.n_worse < PATIENCE and not self._warnings:
             is_coupled = search.shrunk.weights != 0
             done = 1 - L1_FACTOR ** (search.n_strengths / 2)
@@ -279,12 +302,7 @@ class BoltzmannRecipe(Recipe):
                 fit = yield from self._minimize(refit, TOLERANCE, done=done)
                 criterion = fit.state.value + ebic_penalty(self._batches.counts, is_coupled)
                 search.n_refitted = n_couplings
-                search.n_worse += 1
-                if criterion < search.best:
-                    self._params = fit.params
-                    self._l1 = search.l1
-                    search.best = criterion
-                    search.n_worse = 0
+                self._consider(fit.params, criterion)
             elif search.n_strengths < MAX_STRENGTHS:
                 l1 = search.l1 * L1_FACTOR
                 fit = yield from self._minimize(
@@ -297,6 +315,16 @@ class BoltzmannRecipe(Recipe):
                 break
         if self._l1:
             self._is_coupled = self._params.weights != 0
+
+    def _consider(self, params: Params, criterion: float) -> None:
+        search = self._search
+        search.n_worse += 1
+        if criterion < search.best:
+            search.best = criterion
+            search.n_worse = 0
+            self._l1 = search.l1
+            if criterion < search.at_start:
+                self._params = params
 
     def _with_chains(self) -> Descent:
         """It starts afresh, as the pseudolikelihood may leave modes that no chain would find."""
@@ -312,10 +340,13 @@ class BoltzmannRecipe(Recipe):
 
     def check(self) -> list[str]:
         job = self._job
-        return [
-            *self._warnings,
-            *(diagnose(self._descent, job, job.advice) if self._descent else ()),
-        ]
+        warnings = self._warnings
+        if not (self._uses_all_rows or self._has_chains):
+            cause = f"max_time={job.asked.max_time:g} allowed the missing values"
+            warnings = [
+                f"{cause} of only some rows to be drawn, and the fit has no others. Raise it."
+            ]
+        return [*warnings, *(diagnose(self._descent, job, job.advice) if self._descent else ())]
 
     @property
     def params(self) -> Params:
@@ -323,7 +354,8 @@ class BoltzmannRecipe(Recipe):
         if self._descent:
             J, b, _ = self._descent.params.arrays
             return pairwise_params((J + J.T) / 2, b)
-        params = self._current.params if self._current and not self._search.shrunk else self._params
+        has_graph = min(self._search.best, self._search.at_start) < inf
+        params = self._current.params if self._current and not has_graph else self._params
         check_range(params)
         return params
 

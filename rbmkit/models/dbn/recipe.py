@@ -48,7 +48,8 @@ class DbnRecipe(DeepRecipe):
         descent = Descent(updater, judge, is_trained=True)
         if settings.follows_score:
             # The greedy net is the first candidate, which is kept if fine-tuning makes it worse.
-            descent.monitor.measure(updater.subject(), Record(0, 0, 0.0), rows.n_rows, inf)
+            seconds = asked.max_time or inf
+            descent.monitor.measure(updater.subject(), Record(0, 0, 0.0), rows.n_rows, seconds)
         return descent
 
     def _joint_params(self) -> DeepParams:

@@ -121,7 +121,9 @@ class DeepRecipe(DescentRecipe):
             yield Stage(descent, until, until, f"layer {number + 1}")
             warnings = list(diagnose(descent, self._job, self._job.advice))
             if descent.monitor.has_diverged or descent.n_rollbacks:
-                self._greedy_warnings = warnings
+                self._greedy_warnings = [
+                    f"In pre-training layer {number + 1}: {own}" for own in warnings
+                ]
             means = self._means([*self._stack, descent.params])[-1]
             self._stack.append(stack.mostly_off(descent.params, means))
         descent = self._joint_descent(self._asked_of(self.LAST, shares[-1]))

@@ -7,6 +7,7 @@ al., 2014). Its own steps give calibrated conditionals, and the RBM's exact ones
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -56,6 +57,8 @@ class MeanField:
 
     model: Density
     rates: Floats
+
+    interpolates: ClassVar[bool] = True
 
     @cached_property
     def steps(self) -> MeanFieldSteps:
