@@ -1,7 +1,6 @@
 """What each rule of the defaults gains: the validation score with it, less that without it.
 
-A rule is tried on the sets whose settings it changes most, where "name:300" stands for 300 of a
-set's rows. Finished runs are not repeated.
+A rule is tried on the sets whose settings it changes most. Finished runs are not repeated.
 """
 
 import argparse
@@ -35,7 +34,6 @@ RULES = {
     "rate falls with correlation": (
         [SILHOUETTES], {}, [(rules, "measure", measuring(top_share=1e-9))],
     ),
-    "rate falls with few rows": (["nips", "mushrooms:300"], {}, [(rules, "RATE_PER_ROW", 1)]),
     "rate falls with variance": (
         ["adult", "connect4"], {}, [(rules, "CEILINGS", (0.05, 0.05))],
     ),
@@ -46,7 +44,7 @@ RULES = {
         ["adult", "connect4"], {}, [(defaults, "SWEEPS", (3, 3))],
     ),
     "large models of many rows get fast biases": (
-        ["mnist"], {}, [(defaults, "ROWS", (1e9, 2e9))],
+        ["mnist"], {}, [(defaults, "ROWS", (1e9, 2e9)), (defaults, "WORK", defaults.WORK[1:] * 2)],
     ),
     "local methods get more decay": (
         ["plants"], {"method": "pseudolikelihood"}, [(defaults, "LOCAL_DECAY", 0)],
@@ -57,16 +55,14 @@ RULES = {
 def run(rule, name, seed, is_on):
     _, arguments, changes = RULES[rule]
     variant = arguments.get("method", "sml") if is_on else rule
-    path = STORE / f"{name.replace(':', ' ')}, {variant}, {seed}.json"
+    path = STORE / f"{name}, {variant}, {seed}.json"
     if not path.exists():
-        name, _, n_rows = name.partition(":")
         data = splits(name)
-        train = data["train"][: int(n_rows) if n_rows else None]
         with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
             for change in [] if is_on else changes:
                 stack.enter_context(patch.object(*change))
             start = process_time()
-            rbm = RBM(n_threads=1, random_state=seed, **arguments).fit(train)
+            rbm = RBM(n_threads=1, random_state=seed, **arguments).fit(data["train"])
             seconds = process_time() - start
             path.write_text(json.dumps([rbm.score(data["valid"]), seconds]))
     return json.loads(path.read_text())

@@ -1,4 +1,4 @@
-"""Small fully visible models, and their truth by enumeration. No code under test is used."""
+"""Small Boltzmann machines, and their truth by enumeration. No code under test is used."""
 
 from itertools import product
 
@@ -7,15 +7,24 @@ from scipy.special import logsumexp, softmax
 
 
 class PottsTruth:
-    """``sizes`` has each column's number of categories, or 1 for a bit."""
+    """``sizes`` has each column's number of categories, or 1 for a bit.
 
-    def __init__(self, sizes, scale=1.0, seed=0):
+    The bits of each slice of units in ``runs`` all but exclude each other.
+    """
+
+    def __init__(self, sizes, scale=1.0, seed=0, n_hidden=0, runs=()):
         rng, self.sizes = np.random.default_rng(seed), sizes
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
         self.is_between = self.owners[:, None] != self.owners
         upper = np.triu(rng.uniform(-scale, scale, self.is_between.shape)) * self.is_between
         self.J = np.float32(upper + upper.T).astype(float)
         self.b = np.float32(rng.normal(size=len(self.owners)) / 2).astype(float)
+        shapes = (len(self.b), n_hidden), n_hidden
+        self.W, self.c = (np.float32(rng.normal(size=own)).astype(float) for own in shapes)
+        self.W *= 2.0 ** -round(np.log2(max(n_hidden, 1)) / 2 - np.log2(scale))
+        for run in runs:
+            self.J[run, run] -= 9 * self.is_between[run, run]
+            self.b[run] += 3
         self.categories = [list(range(n)) if n > 1 else None for n in sizes]
         self.codes = np.array(list(product(*(range(max(n, 2)) for n in reversed(sizes)))))[:, ::-1]
         self.states = self.units(self.codes)
@@ -29,7 +38,8 @@ class PottsTruth:
 
     def log_scores(self, J=None, b=None):
         J, b = self.J if J is None else J, self.b if b is None else b
-        return self.states @ b + np.sum(self.states @ J * self.states, axis=1) / 2
+        hidden = np.logaddexp(0, self.c + self.states @ self.W).sum(axis=1)
+        return self.states @ b + np.sum(self.states @ J * self.states, axis=1) / 2 + hidden
 
     @property
     def log_z(self):

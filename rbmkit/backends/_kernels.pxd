@@ -8,6 +8,7 @@ cdef extern from "kernels.h" nogil:
     cpdef enum:
         ROW_PADDING, REFRESH_STEPS, FIXED_SLICE_STEPS, TABULATED_INPUTS, MAX_BLOCK_SIZE
         CHUNK_TOKENS, NOISE_GROUP, NORMALIZER_ROWS, END_OF_SENTENCE, N_SHAPE_ROWS
+        N_COLUMN_SETTINGS, MAX_EXCLUSIVE_BITS
 
     ctypedef struct matrix:
         float *data
@@ -85,8 +86,10 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct adam_update:
         layer params, gradient, first, second, average
         bit_rows connections
-        size_t n_latent
-        float latent_gain
+        matrix by_column
+        const float *row_gains
+        const float *row_l1s
+        float l1_reach
         const float *visible_offset
         const float *hidden_offset
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
@@ -137,7 +140,8 @@ cdef extern from "kernels.h" nogil:
         const uint64_t *row_keys
 
     ctypedef struct pairwise_run:
-        layer units
+        layer units, up, down
+        const float *hidden_base
         column_set columns
         const uint64_t *bernoulli
         const uint64_t *chain_keys

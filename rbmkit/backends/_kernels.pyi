@@ -10,6 +10,7 @@ from rbmkit.core.keys import Key, Keys
 from rbmkit.core.params import Floats
 
 ROW_PADDING: int
+MAX_EXCLUSIVE_BITS: int
 PADDING_BIAS: float
 TABULATED_INPUTS: int
 CHUNK_TOKENS: int
@@ -66,13 +67,15 @@ class Kernels:
     def run_pairwise_chains(
         self,
         units: Direction,
+        up: Direction | None,
+        down: Direction | None,
         columns: NDArray[Any],
         bernoulli: Bits,
         run: ChainRun,
         states: Bits,
         first_step: int,
         n_steps: int,
-        base: Floats | None,
+        bases: tuple[Floats, Floats] | None,
         gaps: _Out,
         log_weights: Floats,
     ) -> None: ...

@@ -348,26 +348,38 @@ cdef class Kernels:
             self.table.infer_drelu(&job, self.n_threads)
 
     def run_pairwise_chains(
-        self, Direction units not None, columns, bernoulli, run, states, size_t first_step,
-        size_t n_steps, base, gaps, log_weights,
+        self, Direction units not None, Direction up, Direction down, columns, bernoulli, run,
+        states, size_t first_step, size_t n_steps, bases, gaps, log_weights,
     ):
-        """Make some of the sweeps of a `ChainRun` on ``states``, in place."""
+        """Make some of the sweeps of a `ChainRun` on ``states``, in place.
+
+        ``up`` and ``down`` are those of any hidden units, and ``bases`` of both layers.
+        """
         cdef pairwise_run job
         cdef column own
         cdef size_t end = 0, n_chains = len(states)
         memset(&job, 0, sizeof(job))
         job.units, job.columns = units.c, self.as_columns(columns, units.n_units)
+        job.bernoulli = as_bits(bernoulli, units.n_units).data
+        if up is not None:
+            job.up, job.down = up.c, up.opposite(down)
+            require(up.n_inputs == units.n_units)
         for own in job.columns.columns[:job.columns.n_columns]:
             require(own.first_unit == end)
-            end += own.n_units
+            if own.n_units > 1 and job.bernoulli[end // 64] >> end % 64 & 1:
+                require(own.n_units <= MAX_EXCLUSIVE_BITS)
+            else:
+                end += own.n_units
         require(end == units.n_units == units.n_inputs and n_chains > 0)
-        job.states, job.bernoulli = as_bits(states, end), as_bits(bernoulli, end).data
+        job.states = as_bits(states, end)
         job.key, job.first_step, job.n_steps = run.key, first_step, n_steps
         if run.clamp is not None:
             job.free = as_bits(run.clamp.free, end)
             job.chain_keys = as_keys(run.clamp.keys, n_chains)
             require(job.free.n_rows == n_chains)
-        if base is not None:
+        if bases is not None:
+            base, hidden_base = bases
+            job.hidden_base = as_padded(hidden_base, job.up.weights.n_cols)
             betas = run.betas[first_step:first_step + n_steps + 1].astype(float)
             job.base, job.betas = as_padded(base, end), as_doubles(betas, n_steps + 1)
             job.gaps = as_doubles(gaps, n_chains)
@@ -491,7 +503,13 @@ cdef class Kernels:
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
         job.hidden_bias_gain = step.hidden_bias_gain
-        job.n_latent, job.latent_gain = step.n_latent, step.latent_gain
+        if step.row_gains is not None:
+            job.row_gains = as_matrix(step.row_gains[None], 1, params.n_inputs).data
+        if (own := step.by_column) is not None:
+            job.by_column = as_padded_matrix(own.settings, params.n_units)
+            job.row_l1s = as_matrix(own.row_l1s[None], 1, params.n_inputs).data
+            job.l1_reach = own.l1_reach
+            require(job.by_column.n_rows == N_COLUMN_SETTINGS)
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))

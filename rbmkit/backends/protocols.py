@@ -103,11 +103,23 @@ class Moments:
     average: Params
 
 
+@dataclass(frozen=True, eq=False)
+class ColumnSettings:
+    """``settings`` has three padded rows: each column's gain, weight decay and l1 penalty.
+
+    The penalty of a weight w has the slope ``row_l1s`` · l1 / (1 + (w / ``l1_reach``)²).
+    """
+
+    settings: Floats
+    row_l1s: Floats
+    l1_reach: float
+
+
 @dataclass(eq=False, slots=True)
 class AdamStep:
     """The settings of one step. The rate and epsilon include Adam's bias corrections.
 
-    The gains multiply the steps of c, and of the last ``n_latent`` rows of W.
+    The gains multiply the steps of c, and of each row of W.
     """
 
     visible_offset: Floats
@@ -120,8 +132,8 @@ class AdamStep:
     epsilon: float
     averaging: float
     hidden_bias_gain: float = 1.0
-    n_latent: int = 0
-    latent_gain: float = 1.0
+    row_gains: Floats | None = None
+    by_column: ColumnSettings | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -186,6 +198,12 @@ class Density(Protocol):
 
     def mean_field_step(self, visible: Rows) -> Floats:
         """The visible means in those fields."""
+
+    def conditional_means(self, visible: Rows, keys: Keys) -> Floats:
+        """Each unit's mean given the other columns, and a draw of any hidden units by ``keys``.
+
+        Over samples it has the mean of the unit's state, and less noise.
+        """
 
     def product(self, left: Rows, right: Floats) -> Floats:
         """A matrix product that does not depend on the number of threads. Left may be bits."""

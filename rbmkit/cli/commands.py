@@ -26,7 +26,6 @@ from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowMod
 from rbmkit.estimators.inspection import (
     schema_of,
 )
-from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates
@@ -36,7 +35,6 @@ TAKES = {
     DensityModel: "RBM, BoltzmannMachine, DBM or DBN",
     ConditionalModel: "RBM, BoltzmannMachine or DBM",
     ShallowModel: "RBM or BoltzmannMachine",
-    RBM | DeepModel: "RBM, DBM or DBN",
 }
 
 
@@ -162,10 +160,13 @@ def transform(
 ) -> None:
     """Compute the hidden features of each row of DATA."""
     _check_table_output(path, model, data)
-    rbm, loaded = open_with_model(model, data, reading, RBM | DeepModel)
-    if isinstance(rbm, RBM) and layer not in (None, 1):
+    rbm, loaded = open_with_model(model, data, reading)
+    if not hasattr(rbm, "transform"):
+        raise ValueError(f"{model} has no hidden units. Fit it with --hidden.")
+    is_deep = isinstance(rbm, DeepModel)
+    if not is_deep and layer not in (None, 1):
         raise ValueError(f"{model} has one hidden layer. Leave out --layer.")
-    features = rbm.transform(loaded.X, **{} if isinstance(rbm, RBM) else {"layer": layer})
+    features = rbm.transform(loaded.X, **{"layer": layer} if is_deep else {})
     names = [f"{type(rbm).__name__.lower()}{k}" for k in range(features.shape[1])]
     _write(pd.DataFrame(np.asarray(features, np.float32), columns=names), path, as_json)
 

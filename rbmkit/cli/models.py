@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # The package imports each class when it is first used.
 CLASSES = {"rbm": "RBM", "dbm": "DBM", "dbn": "DBN", "bm": "BoltzmannMachine"}
+ONE_LAYER = ("rbm", "bm")
 # The option that sets each parameter. An option is an error for a model that lacks its parameter.
 OPTIONS = {
     "n_components": "--hidden",
@@ -35,7 +36,9 @@ SMALL_UNITS = 24
 FEW_HIDDEN = {"rbm": 16, "dbm": (16, 8), "dbn": (16, 16)}
 
 
-def _sizes(text: str) -> tuple[int, ...]:
+def _sizes(text: str) -> tuple[int | str, ...]:
+    if text == "auto":
+        return (text,)
     parts = [part.strip() for part in text.split(",")]
     if not all(part.lstrip("+").isdecimal() and int(part) for part in parts):
         raise ValueError(f"{text!r} is neither a positive number nor several, such as 500,1000.")
@@ -53,16 +56,17 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
             "--model", type=click.Choice(list(CLASSES)), default="rbm",
-            help="A restricted, deep or fully visible Boltzmann machine, or a deep belief net.",
+            help="A restricted, deep or general Boltzmann machine, or a deep belief net.",
         ),
         click.option(
             "--hidden", "n_components", type=_sizes, metavar="N[,N...]",
-            help="Hidden units: 16 for small tables, else 256. A deep model takes 500,1000.",
+            help="Hidden units: 16 for small tables, else 256. A deep model takes 500,1000. "
+            "For bm they are 0, unless you give a number or auto.",
         ),
         click.option("--hidden-type", "hidden", type=click.Choice(HIDDEN_KINDS), help="Of an RBM."),
         click.option(
             "--method", type=methods, default="sml", callback=if_given,
-            help="For bm, the default is pseudolikelihood.",
+            help="For bm without hidden units, the default is pseudolikelihood.",
         ),
         click.option("--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows."),
         click.option("--max-time", type=POSITIVE, help="Seconds to train for."),
@@ -82,8 +86,9 @@ def check_size(given: Mapping[str, Any], X: Any) -> None:
     """Refuse at once a model that is too large even with the fewest units that X can need."""
     has_labels = [x for x in getattr(X, "dtypes", ()) if len(getattr(x, "categories", ())) > 2]
     n_units = X.shape[1] + sum(len(dtype.categories) - 1 for dtype in has_labels)
-    has_hidden = given["model"] != "bm"
-    n_partners = (given["n_components"] or (1,))[0] if has_hidden else n_units
+    n_hidden = (given["n_components"] or ("auto",))[0]
+    n_partners = (1 if n_hidden == "auto" else n_hidden) + n_units * (given["model"] == "bm")
+    has_hidden = given["model"] != "bm" or bool(given["n_components"])
     require_training_memory(n_units * n_partners, has_hidden)
 
 
@@ -94,8 +99,12 @@ def check_options(given: Mapping[str, Any]) -> None:
     for parameter, option in OPTIONS.items():
         if given[parameter] is not None and parameter not in parameters:
             raise click.UsageError(f"--model {name} takes no {option}. Leave it out.")
-    if name == "rbm" and len(given["n_components"] or ()) > 1:
-        raise click.UsageError("An RBM has one hidden layer. For more, add --model dbm or dbn.")
+    if name in ONE_LAYER and len(given["n_components"] or ()) > 1:
+        raise click.UsageError(
+            f"--model {name} has one hidden layer. For more, use --model dbm or dbn."
+        )
+    if name != "bm" and given["n_components"] == ("auto",):
+        raise click.UsageError("--hidden auto needs --model bm. Add that, or give a number.")
     for parameter, value in {"method": "mean_field", "l1": "ebic"}.items():
         if name != "bm" and given[parameter] == value:
             raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")
@@ -104,7 +113,7 @@ def check_options(given: Mapping[str, Any]) -> None:
 def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> "DensityModel":
     name = given["model"]
     settings = {k: given[k] for k in OPTIONS if given[k] is not None}
-    if name == "rbm" and "n_components" in settings:
+    if name in ONE_LAYER and "n_components" in settings:
         (settings["n_components"],) = settings["n_components"]
     if name in FEW_HIDDEN and (n_rows <= SMALL_ROWS or schema.layer.n_units <= SMALL_UNITS):
         settings.setdefault("n_components", FEW_HIDDEN[name])

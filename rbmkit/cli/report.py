@@ -16,9 +16,7 @@ from rbmkit.cli.differences import differences
 from rbmkit.cli.fill_quality import HEADER, quality_in_turns, verdict
 from rbmkit.data.alphabets import is_alignment
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import method_of, schema_of
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.fit_check import MIN_ROWS
 from rbmkit.io.files import replacing
@@ -74,7 +72,7 @@ def _architecture(model: Any) -> tuple[str, str]:
     """How the model was trained, and its hidden units."""
     if not hasattr(model, "method"):
         return type(model).__name__, ", ".join(str(len(W)) for W in model.components_)
-    return model.method, str(len(getattr(model, "components_", ())))
+    return method_of(model), str(len(getattr(model, "components_", ())))
 
 
 def _scores(models: Mapping[str, DensityModel], X: Any, which: str) -> Iterator[str]:

@@ -1,29 +1,34 @@
-"""The fully visible Boltzmann machine."""
+"""The Boltzmann machine with direct couplings between its columns."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.metaestimators import available_if
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.threads import Seed
-from rbmkit.core.arguments import METHOD_ALIASES, NOT_NEGATIVE, RULES, Auto, one_of
+from rbmkit.core.arguments import AUTO, METHOD_ALIASES, NOT_NEGATIVE, RULES, Auto, integer, one_of
 from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.declared import Categories
 from rbmkit.data.schema import Visible
-from rbmkit.estimators import ising
+from rbmkit.estimators import imputation, ising
 from rbmkit.estimators.base import numbers_from
+from rbmkit.estimators.containers import InOutputContainer
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.ising import Fields, Ising, Qubo
 from rbmkit.io.archive import array_of, require
 from rbmkit.io.files import FilePath
+from rbmkit.models.boltzmann.general import general_params, machine_of, parts_of
+from rbmkit.models.boltzmann.hidden import MAX_UNITS
 from rbmkit.models.boltzmann.model import PairwiseModel, between_columns, pairwise_params
 from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
 from rbmkit.persistence import model_files
 from rbmkit.training.job import Job
+from rbmkit.training.settings import given_or
 from rbmkit.training.state import FittedState
 from rbmkit.units import Layer
 
@@ -31,15 +36,32 @@ from rbmkit.units import Layer
 MAX_ASYMMETRY = 1e-5
 
 
-def _params_from(couplings: Any, intercept: Any) -> Params:
+def _params_from(couplings: Any, intercept: Any, components: Any, intercept_hidden: Any) -> Params:
     J, b = numbers_from("couplings", couplings), numbers_from("intercept", intercept)
     if b.ndim != 1 or not b.size or J.shape != (len(b), len(b)):
         raise ValueError(
             f"couplings has shape {J.shape} and intercept {b.shape}. They must be (n_units, "
             "n_units) and (n_units,), where a categorical column has a unit for each category."
         )
-    check_range(params := pairwise_params(J, b))
+    if components is None and intercept_hidden is None:
+        check_range(params := pairwise_params(J, b))
+        return params
+    W = numbers_from("components", components)
+    c = numbers_from("intercept_hidden", intercept_hidden)
+    if c.ndim != 1 or W.shape != (len(c), len(b)):
+        raise ValueError(
+            f"components has shape {W.shape} and intercept_hidden {c.shape}. They must be "
+            f"(n_hidden, {len(b)}) and (n_hidden,)."
+        )
+    check_range(params := general_params(J, b, W.T, c))
     return params
+
+
+def _has_hidden(machine: "BoltzmannMachine") -> bool:
+    is_fitted = machine.__sklearn_is_fitted__()
+    if hasattr(machine, "components_") if is_fitted else machine.n_components != 0:
+        return True
+    raise AttributeError("This BoltzmannMachine has no hidden units. Set n_components.")
 
 
 def _check_couplings(J: Floats, layer: Layer) -> None:
@@ -55,18 +77,50 @@ def _check_couplings(J: Floats, layer: Layer) -> None:
         )
 
 
-class BoltzmannMachine(ShallowModel):
-    """A Boltzmann machine with no hidden units: the Ising model for bits, and Potts's for labels.
+class _HiddenFeatures(  # type: ignore[call-arg]
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    InOutputContainer,
+    ShallowModel,
+    auto_wrap_output_keys=None,
+):
+    """A transformer if it has hidden units. scikit-learn's wrapper would make it one always."""
 
-    With v the visible units, log p(v) = ``intercept_``·v + v·``couplings_``·v / 2 − log Z.
+    @available_if(_has_hidden)  # type: ignore[untyped-decorator]
+    def transform(self, X: Any) -> Any:
+        """The hidden units' means given each row's values, in float32 unless X has float64."""
+        dataset = self._encode(X, unknown_as_missing=True)
+        if dataset.has_missing:
+            features = imputation.conditional_means(self._posterior(), dataset, "hidden")
+        else:
+            features = dataset.map_rows(self._model().features, dataset.dtype)
+        return InOutputContainer.transform(self, X, features[:, dataset.layer.n_units :].copy())
+
+    @available_if(_has_hidden)  # type: ignore[untyped-decorator]
+    def fit_transform(self, X: Any, y: object = None, **arguments: Any) -> Any:
+        return self.fit(X, y, **arguments).transform(X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+class BoltzmannMachine(_HiddenFeatures):
+    """A Boltzmann machine whose columns are coupled directly, with or without hidden units.
+
+    Without them it is the Ising model for bits, and Potts's for labels. With v the visible units,
+    log p(v) = ``intercept_``·v + v·``couplings_``·v / 2 − log Z. Each hidden unit adds the softplus
+    of ``intercept_hidden_`` + ``components_``·v, as in an `RBM`.
 
     Parameters
     ----------
-    method : {"pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"}
-        The pseudolikelihood, the default, is maximised by L-BFGS until it converges, and is the
-        best for finding couplings. SML gives samples the data's covariances. Mean field inverts the
+    method : {"auto", "pseudolikelihood", "sml", "pcd", "cd", "nce", "mean_field"}
+        ``"auto"`` is the pseudolikelihood, or SML if there are hidden units, which take SML, CD and
+        NCE. The pseudolikelihood is maximised by L-BFGS until it converges, and is the best for
+        finding couplings. SML gives samples the data's covariances. Mean field inverts the
         covariance matrix: it is quick and finds contacts, but its likelihood is poor. That one
         step cannot be cut short by ``max_time``.
+    n_components : int or "auto", default=0
+        Bernoulli hidden units. ``"auto"`` takes more for more rows and columns.
     l1 : float or "ebic", default=0
         Adds ``l1`` times the sum of absolute couplings, each pair once, to the mean loss, which
         makes many of them exactly zero. ``"ebic"`` chooses the strength by the extended BIC, and
@@ -74,14 +128,16 @@ class BoltzmannMachine(ShallowModel):
         graph, and any other method is fitted on that graph.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared couplings, each pair once, to the mean
-        loss. Mean field ignores it.
+        loss. Mean field ignores it. With hidden units it acts on their weights instead, and the
+        couplings get a penalty that follows from the rows.
     n_iter : int or "auto", default="auto"
         Passes over the data; for the pseudolikelihood, the most iterations in all. The fits
         that choose the penalties or the graph for another method are not counted.
     batch_size, learning_rate, gibbs_steps, n_chains
         As in `RBM`, for SML, CD and NCE.
     visible : str, list or dict, default="auto"
-        As in `RBM`, but with no Gaussian columns. The levels of an ordinal one are categories.
+        As in `RBM`, but with no Gaussian columns. The levels of an ordinal one are categories,
+        but with hidden units its weights and couplings are smooth in the level.
     max_time, binarize, score_tol, checkpoint, warm_start, n_threads, random_state, verbose
         As in `RBM`.
 
@@ -91,6 +147,9 @@ class BoltzmannMachine(ShallowModel):
         Symmetric, and zero within a column. A categorical column has a unit for each category, and
         a bit has one, which is 0 or 1. `to_ising` gives the couplings of spins.
     intercept_ : ndarray of shape (n_units,)
+    components_ : ndarray of shape (n_components, n_units)
+    intercept_hidden_ : ndarray of shape (n_components,)
+        Only with hidden units.
     l1_, weight_decay_ : float
         The strengths in use.
     history_ : dict of ndarray
@@ -122,14 +181,18 @@ class BoltzmannMachine(ShallowModel):
         *("batch_size_", "learning_rate_", "gibbs_steps_", "n_chains_"),
     )
     _RULES: ClassVar = RULES | {
-        "method": one_of("pseudolikelihood", "sml", *METHOD_ALIASES, "cd", "nce", "mean_field"),
+        "method": one_of(
+            "auto", "pseudolikelihood", "sml", *METHOD_ALIASES, "cd", "nce", "mean_field"
+        ),
+        "n_components": integer(0) | AUTO,
         "l1": NOT_NEGATIVE | one_of("ebic"),
     }
 
     def __init__(
         self,
-        method: str = "pseudolikelihood",
+        method: str = "auto",
         *,
+        n_components: int | Auto = 0,
         l1: float | str = 0.0,
         weight_decay: float | Auto = "auto",
         n_iter: int | Auto = "auto",
@@ -148,6 +211,7 @@ class BoltzmannMachine(ShallowModel):
         checkpoint: FilePath | None = None,
     ) -> None:
         self.method = method
+        self.n_components = n_components
         self.l1 = l1
         self.weight_decay = weight_decay
         self.n_iter = n_iter
@@ -175,14 +239,16 @@ class BoltzmannMachine(ShallowModel):
         cls,
         couplings: ArrayLike,
         intercept: ArrayLike,
+        components: ArrayLike | None = None,
+        intercept_hidden: ArrayLike | None = None,
         *,
         data: Any = None,
         binarize: float | Auto = "auto",
         categories: Categories | None = None,
     ) -> Self:
         """A fitted model, from arrays shaped as the attributes. The rest is as for an `RBM`."""
-        params = _params_from(couplings, intercept)
-        model = cls(binarize=binarize)
+        params = _params_from(couplings, intercept, components, intercept_hidden)
+        model = cls(n_components=params.n_hidden - params.n_visible, binarize=binarize)
         model._take_params(params, params.n_visible, data, categories)
         model._model()
         return model
@@ -225,33 +291,51 @@ class BoltzmannMachine(ShallowModel):
         return cls.from_params(couplings, intercept, data=data)
 
     def to_ising(self) -> Ising:
-        """The energy over spins. Pairs that are not coupled are left out of J."""
-        return ising.pairwise_ising(ising.binary_params(self._model()))
+        """The energy over spins, with any hidden ones last. J has only the coupled pairs."""
+        return ising.pairwise_ising(ising.binary_params(self._model().joint()))
 
     def to_qubo(self) -> Qubo:
-        """The energy over bits. Pairs that are not coupled are left out of Q."""
-        return ising.pairwise_qubo(ising.binary_params(self._model()))
+        """The energy over bits, with any hidden ones last. Q has only the coupled pairs."""
+        return ising.pairwise_qubo(ising.binary_params(self._model().joint()))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        if not hasattr(self, "transform"):
+            tags.transformer_tags = None
         return tags
 
+    @property
+    def _method_name(self) -> str:
+        if super()._method_name != "auto":
+            return super()._method_name
+        return "pseudolikelihood" if self.n_components == 0 else "sml"
+
     def _require_memory(self, n_units: int) -> None:
+        n_hidden = given_or(self._chosen("n_components"), MAX_UNITS)
         # L-BFGS keeps about twice the arrays that Adam does.
-        require_training_memory(n_units**2 * (2 if self.method == "pseudolikelihood" else 1), False)
+        factor = 2 if self._method_name == "pseudolikelihood" else 1
+        require_training_memory(factor * n_units * (n_units + n_hidden), bool(n_hidden))
 
     def _recipe(self, job: Job, continues: bool) -> BoltzmannRecipe:
         start = self._model().params if continues else None
-        return BoltzmannRecipe(job, self._method_name, self.l1 == "ebic", start)
+        n_hidden = self._chosen("n_components")
+        return BoltzmannRecipe(job, self._method_name, n_hidden, self.l1 == "ebic", start)
 
     def _set_model(self, params: Params, state: FittedState) -> None:
-        self.couplings_ = np.array(params.weights, np.float32, order="C")
-        self.intercept_ = np.array(params.visible_bias, np.float32)
+        J, b, W, c = parts_of(params)
+        self.couplings_ = np.array(J, np.float32, order="C")
+        self.intercept_ = np.array(b, np.float32)
+        self.components_ = np.array(W.T, np.float32, order="C")
+        self.intercept_hidden_ = np.array(c, np.float32)
+        if not c.size:
+            del self.components_, self.intercept_hidden_
         self._set_state(state)
 
     def _params(self) -> Params:
-        params = _params_from(self.couplings_, self.intercept_)
+        hidden = (vars(self).get(name) for name in ("components_", "intercept_hidden_"))
+        params = _params_from(self.couplings_, self.intercept_, *hidden)
         n_units = self._schema().layer.n_units
         if params.n_visible != n_units:
             raise ValueError(
@@ -262,26 +346,29 @@ class BoltzmannMachine(ShallowModel):
 
     def _model(self, kernels: Kernels | None = None) -> PairwiseModel:
         params, kernels, layer = self._model_parts(kernels)
-        _check_couplings(params.weights, layer)
-        return PairwiseModel(PaddedParams.copy_of(params), kernels, layer)
+        _check_couplings(parts_of(params)[0], layer)
+        return machine_of(params, kernels, layer)
 
     def _couplings(self) -> Floats:
-        return np.asarray(self._model().params.weights)
+        return self._model().effective_couplings(self._state.seeds)
 
     def _contents(self) -> dict[str, Any]:
-        J, b, _ = (params := self._model().params).arrays
-        own = {"couplings": J.copy(), "bias": b.copy(), "history": vars(self).get("history_")}
-        return own | model_files.state_tree(params, self._state)
+        J, b, W, c = map(np.copy, parts_of(params := self._model().params))
+        own = {"couplings": J, "bias": b, "history": vars(self).get("history_")}
+        hidden = {"weights": W, "hidden_bias": c} if c.size else {}
+        return own | hidden | model_files.state_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        bias = array_of(tree["bias"], np.float32, None)
-        params = pairwise_params(
-            array_of(tree["couplings"], np.float32, len(bias), len(bias)), bias
-        )
-        layer = (schema := model_files.schema_from(tree, len(bias))).layer
-        require(layer.n_units == len(bias) and not layer.has_continuous, "parameters")
+        b = array_of(tree["bias"], np.float32, None)
+        J = array_of(tree["couplings"], np.float32, len(b), len(b))
+        params = pairwise_params(J, b)
+        if "weights" in tree:
+            c = array_of(tree["hidden_bias"], np.float32, None)
+            params = general_params(J, b, array_of(tree["weights"], np.float32, len(b), len(c)), c)
+        layer = (schema := model_files.schema_from(tree, len(b))).layer
+        require(layer.n_units == len(b) and not layer.has_continuous, "parameters")
         require(params.is_in_range(), "parameters")
-        _check_couplings(params.weights, layer)
+        _check_couplings(J, layer)
         self._set_model(params, model_files.state_from(tree, schema, params, layer, layer))
         if tree["history"] is not None:
             self.history_ = model_files.history_from(tree["history"])

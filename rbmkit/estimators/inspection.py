@@ -31,3 +31,8 @@ def check_columns(estimator: BaseMachine, X: Any) -> None:
 def couplings_of(estimator: ShallowModel) -> Floats:
     """Between each two visible units."""
     return estimator._couplings()
+
+
+def method_of(estimator: BaseMachine) -> str:
+    """The name of the training method, with "auto" resolved."""
+    return estimator._method_name

@@ -197,8 +197,9 @@ class Posterior:
         return np.asarray(total / N_RECORDS)
 
     def _conditional_means(self, states: Rows, query: Query, keys: Keys) -> Floats:
-        """Each unit's mean given the others, which is less noisy than its state."""
-        return self.model.mean_field_step(states)
+        if query.means_of == "hidden":
+            return self.model.features(states)
+        return self.model.conditional_means(states, keys)
 
     def _draws(self, result: Clamped, weights: Floats, n_draws: int) -> Floats:
         """Resample each row's chains by their weights, and let the copies decorrelate."""

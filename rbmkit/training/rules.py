@@ -21,9 +21,6 @@ RATE_SCALE = 0.05
 # The rate is at most this scale over the total variance, within these bounds.
 CEILING_SCALE = 0.16
 CEILINGS = (0.015, 0.05)
-# Few rows overfit soon, so they get a low rate, which gives early stopping time to see it.
-RATE_PER_ROW = 2e-5
-MIN_RATED_ROWS = 200
 
 DECAY_SCALE = 0.2
 DECAY_POWER = 1.1
@@ -80,9 +77,7 @@ def learning_rate(facts: Facts, scale: float = RATE_SCALE) -> float:
     """Adam moves all weights about equally far, so fields move most where units correlate."""
     variance = max(facts.total_variance, MIN_VARIANCE)
     by_correlation = scale / (facts.dependence.top_share * variance)
-    # Most of a stream's rows are yet to come.
-    by_rows = np.inf if facts.is_stream else RATE_PER_ROW * max(facts.n_rows, MIN_RATED_ROWS)
-    return float(min(by_correlation, by_rows, np.clip(CEILING_SCALE / variance, *CEILINGS)))
+    return float(min(by_correlation, np.clip(CEILING_SCALE / variance, *CEILINGS)))
 
 
 def prior_decay(facts: Facts) -> float:

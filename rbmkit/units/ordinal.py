@@ -20,6 +20,8 @@ MAX_WAVES = 11
 BIAS_TREND = 10.0
 # Beyond this many standard deviations, a value's trend grows only as its logarithm.
 OUTLIER = 4.0
+# The standard deviations of a column's `coupled_functions`. A larger one moves faster.
+COUPLED_SIZES = (1.5, 0.4, 0.3, 0.3)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,14 @@ class Levels:
     counts: Sequence[float]
     is_ordered: bool = True
     wide: Sequence[int] = ()
+
+    def coupled_functions(self) -> Floats:
+        """The few through which the column is coupled to others: a trend, a parabola and waves."""
+        first, second, *others = self.functions(Basis(1, 1, 1, 0))[0].T[: -len(self.values)]
+        trend = first + second
+        trend /= np.sqrt(np.average(trend**2, weights=self.counts))
+        smooth = [trend, *others][: len(COUPLED_SIZES)]
+        return np.asarray(np.transpose(smooth) * COUPLED_SIZES[: len(smooth)])
 
     def functions(self, basis: Basis) -> tuple[Floats, Floats]:
         """The basis functions for the weights and for the biases, as levels × functions."""

@@ -33,6 +33,7 @@ def run(tmp_path, monkeypatch, capsys, family):  # noqa: F811
         ("--model dbm --hidden 4,3 --epochs 3", "DBM"),
         ("--model dbn --hidden 4,3,2 --epochs 3", "DBN"),
         ("--model bm --l1 ebic", "BoltzmannMachine"),
+        ("--model bm --hidden auto --epochs 3", "BoltzmannMachine"),
         ("--hidden-type drelu --hidden 2 --epochs 3 --l1 0.01", "RBM"),
     ],
 )
@@ -56,6 +57,13 @@ def test_a_deep_model_transforms_to_a_layer_and_only_a_machine_imputes(run):
     assert pd.read_csv(io.StringIO(run("impute dbm.rbm holes.csv").out)).notna().all(axis=None)
     assert "takes RBM, BoltzmannMachine or DBM" in run("impute dbn.rbm holes.csv", 1).err
     assert "takes RBM or BoltzmannMachine" in run("couplings dbm.rbm", 1).err
+
+
+def test_a_machine_transforms_if_it_has_hidden_units(run):
+    run("fit t.csv -o m.rbm -q --model bm --hidden 2 --epochs 1")
+    assert run("transform m.rbm t.csv").out.startswith("boltzmannmachine0,boltzmannmachine1\n")
+    run("fit t.csv -o m.rbm -q --model bm")
+    assert "has no hidden units" in run("transform m.rbm t.csv", 1).err
 
 
 def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
@@ -84,9 +92,10 @@ def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--hidden 4,3", "add --model dbm"),
+        ("--hidden 4,3", "use --model dbm"),
         ("--model dbm --hidden 4,x", "such as 500,1000"),
-        ("--model bm --hidden 4", "takes no --hidden"),
+        ("--model bm --hidden 4,3", "one hidden layer"),
+        ("--hidden auto", "needs --model bm"),
         ("--model dbn --method cd", "takes no --method"),
         ("--model dbm --hidden-type drelu", "takes no --hidden-type"),
         ("--l1 ebic", "needs --model bm"),

@@ -26,6 +26,7 @@ ESTIMATORS = [
     DBM((4, 3), n_iter=2),
     DBN((4, 3), n_iter=2),
     BoltzmannMachine(visible="bernoulli", weight_decay=0.1),
+    BoltzmannMachine(n_components=3, visible="bernoulli", n_iter=3),
     RBMImputer(4, n_iter=3),
     RBMClassifier(8, n_iter=40),
     BernoulliRBM(4, n_iter=3),

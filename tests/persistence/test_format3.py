@@ -29,6 +29,7 @@ def fitted_by_the_command():
 CASES = {
     "digits": (lambda: RBM(3, visible="auto", n_iter=200).fit(DIGITS), DIGITS),
     "constant": (lambda: BoltzmannMachine().fit(CONSTANT), CONSTANT),
+    "hidden": (lambda: BoltzmannMachine(n_components=2, n_iter=200).fit(DIGITS), DIGITS),
     "command": (fitted_by_the_command, SPELLED),
 }
 

@@ -40,7 +40,7 @@ def settings_of(monkeypatch):
 NAMES = "n_iter", "batch_size", "gibbs_steps", "learning_rate", "weight_decay", "early_stopping"
 TABLE = [
     # The estimator, its rows and columns, and the settings in the order of NAMES.
-    (RBM(), (100, 20), (1000, 100, 15, 0.004, 0.0152, True)),
+    (RBM(), (100, 20), (1000, 100, 15, 0.0353, 0.0152, True)),
     (RBM(), (2000, 100), (1112, 100, 15, 0.015, 0.00295, True)),
     (RBM(), (2000, 500), (1112, 100, 5, 0.00438, 0.0147, True)),
     (RBM(500), (50000, 500), (23, 100, 3, 0.00314, 0.000425, True)),

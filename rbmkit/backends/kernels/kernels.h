@@ -29,6 +29,9 @@
 /* The largest number of units in a block of the generalized pseudolikelihood. */
 #define MAX_BLOCK_SIZE 16
 
+/* The largest number of bits in a run of exclusive ones. */
+#define MAX_EXCLUSIVE_BITS 256
+
 /* A batch of tokens is cut into chunks, and a chunk into groups that share their noise words. */
 #define CHUNK_TOKENS 64
 #define NOISE_GROUP 16
@@ -170,13 +173,19 @@ typedef struct {
     layer target;
 } outer_sum;
 
+/* The padded rows of an `adam_update`'s `by_column`. */
+enum { COLUMN_GAINS, COLUMN_DECAYS, COLUMN_L1S, N_COLUMN_SETTINGS };
+
 /* One centred Adam step. All five records are laid out as the model's upward layer. With
- * `connections`, which has a bit for each weight, only the weights whose bits are set move. The
- * last `n_latent` rows of weights have their rate multiplied by `latent_gain`. */
+ * `connections`, which has a bit for each weight, only the weights whose bits are set move. Any
+ * `row_gains` multiply the rate. With `by_column`, each column has its own gain, a decay in the
+ * place of `weight_decay`, and an l1 penalty that `row_l1s` multiply and that halves at `l1_reach`.
+ */
 typedef struct {
     layer params, gradient, first, second, average;
-    size_t n_latent;
-    float latent_gain;
+    matrix by_column;
+    const float *row_gains, *row_l1s;
+    float l1_reach;
     bit_rows connections;
     const float *visible_offset, *hidden_offset;
     float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging, hidden_bias_gain;
@@ -238,20 +247,21 @@ typedef struct {
     double *log_sums;
 } enumeration;
 
-/* Advance chains of a fully visible Boltzmann machine in place, as `chain_run` does an RBM's.
+/* Advance chains of a Boltzmann machine in place, as `chain_run` does an RBM's.
  *
- * The weights are the couplings, and the input biases their biases. `columns` lists all columns in
- * their order, and `bernoulli` masks the bits. With a `base`, all chains follow the n_steps + 1
- * `betas`. Their `gaps`, which are −F(v) − base · v, are then kept up to date, and their
- * `log_weights` added to. */
+ * The weights of `units` are the couplings, and the input biases their biases. `columns` lists all
+ * columns in their order, and `bernoulli` masks the bits. A record of several bits is a run of
+ * exclusive ones, and comes before their own records. Any hidden units have the directions `up` and
+ * `down`. With a `base`, all chains follow the n_steps + 1 `betas`. Their `gaps`, which are
+ * (b − base + J v / 2) · v, are then kept up to date, and their `log_weights` added to. */
 typedef struct {
-    layer units;
+    layer units, up, down;
     column_set columns;
     const uint64_t *bernoulli, *chain_keys;
     bit_rows states, free;
     size_t n_steps, first_step;
     uint64_t key;
-    const float *base;
+    const float *base, *hidden_base;
     const double *betas;
     double *gaps, *log_weights;
 } pairwise_run;

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import LAYER_SIZES, NONE, RULES, Auto, integer
@@ -19,6 +19,7 @@ from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Visible
 from rbmkit.estimators import scores
 from rbmkit.estimators.base import numbers_from
+from rbmkit.estimators.containers import InOutputContainer
 from rbmkit.estimators.density import DensityModel
 from rbmkit.inference.log_z.estimate import LogZ
 from rbmkit.io.files import FilePath
@@ -53,16 +54,9 @@ def deep_params_from(components: Any, intercepts: Any) -> DeepParams:
     return params
 
 
-class _InOutputContainer(TransformerMixin):  # type: ignore[misc]
-    """scikit-learn wraps this ``transform`` so that it follows ``set_output``."""
-
-    def transform(self, X: Any, means: Floats) -> Any:
-        return means
-
-
 class DeepModel(  # type: ignore[call-arg]
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
-    _InOutputContainer,
+    InOutputContainer,
     DensityModel,
     auto_wrap_output_keys=None,
 ):
@@ -156,7 +150,7 @@ class DeepModel(  # type: ignore[call-arg]
         means = self._layer_means(dataset, int(layer or depth))
         up_to_layer = copy.copy(self)
         up_to_layer.components_ = self.components_[:layer]
-        return _InOutputContainer.transform(up_to_layer, X, means)
+        return InOutputContainer.transform(up_to_layer, X, means)
 
     def lower_bound(self, X: Any, *, log_z: LogZ | float | None = None) -> Floats:
         """Each row's variational lower bound on `score_samples`, as papers report it.

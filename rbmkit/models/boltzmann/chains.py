@@ -1,23 +1,19 @@
-"""SML, CD and NCE on a fully visible model, whose loss has one minimum."""
+"""SML, CD and NCE on a Boltzmann machine. The defaults here are those of a fully visible one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from rbmkit.backends.protocols import Density, Gradient, WeightedRows
-from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Key, fold
-from rbmkit.data.batches import Batches
-from rbmkit.inference.sampling import draw_independent
+from rbmkit.core.keys import fold
+from rbmkit.models.boltzmann.contrast import PersistentContrast
 from rbmkit.models.boltzmann.model import PairwiseModel
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.nce import NoiseContrastiveEstimation
-from rbmkit.objectives.protocol import PackedObjective, contrast_weights, with_restarts
+from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
 from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 from rbmkit.training.judges import LikelihoodJudge
 from rbmkit.training.optimizers.adam import Adam
+from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Defaults, Length, Settings, resolve
 from rbmkit.training.state import TRAINING, VALIDATION, TrainState
@@ -28,26 +24,6 @@ RATE_SHARE = 0.4
 BATCH_FACTOR = 2
 N_SWEEPS = 5
 N_UPDATES = 2500
-
-
-@dataclass(frozen=True)
-class PersistentContrast:
-    """Stochastic maximum likelihood (Younes, 1989). The state is the chains."""
-
-    n_steps: int
-    n_chains: int
-    has_missing: bool
-
-    def init(self, model: Density, data: Batches, key: Key) -> Rows:
-        bias = model.visible.fields(data.base_rates)
-        return draw_independent(model, bias, self.n_chains, fold(key, 0))
-
-    def step(self, model: Density, batch: Rows, state: Rows, key: Key) -> tuple[Gradient, Rows]:
-        chains = model.gibbs(state, self.n_steps, fold(key, 0))
-        rows = np.concatenate([batch, chains])
-        weights = contrast_weights(len(batch), len(chains))
-        gradient = WeightedRows(rows, model.features(rows), weights)
-        return gradient, with_restarts(chains, batch, key) if self.has_missing else chains
 
 
 def chain_defaults(facts: Facts, weight_decay: float) -> Defaults:
@@ -78,8 +54,15 @@ def chain_descent(job: Job, method: str, model: PairwiseModel, weight_decay: flo
     asked = replace(job.asked, l1=None)
     facts = Facts.of(batches, model.params.weights.size, asked)
     settings = resolve(asked, chain_defaults(facts, weight_decay), batches, has_validation=False)
+    optimizer = Adam(settings.learning_rate, settings.weight_decay)
+    return descent_of(job, method, model, settings, optimizer)
+
+
+def descent_of(
+    job: Job, method: str, model: PairwiseModel, settings: Settings, optimizer: Optimizer
+) -> Descent:
+    batches = job.data.batches
     state = TrainState(model, fold(job.key, TRAINING))
-    objective = _objective(method, settings, batches.counts.has_missing)
-    state.use(objective, Adam(settings.learning_rate, settings.weight_decay), batches)
+    state.use(_objective(method, settings, batches.counts.has_missing), optimizer, batches)
     judge = LikelihoodJudge(batches, None, fold(job.key, VALIDATION))
     return Descent(Updater(state, settings, batches), judge, is_trained=True)

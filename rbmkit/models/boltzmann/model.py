@@ -6,14 +6,14 @@ b + J v. The gradient of −F by a coupling is v ⊗ v, so a row's features are 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.backends import sums
-from rbmkit.backends._kernels import Kernels
+from rbmkit.backends._kernels import Direction, Kernels
 from rbmkit.backends.chains import column_records
 from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
@@ -30,11 +30,12 @@ from rbmkit.backends.protocols import (
 from rbmkit.backends.weights import KernelWeights
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
-from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.keys import Key, Keys, fold, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.inference import clamping
 from rbmkit.inference.log_z.modes import near_and_opposite
-from rbmkit.inference.sampling import of_every_density, scattered_states
+from rbmkit.inference.sampling import ChainSeeds, of_every_density, scattered_states
+from rbmkit.models.boltzmann.exclusive import runs_in_couplings
 from rbmkit.models.rbm.native import native_model
 from rbmkit.units import Layer
 
@@ -76,6 +77,24 @@ class PairwiseModel(KernelWeights, Trainable):
     def _alike(self, params: PaddedParams) -> Self:
         return type(self)(params, self.kernels, self.visible)
 
+    @property
+    def _couplings(self) -> PaddedParams:
+        """J and b."""
+        return self.params
+
+    @property
+    def _hidden_directions(self) -> tuple[Direction, Direction] | tuple[None, None]:
+        return None, None
+
+    @cached_property
+    def _sweep(self) -> NDArray[Any]:
+        """The records of the columns, with one for each run of exclusive bits before its own."""
+        runs = runs_in_couplings(self._couplings.weights, self.visible)
+        places = np.searchsorted(self.visible.starts, [run.start for run in runs])
+        records = self._columns[places]
+        records["f2"] = [run.stop - run.start for run in runs]
+        return np.insert(self._columns, places, records)
+
     def _slices(self, n_rows: int) -> Iterator[slice]:
         return slices(n_rows, max(SLICE_CELLS // self._n_visible, MIN_SLICE_ROWS))
 
@@ -83,7 +102,7 @@ class PairwiseModel(KernelWeights, Trainable):
         """b + J v, padded."""
         fields = padded_matrix(len(rows), self._n_visible)
         fields[:, : self._n_visible] = self.params.visible_bias
-        self._add_product(fields, rows, self.params.matrix, self._n_visible)
+        self._add_product(fields, rows, self._couplings.matrix, self._n_visible)
         return fields
 
     def _conditionals(self, given: Rows, states: Bits | None, values: Floats | None) -> Floats:
@@ -96,7 +115,7 @@ class PairwiseModel(KernelWeights, Trainable):
     def free_energy(self, visible: Rows) -> Floats:
         energies = np.empty(len(visible))
         for part in self._slices(len(visible)):
-            terms = self.mean_fields(visible[part]) + self.params.visible_bias
+            terms = self._fields(visible[part])[:, : self._n_visible] + self.params.visible_bias
             terms *= self.visible.unpack(visible[part])
             energies[part] = -terms.sum(axis=1, dtype=np.float64) / 2
         return energies
@@ -115,6 +134,17 @@ class PairwiseModel(KernelWeights, Trainable):
 
     def mean_field_step(self, visible: Rows) -> Floats:
         return self._conditionals(visible, None, None)[:, : self._n_visible]
+
+    def conditional_means(self, visible: Rows, keys: Keys) -> Floats:
+        return self.mean_field_step(visible)
+
+    def joint(self) -> "PairwiseModel":
+        """The same model, with any hidden units as further columns."""
+        return self
+
+    def effective_couplings(self, seeds: ChainSeeds | None) -> Floats:
+        """The mean second derivative of −F, over rows near the data."""
+        return np.asarray(self._couplings.weights)
 
     def exact_log_z(self) -> float:
         return sums.log_z(self)
@@ -171,17 +201,17 @@ class PairwiseModel(KernelWeights, Trainable):
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         states = run.start.copy()
         log_weights = np.zeros(len(states))
-        base = None
-        gaps = None
-        if run.base:
-            base = padded_vector(run.base.visible_bias, 0)
-            linear = self.product(states, run.base.visible_bias[:, None])[:, 0]
-            gaps = -self.free_energy(states) - linear
-        work = len(states) * len(self._columns) * self._n_visible
+        bases = gaps = None
+        if base := run.base:
+            bases = padded_vector(base.visible_bias, 0), padded_vector(base.hidden_bias)
+            linear = self.product(states, base.visible_bias[:, None])[:, 0]
+            gaps = -PairwiseModel.free_energy(self, states) - linear
+        up, down = self._hidden_directions
+        work = len(states) * len(self._columns) * self._n_columns
         for steps in slices(run.n_steps if len(states) else 0, SLICE_WORK // max(work, 1) + 1):
             self.kernels.run_pairwise_chains(
-                self.params.up, self._columns, self._bits, run, states, steps.start,
-                steps.stop - steps.start, base, gaps, log_weights,
+                self._couplings.up, up, down, self._sweep, self._bits, run, states,
+                steps.start, steps.stop - steps.start, bases, gaps, log_weights,
             )  # fmt: skip
         return states, log_weights
 
@@ -210,10 +240,11 @@ class PairwiseModel(KernelWeights, Trainable):
         return -float(np.einsum("r,r->", values, weights)), total, total.hidden_bias
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
-        """Both entries of a coupling take the same step, up to rounding. c has no part in F."""
-        step = replace(step, hidden_offset=step.visible_offset, hidden_bias_gain=0)
-        super().adam_step(gradient, moments, step)
-        self.params.hidden_bias[...] = moments.average.hidden_bias[...] = 0
+        """A coupling's two entries take the same step, up to rounding. J's columns have no bias."""
+        offsets = np.append(step.visible_offset, step.hidden_offset[self._n_visible :])
+        super().adam_step(gradient, moments, replace(step, hidden_offset=offsets))
+        for params in self.params, moments.average:
+            params.hidden_bias[: self._n_visible] = 0
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         """Discrete units have no scales."""

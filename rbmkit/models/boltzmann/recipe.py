@@ -1,7 +1,8 @@
-"""The training of a fully visible Boltzmann machine.
+"""The training of a Boltzmann machine.
 
 The pseudolikelihood is convex, and is maximised on all rows at once. It chooses the weight decay
-and, with an l1 penalty, the graph. Any other method then fits the couplings with those.
+and, with an l1 penalty, the graph. Any other method then fits the couplings with those. With
+hidden units it chooses only the graph, and `hidden` does the rest.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -11,15 +12,16 @@ from math import ceil, inf, log
 
 import numpy as np
 
-from rbmkit.backends.padded import PaddedParams
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits
 from rbmkit.core.keys import fold
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.core.resumable import Resumable
 from rbmkit.inference.sampling import ChainSeeds, find_chain_seeds
+from rbmkit.models.boltzmann import hidden
 from rbmkit.models.boltzmann.chains import chain_descent
 from rbmkit.models.boltzmann.ebic import ebic_penalty
+from rbmkit.models.boltzmann.general import general_params, machine_of, parts_of
 from rbmkit.models.boltzmann.inverse_covariance import set_mean_field
 from rbmkit.models.boltzmann.minimization import Minimization
 from rbmkit.models.boltzmann.model import Pairs, PairwiseModel, between_columns, pairwise_params
@@ -29,7 +31,7 @@ from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.job import Job
 from rbmkit.training.loop import Recipe, Stage
 from rbmkit.training.records import Record
-from rbmkit.training.state import CHAIN_SEEDS, TRAINING, FittedState
+from rbmkit.training.state import CHAIN_SEEDS, INITIAL, TRAINING, FittedState
 
 # The pseudolikelihood has converged when it can rise by no more than this share of itself. Fits
 # that only prepare a later one stop at the second share.
@@ -87,6 +89,16 @@ class GraphSearch(Resumable):
     STATE = ("l1", "shrunk", "best", "at_start", "n_strengths", "n_refitted", "n_worse")
 
 
+def _initial_params(job: Job, n_hidden: int | None) -> Params:
+    batches = job.data.batches
+    if n_hidden != 0:
+        n_units = n_hidden or hidden.usual_units(batches)
+        return hidden.initial_params(batches, n_units, fold(job.key, INITIAL))
+    layer = batches.layer
+    zeros = np.broadcast_to(np.float32(0), (layer.n_units, layer.n_units))
+    return pairwise_params(zeros, layer.fields(batches.base_rates))
+
+
 class BoltzmannRecipe(Recipe):
     """A series of phases. Each changes ``_params`` only once a stage of it has ended."""
 
@@ -95,7 +107,10 @@ class BoltzmannRecipe(Recipe):
         *("_n_decay_updates", "_search", "_records", "_warnings"),
     )
 
-    def __init__(self, job: Job, method: str, selects_l1: bool, start: Params | None) -> None:
+    def __init__(
+        self, job: Job, method: str, n_hidden: int | None, selects_l1: bool, start: Params | None
+    ) -> None:
+        """With no ``n_hidden``, it is that of ``start`` or else the usual number."""
         self._job = job
         self._method = method
         self._selects_l1 = selects_l1
@@ -107,8 +122,20 @@ class BoltzmannRecipe(Recipe):
                 "BoltzmannMachine takes bits and categories. Make it 'ordinal' in visible, or use "
                 "an RBM."
             )
-        zeros = np.broadcast_to(np.float32(0), (layer.n_units, layer.n_units))
-        self._start = start or pairwise_params(zeros, layer.fields(batches.base_rates))
+        self._whole_start = start or _initial_params(job, n_hidden)
+        J, b, W, _ = parts_of(self._whole_start)
+        if n_hidden not in (None, W.shape[1]):
+            raise ValueError(
+                f"n_components is {n_hidden}, but the model to continue from has {W.shape[1]}. "
+                "Set it back, or start afresh with warm_start=False."
+            )
+        self._has_hidden = bool(W.size)
+        if self._has_hidden and not self._has_chains:
+            raise ValueError(
+                f"method={method!r} fits no hidden units. Use method='sml', or n_components=0."
+            )
+        # The pseudolikelihood knows nothing of hidden units, and starts without their model.
+        self._start = _initial_params(job, 0) if self._has_hidden else pairwise_params(J, b)
         self._n_phases_done = 0
         self._params = self._start
         # The model that draws the missing values for the last fits.
@@ -117,7 +144,7 @@ class BoltzmannRecipe(Recipe):
         self._l1 = job.asked.l1 or 0.0
         self._is_sparse = bool(self._l1) or selects_l1
         is_free = job.asked.weight_decay is None and method != "mean_field"
-        self._chooses_decay = is_free and not self._is_sparse
+        self._chooses_decay = is_free and not (self._is_sparse or self._has_hidden)
         precision = SPARSE_PRECISION if self._is_sparse else len(layer.sizes)
         self._decay = (
             precision / batches.counts.n_rows if is_free else job.asked.weight_decay or 0.0
@@ -164,7 +191,7 @@ class BoltzmannRecipe(Recipe):
             yield Stage(self._descent)
 
     def _model(self, params: Params) -> PairwiseModel:
-        return PairwiseModel(PaddedParams.copy_of(params), self._job.kernels, self._batches.layer)
+        return machine_of(params, self._job.kernels, self._batches.layer)
 
     def _drawn_rows(self, params: Params, n_draws: int, number: int) -> WeightedStates:
         """Complete rows as bits, with weights that sum to 1. A short time allows only some."""
@@ -328,6 +355,10 @@ class BoltzmannRecipe(Recipe):
 
     def _with_chains(self) -> Descent:
         """It starts afresh, as the pseudolikelihood may leave modes that no chain would find."""
+        if self._has_hidden:
+            return hidden.hidden_descent(
+                self._job, self._method, self._whole_start, self._is_coupled
+            )
         J, b, _ = self._start.arrays
         model = self._model(pairwise_params(J * self._is_coupled, b))
         model.connections = bits.pack(self._is_coupled)
@@ -352,8 +383,10 @@ class BoltzmannRecipe(Recipe):
     def params(self) -> Params:
         """During the search for a graph, it is the best so far."""
         if self._descent:
-            J, b, _ = self._descent.params.arrays
-            return pairwise_params((J + J.T) / 2, b)
+            J, b, W, c = parts_of(self._descent.params)
+            return general_params((J + J.T) / 2, b, W, c)
+        if self._has_hidden:
+            return self._whole_start
         has_graph = min(self._search.best, self._search.at_start) < inf
         params = self._current.params if self._current and not has_graph else self._params
         check_range(params)

@@ -144,5 +144,6 @@ class LatentModel(NativeModel):
         return total
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
-        step = replace(step, n_latent=self.n_latent, latent_gain=self.latent_gain)
-        super().adam_step(gradient, moments, step)
+        gains = np.ones(self.visible.n_units, np.float32)
+        gains[self.n_observable :] = self.latent_gain
+        super().adam_step(gradient, moments, replace(step, row_gains=gains))

@@ -25,6 +25,7 @@ from rbmkit.training.optimizers.protocol import Update
 from rbmkit.training.records import Record
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Asked
+from rbmkit.training.smoothing import SMOOTH
 from rbmkit.training.state import TRAINING, VALIDATION, TrainState
 from rbmkit.training.updates import Updater
 
@@ -115,7 +116,7 @@ class DbmRecipe(DeepRecipe):
         n_sweeps = max(defaults.usual_sweeps(facts, options), MIN_SWEEPS)
         usual = defaults.usual_defaults(facts, options, n_sweeps, passes_per_sweep=3)
         settings = self._settings(asked, usual, self.LAST, batches)
-        smoothing = defaults.SMOOTH if options.is_smooth(batches.layer) else None
+        smoothing = SMOOTH if options.is_smooth(batches.layer) else None
 
         own = PaddedParams.copy_of(params)
         model = LatentModel.of(own, self._job.kernels, batches.layer, sum(sizes[2::2]))

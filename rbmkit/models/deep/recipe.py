@@ -28,6 +28,7 @@ from rbmkit.training.judges import LikelihoodJudge
 from rbmkit.training.loop import Stage
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Asked, Defaults, Settings, resolve
+from rbmkit.training.smoothing import SMOOTH
 from rbmkit.training.state import CHAIN_SEEDS, INITIAL, VALIDATION, FittedState, TrainState
 from rbmkit.units import Layer
 
@@ -174,7 +175,7 @@ class DeepRecipe(DescentRecipe):
         facts = Facts.of(batches, batches.layer.n_units * n_hidden, asked)
         usual = defaults.rbm_defaults(facts, options)
         settings = self._settings(asked, usual, scaling, batches)
-        smoothing = defaults.SMOOTH if options.is_smooth(batches.layer) else None
+        smoothing = SMOOTH if options.is_smooth(batches.layer) else None
         optimizer = defaults.make_optimizer(options, settings, usual, smoothing)
         state = first_state(options, batches, start, None, self._job.kernels, self._stage_key)
         state.use(make_objective(options, settings, batches), optimizer, batches)

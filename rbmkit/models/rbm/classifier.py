@@ -9,7 +9,7 @@ from rbmkit.backends.protocols import Gradient, Model, WeightedRows
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
-from rbmkit.models.rbm.defaults import MAX_UPDATES, MIN_UPDATES, Smoothing
+from rbmkit.models.rbm.defaults import MAX_UPDATES, MIN_UPDATES
 from rbmkit.models.rbm.judges import LabelJudge
 from rbmkit.models.rbm.methods import Options
 from rbmkit.models.rbm.recipe import RbmRecipe
@@ -18,6 +18,7 @@ from rbmkit.training.job import Job
 from rbmkit.training.judges import Judge
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Defaults, Length, Settings
+from rbmkit.training.smoothing import Smoothing
 from rbmkit.units.ordinal import Basis
 
 N_EPOCHS = 50

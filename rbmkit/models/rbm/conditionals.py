@@ -11,8 +11,6 @@ from rbmkit.backends import sums
 from rbmkit.backends.protocols import Model
 from rbmkit.backends.sums import BLOCK_CELLS, BLOCK_STATES, MASS, Numbers, Query, Sums
 from rbmkit.core import bits
-from rbmkit.core.bits import Rows
-from rbmkit.core.keys import Keys
 from rbmkit.core.params import Floats
 from rbmkit.inference.conditionals import Answer, Posterior
 
@@ -93,9 +91,3 @@ class RbmPosterior(Posterior):
         hidden = result.drawn.astype(np.uint64).reshape(-1, 1)
         states = self.model.gibbs(hidden, 1, query.key, from_hidden=True)
         return self._exact(result, self.model.visible.unpack(states))
-
-    def _conditional_means(self, states: Rows, query: Query, keys: Keys) -> Floats:
-        means = self.model.hidden_means(states)
-        if query.means_of == "hidden":
-            return means
-        return self.model.visible_means(self.model.draw_hidden(states, means, keys))

@@ -1,6 +1,6 @@
 """What "auto" stands for in an RBM. The constants were chosen on validation splits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import log, sqrt
 
 import numpy as np
@@ -14,6 +14,7 @@ from rbmkit.training.optimizers.sgd import Sgd
 from rbmkit.training.optimizers.smooth import SmoothAdam
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import BATCH_SIZE, Defaults, Length, Settings
+from rbmkit.training.smoothing import SMOOTH, Smoothing
 from rbmkit.units.ordinal import Basis
 
 # A model goes from small to large between these weights, and its rows from few to many.
@@ -47,31 +48,6 @@ NATURAL_UPDATES = 1500
 TRAJECTORY_SWEEPS = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Smoothing:
-    """For `SmoothAdam`. The decay is ``decay`` / N, and the updates are ``updates`` · √N.
-
-    The constants were chosen on the first six tables of `benchmarks/tables`.
-    """
-
-    rate: float
-    decay: float
-    updates: float
-    basis: Basis
-    momentum: float = Adam.BETA1
-    update_bounds: tuple[int, int] = (1000, 10_000)
-
-    def applied_to(self, defaults: Defaults, facts: Facts) -> Defaults:
-        n_updates = float(np.clip(self.updates * facts.n_rows**0.5, *self.update_bounds))
-        decay = self.decay / facts.n_rows
-        return replace(
-            defaults, learning_rate=self.rate, weight_decay=decay, length=Length.of(n_updates)
-        )
-
-
-SMOOTH = Smoothing(
-    rate=0.008, decay=6.0, updates=52.0, basis=Basis(trend=2.5, spread=0.5, wave=0.6, single=0.5)
-)
 # No chains lag behind the model here, so it can take more momentum.
 MASKED = Smoothing(
     rate=0.02,

@@ -71,9 +71,9 @@ class Options:
         is_plain = self.hidden == "bernoulli" and self.device == "cpu"
         return is_plain and self.has_persistent_chains and self.n_replicas == 1
 
-    def along(self, sampler: str, has_l1: bool) -> Self:
+    def along(self, sampler: str, needs_adam: bool) -> Self:
         """With this sampler, and the optimiser that suits it unless the user has named one."""
-        usual = "natural" if sampler == "trajectory" and not has_l1 else "adam"
+        usual = "natural" if sampler == "trajectory" and not needs_adam else "adam"
         return replace(self, sampler=sampler, optimizer=self.optimizer or usual)
 
     def check(self, layer: Layer, has_l1: bool) -> None:

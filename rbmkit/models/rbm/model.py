@@ -110,6 +110,9 @@ class BaseModel(Model):
     def mean_field_step(self, visible: Rows) -> Floats:
         return self.visible_means(self.hidden_means(visible))
 
+    def conditional_means(self, visible: Rows, keys: Keys) -> Floats:
+        return self.visible_means(self.draw_hidden(visible, self.hidden_means(visible), keys))
+
     def features_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
         return self._infer(visible, means=True, energy=True)
 

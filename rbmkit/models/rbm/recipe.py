@@ -26,6 +26,7 @@ from rbmkit.training.judges import Judge, LikelihoodJudge
 from rbmkit.training.loop import Stage
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Asked, Defaults, Settings, given_or, resolve
+from rbmkit.training.smoothing import SMOOTH, Smoothing
 from rbmkit.training.state import (
     CHAIN_SEEDS,
     CHECKING,
@@ -81,8 +82,8 @@ class RbmRecipe(DescentRecipe):
     def _defaults(self, facts: Facts, options: Options) -> Defaults:
         return defaults.rbm_defaults(facts, options)
 
-    def _smoothing(self) -> defaults.Smoothing:
-        return defaults.MASKED if self._options.name == "masked" else defaults.SMOOTH
+    def _smoothing(self) -> Smoothing:
+        return defaults.MASKED if self._options.name == "masked" else SMOOTH
 
     def _objective(self, options: Options, settings: Settings) -> PackedObjective:
         return make_objective(options, settings, self._batches)
@@ -94,10 +95,7 @@ class RbmRecipe(DescentRecipe):
 
     @property
     def _may_choose_trajectory(self) -> bool:
-        """The natural gradient would not keep the weights of ordinal columns smooth."""
-        options = self._options
-        is_free = options.sampler is None and options.accepts_trajectory
-        return is_free and not self._batches.layer.ordinals.smooth
+        return self._options.sampler is None and self._options.accepts_trajectory
 
     def stages(self) -> Iterator[Stage]:
         continues_trajectory = (
@@ -116,7 +114,9 @@ class RbmRecipe(DescentRecipe):
     def _along(self, sampler: str) -> Iterator[Stage]:
         job = self._job
         batches = self._batches
-        options = self._options.along(sampler, bool(job.asked.l1))
+        # The natural gradient takes no l1 penalty, and would not keep ordinal columns smooth.
+        is_smooth = bool(batches.layer.ordinals.smooth) and not self._options.sampler
+        options = self._options.along(sampler, bool(job.asked.l1) or is_smooth)
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
         usual = self._defaults(facts, options)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)

@@ -235,7 +235,6 @@ class ReferenceModel(BaseModel):
             m += (1 - step.beta1) * (step.gradient_scale * g - m)
             s += (1 - step.beta2) * ((step.gradient_scale * g) ** 2 - s)
             changes.append(-step.rate * m / self._xp.sqrt(s + step.epsilon**2))
-        changes[0][self._n_visible - step.n_latent :, :] *= step.latent_gain
         changes[2] *= step.hidden_bias_gain
         changes[1] -= changes[0] @ lam
         changes[2] -= mu @ changes[0]

@@ -87,8 +87,11 @@ class Adam:
             averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
         )
-        model.adam_step(gradient, state.moments, step)
+        model.adam_step(gradient, state.moments, self._adjusted(step))
         return schedule
+
+    def _adjusted(self, step: AdamStep) -> AdamStep:
+        return step
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average

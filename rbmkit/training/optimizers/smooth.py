@@ -10,7 +10,7 @@ from math import sqrt
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Model
+from rbmkit.backends.protocols import Gradient, Trainable
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Update
@@ -47,35 +47,34 @@ class SmoothAdam:
     SMALL_NORM = 0.1
     WARM_UP = 20
 
-    def init(self, model: Model) -> SmoothState:
-        for_weights, for_biases, *_ = model.visible.ordinals.matrices(self.basis)
-        n_hidden = model.params.n_hidden
-        shapes = (for_weights.shape[1], n_hidden), for_biases.shape[1], n_hidden
+    def init(self, model: Trainable) -> SmoothState:
+        for_biases = model.visible.ordinals.matrices(self.basis)[1]
+        shapes = *self._shapes(model), for_biases.shape[1], model.params.n_hidden
         theta, first, second = ([np.zeros(shape, np.float32) for shape in shapes] for _ in range(3))
-        offset = model.hidden.means(np.zeros(n_hidden, np.float32))
+        offset = model.resting_features().astype(np.float32)
         return SmoothState(theta, first, second, model.adopt(model.params), offset)
 
     # A run that diverges is reported by the monitor, with its cure.
     @np.errstate(over="ignore", invalid="ignore")
-    def step(self, model: Model, gradient: Gradient, state: SmoothState, update: Update) -> None:
+    def step(
+        self, model: Trainable, gradient: Gradient, state: SmoothState, update: Update
+    ) -> None:
         mu = update.base_rates.astype(np.float32)
         if state.n_steps % Adam.OFFSET_PERIOD == 0:
             rows = np.where(np.isnan(rows := model.visible.unpack(update.batch)), mu, rows)
-            change = model.hidden_means(rows).mean(axis=0) - state.hidden_offset
+            change = model.features(rows).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
         t = state.n_steps = state.n_steps + 1
-        lam = state.hidden_offset
+        lam = self._offsets(state, mu)
         rate = self.learning_rate * update.schedule(t) * update.share * min(t / self.WARM_UP, 1)
 
         W, b, c = model.dense(gradient).arrays
-        for_weights, for_biases, to_weights, to_biases = model.visible.ordinals.matrices(self.basis)
-        by_theta = to_weights @ (W - mu[:, None] * c - b[:, None] * lam)
-        theta = state.coefficients[0]
-        norms = np.sqrt(np.einsum("fj,fj->f", theta, theta) + self.SMALL_NORM**2)
-        by_theta += (self.weight_decay / norms)[:, None] * theta
-        W, b, c = self._changes([by_theta, to_biases @ b, c], state, rate)
+        _, for_biases, _, to_biases = model.visible.ordinals.matrices(self.basis)
+        centred = W - mu[:, None] * c - b[:, None] * lam
+        by_coefficients = self._gradients(model, centred, state.coefficients)
+        *changes, b, c = self._changes([*by_coefficients, to_biases @ b, c], state, rate)
 
-        W = for_weights @ W
+        W = self._weights(model, changes)
         b = for_biases @ b - np.einsum("ij,j->i", W, lam)
         c = c - np.einsum("i,ij->j", mu, W)
         model.sgd_step(Params(W, b, c), -1, 0)
@@ -84,19 +83,43 @@ class SmoothAdam:
         for average, value in zip(state.average.leaves, model.params.leaves, strict=True):
             average += averaging * (value - average)
 
+    def _offsets(self, state: SmoothState, rates: Floats) -> Floats:
+        """The centres of the features."""
+        return state.hidden_offset
+
+    def _shapes(self, model: Trainable) -> list[tuple[int, int]]:
+        """Of the coefficients of the weights."""
+        return [(model.visible.ordinals.matrices(self.basis)[0].shape[1], model.params.n_hidden)]
+
+    def _gradients(
+        self, model: Trainable, by_weights: Floats, coefficients: list[Floats]
+    ) -> list[Floats]:
+        """By those coefficients, with their penalty."""
+        theta = coefficients[0]
+        norms = np.sqrt(np.einsum("fj,fj->f", theta, theta) + self.SMALL_NORM**2)
+        by_theta = model.visible.ordinals.matrices(self.basis)[2] @ by_weights
+        return [by_theta + (self.weight_decay / norms)[:, None] * theta]
+
+    def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:
+        return np.asarray(model.visible.ordinals.matrices(self.basis)[0] @ coefficients[0])
+
+    def _gains(self) -> list[float]:
+        """The factor on the rate, for each array of coefficients."""
+        return [1, 1, 1]
+
     def _changes(self, gradients: list[Floats], state: SmoothState, rate: float) -> list[Floats]:
         """Adam's steps, which are also added to the coefficients."""
         changes = []
         t = state.n_steps
         rate *= sqrt(1 - self.BETA2**t) / (1 - self.momentum**t)
-        for gradient, theta, first, second in zip(
-            gradients, state.coefficients, state.first, state.second, strict=True
+        for gradient, gain, theta, first, second in zip(
+            gradients, self._gains(), state.coefficients, state.first, state.second, strict=True
         ):
             first += (1 - self.momentum) * (gradient - first)
             second += (1 - self.BETA2) * (gradient * gradient - second)
-            changes.append(-rate * first / np.sqrt(second + self.EPSILON**2))
+            changes.append(-gain * rate * first / np.sqrt(second + self.EPSILON**2))
             theta += changes[-1]
         return changes
 
-    def result(self, model: Model, state: SmoothState) -> Params:
+    def result(self, model: Trainable, state: SmoothState) -> Params:
         return state.average

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 import rbmkit
-from rbmkit import RBM
+from rbmkit import RBM, BoltzmannMachine
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.data.batches import Batches
 from rbmkit.inference import trajectory
@@ -89,6 +89,18 @@ def test_a_setting_of_the_users_own_leaves_the_trajectory_on(given, optimizer):
     rbm = RBM(14, random_state=0, **given).fit(X)
     assert (rbm.sampler_, rbm.optimizer_) == ("trajectory", optimizer)
     assert exact_share_on(rbm) == pytest.approx(share_on(X), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [RBM(16, visible="auto"), BoltzmannMachine("sml"), BoltzmannMachine(n_components="auto")],
+    ids=repr,
+)
+def test_clusters_keep_their_shares_beside_ordinal_columns(model, rng):
+    bits = two_clusters(0.21, 1500)[:, :24]
+    numbers = 3 * (bits.mean(axis=1) > 0.5) + rng.normal(size=(2, 1500))
+    model.set_params(random_state=0).fit(pd.DataFrame(np.c_[bits, numbers.T]))
+    assert share_on(model.sample(2000).iloc[:, :24]) == pytest.approx(share_on(bits), abs=0.06)
 
 
 def test_the_defaults_keep_plain_chains_where_those_mix():

@@ -52,6 +52,17 @@ static void step_biases(const adam_update *job, bool visible, size_t first, size
 #undef BIAS
 }
 
+/* The gradient of the penalties on some weights of row i, from column j on. */
+INLINE vec penalty_gradient(const adam_update *job, vec weights, size_t i, size_t j) {
+    if (!job->by_column.data)
+        return job->weight_decay * weights;
+    float square = job->l1_reach * job->l1_reach;
+    vec l1 = job->row_l1s[i] * load(row_of(job->by_column, COLUMN_L1S) + j) * square /
+             (square + weights * weights);
+    l1 = choose(weights > 0, l1, splat(0.0f)) - choose(weights < 0, l1, splat(0.0f));
+    return load(row_of(job->by_column, COLUMN_DECAYS) + j) * weights + l1;
+}
+
 static void step_block(const void *context, size_t block) {
     const adam_plan *plan = context;
     const adam_update job = *plan->job;
@@ -63,21 +74,23 @@ static void step_block(const void *context, size_t block) {
     memset(hidden_shifts, 0, plan->hidden_shifts.stride * sizeof(float));
     for (size_t i = first; i < first + n_rows; i++) {
         float offset = job.visible_offset[i], visible_gradient = job.gradient.input_bias[i];
-        float gain = i + job.n_latent >= weights.n_rows ? job.latent_gain : 1;
+        float gain = job.row_gains ? job.row_gains[i] : 1;
         vec shift = {0};
         for (size_t j = 0; j < weights.n_cols; j += LANES) {
             size_t at = i * weights.stride + j;
             vec hidden_offset = load(job.hidden_offset + j);
             vec centred = load(job.gradient.weights.data + at) -
                           offset * load(job.gradient.bias + j) - visible_gradient * hidden_offset;
-            vec gradient =
-                job.gradient_scale * (centred + job.weight_decay * load(weights.data + at));
+            vec gradient = job.gradient_scale *
+                           (centred + penalty_gradient(&job, load(weights.data + at), i, j));
             if (job.connections.data) {
                 uint64_t word = words_of(job.connections, i)[j / WORD_BITS];
                 gradient = choose(lanes_of(word >> j % WORD_BITS), gradient, splat(0.0f));
             }
             vec change = gain * adam_change(&job, gradient, job.first.weights.data + at,
                                             job.second.weights.data + at);
+            if (job.by_column.data)
+                change *= load(row_of(job.by_column, COLUMN_GAINS) + j);
             move_and_average(&job, change, weights.data + at, job.average.weights.data + at);
             shift += change * hidden_offset;
             store(hidden_shifts + j, load(hidden_shifts + j) + offset * change);

@@ -1,0 +1,156 @@
+"""The training of a machine with hidden units. Its constants were chosen on validation splits."""
+
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+
+from rbmkit.backends.padded import PaddedParams
+from rbmkit.core import bits
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats, Params
+from rbmkit.data.batches import Batches
+from rbmkit.models.boltzmann import exclusive
+from rbmkit.models.boltzmann.chains import descent_of
+from rbmkit.models.boltzmann.general import GeneralModel, general_params, parts_of
+from rbmkit.models.boltzmann.model import Pairs
+from rbmkit.models.boltzmann.optimizers import (
+    CoupledAdam,
+    CoupledSmoothAdam,
+    CouplingBasis,
+    Couplings,
+)
+from rbmkit.training import rules
+from rbmkit.training.descent import Descent
+from rbmkit.training.job import Job
+from rbmkit.training.optimizers.protocol import Optimizer
+from rbmkit.training.rules import Facts
+from rbmkit.training.settings import Defaults, Length, resolve
+from rbmkit.training.smoothing import SMOOTH
+
+# There are this many hidden units for the root of the rows, and at most this many for each column.
+UNITS_PER_ROOT_ROW = 1.2
+UNITS_PER_COLUMN = 4
+UNIT_GRAIN = 16
+MAX_UNITS = 512
+# The first weights give a hidden unit's field this standard deviation. From much smaller ones, the
+# couplings would explain the pairs first, and leave the hidden units no gradient to grow by.
+INITIAL_DEVIATION = 0.7
+# Rows in which to look for bits that exclude each other.
+SEARCHED_CELLS = 2**22
+
+N_SWEEPS = 6
+UPDATES = (2000, 20_000)
+# The work of a run, in passes of a row through a weight. A pass has the cost of so many more.
+WORK = 1.8e12
+PASS_WEIGHTS = 35_000
+# A step of all couplings together moves a unit's field by their rate times the total variance.
+# Chains cannot follow more than this.
+MAX_FIELD_STEP = 0.3
+MAX_COUPLING_RATE = 0.03
+# A coupling's gradient has the noise σᵢ σⱼ / √N, and the penalty is this multiple of that. The
+# more pairs there are for each row, the more of them noise would select, and the multiple grows by
+# this power. The penalty halves at a coupling of L1_REACH / √N, which is some six standard errors.
+L1_SCALE = 0.6
+L1_POWER = 0.3
+L1_REACH = 30.0
+# Factors on the rate and the decay of an RBM.
+RATE_FACTOR = 2.0
+DECAY_FACTOR = 1.3
+DECAY_ROWS = 2000
+
+
+def usual_units(batches: Batches) -> int:
+    by_rows = UNITS_PER_ROOT_ROW * sqrt(batches.counts.n_rows)
+    n_units = min(by_rows, UNITS_PER_COLUMN * len(batches.layer.sizes), MAX_UNITS)
+    return UNIT_GRAIN * max(round(n_units / UNIT_GRAIN), 1)
+
+
+def initial_params(batches: Batches, n_hidden: int, key: Key) -> Params:
+    """Independent columns, where a run of exclusive bits counts as one; and random weights."""
+    layer = batches.layer
+    rates = batches.base_rates
+    J = np.zeros((layer.n_units, layer.n_units), np.float32)
+    b = layer.fields(rates)
+    rows = layer.unpack(batches.draw(SEARCHED_CELLS // layer.n_units + 1, fold(key, 0)))
+    for run in exclusive.runs_in_rows(rows, layer):
+        exclusive.make_categorical(J, b, run, rows, rates)
+    W = _random_weights(batches, n_hidden, fold(key, 1))
+    return general_params(J, b - W.sum(axis=1) / 2, W, -np.einsum("i,ij->j", rates, W))
+
+
+def _random_weights(batches: Batches, n_hidden: int, key: Key) -> Floats:
+    """Beside ordinal columns they are small, as the penalty there is on what training adds."""
+    layer = batches.layer
+    variance = max(float(layer.variances(batches.base_rates).sum()), 1)
+    deviation = INITIAL_DEVIATION / sqrt(variance) * (0.1 if layer.ordinals.smooth else 1)
+    return np.random.default_rng(key).normal(0, deviation, (layer.n_units, n_hidden))
+
+
+def _decay(facts: Facts) -> float:
+    """Many rows with sharp structure can bear far less decay than an RBM's."""
+    sharpness = 1 - facts.dependence.tree_share
+    relief = (1 + facts.n_rows / DECAY_ROWS) ** (2 * sharpness)
+    return float(DECAY_FACTOR * rules.prior_decay(facts) / relief)
+
+
+def _defaults(facts: Facts) -> Defaults:
+    passes = 3 + 2 * N_SWEEPS
+    batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, passes)
+    length = Length(
+        fewest=UPDATES[0],
+        most=UPDATES[1],
+        work=WORK / (facts.n_weights + PASS_WEIGHTS),
+        passes=3,
+        passes_per_sweep=2,
+        max_epochs=rules.max_epochs(facts),
+    )
+    usual = Defaults(
+        learning_rate=RATE_FACTOR * rules.learning_rate(facts),
+        weight_decay=_decay(facts),
+        length=length,
+        batch_size=batch_size,
+        gibbs_steps=n_sweeps,
+    )
+    return SMOOTH.applied_to(usual, facts) if facts.batches.layer.ordinals.smooth else usual
+
+
+def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> Descent:
+    """Only the pairs that ``is_coupled`` marks are trained. An l1 penalty has chosen those."""
+    batches = job.data.batches
+    layer = batches.layer
+    J, b, W, c = parts_of(start)
+    is_kept = is_coupled.copy()
+    is_free = is_coupled.copy()
+    for run in exclusive.runs_in_couplings(J, layer):
+        is_kept[run, run] = True
+        is_free[run, run] = False
+    params = PaddedParams.copy_of(general_params(J * is_kept, b, W, c))
+    model = GeneralModel(params, job.kernels, layer)
+
+    asked = replace(job.asked, l1=None)
+    facts = Facts.of(batches, params.weights.size, asked)
+    usual = _defaults(facts)
+    settings = resolve(asked, usual, batches, has_validation=False)
+    coupling_rate = MAX_FIELD_STEP / max(facts.total_variance, MAX_FIELD_STEP / MAX_COUPLING_RATE)
+    couplings = Couplings(
+        gain=coupling_rate / usual.learning_rate,
+        l1=L1_SCALE * (1 + is_free.sum() / 2 / facts.n_rows) ** L1_POWER / sqrt(facts.n_rows),
+        reach=L1_REACH / sqrt(facts.n_rows),
+    )
+    rate = settings.learning_rate
+    optimizer: Optimizer
+    if layer.ordinals.smooth:
+        pairs = CouplingBasis(layer, batches.base_rates, is_free)
+        optimizer = CoupledSmoothAdam(
+            rate,
+            settings.weight_decay,
+            SMOOTH.momentum,
+            SMOOTH.basis,
+            couplings=couplings,
+            pairs=pairs,
+        )
+    else:
+        model.connections = bits.pack(np.hstack([is_free, np.ones(W.shape, bool)]))
+        optimizer = CoupledAdam(rate, settings.weight_decay, couplings=couplings)
+    return descent_of(job, method, model, settings, optimizer)

@@ -1,0 +1,132 @@
+"""Adam for a machine with hidden units, whose couplings have a rate and a penalty of their own."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rbmkit.backends.padded import padded_rows
+from rbmkit.backends.protocols import AdamStep, ColumnSettings, Gradient, Trainable
+from rbmkit.core.params import Floats
+from rbmkit.models.boltzmann.model import Pairs
+from rbmkit.training.optimizers.adam import Adam
+from rbmkit.training.optimizers.protocol import Update
+from rbmkit.training.optimizers.smooth import SmoothAdam, SmoothState
+from rbmkit.units import Layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Couplings:
+    """How the couplings move: at ``gain`` times the rate, and against a penalty.
+
+    Its slope is ``l1`` · σᵢ σⱼ / (1 + (J / ``reach``)²), with σ a unit's standard deviation. So
+    it removes the couplings that noise could explain, and hardly shrinks the others.
+    """
+
+    gain: float
+    l1: float
+    reach: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoupledAdam(Adam):
+    """The weight decay is that of the hidden units."""
+
+    couplings: Couplings
+
+    def _adjusted(self, step: AdamStep) -> AdamStep:
+        rates = step.visible_offset
+        deviations = np.sqrt(rates * (1 - rates), dtype=np.float32)
+        settings = np.zeros((3, len(step.hidden_offset)), np.float32)
+        gains, decays, l1s = settings
+        gains[: len(rates)] = self.couplings.gain
+        l1s[: len(rates)] = self.couplings.l1 * deviations
+        gains[len(rates) :] = 1
+        decays[len(rates) :] = self.weight_decay
+        own = ColumnSettings(padded_rows(settings), deviations, self.couplings.reach)
+        return replace(step, by_column=own)
+
+
+@dataclass(frozen=True, eq=False)
+class CouplingBasis:
+    """J = A Θ Aᵀ, where A has a few smooth functions for each ordinal column, and all other units.
+
+    The first function is the column's trend, so a linear relation takes one entry of Θ.
+    """
+
+    layer: Layer
+    rates: Floats
+    is_coupled: Pairs
+
+    @cached_property
+    def _blocks(self) -> list[Floats]:
+        smooth = self.layer.ordinals.smooth
+        sizes = enumerate(self.layer.sizes)
+        return [smooth[k].coupled_functions() if k in smooth else np.eye(n) for k, n in sizes]
+
+    @cached_property
+    def functions(self) -> Any:
+        """A, as a sparse matrix of units × functions."""
+        return sparse.block_diag(list(map(sparse.coo_array, self._blocks)), "csr", np.float32)
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.functions.T.tocsr()
+
+    @cached_property
+    def deviations(self) -> Floats:
+        squares = self.transposed.power(2) @ self.rates
+        return np.asarray(np.sqrt(squares - (self.transposed @ self.rates) ** 2), np.float32)
+
+    @cached_property
+    def is_free(self) -> Pairs:
+        """The entries of Θ between coupled units, or columns."""
+        reach = abs(self.transposed)
+        return np.asarray(reach @ (reach @ np.float32(self.is_coupled)).T > 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoupledSmoothAdam(SmoothAdam):
+    """The coefficients are those of the hidden units' weights, and then Θ."""
+
+    couplings: Couplings
+    pairs: CouplingBasis
+
+    def step(
+        self, model: Trainable, gradient: Gradient, state: SmoothState, update: Update
+    ) -> None:
+        super().step(model, gradient, state, update)
+        for params in model.params, state.average:
+            params.hidden_bias[: model.visible.n_units] = 0
+
+    def _offsets(self, state: SmoothState, rates: Floats) -> Floats:
+        return np.append(rates, state.hidden_offset[len(rates) :])
+
+    def _shapes(self, model: Trainable) -> list[tuple[int, int]]:
+        [(n_functions, n_features)] = super()._shapes(model)
+        return [(n_functions, n_features - model.visible.n_units), self.pairs.is_free.shape]
+
+    def _gradients(
+        self, model: Trainable, by_weights: Floats, coefficients: list[Floats]
+    ) -> list[Floats]:
+        by_couplings, by_hidden = np.split(by_weights, [model.visible.n_units], axis=1)
+        theta = coefficients[1]
+        own = self.couplings
+        pairs = self.pairs
+        by_theta = pairs.transposed @ (pairs.transposed @ by_couplings).T
+        # A function that varies more than a bit can has its penalty on a bit's scale.
+        sizes = np.maximum(2 * pairs.deviations, 1)
+        fading = 1 + (theta * np.outer(sizes, sizes) / own.reach) ** 2
+        slopes = own.l1 * np.outer(pairs.deviations, pairs.deviations) / fading
+        by_theta = ((by_theta + by_theta.T) / 2 + slopes * np.sign(theta)) * pairs.is_free
+        return [*super()._gradients(model, by_hidden, coefficients), by_theta]
+
+    def _gains(self) -> list[float]:
+        return [1, self.couplings.gain, 1, 1]
+
+    def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:
+        functions = self.pairs.functions
+        couplings = functions @ (functions @ coefficients[1]).T
+        return np.hstack([couplings, super()._weights(model, coefficients)])
