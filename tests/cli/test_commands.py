@@ -303,7 +303,7 @@ def test_models_of_different_things_are_not_ranked(run):
 
 
 def test_a_failed_fit_does_not_block_the_next(run):
-    assert "diverged" in run("fit clean.csv -o new --learning-rate 1e16", status=1)
+    assert "diverged" in run("fit clean.csv -o new --method cd --learning-rate 1e16", status=1)
     run("fit clean.csv -o new --epochs 1")
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from rbmkit import load
 from rbmkit.cli import main
+from rbmkit.estimators.inspection import method_of
 from rbmkit.sequences import read_alignment, sequence_weights, write_fasta
 from tests.sequences.test_sequences import family  # noqa: F401
 from tests.typed_truth import table, with_missing
@@ -70,7 +71,7 @@ def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
     told = run("fit a.fasta.gz -o m.rbm -q --model bm --identity 1 --report r.html").err
     X, model = read_alignment("a.fasta.gz"), load("m.rbm")
     assert f"count as {sequence_weights(X, 1).sum():.0f} sequences" in told
-    assert model.method == "pseudolikelihood"
+    assert method_of(model) == "pseudolikelihood"
     score = json.loads(run("score m.rbm a.fasta.gz --json").out)["log_likelihood"]
     assert score == pytest.approx(model.score(X))
     pairs = pd.read_csv(io.StringIO(run("couplings m.rbm --top 2 --min-separation 5").out))

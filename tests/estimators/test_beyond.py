@@ -280,7 +280,7 @@ def gpu(request, monkeypatch):
         {"method": "pseudolikelihood", "blocks": image_windows((8, 8), 2, stride=2)},
         {"method": "nce", "noise": "independent"},
         {"n_temperatures": 3},
-        {"optimizer": "adam"},
+        {"optimizer": "adam", "learning_rate": 0.006},
     ],
     ids=lambda settings: str(settings)[:50],
 )

@@ -151,5 +151,6 @@ def test_an_l1_penalty_chooses_the_graph_beside_hidden_units(rng):
     X = rng.random((2000, 5)) < 0.4
     X[:, 1] = X[:, 0] ^ (rng.random(2000) < 0.1)
     machine = BoltzmannMachine(n_components=2, l1="ebic", n_iter=80, random_state=0).fit(X)
-    assert_array_equal(machine.couplings_ != 0, BoltzmannMachine(l1="ebic").fit(X).couplings_ != 0)
-    assert machine.couplings_[0, 1] > 1
+    visible = BoltzmannMachine(l1="ebic").fit(X)
+    assert_array_equal(machine.couplings_ != 0, visible.couplings_ != 0)
+    assert machine.score(X) == pytest.approx(visible.score(X), abs=0.02)

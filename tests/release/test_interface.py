@@ -115,7 +115,7 @@ def test_the_interface_has_all_that_the_second_release_had_in_the_same_order():
     current = describe_interface()
     # Without hidden units, "auto" is the pseudolikelihood.
     machine = current["rbmkit.BoltzmannMachine()"]
-    machine[0] = machine[0].replace("'auto'", "'pseudolikelihood'")
+    machine[1] = machine[1].replace("'auto'", "'pseudolikelihood'")
     assert part_that_was_released(current, released) == released
 
 

@@ -14,7 +14,6 @@ from tqdm import tqdm
 from rbmkit import DBM, DBN, RBM, BoltzmannMachine, RBMClassifier, RBMImputer, load
 from rbmkit.core.advice import Advice
 from rbmkit.core.arguments import RULES
-from rbmkit.estimators.inspection import method_of
 from rbmkit.models.boltzmann.model import PairwiseModel
 from tests.persistence.test_checkpoints import Killed, disk  # noqa: F401
 from tests.potts_truth import PottsTruth
@@ -111,7 +110,7 @@ def test_max_time_is_that_of_the_whole_fit(estimator, rows, monkeypatch):
     monkeypatch.setattr("time.perf_counter", lambda: next(ticks) / 1000)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fit(clone(estimator), rows, n_iter="auto", max_time=0.5)
-    converges = method_of(estimator) == "pseudolikelihood"
+    converges = estimator in MACHINES[:3]
     assert (0 if converges else 400) < next(ticks) < 550
 
 
