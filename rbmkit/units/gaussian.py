@@ -18,6 +18,8 @@ LOG_ROOT_TWO_PI = log(2 * pi) / 2
 # In a column with many equal values the learned standard deviation would fall without end, so it is
 # kept within these multiples of the data's own.
 MIN_LOG_SCALE, MAX_LOG_SCALE = log(0.05), log(20)
+# One update raises a log scale by at most this.
+MAX_STEP = 1.0
 # Sums over a unit's values reach this many standard deviations beyond its possible means.
 TAIL_WIDTH = 6
 
@@ -74,7 +76,11 @@ class Gaussian(UnitType):
         return bool((abs(extras) <= 2 * MAX_LOG_SCALE).all())
 
     def step_extras(self, values: Floats, fields: Floats, rate: float) -> Floats:
-        """A step against the gradient of the loss, divided by an estimate of its curvature."""
+        """A step against the gradient of the loss, divided by an estimate of its curvature.
+
+        That is the inputs' mean square in the standardised data. The batch's own would damp just
+        the steps that meet a rare, large value, and the scale would fall far below its optimum.
+        """
         gradient = 1 - np.mean(values * (values - fields), axis=0)
-        step = rate * (gradient / (1 + np.mean(values**2, axis=0)))
+        step = np.maximum(rate * gradient / (1 + np.exp(-2 * self.extras)), -MAX_STEP)
         return np.asarray(np.clip(self.extras - step, MIN_LOG_SCALE, MAX_LOG_SCALE))

@@ -321,3 +321,20 @@ def test_named_spins_name_their_columns():
     assert drawn.to_dict("list") == {"a": [1], "b": [-1]}
     with pytest.raises(ValueError, match="one column for each spin"):
         BoltzmannMachine.from_ising(*ising, data=data.rename(columns={"a": "c"}))
+
+
+@pytest.mark.slow
+def test_sml_on_many_rows_is_nearly_as_close_as_the_pseudolikelihood():
+    true = PottsTruth((1,) * 12, 3.0)
+    true.b = true.b - true.J.sum(axis=1) / 2
+    X = true.sample(76_000)
+    pseudo, sml = (
+        true.p
+        @ (
+            np.log(true.p)
+            - BoltzmannMachine(method, random_state=0).fit(X).score_samples(true.codes)
+        )
+        for method in ("pseudolikelihood", "sml")
+    )
+    # An efficient estimate loses half a nat for each parameter, over all rows.
+    assert sml < max(2 * pseudo, 2 * 78 / 2 / len(X))

@@ -50,7 +50,7 @@ TABLE = [
     (RBM(method="pseudolikelihood"), (2000, 100), (1112, 100, 0, 0.015, 0.00497, True)),
     (RBM(hidden="drelu"), (2000, 100), (507, 100, 15, 0.00744, 0.00508, True)),
     (RBMImputer(), (2000, 100), (500, 100, 0, 0.03, 0.00227, False)),
-    (BoltzmannMachine("sml", weight_decay=0.01), (2000, 100), (250, 200, 5, 0.006, 0.01, False)),
+    (BoltzmannMachine("sml", weight_decay=0.01), (2000, 100), (250, 200, 5, 0.00883, 0.01, False)),
     (DBM(), (2000, 100), (1112, 100, 15, 0.015, 0.00295, True)),
     (DBN(), (2000, 100), (1112, 100, 15, 0.015, 0.00295, True)),
 ]  # fmt: skip

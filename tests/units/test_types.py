@@ -195,3 +195,14 @@ def test_a_density_is_not_compared_with_a_probability():
 def test_a_method_that_cannot_take_a_type_says_so(settings):
     with pytest.raises(ValueError, match="only Bernoulli columns, and column 1 is categorical"):
         RBM(2, visible="auto", **settings).fit(table("bc"))
+
+
+@pytest.mark.slow
+def test_gaussian_columns_that_are_nearly_constant_keep_their_scale(rng):
+    X = np.c_[rng.normal(size=(400, 3)) @ rng.normal(size=(3, 6)), np.zeros((400, 3))]
+    X[:, :6] += rng.normal(size=(400, 6)) / 2
+    X[[0, 1, 2, 3, 4, 5], [6, 7, 7, 8, 8, 8]] = [1, 1, 2, 1, 2, 3]
+    rbm = RBM(32, visible="gaussian", early_stopping=False, random_state=0).fit(X)
+    independent = -np.sum(np.log(2 * np.pi * np.e * X.var(axis=0))) / 2
+    assert rbm.score(X) > independent
+    assert (rbm.scales_[6:] > X[:, 6:].std(axis=0) / 2).all()

@@ -19,19 +19,39 @@ from rbmkit.training.settings import Defaults, Length, Settings, resolve
 from rbmkit.training.state import TRAINING, VALIDATION, TrainState
 from rbmkit.training.updates import Updater
 
-# A step of the couplings moves the field of every unit, and moves the chains with it.
-RATE_SHARE = 0.4
+# A step of all couplings together moves a unit's field by their rate times the total variance, and
+# chains cannot follow more than this.
+MAX_FIELD_STEP = 0.2
+MAX_RATE = 0.06
 BATCH_FACTOR = 2
 N_SWEEPS = 5
-N_UPDATES = 2500
+# Many rows pin the couplings closely, and get an update for so many of them if the work allows.
+# That is in passes of a row through a weight, and a pass costs as much as so many more weights.
+MIN_UPDATES = 2500
+ROWS_PER_UPDATE = 6
+WORK = 1e12
+PASS_WEIGHTS = 35_000
+
+
+def length_of(facts: Facts, fewest: float, most: float, work: float) -> Length:
+    return Length(
+        fewest=fewest,
+        most=most,
+        work=work / (facts.n_weights + PASS_WEIGHTS),
+        passes=3,
+        passes_per_sweep=2,
+        max_epochs=rules.max_epochs(facts),
+    )
 
 
 def chain_defaults(facts: Facts, weight_decay: float) -> Defaults:
     batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, 3 + 2 * N_SWEEPS)
     return Defaults(
-        learning_rate=RATE_SHARE * rules.learning_rate(facts),
+        learning_rate=MAX_FIELD_STEP / max(facts.total_variance, MAX_FIELD_STEP / MAX_RATE),
         weight_decay=weight_decay,
-        length=Length.of(N_UPDATES, rules.max_epochs(facts)),
+        length=length_of(
+            facts, MIN_UPDATES, max(facts.n_rows / ROWS_PER_UPDATE, MIN_UPDATES), WORK
+        ),
         batch_size=BATCH_FACTOR * batch_size,
         gibbs_steps=n_sweeps,
         watches_for_collapse=False,

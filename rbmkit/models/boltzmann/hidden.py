@@ -11,7 +11,7 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params
 from rbmkit.data.batches import Batches
 from rbmkit.models.boltzmann import exclusive
-from rbmkit.models.boltzmann.chains import descent_of
+from rbmkit.models.boltzmann.chains import descent_of, length_of
 from rbmkit.models.boltzmann.general import GeneralModel, general_params, parts_of
 from rbmkit.models.boltzmann.model import Pairs
 from rbmkit.models.boltzmann.optimizers import (
@@ -25,7 +25,7 @@ from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
-from rbmkit.training.settings import Defaults, Length, resolve
+from rbmkit.training.settings import Defaults, resolve
 from rbmkit.training.smoothing import SMOOTH
 
 # There are this many hidden units for the root of the rows, and at most this many for each column.
@@ -41,11 +41,8 @@ SEARCHED_CELLS = 2**22
 
 N_SWEEPS = 6
 UPDATES = (2000, 20_000)
-# The work of a run, in passes of a row through a weight. A pass has the cost of so many more.
 WORK = 1.8e12
-PASS_WEIGHTS = 35_000
-# A step of all couplings together moves a unit's field by their rate times the total variance.
-# Chains cannot follow more than this.
+# As in `chains`, where no penalty holds most couplings still.
 MAX_FIELD_STEP = 0.3
 MAX_COUPLING_RATE = 0.03
 # A coupling's gradient has the noise σᵢ σⱼ / √N, and the penalty is this multiple of that. The
@@ -54,6 +51,8 @@ MAX_COUPLING_RATE = 0.03
 L1_SCALE = 0.6
 L1_POWER = 0.3
 L1_REACH = 30.0
+# This floor over √N keeps the penalty on two rare units at about the weight of one row.
+MIN_VARIANCE = 1.0
 # Factors on the rate and the decay of an RBM.
 RATE_FACTOR = 2.0
 DECAY_FACTOR = 1.3
@@ -97,18 +96,10 @@ def _decay(facts: Facts) -> float:
 def _defaults(facts: Facts) -> Defaults:
     passes = 3 + 2 * N_SWEEPS
     batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, passes)
-    length = Length(
-        fewest=UPDATES[0],
-        most=UPDATES[1],
-        work=WORK / (facts.n_weights + PASS_WEIGHTS),
-        passes=3,
-        passes_per_sweep=2,
-        max_epochs=rules.max_epochs(facts),
-    )
     usual = Defaults(
         learning_rate=RATE_FACTOR * rules.learning_rate(facts),
         weight_decay=_decay(facts),
-        length=length,
+        length=length_of(facts, *UPDATES, WORK),
         batch_size=batch_size,
         gibbs_steps=n_sweeps,
     )
@@ -137,6 +128,7 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
         gain=coupling_rate / usual.learning_rate,
         l1=L1_SCALE * (1 + is_free.sum() / 2 / facts.n_rows) ** L1_POWER / sqrt(facts.n_rows),
         reach=L1_REACH / sqrt(facts.n_rows),
+        min_variance=MIN_VARIANCE / sqrt(facts.n_rows),
     )
     rate = settings.learning_rate
     optimizer: Optimizer

@@ -28,6 +28,11 @@ class Couplings:
     gain: float
     l1: float
     reach: float
+    min_variance: float
+
+    def deviations(self, variances: Floats) -> Floats:
+        """Without a floor, one row in which two rare units meet would couple them strongly."""
+        return np.asarray(np.sqrt(variances + self.min_variance), np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +43,7 @@ class CoupledAdam(Adam):
 
     def _adjusted(self, step: AdamStep) -> AdamStep:
         rates = step.visible_offset
-        deviations = np.sqrt(rates * (1 - rates), dtype=np.float32)
+        deviations = self.couplings.deviations(rates * (1 - rates))
         settings = np.zeros((3, len(step.hidden_offset)), np.float32)
         gains, decays, l1s = settings
         gains[: len(rates)] = self.couplings.gain
@@ -76,9 +81,9 @@ class CouplingBasis:
         return self.functions.T.tocsr()
 
     @cached_property
-    def deviations(self) -> Floats:
+    def variances(self) -> Floats:
         squares = self.transposed.power(2) @ self.rates
-        return np.asarray(np.sqrt(squares - (self.transposed @ self.rates) ** 2), np.float32)
+        return np.asarray(squares - (self.transposed @ self.rates) ** 2)
 
     @cached_property
     def is_free(self) -> Pairs:
@@ -116,10 +121,11 @@ class CoupledSmoothAdam(SmoothAdam):
         own = self.couplings
         pairs = self.pairs
         by_theta = pairs.transposed @ (pairs.transposed @ by_couplings).T
+        deviations = own.deviations(pairs.variances)
         # A function that varies more than a bit can has its penalty on a bit's scale.
-        sizes = np.maximum(2 * pairs.deviations, 1)
+        sizes = np.maximum(2 * deviations, 1)
         fading = 1 + (theta * np.outer(sizes, sizes) / own.reach) ** 2
-        slopes = own.l1 * np.outer(pairs.deviations, pairs.deviations) / fading
+        slopes = own.l1 * np.outer(deviations, deviations) / fading
         by_theta = ((by_theta + by_theta.T) / 2 + slopes * np.sign(theta)) * pairs.is_free
         return [*super()._gradients(model, by_hidden, coefficients), by_theta]
 

@@ -37,7 +37,7 @@ def test_the_first_moments_are_the_centred_gradient_with_its_penalties(instructi
     v = true.states[rng.integers(len(true.states), size=60)]
     h = 1 / (1 + np.exp(-true.c - v @ true.W))
     weights, mu = contrast_weights(30, 30), true.p @ true.states
-    adam = CoupledAdam(0.01, 0.1, couplings=Couplings(gain=3, l1=0.5, reach=0.7))
+    adam = CoupledAdam(0.01, 0.1, couplings=Couplings(gain=3, l1=0.5, reach=0.7, min_variance=0))
     state = adam.init(model)
     rows = bits.pack(v)
     adam.step(
