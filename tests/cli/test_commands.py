@@ -391,6 +391,7 @@ def test_the_word_commands(run, tmp_path):
     assert "takes RBM" in run("sample w", status=1)
 
 
+@pytest.mark.slow
 def test_the_plain_program_imports_no_extra(run):
     program = "import sys, rbmkit.cli; rbmkit.cli.main(sys.argv[1:]); print(*sys.modules)"
     line = ["fit", "clean.csv", "-o", "m", "--epochs", "1"]

@@ -28,6 +28,7 @@ def run(tmp_path, monkeypatch, capsys, family):  # noqa: F811
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "name"),
     [
@@ -67,6 +68,7 @@ def test_a_machine_transforms_if_it_has_hidden_units(run):
     assert "has no hidden units" in run("transform m.rbm t.csv", 1).err
 
 
+@pytest.mark.slow
 def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
     told = run("fit a.fasta.gz -o m.rbm -q --model bm --identity 1 --report r.html").err
     X, model = read_alignment("a.fasta.gz"), load("m.rbm")

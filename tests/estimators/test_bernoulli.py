@@ -25,6 +25,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", test_rbm.__file__]))
 """
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_tests_pass(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", THEIR_TESTS], cwd=tmp_path, capture_output=True, text=True

@@ -302,6 +302,7 @@ def test_annealing_on_a_device_holds_the_truth(gpu, digits):
     assert_allclose(rbm.sample(200, random_state=0).mean(0), digits.train.mean(0), atol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The samples may not")
 @pytest.mark.parametrize("mixes", [True, False])
 def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypatch):

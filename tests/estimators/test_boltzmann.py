@@ -112,6 +112,7 @@ def test_the_pseudolikelihood_reaches_the_optimum_of_a_general_optimiser(sizes, 
     assert np.mean(is_zero == (abs(best[i, j]) < 1e-6)) > 0.9
 
 
+@pytest.mark.slow
 @cases
 @pytest.mark.parametrize("method", ["pseudolikelihood", "sml", "cd", "nce"])
 def test_each_method_recovers_the_distribution(sizes, method):
@@ -141,6 +142,7 @@ def test_mean_field_on_categories_is_the_inverse_covariance_with_a_pseudocount()
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["pseudolikelihood", "sml"])
 def test_values_that_are_missing_at_random_do_not_bias_the_fit(method, rng):
     true = PottsTruth((1, 3, 1, 1), 2.0)

@@ -32,6 +32,7 @@ def test_probabilities_sum_to_one(shape):
     np.testing.assert_allclose(scores, truth.log_scores(params) - truth.log_z(params), atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1, 1), (9, 7, 1), (7, 11, 5), (11, 9, 50)])
 @pytest.mark.parametrize("with_data", [False, True])
 def test_ais_matches_enumeration(shape, with_data):
@@ -67,6 +68,7 @@ def large():
     return side_by_side([truth.random_params(8, 5, 3, seed) for seed in range(20)])
 
 
+@pytest.mark.slow
 def test_the_default_anneals_a_model_too_large_to_sum(large):
     estimate = estimator(large[0]).log_partition()
     assert_finds(estimate, large[1])

@@ -18,6 +18,7 @@ def p_value_of_chains(sampled, claimed):
     return truth.fit_p_value(unpacked(rows, sampled), truth.probabilities(claimed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(6, 5), (3, 11)])
 def test_the_sampler_passes_a_test_that_a_biased_one_fails(instruction_set, monkeypatch, shape):
     monkeypatch.setenv("RBMKIT_ISA", instruction_set)

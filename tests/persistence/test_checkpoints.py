@@ -115,6 +115,7 @@ def test_a_run_of_another_version_names_warm_start_which_works(digits, tmp_path)
     assert so_far.fit(digits.train).n_iter_ == 2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 def test_twenty_kills_damage_nothing(digits, tmp_path, disk, rng, monkeypatch):
     whole = RBM(8, n_iter=150, early_stopping=False, random_state=0).fit(digits.train)

@@ -119,6 +119,7 @@ def test_the_interface_has_all_that_the_second_release_had_in_the_same_order():
     assert part_that_was_released(current, released) == released
 
 
+@pytest.mark.slow
 def test_importing_the_package_is_enough_to_reach_its_public_modules():
     program = "import rbmkit; " + "; ".join(f"rbmkit.{name}.__all__" for name in MODULES)
     subprocess.run([sys.executable, "-c", program], check=True)

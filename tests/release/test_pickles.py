@@ -43,6 +43,7 @@ def test_a_pickle_and_its_copies_give_the_answers_that_it_gave(case):
         assert_as_recorded(answers_of(twin, CASES[case][0]), recorded("pickled_answers.json")[case])
 
 
+@pytest.mark.slow
 def test_a_pickle_opens_in_a_process_that_has_not_imported_rbmkit():
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).log_partition().value)"
     with path_of("scored").open("rb") as file:

@@ -52,6 +52,7 @@ def fit(estimator, rows, **settings):
     return estimator.set_params(random_state=0, **settings).fit(rows, rows[:, 0] > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_missing", [False, True])
 @pytest.mark.parametrize("machine", MACHINES, ids=repr)
 def test_a_machine_stopped_in_any_stage_resumes_to_the_same_bits(

@@ -43,7 +43,7 @@ TABLE = [
     (RBM(), (100, 20), (1000, 100, 15, 0.0353, 0.0152, True)),
     (RBM(), (2000, 100), (1112, 100, 15, 0.015, 0.00295, True)),
     (RBM(), (2000, 500), (1112, 100, 5, 0.00438, 0.0147, True)),
-    (RBM(500), (50000, 500), (23, 100, 3, 0.00314, 0.000425, True)),
+    (RBM(1000), (40000, 200), (36, 100, 3, 0.0076, 0.000218, True)),
     (RBM(max_time=600), (20000, 100), (None, 400, 108, 0.015, 0.000234, True)),
     (RBM(method="cd"), (2000, 100), (1112, 100, 20, 0.015, 0.00295, True)),
     (RBM(method="nce"), (2000, 100), (1112, 100, 15, 0.015, 0.00295, True)),
@@ -84,6 +84,7 @@ def test_setting_one_parameter_leaves_the_other_choices(given, follows, settings
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sizes",
     [

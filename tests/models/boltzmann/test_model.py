@@ -62,6 +62,7 @@ def test_energies_and_pseudolikelihoods_are_those_of_enumeration(case, instructi
     assert_allclose(model.pseudo_log_likelihood(rows), true.pseudo_log_likelihood()[own], atol=1e-4)
 
 
+@pytest.mark.slow
 @cases
 def test_sweeps_reach_the_distribution_with_or_without_clamps(case, instruction_set):
     true = PottsTruth(scale=1.5, **case)
@@ -72,6 +73,7 @@ def test_sweeps_reach_the_distribution_with_or_without_clamps(case, instruction_
     assert fits_pairs(true, model.gibbs(start, 20, 0, clamp=clamp), given / given.sum())
 
 
+@pytest.mark.slow
 @cases
 def test_annealing_is_unbiased_in_both_directions(case, instruction_set, rng):
     true = PottsTruth(scale=1.0, **case)
