@@ -23,9 +23,7 @@ from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import schema_of
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates

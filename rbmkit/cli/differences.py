@@ -12,10 +12,7 @@ from rbmkit.core.params import Floats
 from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.estimators.density import DensityModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-    table_of,
-)
+from rbmkit.estimators.inspection import schema_of, table_of
 
 N_SAMPLES = 2000
 MAX_SENTENCES = 10

@@ -15,10 +15,7 @@ from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.schema import Schema
 from rbmkit.data.series import Series
 from rbmkit.estimators.density import ConditionalModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-    table_of,
-)
+from rbmkit.estimators.inspection import schema_of, table_of
 
 HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.

@@ -34,9 +34,7 @@ from rbmkit.data.schema import Schema, Typed
 from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
 from rbmkit.estimators.imputer import RBMImputer
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import schema_of
 
 MIN_LONG = 1000
 

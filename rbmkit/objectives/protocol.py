@@ -19,9 +19,9 @@ class PackedObjective(Protocol):
     """A training method, on rows in the back end's form. State and randomness are explicit.
 
     Each objective has its own type of state, and names the models that it takes.
-    An objective that does not support every unit type says so by a true ``needs_binary_visible`` or
-    ``needs_binary_hidden``. One that ``takes_missing`` gets NaN where others get a draw. All three
-    are optional, and false by default. One that ``follows_trajectory`` also has
+    An objective that takes only Bernoulli columns says so by a true ``needs_binary_visible``. One
+    that ``takes_missing`` gets NaN where others get a draw. Both are optional, and false by
+    default. One that ``follows_trajectory`` also has
     ``init_at(model, trajectory, key)``, and a state with a ``trajectory``.
     """
 

@@ -21,8 +21,6 @@ class Pseudolikelihood:
     blocks: Blocks | None = None
 
     # The kernels multiply the factors 1 + exp(x) of the hidden units, which only bits have.
-    needs_binary_hidden = True
-
     @property
     def needs_binary_visible(self) -> bool:
         return self.blocks is not None

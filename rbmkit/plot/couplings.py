@@ -8,10 +8,7 @@ import numpy as np
 from rbmkit.core.arguments import NONE, integer
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import ShallowModel
-from rbmkit.estimators.inspection import (
-    couplings_of,
-    schema_of,
-)
+from rbmkit.estimators.inspection import couplings_of, schema_of
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.plot.figures import column_names, new_figure, short_text
 

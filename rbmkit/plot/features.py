@@ -14,9 +14,7 @@ from rbmkit.data import decoding
 from rbmkit.data.alphabets import GAP, is_alignment
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import DensityModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import schema_of
 from rbmkit.plot.figures import (
     Shape,
     column_names,

@@ -8,9 +8,7 @@ import numpy as np
 
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import DensityModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import schema_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

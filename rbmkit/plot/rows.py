@@ -15,12 +15,7 @@ from rbmkit.data.series import Series
 from rbmkit.data.table import Table
 from rbmkit.estimators.checking import rows_and_samples
 from rbmkit.estimators.density import DensityModel
-from rbmkit.estimators.inspection import (
-    check_columns,
-    density_of,
-    schema_of,
-    table_of,
-)
+from rbmkit.estimators.inspection import check_columns, density_of, schema_of, table_of
 from rbmkit.inference.components import Components
 from rbmkit.inference.fit_check import with_missing_like
 from rbmkit.plot.figures import (

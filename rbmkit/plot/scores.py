@@ -9,10 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.density import DensityModel
 from rbmkit.estimators.scores import Score, measure
-from rbmkit.plot.figures import (
-    new_figure,
-    short_text,
-)
+from rbmkit.plot.figures import new_figure, short_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,9 +7,7 @@ import pandas as pd
 
 from rbmkit.data import frames
 from rbmkit.estimators.density import ShallowModel
-from rbmkit.estimators.inspection import (
-    schema_of,
-)
+from rbmkit.estimators.inspection import schema_of
 
 
 def mutant_scores(model: Any, sequence: Any) -> pd.DataFrame:

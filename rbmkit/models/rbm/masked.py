@@ -69,7 +69,7 @@ class MaskedPrediction:
     The state is the data's base rates, from which the steps start.
     """
 
-    needs_binary_hidden = takes_missing = True
+    takes_missing = True
 
     def init(self, model: Density, data: Batches, key: Key) -> Floats:
         return data.base_rates

@@ -8,22 +8,11 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends._kernels import (
-    TABULATED_INPUTS,
-    Direction,
-    FixedModel,
-    Kernels,
-)
+from rbmkit.backends._kernels import TABULATED_INPUTS, Direction, FixedModel, Kernels
 from rbmkit.backends.chains import column_records, drelu_shapes, layer_states, rows_of, type_table
 from rbmkit.backends.native import SLICE_WORK, UNIT_COST, choose_kernels, draw_bits
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
-from rbmkit.backends.protocols import (
-    ChainJob,
-    ChainRun,
-    ContrastiveRun,
-    Model,
-    WeightedRows,
-)
+from rbmkit.backends.protocols import ChainJob, ChainRun, ContrastiveRun, Model, WeightedRows
 from rbmkit.backends.weights import KernelWeights, contiguous
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
