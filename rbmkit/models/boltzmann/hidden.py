@@ -25,7 +25,7 @@ from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
-from rbmkit.training.settings import Defaults, resolve
+from rbmkit.training.settings import Defaults, Length, resolve
 from rbmkit.training.smoothing import SMOOTH
 
 # There are this many hidden units for the root of the rows, and at most this many for each column.
@@ -42,6 +42,9 @@ SEARCHED_CELLS = 2**22
 N_SWEEPS = 6
 UPDATES = (2000, 20_000)
 WORK = 1.8e12
+# Rows get all of the usual epochs if a tree of pairs saves this share of their entropy.
+FULL_SHARPNESS = 0.4
+MIN_EPOCH_SHARE = 0.2
 # As in `chains`, where no penalty holds most couplings still.
 MAX_FIELD_STEP = 0.3
 MAX_COUPLING_RATE = 0.03
@@ -93,13 +96,20 @@ def _decay(facts: Facts) -> float:
     return float(DECAY_FACTOR * rules.prior_decay(facts) / relief)
 
 
+def _length(facts: Facts) -> Length:
+    """Sharp structure takes many passes to learn, in which noisy rows would only be overfitted."""
+    length = length_of(facts, *UPDATES, WORK)
+    share = np.clip((1 - facts.dependence.tree_share) / FULL_SHARPNESS, MIN_EPOCH_SHARE, 1)
+    return replace(length, max_epochs=share * length.max_epochs)
+
+
 def _defaults(facts: Facts) -> Defaults:
     passes = 3 + 2 * N_SWEEPS
     batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, passes)
     usual = Defaults(
         learning_rate=RATE_FACTOR * rules.learning_rate(facts),
         weight_decay=_decay(facts),
-        length=length_of(facts, *UPDATES, WORK),
+        length=_length(facts),
         batch_size=batch_size,
         gibbs_steps=n_sweeps,
     )
