@@ -95,7 +95,7 @@ class _HiddenFeatures(  # type: ignore[call-arg]
             features = dataset.map_rows(self._model().features, dataset.dtype)
         return InOutputContainer.transform(self, X, features[:, dataset.layer.n_units :].copy())
 
-    @available_if(_has_hidden)  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.n_components != 0)  # type: ignore[untyped-decorator]
     def fit_transform(self, X: Any, y: object = None, **arguments: Any) -> Any:
         return self.fit(X, y, **arguments).transform(X)
 

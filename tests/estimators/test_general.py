@@ -141,6 +141,9 @@ def test_a_machine_without_hidden_units_is_no_transformer():
     machine = BoltzmannMachine(n_components=2, n_iter=1).fit(X)
     machine.set_params(n_components=0, n_iter="auto").fit(X)
     assert not any(hasattr(machine, name) for name in ("transform", "components_"))
+    with pytest.raises(ValueError, match=r"n_components is auto.*warm_start=False"):
+        machine.set_params(n_components="auto", warm_start=True).fit(X)
+    assert machine.set_params(warm_start=False, n_iter=1).fit_transform(X).shape == (100, 16)
     with pytest.raises(ValueError, match=r"fits no hidden units.*method='sml'"):
         BoltzmannMachine("pseudolikelihood", n_components=2).fit(X)
     with pytest.raises(ValueError, match=r"components has shape \(2, 1\)"):

@@ -30,7 +30,7 @@
 #define MAX_BLOCK_SIZE 16
 
 /* The largest number of bits in a run of exclusive ones. */
-#define MAX_EXCLUSIVE_BITS 256
+#define MAX_EXCLUSIVE_BITS 4096
 
 /* A batch of tokens is cut into chunks, and a chunk into groups that share their noise words. */
 #define CHUNK_TOKENS 64

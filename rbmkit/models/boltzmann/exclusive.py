@@ -15,6 +15,11 @@ from rbmkit.units import Layer
 EXCLUSIVE_COUPLING = -6.0
 # Bits count as exclusive in the data if, were they independent, so many rows would have two on.
 MIN_EXPECTED_CLASHES = 20
+# It is so many times the evidence if this share of the rows has one of them on.
+COMPLETE_SHARE = 0.99
+COMPLETE_FACTOR = 4
+# A model's run no longer holds if this share of new rows has two of its bits on.
+MAX_CLASH_SHARE = 0.005
 # A state that none of N rows has gets this share of 1 / N.
 UNSEEN_SHARE = 0.02
 
@@ -32,25 +37,39 @@ def runs_in_couplings(J: Floats, layer: Layer) -> list[slice]:
 
 
 def runs_in_rows(rows: Floats, layer: Layer) -> list[slice]:
-    """``rows`` are values of the units, and may have NaN."""
-    is_on = rows > 0
+    """The runs that together account for most of the missing clashes. ``rows`` may have NaN."""
+    # Counts are small integers, so the product is exact on any number of threads.
+    is_on = np.asarray(rows > 0, np.float32)
+    together = is_on.T @ is_on
+    rates = together.diagonal() / np.maximum(np.sum(~np.isnan(rows), axis=0), 1)
+    sums = np.cumsum([0, *rates], dtype=float)
+    squares = np.cumsum([0, *rates**2], dtype=float)
     is_bit = layer.units_of("bernoulli")
-    runs = []
+
+    # For the units before each `end`: the most evidence, and the runs that have it.
+    best = np.zeros(layer.n_units + 1)
+    runs: list[list[slice]] = [[]]
     first = 0
-    while first < layer.n_units:
-        end = first
-        is_taken = np.zeros(len(rows), bool)
-        limit = min(first + MAX_EXCLUSIVE_BITS, layer.n_units)
-        while end < limit and is_bit[end] and not (is_taken & is_on[:, end]).any():
-            is_taken |= is_on[:, end]
-            end += 1
-        counts = is_on[:, first:end].sum(axis=0, dtype=float)
-        if (counts.sum() ** 2 - np.sum(counts**2)) / 2 / len(rows) >= MIN_EXPECTED_CLASHES:
-            runs.append(slice(first, end))
-            first = end
+    for end in range(1, layer.n_units + 1):
+        clashing = np.flatnonzero(together[end - 1, : end - 1])
+        first = max(first, clashing.max(initial=-1) + 1, end - MAX_EXCLUSIVE_BITS)
+        first = first if is_bit[end - 1] else end
+        totals = sums[end] - sums[first:end]
+        evidence = len(rows) * (totals**2 - squares[end] + squares[first:end]) / 2
+        evidence *= np.where(totals > COMPLETE_SHARE, COMPLETE_FACTOR, 1)
+        scores = np.where(evidence >= MIN_EXPECTED_CLASHES, best[first:end] + evidence, 0)
+        if scores.max(initial=0) > best[end - 1]:
+            start = int(first + scores.argmax())
+            best[end] = scores.max()
+            runs.append([*runs[start], slice(start, end)])
         else:
-            first += 1
-    return runs
+            best[end] = best[end - 1]
+            runs.append(runs[-1])
+    return runs[-1]
+
+
+def is_contradicted(run: slice, rows: Floats) -> bool:
+    return bool(np.mean(np.sum(rows[:, run] > 0, axis=1) > 1) > MAX_CLASH_SHARE)
 
 
 def make_categorical(J: Floats, b: Floats, run: slice, rows: Floats, rates: Floats) -> None:

@@ -68,13 +68,18 @@ def usual_units(batches: Batches) -> int:
     return UNIT_GRAIN * max(round(n_units / UNIT_GRAIN), 1)
 
 
+def _searched_rows(batches: Batches, key: Key) -> Floats:
+    layer = batches.layer
+    return layer.unpack(batches.draw(SEARCHED_CELLS // layer.n_units + 1, fold(key, 0)))
+
+
 def initial_params(batches: Batches, n_hidden: int, key: Key) -> Params:
     """Independent columns, where a run of exclusive bits counts as one; and random weights."""
     layer = batches.layer
     rates = batches.base_rates
     J = np.zeros((layer.n_units, layer.n_units), np.float32)
     b = layer.fields(rates)
-    rows = layer.unpack(batches.draw(SEARCHED_CELLS // layer.n_units + 1, fold(key, 0)))
+    rows = _searched_rows(batches, key)
     for run in exclusive.runs_in_rows(rows, layer):
         exclusive.make_categorical(J, b, run, rows, rates)
     W = _random_weights(batches, n_hidden, fold(key, 1))
@@ -121,12 +126,22 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
     batches = job.data.batches
     layer = batches.layer
     J, b, W, c = parts_of(start)
-    is_kept = is_coupled.copy()
+    rates = batches.base_rates
+    rows = _searched_rows(batches, job.key)
+    runs = exclusive.runs_in_couplings(J, layer)
+    b = b.copy()
+    kept = J * is_coupled
     is_free = is_coupled.copy()
-    for run in exclusive.runs_in_couplings(J, layer):
-        is_kept[run, run] = True
-        is_free[run, run] = False
-    params = PaddedParams.copy_of(general_params(J * is_kept, b, W, c))
+    for run in runs:
+        if exclusive.is_contradicted(run, rows):
+            # A warm start on other rows: these bits begin again, at their rates.
+            kept[run, run] = 0
+            others = np.einsum("ij,j->i", kept[run], rates) + W[run].sum(axis=1) / 2
+            b[run] = layer.fields(rates)[run] - others
+        else:
+            kept[run, run] = J[run, run]
+            is_free[run, run] = False
+    params = PaddedParams.copy_of(general_params(kept, b, W, c))
     model = GeneralModel(params, job.kernels, layer)
 
     asked = replace(job.asked, l1=None)
@@ -143,7 +158,7 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
     rate = settings.learning_rate
     optimizer: Optimizer
     if layer.ordinals.smooth:
-        pairs = CouplingBasis(layer, batches.base_rates, is_free)
+        pairs = CouplingBasis(layer, rates, is_free)
         optimizer = CoupledSmoothAdam(
             rate,
             settings.weight_decay,

@@ -31,6 +31,7 @@ from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.job import Job
 from rbmkit.training.loop import Recipe, Stage
 from rbmkit.training.records import Record
+from rbmkit.training.settings import given_or
 from rbmkit.training.state import CHAIN_SEEDS, INITIAL, TRAINING, FittedState
 
 # The pseudolikelihood has converged when it can rise by no more than this share of itself. Fits
@@ -124,10 +125,10 @@ class BoltzmannRecipe(Recipe):
             )
         self._whole_start = start or _initial_params(job, n_hidden)
         J, b, W, _ = parts_of(self._whole_start)
-        if n_hidden not in (None, W.shape[1]):
+        if n_hidden != W.shape[1] and not (n_hidden is None and W.size):
             raise ValueError(
-                f"n_components is {n_hidden}, but the model to continue from has {W.shape[1]}. "
-                "Set it back, or start afresh with warm_start=False."
+                f"n_components is {given_or(n_hidden, 'auto')}, but the model to continue from "
+                f"has {W.shape[1]}. Set it back, or start afresh with warm_start=False."
             )
         self._has_hidden = bool(W.size)
         if self._has_hidden and not self._has_chains:

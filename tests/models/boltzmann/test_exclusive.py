@@ -1,6 +1,7 @@
 """Runs of bits that exclude each other: how they are found, and what they are given."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from rbmkit import BoltzmannMachine
@@ -42,3 +43,26 @@ def test_a_run_needs_every_pair_of_its_bits_to_be_exclusive():
     assert runs_in_couplings(J, Layer(["bernoulli"] * 3 + ["categorical"], [1, 1, 1, 3])) == [
         slice(0, 2)
     ]
+
+
+def test_a_whole_code_is_preferred_to_a_run_that_begins_earlier(rng):
+    labels = rng.integers(12, size=1000)
+    flag = (labels >= 6) & (rng.random(1000) < 0.9)
+    rare = rng.permutation(1000) < 18
+    X = np.c_[flag, np.eye(12)[labels], rare, ~rare]
+    assert runs_in_rows(X, Layer.binary(15)) == [slice(1, 13), slice(13, 15)]
+
+
+def test_a_long_code_is_sampled_as_one(rng):
+    X = np.eye(400)[rng.permutation(3000) % 400]
+    machine = BoltzmannMachine(n_components=2, n_iter=0, random_state=0).fit(X)
+    rows = machine.gibbs(X[[0] * 500], 3, random_state=0)
+    assert np.mean(rows.sum(axis=1) == 1) > 0.99
+    assert np.mean(rows.argmax(axis=1) >= 200) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_warm_start_frees_the_bits_that_new_rows_no_longer_exclude(rng):
+    machine = BoltzmannMachine(n_components=2, n_iter=2, random_state=0).fit(coded(rng))
+    X = rng.random((1000, 11)) < 0.5
+    machine.set_params(warm_start=True, n_iter=100).fit(X)
+    assert machine.score(X) == pytest.approx(-11 * np.log(2), abs=0.1)
