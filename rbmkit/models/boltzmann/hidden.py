@@ -29,7 +29,7 @@ from rbmkit.training.settings import Defaults, Length, resolve
 from rbmkit.training.smoothing import SMOOTH
 
 # There are this many hidden units for the root of the rows, and at most this many for each column.
-UNITS_PER_ROOT_ROW = 1.2
+UNITS_PER_ROOT_ROW = 1.5
 UNITS_PER_COLUMN = 4
 UNIT_GRAIN = 16
 MAX_UNITS = 512
@@ -52,7 +52,7 @@ MAX_COUPLING_RATE = 0.03
 # more pairs there are for each row, the more of them noise would select, and the multiple grows by
 # this power. The penalty halves at a coupling of L1_REACH / √N, which is some six standard errors.
 L1_SCALE = 0.6
-L1_POWER = 0.3
+L1_POWER = 0.2
 L1_REACH = 30.0
 # This floor over √N keeps the penalty on two rare units at about the weight of one row.
 MIN_VARIANCE = 1.0
