@@ -26,7 +26,7 @@ from rbmkit.io.files import COMPRESSORS, naming_temporary_folder
 MAX_BYTES = 2**32
 # A compressed file may unpack to this size, or to this many times its own. Real tables and
 # alignments shrink by 3 to 70 times.
-ANY_UNPACKED_BYTES = 2**28
+ANY_UNPACKED_BYTES = 2**27
 MAX_RATIO = 100
 MAX_LINE = 2**24
 MAX_BLANK_LINES = 2**20

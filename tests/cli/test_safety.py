@@ -107,8 +107,8 @@ def write_sparse(name):
 
 
 PAST_A_LIMIT = {
-    "rows.csv.gz": (write_bomb, "unpacks to more than 256 MiB"),
-    "bomb.xlsx": (write_workbook_bomb, "unpacks to more than 256 MiB"),
+    "rows.csv.gz": (write_bomb, "unpacks to more than 128 MiB"),
+    "bomb.xlsx": (write_workbook_bomb, "unpacks to more than 128 MiB"),
     "huge.csv": (write_sparse, "more than 4 GiB"),
     "line.csv": ("a,b\n" + "x" * (2**24 + 1), "Line 2 of line.csv has more than 16,777,216"),
     "cell.csv": ("a,b\n1," + "x" * (2**20 + 1), "Line 2 of cell.csv has a cell of more than"),
