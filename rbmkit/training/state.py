@@ -53,6 +53,9 @@ class TrainState(Resumable):
 
         An objective that follows the trajectory continues the present one, or else ``start``.
         """
+        if self.optimizer and type(self.optimizer) is not type(optimizer):
+            # The new optimiser goes on from the model that the user has, which may be an average.
+            self.model = self.model.with_params(self.result())
         is_new = self.objective != objective
         start = self.trajectory or start
         self.objective = objective

@@ -254,7 +254,7 @@ def test_a_run_resumes_after_a_rollback(tmp_path, ctrl_c_when):
 
 def test_a_warm_start_that_diverges_keeps_the_model_that_it_began_with(fitted):
     rbm = copy.deepcopy(fitted).set_params(warm_start=True, n_iter=5)
-    rbm.set_params(optimizer="natural", learning_rate=1e6)
+    rbm.set_params(sampler="gibbs", learning_rate=1e6)
     with pytest.warns(ConvergenceWarning, match="diverged.*was kept"):
         rbm.fit(two_clusters(0.3, 200))
     np.testing.assert_array_equal(rbm.components_, fitted.components_)
