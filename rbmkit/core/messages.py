@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from typing import NoReturn
 
@@ -46,5 +47,7 @@ class ProgressBar:
 @contextmanager
 def progress_bar(is_shown: object) -> Iterator[ProgressBar]:
     layout = "{percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left{postfix}"
-    with tqdm(total=1.0, bar_format=layout) if is_shown else nullcontext() as bar:
+    # The caller spaces its reports. A limit of tqdm's own would drop those of a short stage.
+    new_bar = partial(tqdm, total=1.0, bar_format=layout, mininterval=0, miniters=0)
+    with new_bar() if is_shown else nullcontext() as bar:
         yield ProgressBar(bar)
