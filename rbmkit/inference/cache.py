@@ -49,7 +49,7 @@ class InferenceCache:
     """
 
     annealed: AisResult | None = None
-    mixing: Mixing | None = None
+    mixing: tuple[Mixing, Rows] | None = None
     ladders: dict[int, Ladder] = field(default_factory=dict)
     estimates: dict[tuple[str, int | None, int | None], LogZ] = field(default_factory=dict)
 
@@ -95,6 +95,9 @@ class Inference:
 
     def mixing(self) -> Mixing:
         """Diagnose whether plain Gibbs chains mix."""
+        return self._mixing_and_chains()[0]
+
+    def _mixing_and_chains(self) -> tuple[Mixing, Rows]:
         if self.cache.mixing is None:
             key = fold(self.key, MIXING)
             self.cache.mixing = diagnose_mixing(self._placed, self.seeds, key)
@@ -129,7 +132,7 @@ class Inference:
         if fair := self.fair_samples:
             return samples.from_trajectory(self._placed, fair, n_samples, key)
         if self.mixing().mixed:
-            return samples.after_burn_in(self._placed, self.seeds, self.mixing(), n_samples, key)
+            return samples.after_burn_in(self._placed, *self._mixing_and_chains(), n_samples, key)
         return samples.after_annealing(self._placed, self._anneal(None, None), n_samples, key)
 
     def log_z(

@@ -27,7 +27,6 @@ N_CHAINS = 64
 MAX_CHAINS = 4096
 CHAINS_PER_DRAW = 4
 STEPS = (4, 16, 64, 256, 1024, 4096)
-FIRST_STEPS = 16
 # If only means or draws are wanted, annealing stops at this standard error of a row's log mass.
 LOOSE_TOLERANCE = 0.2
 # After annealing, means are averaged over this many further states, so many sweeps apart.
@@ -86,6 +85,8 @@ class Posterior:
     tolerance: float = LOOSE_TOLERANCE
 
     interpolates: ClassVar[bool] = False
+    # The length of the first run of AIS.
+    first_steps: ClassVar[int] = 16
 
     def ask(self, rows: Floats, query: Query = sums.MASS) -> Answer:
         """Answer ``query`` for rows of visible units, in which NaN marks a missing value.
@@ -155,19 +156,14 @@ class Posterior:
         n_chains = min(max(CHAINS_PER_DRAW * query.n_draws, N_CHAINS), MAX_CHAINS)
         width = sum(self.model.params.weights.shape)
         size = CHAIN_CELLS // (max(n_chains, query.n_draws) * width) + 1
-        first_steps = self._first_steps(rows)
         answer.is_unreliable[:] = 1
-        for n_steps in STEPS:
-            pending = np.flatnonzero((answer.is_unreliable > 0) & (first_steps <= n_steps))
+        for n_steps in STEPS[STEPS.index(self.first_steps) :]:
+            pending = np.flatnonzero(answer.is_unreliable)
             for start in range(0, len(pending), size):
                 index = pending[start : start + size]
                 chunk_keys = fold(fold(self.key, n_steps), keys[index])
                 answer.put(index, self._ais(rows[index], chunk_keys, n_chains, n_steps, query))
         return answer
-
-    def _first_steps(self, rows: Floats) -> Indices:
-        """The length of each row's first run of AIS."""
-        return np.full(len(rows), FIRST_STEPS)
 
     def _ais(self, rows: Floats, keys: Keys, n_chains: int, n_steps: int, query: Query) -> Answer:
         """One run of AIS for each row, with errors from the variance of its weights."""

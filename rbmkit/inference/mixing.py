@@ -10,6 +10,7 @@ import numpy as np
 from scipy.fft import irfft, rfft
 
 from rbmkit.backends.protocols import Density
+from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
@@ -17,6 +18,9 @@ from rbmkit.inference.components import Components
 from rbmkit.inference.sampling import ChainSeeds, sweep_work
 
 N_CHAINS = 64
+# They are chosen among so many more, within this work, so that a rare trap has one of them.
+STARTS = (N_CHAINS, 2048)
+STARTS_WORK = 3e10
 N_RECORDS = 256
 N_DIRECTIONS = 3
 MAX_R_HAT = 1.05
@@ -129,13 +133,24 @@ def follow_rows(model: Density, rows: Rows, rates: Floats, key: Key) -> tuple[Ro
     return chains, True
 
 
-def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> Mixing:
-    """Run chains over windows of doubling length, until they agree or the budget is spent."""
-    chains = np.array(model.varied_starts(N_CHAINS, fold(key, 0)))
+def _overdispersed(model: Density, seeds: ChainSeeds | None, key: Key) -> Rows:
+    """Chains that have settled, from those of the lowest free energy to those of the highest."""
+    n_starts = int(np.clip(STARTS_WORK / (N_RECORDS * sweep_work(model.params)), *STARTS))
+    chains = np.array(model.varied_starts(n_starts, fold(key, 0)))
     if seeds:
-        chains[1:-1:2] = seeds.chains[: N_CHAINS // 2 - 1]
+        chains[1:-1:2] = bits.repeat_to(seeds.chains, n_starts)[: len(chains[1:-1:2])]
+    chains = np.asarray(model.gibbs(chains, N_RECORDS, fold(key, 1)))
+    ranks = np.linspace(0, n_starts - 1, N_CHAINS).astype(int)
+    return np.asarray(chains[np.argsort(model.free_energy(chains), kind="stable")[ranks]])
+
+
+def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> tuple[Mixing, Rows]:
+    """Run chains over windows of doubling length, until they agree or the budget is spent.
+
+    Also returns those chains. The verdict holds for them, and not for any other start.
+    """
+    chains = _overdispersed(model, seeds, key)
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)
-    chains = model.gibbs(chains, N_RECORDS, fold(key, 1))
     spacing = 1
     while True:
         axes = _directions(model, chains)
@@ -144,10 +159,11 @@ def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> Mixin
         chains, traces = _trace(model, chains, axes, spacing, fold(key, 2 * spacing + 1))
         worst = max(r_hat(trace) for trace in traces)
         if worst <= MAX_R_HAT or 2 * spacing * N_RECORDS > longest:
-            return Mixing(
+            mixing = Mixing(
                 autocorrelation_time=spacing * max(autocorrelation_time(t) for t in traces),
                 r_hat=worst,
                 mixed=worst <= MAX_R_HAT,
                 n_steps=spacing * N_RECORDS,
             )
+            return mixing, np.asarray(chains)
         spacing *= 2

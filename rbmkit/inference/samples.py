@@ -19,7 +19,7 @@ from rbmkit.inference.log_z.ais import AisResult
 from rbmkit.inference.log_z.estimate import Weights
 from rbmkit.inference.log_z.paths import exchange, run_pass
 from rbmkit.inference.mixing import Mixing
-from rbmkit.inference.sampling import ChainSeeds, FairSamples, sweep_work
+from rbmkit.inference.sampling import FairSamples, sweep_work
 from rbmkit.inference.tempering import Ladder
 
 # Burn-in lasts this many autocorrelation times, and at least this many sweeps.
@@ -57,13 +57,9 @@ class Samples:
 
 
 def after_burn_in(
-    model: Density, seeds: ChainSeeds | None, mixing: Mixing, n_samples: int, key: Key
+    model: Density, mixing: Mixing, chains: Rows, n_samples: int, key: Key
 ) -> Samples:
-    """Run one Gibbs chain for each sample, for several autocorrelation times."""
-    if seeds:
-        chains = seeds.chains
-    else:
-        chains = model.gibbs(model.varied_starts(256, fold(key, 0)), mixing.n_steps, fold(key, 1))
+    """Run a copy of one of the mixed ``chains`` for each sample, for some autocorrelation times."""
     starts = bits.repeat_to(np.random.default_rng(key).permutation(chains), n_samples)
     n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), MIN_BURN_IN)
     return Samples(np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2))), n_samples)

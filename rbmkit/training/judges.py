@@ -174,6 +174,15 @@ class LikelihoodJudge(Judge):
         return Evaluation(record, scores, margin, error_above, pool)
 
 
+class SparingJudge(LikelihoodJudge):
+    """For a model in which a row's pseudolikelihood costs about as much as F for each unit."""
+
+    def plan(self, subject: Subject, n_trained: int, is_scored: bool, seconds: float) -> None:
+        super().plan(subject, n_trained, is_scored, seconds)
+        n_rows = max(n_trained // subject.model.visible.n_units, MIN_PSEUDO_ROWS)
+        self.n_pseudo_rows = min(self.n_pseudo_rows, n_rows)
+
+
 def _affordable_rows(
     score: Callable[[int], object], stage_seconds: float, bounds: tuple[int, int]
 ) -> int:

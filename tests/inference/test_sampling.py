@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from rbmkit import RBM
 from rbmkit.backends.protocols import Base
 from rbmkit.core import bits
 from rbmkit.core.params import Params
@@ -101,3 +102,24 @@ def test_a_mode_that_no_hot_chain_leads_to_is_sampled_in_proportion(log_odds):
     rbm = estimator(Params(W, b, np.array([c]))).set_params(n_temperatures=30)
     share = (rbm.sample(1000, random_state=0).mean(axis=1) > 0.9).mean()
     assert share == pytest.approx(1 / (1 + np.exp(-log_odds)), abs=0.05)
+
+
+def test_no_sample_comes_from_a_trap_that_few_starts_fall_into():
+    W = [
+        [-11, 11, -11, -4, 1, 18, 7, -6, 11, -4, -10, 2, -1, 7, -8],
+        [2, 5, 1, -2, -9, 7, 0, 3, -5, -2, -12, -1, 6, -1, 7],
+        [2, 12, -3, -18, 3, -3, -11, 5, 2, 3, -4, 1, 1, 17, -8],
+    ]
+    b = [0, 4, -17, -16, 22, -18, 6, -8, -8, -20, -9, 8, -14, 6, 3]
+    shapes = {
+        "gamma_plus": [2.43, 0.75, 0.19],
+        "gamma_minus": [4.52, 0.26, 0.62],
+        "theta_plus": [1.8, 2.2, -1.7],
+        "theta_minus": [-0.1, -0.5, 2.4],
+    }
+    rbm = RBM.from_params(
+        np.divide(W, 10), np.divide(b, 10), [2.0, -0.5, 1.3], hidden="drelu", hidden_params=shapes,
+        categories=[list(range(n)) for n in (3, 4, 5, 3)],
+    )  # fmt: skip
+    for seed in range(3):
+        assert rbm.score_samples(rbm.sample(4000, random_state=seed)).min() > -30

@@ -11,7 +11,7 @@ from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
 from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
-from rbmkit.training.judges import LikelihoodJudge
+from rbmkit.training.judges import LikelihoodJudge, SparingJudge
 from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
@@ -84,5 +84,8 @@ def descent_of(
     batches = job.data.batches
     state = TrainState(model, fold(job.key, TRAINING))
     state.use(_objective(method, settings, batches.counts.has_missing), optimizer, batches)
-    judge = LikelihoodJudge(batches, None, fold(job.key, VALIDATION))
+    has_hidden = model.params.n_hidden > model.params.n_visible
+    judge = (SparingJudge if has_hidden else LikelihoodJudge)(
+        batches, None, fold(job.key, VALIDATION)
+    )
     return Descent(Updater(state, settings, batches), judge, is_trained=True)

@@ -7,6 +7,7 @@ missing values.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from rbmkit.backends import sums
@@ -14,23 +15,24 @@ from rbmkit.backends.sums import Query, Side
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, keys_from_values, row_keys
-from rbmkit.core.params import Floats, Indices
+from rbmkit.core.params import Floats
 from rbmkit.inference.clamping import MIN_BASE_MEAN
 from rbmkit.inference.conditionals import CHAIN_CELLS, Answer
 from rbmkit.models.dbm.model import BASE_STEPS, LatentModel
 from rbmkit.models.rbm.conditionals import RbmPosterior
 from rbmkit.models.rbm.inference import RbmInference
+from rbmkit.models.rbm.native import NativeModel
 
-# Annealing starts from a row's mean-field posterior, and needs few steps if that is near the truth.
-# If not, a short run stays in one mode, and its even weights hide the mass that it has missed.
+# From a row's mean-field posterior, annealing needs few steps if that is near the truth. If not, it
+# stays in one mode however long it runs, and its even weights hide the mass that it has missed.
 FEW_STEPS = 4
+# So chains from random starts look for states that mean field makes this many nats too unlikely. A
+# row that has any is annealed from the broad base of an RBM.
 MORE_STEPS = 64
-MANY_STEPS = 256
-# So chains from random starts look for states that mean field makes this many nats too unlikely.
 N_SCOUTS = 16
 SCOUT_SWEEPS = 12
 MAX_SURPRISE = 8.0
-# A model of up to this many weights is cheap enough to give every row more steps.
+# A model of up to this many weights is cheap enough to give every row that base.
 SMALL_MODEL = 5000
 
 
@@ -38,6 +40,16 @@ def _bounds(model: LatentModel, marked: Floats, means: Floats) -> Floats:
     """−F at the means of the even layers is the best that any independent odd units can add."""
     entropy = model.visible.entropy(means.astype(np.float64), np.isnan(marked))
     return entropy - model.free_energy(means)
+
+
+@dataclass(frozen=True, eq=False)
+class _NearMeanField(RbmPosterior):
+    first_steps = FEW_STEPS
+
+
+@dataclass(frozen=True, eq=False)
+class _Broad(RbmPosterior):
+    first_steps = MORE_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +67,29 @@ class LatentPosterior(RbmPosterior):
     def _ask_of_all(self, rows: Floats, query: Query) -> Answer:
         return super().ask(self.model.with_latents_missing(rows), query)
 
-    def _first_steps(self, rows: Floats) -> Indices:
+    def _with_many_completions(self, rows: Floats, query: Query) -> Answer:
+        model = self.model
+        plain = NativeModel(model.params, model.kernels, model.visible)
+        near = _NearMeanField(model, self.rates, self.key, self.tolerance)
+        broad = _Broad(plain, self.rates, self.key, self.tolerance)
+        has_one_mode = self._has_one_mode(rows)
+        answer = self._empty_answer(len(rows), query)
+        for number, (posterior, is_own) in enumerate(
+            [(near, has_one_mode), (broad, ~has_one_mode)]
+        ):
+            if len(index := np.flatnonzero(is_own)):
+                own_query = replace(query, key=fold(query.key, number))
+                answer.put(index, posterior._with_many_completions(rows[index], own_query))
+        return answer
+
+    def _has_one_mode(self, rows: Floats) -> NDArray[np.bool_]:
+        """Scouts are sent out only for the complete rows of a large model."""
         is_complete = ~np.isnan(rows[:, : self.model.n_observable]).any(axis=1)
-        is_large = self.model.params.weights.size > SMALL_MODEL
-        steps = np.where(is_complete & is_large, FEW_STEPS, MORE_STEPS)
-        complete = np.flatnonzero(is_complete)
-        for part in bits.slices(len(complete), CHAIN_CELLS // (N_SCOUTS * rows.shape[1]) + 1):
-            index = complete[part]
-            steps[index[self._surprise(rows[index]) > MAX_SURPRISE]] = MANY_STEPS
-        return steps
+        has_one = np.asarray(is_complete & (self.model.params.weights.size > SMALL_MODEL))
+        scouted = np.flatnonzero(has_one)
+        for part in bits.slices(len(scouted), CHAIN_CELLS // (N_SCOUTS * rows.shape[1]) + 1):
+            has_one[scouted[part]] = self._surprise(rows[scouted[part]]) <= MAX_SURPRISE
+        return has_one
 
     def _surprise(self, rows: Floats) -> Floats:
         """For each row, the largest log p / q among its scouts, with q its mean-field posterior."""

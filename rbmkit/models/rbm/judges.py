@@ -9,16 +9,7 @@ from rbmkit.backends.protocols import Model
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats
 from rbmkit.models.rbm.masked import held_out_scores, masked_scores
-from rbmkit.training.judges import MIN_PSEUDO_ROWS, Judge, LikelihoodJudge, Subject
-
-
-class ContinuousJudge(LikelihoodJudge):
-    """With continuous hidden units, a row's pseudolikelihood costs F for each visible unit."""
-
-    def plan(self, subject: Subject, n_trained: int, is_scored: bool, seconds: float) -> None:
-        super().plan(subject, n_trained, is_scored, seconds)
-        n_rows = max(n_trained // subject.model.visible.n_units, MIN_PSEUDO_ROWS)
-        self.n_pseudo_rows = min(self.n_pseudo_rows, n_rows)
+from rbmkit.training.judges import Judge, Subject
 
 
 class MaskedJudge(Judge):

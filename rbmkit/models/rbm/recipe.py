@@ -14,7 +14,7 @@ from rbmkit.inference.tempering import Ladder
 from rbmkit.inference.trajectory import Trajectory, from_samples
 from rbmkit.models.rbm import defaults, final_check, low_rank, restart
 from rbmkit.models.rbm.devices import updater_for
-from rbmkit.models.rbm.judges import ContinuousJudge, MaskedJudge
+from rbmkit.models.rbm.judges import MaskedJudge
 from rbmkit.models.rbm.methods import Options, make_objective
 from rbmkit.models.rbm.starting import continue_stream, first_state
 from rbmkit.objectives.protocol import PackedObjective
@@ -22,7 +22,7 @@ from rbmkit.training import rules
 from rbmkit.training.descent import Descent, DescentRecipe
 from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.job import Job
-from rbmkit.training.judges import Judge, LikelihoodJudge
+from rbmkit.training.judges import Judge, LikelihoodJudge, SparingJudge
 from rbmkit.training.loop import Stage
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Asked, Defaults, Settings, given_or, resolve
@@ -91,7 +91,7 @@ class RbmRecipe(DescentRecipe):
     def _judge_type(self) -> type[Judge]:
         if self._options.name == "masked":
             return MaskedJudge
-        return LikelihoodJudge if self._options.hidden == "bernoulli" else ContinuousJudge
+        return LikelihoodJudge if self._options.hidden == "bernoulli" else SparingJudge
 
     @property
     def _may_choose_trajectory(self) -> bool:

@@ -199,3 +199,20 @@ def test_annealing_finds_the_other_modes_of_a_rows_posterior(small_model, monkey
     monkeypatch.setattr(conditionals, "MAX_COMPLETIONS", 2**14)
     assert model.score_stderr(X) < stderr < 0.03
     assert annealed == pytest.approx(model.score(X), abs=0.08)
+
+
+@pytest.mark.parametrize("small_model", [0, 10_000], ids=["scouted", "small"])
+def test_a_machine_sums_over_all_modes_of_a_rows_posterior(small_model, monkeypatch):
+    monkeypatch.setattr(boltzmann, "SMALL_MODEL", small_model)
+    rng = np.random.default_rng(6)
+    W = 0.5 * rng.normal(size=(20, 12))
+    U = 2 * rng.normal(size=(14, 20))
+    b, c, d = biases = [-W.sum(0) / 2, -U.sum(0) / 2 - W.sum(1) / 2, -U.sum(1) / 2]
+    rows = rng.integers(0, 2, (20, 12))
+    top = truth.all_states(14)
+    masses = [
+        v @ b + logsumexp(top @ d + np.logaddexp(0, top @ U + c + W @ v).sum(1)) for v in rows
+    ]
+    model = DBM.from_params([W, U], biases)
+    errors = model.score_samples(rows) + model.log_partition().value - masses
+    assert abs(errors.mean()) < 5 * model.score_stderr(rows) < 0.2
