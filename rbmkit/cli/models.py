@@ -60,8 +60,8 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option(
             "--hidden", "n_components", type=_sizes, metavar="N[,N...]",
-            help="Hidden units: 16 for small tables, else 256. A deep model takes 500,1000. "
-            "For bm they are 0, unless you give a number or auto.",
+            help="Hidden units, or auto. An RBM has 16 for small tables, else 256, and bm has 0. "
+            "A deep model takes 500,1000.",
         ),
         click.option("--hidden-type", "hidden", type=click.Choice(HIDDEN_KINDS), help="Of an RBM."),
         click.option(
@@ -103,8 +103,8 @@ def check_options(given: Mapping[str, Any]) -> None:
         raise click.UsageError(
             f"--model {name} has one hidden layer. For more, use --model dbm or dbn."
         )
-    if name != "bm" and given["n_components"] == ("auto",):
-        raise click.UsageError("--hidden auto needs --model bm. Add that, or give a number.")
+    if name not in ONE_LAYER and given["n_components"] == ("auto",):
+        raise click.UsageError(f"--model {name} takes no --hidden auto. Give each layer's size.")
     for parameter, value in {"method": "mean_field", "l1": "ebic"}.items():
         if name != "bm" and given[parameter] == value:
             raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")

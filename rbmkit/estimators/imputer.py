@@ -120,7 +120,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
         if self._chooses_method:
-            return imputer_recipe(job, self.rbm_._options())
+            return imputer_recipe(job, self.rbm_._options(job))
         return self.rbm_._recipe(job, continues)
 
     def _adopt(self, recipe: Recipe) -> None:

@@ -11,6 +11,7 @@ from rbmkit.backends._kernels import Kernels
 from rbmkit.data import chunks
 from rbmkit.data.batches import Batches
 from rbmkit.data.columns import GaussianColumn
+from rbmkit.data.copies import with_copies_merged
 from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.disk import RowFile
 from rbmkit.data.encoding import Encoding
@@ -149,7 +150,11 @@ def _in_memory(
     )
     dataset = schema.encode(table, check_scale=old is not None)
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
-    return schema, batches.sorted() if dataset.n_rows <= max_sorted and weights is None else batches
+    if weights is not None or reading.is_stream:
+        return schema, batches
+    if (merged := with_copies_merged(batches)) is not batches:
+        return schema, merged
+    return schema, batches.sorted() if dataset.n_rows <= max_sorted else batches
 
 
 def _standardized_on(schema: Schema, sample: Table) -> Schema:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from functools import partial
+from math import inf
 from typing import Any, Self, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rbmkit.backends.threads import Seed, kernels_for
 from rbmkit.core.advice import Advice
-from rbmkit.core.arguments import Auto
+from rbmkit.core.arguments import AUTO, RULES, Auto, integer
 from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats, Params
 from rbmkit.data import chunks, decoding
@@ -29,6 +30,7 @@ from rbmkit.inference.couplings import effective_couplings
 from rbmkit.inference.mixing import Mixing
 from rbmkit.inference.samples import Samples
 from rbmkit.io.files import FilePath
+from rbmkit.models.rbm.defaults import usual_units
 from rbmkit.models.rbm.inference import RbmInference
 from rbmkit.models.rbm.methods import Options
 from rbmkit.models.rbm.native import native_model
@@ -182,6 +184,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
     """
 
     __module__ = "rbmkit"
+    _RULES = RULES | {"n_components": integer(1) | AUTO}
     _SAVED_AS = "RBM"
     _SAVED_ATTRIBUTES = (
         *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
@@ -191,7 +194,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
     def __init__(
         self,
-        n_components: int = 256,
+        n_components: int | Auto = 256,
         *,
         hidden: str = "bernoulli",
         method: str | Objective = "sml",
@@ -317,8 +320,13 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
             arguments["noise"] = RbmNoise.of(self.noise._inference())
         return arguments
 
-    def _options(self) -> Options:
-        own = {name: self._chosen(name) for name in ("n_components", "sampler", "optimizer")}
+    def _options(self, job: Job, start: Params | None = None) -> Options:
+        batches = job.data.batches
+        usual = usual_units(
+            batches.layer.n_units, inf if job.asked.is_stream else batches.counts.n_rows
+        )
+        own = {name: self._chosen(name) for name in ("sampler", "optimizer")}
+        own["n_components"] = self._chosen("n_components") or (start.n_hidden if start else usual)
         arguments = self._arguments() | own
         options = Options(**{field.name: arguments[field.name] for field in fields(Options)})
         return (
@@ -327,7 +335,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
     def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
         start, old = (self._params(), self._state) if continues else (None, None)
-        return RbmRecipe(job, self._options(), start, old)
+        return RbmRecipe(job, self._options(job, start), start, old)
 
     @property
     def _advice(self) -> Advice:

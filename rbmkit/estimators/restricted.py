@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from math import inf
 from operator import is_
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from rbmkit.core.params import Params, check_range
 from rbmkit.estimators.base import BaseMachine, numbers_from
 from rbmkit.inference.cache import Inference
 from rbmkit.models.rbm import devices
+from rbmkit.models.rbm.defaults import usual_units
 from rbmkit.models.rbm.distributed.client import usable_device
 from rbmkit.models.rbm.inference import RbmInference
 from rbmkit.models.rbm.native import NativeModel, native_model
@@ -65,7 +67,8 @@ class RestrictedMachine(BaseMachine):
     def _require_memory(self, n_units: int) -> None:
         is_here = self._argument("device", "cpu") == "cpu"
         optimizer = self._argument("optimizer", "adam") if is_here else "sgd"
-        require_training_memory(n_units * int(self.n_components), True, optimizer)
+        n_hidden = self._chosen("n_components") or usual_units(n_units, inf)
+        require_training_memory(n_units * n_hidden, True, optimizer)
 
     def _params(self) -> Params:
         """The parameters as the public attributes now have them. Users may have replaced those."""

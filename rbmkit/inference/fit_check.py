@@ -5,12 +5,14 @@ several times. Samples get the missing values of random rows, so that both sets 
 """
 
 from dataclasses import dataclass
+from math import nan
 
 import numpy as np
 
 from rbmkit.backends.protocols import Density
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Indices
+from rbmkit.data.copies import copied_share
 from rbmkit.inference.components import CLUSTER_AXES, Components, cluster_labels
 from rbmkit.units import Layer
 
@@ -29,6 +31,7 @@ SHARE_TOLERANCE = 0.08
 # A cluster of any size fails if its share is off by this factor, and by so many standard errors.
 SHARE_FACTOR = 2.5
 SHARE_ERRORS = 4.0
+MAX_COPIED_SHARE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +54,14 @@ class FitCheck:
         The shares of up to five k-means clusters, on four principal components of the rows.
     share_error, share_noise : float
         The total variation between those shares, which is half the sum of their differences.
+    copied_share : float
+        The share of the samples that copy a row, or lie four times as near to it as any other row
+        does. Rows that are common, or have a close neighbour, do not count. Pass the training rows
+        to measure this.
     passed : bool
         Whether no error exceeds its noise by more than 0.05, 0.03 and 0.08, in the order above,
-        and no cluster's share is clearly off by a factor of 2.5.
+        no cluster's share is clearly off by a factor of 2.5, and at most 5% of the samples are
+        copies.
     message : str
         What failed, in words. It is empty if the check passed.
     """
@@ -69,6 +77,7 @@ class FitCheck:
     sample_shares: tuple[float, ...]
     share_error: float
     share_noise: float
+    copied_share: float = nan
     passed: bool
     message: str = ""
 
@@ -145,6 +154,7 @@ def _distance(a: Floats, b: Floats) -> float:
 def check_fit(model: Density, layer: Layer, rows: Floats, samples: Floats, key: Key) -> FitCheck:
     """Compare shuffled ``rows`` with independent ``samples``, both as values of ``layer``."""
     rng = np.random.default_rng(key)
+    copied = copied_share(layer, rows, samples)
     samples = with_missing_like(samples, rows, fold(key, 0))
     shares = cluster_shares(model, rows, samples, fold(key, 1))
     values = np.vstack([rows, samples])
@@ -175,6 +185,9 @@ def check_fit(model: Density, layer: Layer, rows: Floats, samples: Floats, key: 
         if errors[k] > noise[k] + slack:
             problems.append(f"{name} are off by {errors[k]:.2f}, where noise allows {noise[k]:.2f}")
     problem = "; ".join(filter(None, problems))
+    messages = [f"The samples differ from the rows: {problem}."] * bool(problem)
+    if copied > MAX_COPIED_SHARE:
+        messages.append(f"{copied:.0%} of the samples copy a row. Raise weight_decay.")
     return FitCheck(
         mean_error=errors[0],
         mean_noise=float(noise[0]),
@@ -185,6 +198,7 @@ def check_fit(model: Density, layer: Layer, rows: Floats, samples: Floats, key: 
         sample_shares=tuple(shares.samples.tolist()),
         share_error=shares.error,
         share_noise=shares.noise,
-        passed=not problem,
-        message=problem and f"The samples differ from the rows: {problem}.",
+        copied_share=copied,
+        passed=not messages,
+        message=" ".join(messages),
     )

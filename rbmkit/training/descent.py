@@ -2,7 +2,6 @@
 
 from abc import ABC
 from collections.abc import Callable, Generator
-from dataclasses import replace
 
 from rbmkit.backends.protocols import Trainable
 from rbmkit.core.params import MAX_MAGNITUDE, Params
@@ -28,6 +27,8 @@ COLLAPSED_RECORDS = 3
 # A rollback divides the rate by the first of these; or by the second, if no record was sound.
 SLOWING = 2
 FIRST_SLOWING = 4
+# A model from this share of the run on has little left to learn.
+LATE_SHARE = 0.85
 
 
 class Descent(Learner):
@@ -38,7 +39,7 @@ class Descent(Learner):
     """
 
     STATE = (
-        *("updater", "monitor", "n_records", "n_unrecorded", "n_rollbacks"),
+        *("updater", "monitor", "n_records", "n_unrecorded", "n_rollbacks", "_last_rollback"),
         *("_is_finished", "is_abandoned"),
     )
 
@@ -57,7 +58,7 @@ class Descent(Learner):
             updater.subject(), Record(state.n_epochs, state.n_updates, 0), is_trained
         )
         self.kept: Candidate | None = None
-        self.n_records = self.n_unrecorded = self.n_rollbacks = 0
+        self.n_records = self.n_unrecorded = self.n_rollbacks = self._last_rollback = 0
         self.is_abandoned = False
         self._is_finished = self.settings.n_iter == 0
         self._should_abandon = should_abandon
@@ -67,21 +68,24 @@ class Descent(Learner):
 
     def steps(self, clock: Clock) -> Generator[None, None, None]:
         updater = self.updater
-        self.state.optimizer = replace(self.state.optimizer, learning_rate=updater.learning_rate)
+        updater.adjust_optimizer()
         with updater.running() as updates:
             yield
-            while not self._is_finished and (made := next(updates, None)):
-                self._review(clock, *made)
-                yield
-            if not self.is_abandoned and (effort := self._affordable_effort(clock)):
-                self.monitor.confirm(updater.subject(), effort)
+            while True:
+                while not self._is_finished and (made := next(updates, None)):
+                    self._review(clock, *made)
+                    yield
+                if not self.is_abandoned and (effort := self._affordable_effort(clock)):
+                    self.monitor.confirm(updater.subject(), effort)
+                if not self._goes_back_at_end():
+                    break
         self.kept = self.monitor.better_than_last
 
     def _review(self, clock: Clock, n_rows: int, ends_epoch: bool) -> None:
         updater = self.updater
         self.n_unrecorded += n_rows
         # The updates end early enough for one more record.
-        done = max(updater.n_made / updater.n_planned, clock.share_used(self._record_seconds))
+        done = max(updater.n_counted / updater.n_planned, clock.share_used(self._record_seconds))
         updater.fraction_done = done
         is_affordable = self._history_seconds <= HISTORY_SHARE * (clock.seconds - clock.stage_began)
         may_record = done >= 1 or (is_affordable and (self.settings.follows_score or ends_epoch))
@@ -121,12 +125,42 @@ class Descent(Learner):
             # Annealing has found mass that the pools lack, so they begin again from its particles.
             self.state.start_chains(self.updater.batches)
 
+    def _goes_back_at_end(self) -> bool:
+        """An open-ended run does not end on a failure, unless it has a sound model from late on."""
+        monitor = self.monitor
+        refuge = monitor.refuge
+        has_failed = monitor.has_diverged or monitor.has_collapsed()
+        can_repeat = self.settings.is_open_ended and self.updater.can_reset
+        if self.is_abandoned or not (has_failed and can_repeat and refuge):
+            return False
+        n_sound = self.updater.n_counted - self._n_updates_since(refuge)
+        if n_sound >= LATE_SHARE * self.updater.n_planned:
+            return False
+        if self.n_rollbacks == MAX_ROLLBACKS:
+            failure = "diverged" if monitor.has_diverged else "collapsed"
+            raise ValueError(
+                f"Training {failure} again after going back {MAX_ROLLBACKS} times. Lower "
+                f"learning_rate from {self.updater.learning_rate:.2g}, or raise weight_decay from "
+                f"{self.updater.weight_decay:.2g}. With n_iter set, an earlier model is kept."
+            )
+        self._roll_back(refuge)
+        return True
+
+    def _n_updates_since(self, refuge: Candidate) -> int:
+        return self.state.n_updates - max(refuge.record.updates, self._last_rollback)
+
     def _roll_back(self, refuge: Candidate) -> None:
-        is_start = refuge.record.updates == self.updater.first_update
-        self.updater.slowing *= FIRST_SLOWING if is_start else SLOWING
-        self.updater.reset(refuge.params, refuge.others, refuge.evaluation.pool)
+        updater = self.updater
+        is_start = refuge.record.updates == updater.first_update
+        updater.slowing *= FIRST_SLOWING if is_start else SLOWING
+        if self.settings.is_open_ended:
+            updater.n_undone += self._n_updates_since(refuge)
+            updater.fraction_done = updater.n_counted / updater.n_planned
+            self.n_records = int(updater.fraction_done * MAX_RECORDS)
+        updater.reset(refuge.params, refuge.others, refuge.evaluation.pool)
         self.monitor.forget_failure()
         self.n_rollbacks += 1
+        self._last_rollback = self.state.n_updates
         self._is_finished = False
 
     def _affordable_effort(self, clock: Clock) -> float:
@@ -182,7 +216,7 @@ class Descent(Learner):
         return {
             "batch_size_": self.settings.batch_size,
             "learning_rate_": float(self.updater.learning_rate),
-            "weight_decay_": float(self.settings.weight_decay),
+            "weight_decay_": float(self.updater.weight_decay),
             "l1_": float(self.settings.l1),
             "gibbs_steps_": self.settings.gibbs_steps,
             "n_chains_": self.settings.n_chains,

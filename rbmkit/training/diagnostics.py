@@ -45,22 +45,24 @@ def _instability(descent: Descent, advice: Advice, is_users_rate: bool) -> str:
     last = monitor.recent[-1].record if monitor.recent else state.records[-1]
     kept = descent.kept.record if descent.kept else last
     rate = descent.updater.learning_rate
-    if monitor.has_diverged and descent.kept:
+    # Such a run has gone back, unless the model that it keeps is from near its end.
+    is_cut_short = not (settings.is_open_ended and descent.updater.can_reset and descent.kept)
+    if monitor.has_diverged and descent.kept and is_cut_short:
         return (
             f"Training diverged, so the model after {kept.updates:,} updates was kept. "
             f"Lower learning_rate from {rate:g}."
         )
-    if monitor.has_diverged:
+    if monitor.has_diverged and not descent.kept:
         return (
             f"Training diverged: the pseudo-log-likelihood is {last.pseudo_log_likelihood:.4g}, "
             f"far below the {last.independent_log_likelihood:.4g} of independent units. Lower "
             f"learning_rate from {rate:g}."
         )
-    if last.log_likelihood < kept.log_likelihood - monitor.collapse_nats(kept):
+    if is_cut_short and last.log_likelihood < kept.log_likelihood - monitor.collapse_nats(kept):
         n_sweeps = settings.gibbs_steps
         cure = advice.either(
             learning_rate=f"lower learning_rate from {rate:.2g}",
-            weight_decay=f"raise weight_decay from {settings.weight_decay:.2g}",
+            weight_decay=f"raise weight_decay from {descent.updater.weight_decay:.2g}",
             gibbs_steps=f"raise gibbs_steps from {n_sweeps}" if n_sweeps else "",
             sampler="among sharp clusters, try sampler='trajectory'" * advice.could_use_trajectory,
         )

@@ -86,7 +86,9 @@ class Defaults:
 class Settings:
     """With no ``n_iter``, training fills its time.
 
-    A run that ``follows_score`` is scored in its course, also within epochs.
+    A run that ``follows_score`` is scored in its course, also within epochs. One that
+    ``is_open_ended`` has no limit of the user's, so it repeats the updates that a rollback undoes.
+    If the rate and the decay are both defaults, it ``can_smooth``: a rollback raises the decay too.
     """
 
     n_iter: int | None
@@ -99,6 +101,8 @@ class Settings:
     early_stopping: bool
     follows_score: bool
     is_long: bool
+    is_open_ended: bool
+    can_smooth: bool
     is_stream: bool
 
     @property
@@ -135,5 +139,7 @@ def resolve(asked: Asked, defaults: Defaults, batches: Batches, has_validation: 
         early_stopping=early_stopping,
         follows_score=early_stopping or has_validation,
         is_long=is_long,
+        is_open_ended=asked.n_iter is None and not asked.max_time,
+        can_smooth=asked.learning_rate is None and asked.weight_decay is None,
         is_stream=asked.is_stream,
     )

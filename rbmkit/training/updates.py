@@ -32,10 +32,11 @@ class Updater(Resumable):
     """Changes ``state`` in place. A model with more to its update overrides a part of it.
 
     ``batches`` are the training rows as visible states of the model, and ``rows`` those that an
-    epoch takes. The rate is divided by ``slowing``, and falls as ``fraction_done`` rises.
+    epoch takes. The rate is divided by ``slowing``, and falls as ``fraction_done`` rises. Of the
+    updates that were made, ``n_undone`` do not count towards the plan.
     """
 
-    STATE: ClassVar[tuple[str, ...]] = ("state", "fraction_done", "slowing")
+    STATE: ClassVar[tuple[str, ...]] = ("state", "fraction_done", "slowing", "n_undone")
     can_reset = True
 
     def __init__(
@@ -50,6 +51,7 @@ class Updater(Resumable):
         self.n_planned = inf if settings.n_iter is None else settings.n_iter * self.n_batches
         self.fraction_done = 0.0
         self.slowing = 1.0
+        self.n_undone = 0
 
     @property
     def n_made(self) -> int:
@@ -58,6 +60,20 @@ class Updater(Resumable):
     @property
     def learning_rate(self) -> float:
         return self.settings.learning_rate / self.slowing
+
+    @property
+    def n_counted(self) -> int:
+        return self.n_made - self.n_undone
+
+    @property
+    def weight_decay(self) -> float:
+        """Chains that could not follow a model at the usual rate need a smoother one."""
+        return self.settings.weight_decay * (self.slowing if self.settings.can_smooth else 1)
+
+    def adjust_optimizer(self) -> None:
+        self.state.optimizer = replace(
+            self.state.optimizer, learning_rate=self.learning_rate, weight_decay=self.weight_decay
+        )
 
     def subject(self) -> Subject:
         """The model to report, which shares memory with the state."""
@@ -74,7 +90,7 @@ class Updater(Resumable):
             start = trajectory.from_samples(
                 state.model, pool.rows, pool.log_z, pool.variance**0.5, key
             )
-        state.optimizer = replace(state.optimizer, learning_rate=self.learning_rate)
+        self.adjust_optimizer()
         state.optimizer_state = state.optimizer.init(state.model)
         state.start_chains(self.batches, start)
 

@@ -155,7 +155,7 @@ def columns_read(run, tmp_path, lines, options=""):
 
 
 SMALL = [f"{4 + n / 1000 + 0.001:.3f}" for n in range(41)]
-MEAN = "mean 4.021, from 4.001 to 4.041"
+MEAN = "mean 4.021, mostly 4.003 to 4.039"
 FEW = ["1", "2", "3"] * 13 + ["1", "2"]
 
 

@@ -139,7 +139,7 @@ def test_a_filled_date_is_a_date_among_the_others(run, layout, year, step, how):
 
 def test_a_later_file_takes_the_century_of_the_model(run):
     save(born=[f"1/13/{30 + n}" for n in N])
-    assert "1930-01-13" in run("fit t.csv -o m --epochs 1 --holdout 0 -q")[1]
+    assert "mostly 1931-" in run("fit t.csv -o m --epochs 1 --holdout 0 -q")[1]
     whole = pd.read_csv(io.StringIO(run("score m t.csv --rows")[0]))
     pd.read_csv("t.csv")[:3].to_csv("few.csv", index=False)
     few = pd.read_csv(io.StringIO(run("score m few.csv --rows")[0]))

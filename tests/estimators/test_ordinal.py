@@ -212,13 +212,31 @@ def test_a_huge_column_of_labels_is_named_as_the_reason_for_a_slow_fit():
         fitted([[f"town {k % 1000}"] for k in range(2500)], n_iter=0)
 
 
-def test_the_means_of_the_bins_do_not_give_away_a_lone_value():
-    def bins(inner):
-        X = beside_a_bit(np.r_[-np.arange(50), np.zeros(50), 1.25, inner, 9.75])
-        return fitted(X)._schema().binned[0].bins
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: np.rint(rng.lognormal(10.5, 0.7, 400)),
+        lambda rng: rng.normal(size=12),
+        lambda rng: np.round(rng.lognormal(8, 0.7, 100), 2),
+        lambda rng: np.r_[np.repeat([20_000, 30_000, 45_000], 50), 1_234_567],
+        lambda rng: np.r_[np.repeat([20_000, 30_000, 45_000], 50), 31_234, 44_001, 44_001],
+    ],
+)
+def test_a_saved_model_holds_no_number_that_only_one_or_two_rows_have(draw, rng):
+    values = draw(rng)
+    distinct, counts = np.unique(values, return_counts=True)
+    bins = fitted(beside_a_bit(values))._schema().binned[0].bins
+    assert not set(distinct[counts < 3]) & {*bins.lows, *bins.highs, *bins.means}
+    assert np.sum((values < bins.lows[0]) | (values > bins.highs[-1])) <= 4
 
-    assert bins(2.31).counts[-2:] == (51, 3)
-    assert bins(2.31) == bins(7.77)
+
+def test_the_bins_do_not_depend_on_the_two_highest_values(rng):
+    values = np.sort(np.rint(rng.lognormal(10.5, 0.7, 400)))
+    usual, absurd = (
+        fitted(beside_a_bit(np.r_[values, 3e6, top]))._schema().binned[0].bins
+        for top in (4e6, 1e14)
+    )
+    assert usual == absurd
 
 
 @pytest.mark.parametrize("scale", [1, 1e-3])

@@ -79,9 +79,9 @@ def test_the_table_of_resolved_settings(estimator, shape, expected, settings_of)
 )
 def test_setting_one_parameter_leaves_the_other_choices(given, follows, settings_of):
     usual, own = (vars(settings_of(RBM(early_stopping=True, **given))) for given in ({}, given))
-    assert {name for name in usual if usual[name] != own[name]} == {*given, *follows} - {
-        "optimizer"
-    }
+    # These two only record whether the user has set a parameter.
+    changed = {name for name in usual if usual[name] != own[name]} - {"is_open_ended", "can_smooth"}
+    assert changed == {*given, *follows} - {"optimizer"}
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 """Quantile bins of a column of numbers, and the distribution of a number within its bin.
 
 The bins part the whole line, so that p(x) = p(bin) · p(x | bin) is normalised. A bin has a core,
-from the lowest to the highest training value in it, with an exponential density that has those
-values' mean. On either side is a margin, with about the mass of one more row. It reaches halfway to
+which spans its training values but for what `hiding` changes, with an exponential density that has
+their mean. On either side is a margin, with about the mass of one more row. It reaches halfway to
 the next core or, in the outer bins, is a tail that falls as a power of the distance.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import exprel
 
 from rbmkit.core.params import Floats, Indices
+from rbmkit.data.ordinal import hiding
 
 # A column of n values aims at BINS_SCALE · √n bins, within these bounds. Spikes may add more.
 BINS_SCALE = 1.0
@@ -52,18 +53,20 @@ class Bins:
 
         With up to ``max_distinct`` values, each gets a bin however seldom it is seen.
         """
-        n_few = min(MAX_DISTINCT, counts.sum() / MIN_REPEATS)
-        has_few = len(distinct) <= max(n_few, max_distinct, 1)
-        starts = np.arange(len(distinct)) if has_few else _starts(distinct, counts)
-        lows = distinct[starts]
-        highs = np.maximum.reduceat(distinct, starts)
-        totals = np.add.reduceat(counts, starts)
-        sizes = np.diff(starts, append=len(distinct))
-        shares = counts / totals.repeat(sizes)
-        above = distinct - lows.repeat(sizes)
-        # The mean would give away a lone value between a bin's ends, so it counts as their middle.
-        above[starts[sizes == 3] + 1] = (highs - lows)[sizes == 3] / 2
-        means = (lows + np.add.reduceat(shares * above, starts)).clip(lows, highs)
+        keeps_all = len(distinct) <= max(max_distinct, 1)
+        hides = not keeps_all and hiding.has_rare_values(distinct, counts, step)
+        values, weights = hiding.without_extremes(distinct, counts) if hides else (distinct, counts)
+        has_few = len(values) <= max(min(MAX_DISTINCT, counts.sum() / MIN_REPEATS), 1)
+        starts = np.arange(len(values)) if keeps_all or has_few else _starts(values, weights)
+        lows = values[starts]
+        highs = np.maximum.reduceat(values, starts)
+        totals = np.add.reduceat(weights, starts)
+        sizes = np.diff(starts, append=len(values))
+        above = weights / totals.repeat(sizes) * (values - lows.repeat(sizes))
+        means = (lows + np.add.reduceat(above, starts)).clip(lows, highs)
+        if hides:
+            lows, highs = hiding.hidden_ends(distinct, counts, lows, highs, step)
+            means = _rounded_means(means, lows, highs, totals)
         low, high, mean = (tuple(x.tolist()) for x in (lows, highs, means))
         return cls(low, high, mean, tuple(max(round(x), 1) for x in totals.tolist()), step)
 
@@ -168,6 +171,13 @@ class Bins:
             return np.asarray(log_beyond + np.log(TAIL_POWER) - np.log(scales + distances))
         share = -np.expm1(-TAIL_POWER * np.log1p(width / (scales + distances)))
         return np.asarray(log_beyond + np.log(share / width))
+
+
+def _rounded_means(means: Floats, lows: Floats, highs: Floats, n_rows: Floats) -> Floats:
+    """An exact mean would give away a lone value among known ones."""
+    places = (means - lows) / np.where(highs > lows, highs - lows, 1)
+    places = np.where(n_rows < hiding.MIN_SHARING, 0.5, [float(f"{x:.2g}") for x in places])
+    return np.asarray((lows + places * (highs - lows)).clip(lows, highs))
 
 
 def _margin_rows(widths: Floats) -> Floats:

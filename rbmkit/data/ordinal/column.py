@@ -12,6 +12,7 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
 from rbmkit.data.columns import MAX_CODES, Column, LabelColumn
 from rbmkit.data.ordinal.bins import Bins
+from rbmkit.data.ordinal.hiding import has_rare_values
 from rbmkit.data.ordinal.times import UNITS, Clock
 from rbmkit.data.series import MISSING, Series
 from rbmkit.units.ordinal import Levels
@@ -66,6 +67,8 @@ class OrdinalColumn(Column):
         distinct, inverse = np.unique(values, return_inverse=True)
         counts = np.bincount(inverse, _repeats(series)[is_seen]).astype(np.float64)
         lists_values = are_integers and len(labels) <= min(MAX_CODES, float(counts.sum()) / 2)
+        # A lone large number among a few others is no scale to list, and is to be hidden.
+        lists_values &= not (is_ordered and has_rare_values(distinct, counts, step))
         n_own_bins = len(labels) if lists_values or not is_ordered else 0
         bins = Bins.learn(distinct, counts, step, n_own_bins)
         lists_values &= len(bins) == len(labels)
@@ -181,7 +184,8 @@ class OrdinalColumn(Column):
         span = " to ".join(self.texts([self.bins.lows[0], self.bins.highs[-1]]))
         if not self.is_ordered:
             return f"codes with no order, from {span}"
-        return f"from {span}" if self.clock else f"mean {self.center:.4g}, from {span}"
+        # The bins leave out a few extreme values.
+        return f"mostly {span}" if self.clock else f"mean {self.center:.4g}, mostly {span}"
 
 
 def _repeats(series: Series) -> Floats:

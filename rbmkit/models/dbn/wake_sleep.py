@@ -68,7 +68,7 @@ class WakeSleep(Updater):
 
     @property
     def _optimizer(self) -> Adam:
-        return Adam(RATE_SHARE * self.learning_rate, self.settings.weight_decay)
+        return Adam(RATE_SHARE * self.learning_rate, self.weight_decay)
 
     @property
     def part_params(self) -> list[Params]:

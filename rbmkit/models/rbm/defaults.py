@@ -27,6 +27,11 @@ SWEEPS = (15, 3)
 RATE_SCALES = (rules.RATE_SCALE, 0.036)
 WORK = (4e12, 2.5e12)
 
+UNITS_PER_VISIBLE = 3
+UNITS_PER_ROW = 0.5
+MAX_UNITS = 2048
+UNIT_GRAIN = 16
+
 CD_SWEEPS = 20
 SGD_RATE = 0.05
 MIN_UPDATES = 2000
@@ -58,6 +63,12 @@ MASKED = Smoothing(
 )
 MASKED_BATCH_SIZE = 96
 MAX_MASKED_COLUMNS = 30
+
+
+def usual_units(n_visible: int, n_rows: float) -> int:
+    """For ``n_components="auto"``. The decay keeps the units that the rows do not need small."""
+    n_units = min(UNITS_PER_VISIBLE * n_visible, UNITS_PER_ROW * n_rows, MAX_UNITS)
+    return UNIT_GRAIN * max(round(n_units / UNIT_GRAIN), 1)
 
 
 def rbm_defaults(facts: Facts, options: Options) -> Defaults:

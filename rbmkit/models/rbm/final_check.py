@@ -1,6 +1,7 @@
 """The cheap check that ends a fit: do samples have the shares of the data's clusters?"""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,22 +34,33 @@ SHARE_TOLERANCE = 0.25
 SHARE_FACTOR = 8.0
 
 
+class Verdict(NamedTuple):
+    """``pool`` is the trajectory's, unless annealing contradicts it. ``problem`` may be empty."""
+
+    pool: Pool | None
+    problem: str = ""
+    is_trapped: bool = False
+
+    def warnings(self, descent: Descent, advice: Advice) -> list[str]:
+        length = "n_iter" if descent.settings.n_iter else "max_time"
+        cure = advice.for_modes if self.is_trapped else f"Raise n_components or {length}."
+        cause = f"The model does not fit the data's clusters: {self.problem}."
+        return [f"{cause} {cure} RBM.check_fit says more."] if self.problem else []
+
+
 def deadline(clock: Clock) -> float:
     """The share of the time by which training must end."""
     return 1 - min(TIME_SHARE, MAX_SECONDS / clock.max_time)
 
 
-def check(
-    descent: Descent, seeds: ChainSeeds, clock: Clock, advice: Advice, key: Key
-) -> tuple[Pool | None, list[str]]:
-    """Returns the trajectory's pool, unless annealing contradicts it; and any warning."""
+def check(descent: Descent, seeds: ChainSeeds, clock: Clock, key: Key) -> Verdict:
     model = descent.result.model
     batches = descent.updater.batches
     pool = descent.pool
     if descent.updater.n_made < MIN_UPDATES_TO_STOP:
-        return pool, []
+        return Verdict(pool)
     if (n_sweeps := _n_sweeps(model, descent, seeds, clock)) < SWEEPS[0]:
-        return pool, []
+        return Verdict(pool)
     rows = batches.draw(N_ROWS, fold(key, 0))
     samples, is_trapped = (
         (pool.rows, True) if pool else follow_rows(model, rows, batches.base_rates, fold(key, 1))
@@ -61,13 +73,7 @@ def check(
         ):
             samples = annealed.particles
             pool = None
-    if not (problem := _wrong_share(model, rows, samples, key)):
-        return pool, []
-    length = "n_iter" if descent.settings.n_iter else "max_time"
-    cure = advice.for_modes if is_trapped else f"Raise n_components or {length}."
-    return pool, [
-        f"The model does not fit the data's clusters: {problem}. {cure} RBM.check_fit says more."
-    ]
+    return Verdict(pool, _wrong_share(model, rows, samples, key), is_trapped)
 
 
 def _n_sweeps(model: Density, descent: Descent, seeds: ChainSeeds, clock: Clock) -> int:

@@ -43,12 +43,14 @@ MIN_SMOOTH_ROWS_TO_SPARE = 10_000
 # A user's rate for plain chains carries over to the natural gradient as a factor on the usual rate,
 # within these bounds.
 NATURAL_FACTORS = (0.4, 1.6)
+# A run that has ended with wrong shares starts again with so many times the decay.
+SECOND_TRY_DECAY = 4.0
 
 
 class RbmRecipe(DescentRecipe):
     """It continues from the parameters ``start`` and the state ``old``, if given, in copies."""
 
-    STATE = ("_n_abandoned_epochs", "_few_units")
+    STATE = ("_n_abandoned_epochs", "_few_units", "_is_second_try")
 
     def __init__(
         self, job: Job, options: Options, start: Params | None, old: FittedState | None
@@ -71,7 +73,9 @@ class RbmRecipe(DescentRecipe):
         # The passes of plain chains that were given up, and the start of the trajectory.
         self._n_abandoned_epochs = 0
         self._few_units: Params | None = None
+        self._is_second_try = False
         self._seeds: ChainSeeds | None = None
+        self._verdict: final_check.Verdict | None = None
         self._used = options.along(options.sampler or "gibbs", bool(job.asked.l1))
 
     def _can_spare_rows(self, batches: Batches) -> bool:
@@ -106,10 +110,28 @@ class RbmRecipe(DescentRecipe):
             return
         if not self._n_abandoned_epochs:
             yield from self._along("gibbs")
-            if not self.descent.is_abandoned:
+            self._is_second_try = not self.descent.is_abandoned and self._has_lost_clusters()
+            if not (self.descent.is_abandoned or self._is_second_try):
                 return
+            self._verdict = None
             self._n_abandoned_epochs = self.descent.state.n_epochs
         yield from self._along("trajectory")
+
+    def _has_lost_clusters(self) -> bool:
+        """Whether plain chains have ended with wrong shares, in a run that may start again."""
+        is_free = self._may_choose_trajectory and self.descent.settings.is_open_ended
+        if self._start or not (is_free and self._is_checked):
+            return False
+        self.seed_chains()
+        verdict = self._final_verdict()
+        return bool(verdict.problem) and verdict.is_trapped
+
+    def _final_verdict(self) -> final_check.Verdict:
+        assert self._seeds
+        key = fold(self._job.key, CHECKING)
+        if not self._verdict:
+            self._verdict = final_check.check(self.descent, self._seeds, self._job.clock, key)
+        return self._verdict
 
     def _along(self, sampler: str) -> Iterator[Stage]:
         job = self._job
@@ -119,6 +141,8 @@ class RbmRecipe(DescentRecipe):
         options = self._options.along(sampler, bool(job.asked.l1) or is_smooth)
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
         usual = self._defaults(facts, options)
+        if self._is_second_try:
+            usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
         smoothing = self._smoothing() if options.is_smooth(batches.layer) else None
         objective = self._objective(options, settings)
@@ -220,8 +244,9 @@ class RbmRecipe(DescentRecipe):
         warnings = list(diagnose(descent, job, advice))
         pool = descent.pool
         if self._is_checked and not warnings:
-            key = fold(job.key, CHECKING)
-            pool, warnings = final_check.check(descent, self._seeds, job.clock, advice, key)
+            verdict = self._final_verdict()
+            pool = verdict.pool
+            warnings = verdict.warnings(descent, advice)
         samples = pool.kept(descent.result.model) if pool else None
         is_untouched = descent.settings.n_iter == 0
         self._seeds = replace(self._seeds, samples=self._old_samples if is_untouched else samples)

@@ -56,7 +56,8 @@ class RbmUpdater(Updater):
 
     def _schedule(self, max_updates: int) -> Floats:
         """The fraction that is done before each of the next updates, until a record may be due."""
-        done = np.arange(self.n_made, self.n_made + max_updates) / self.n_planned
+        done = np.arange(self.n_counted, self.n_counted + max_updates) / self.n_planned
+        done = done[done < 1]
         if self.settings.follows_score:
             parts = (done * MAX_RECORDS).astype(int)
             done = done[parts == parts[0]]
