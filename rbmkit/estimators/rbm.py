@@ -50,8 +50,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
 
     Parameters
     ----------
-    n_components : int, default=256
-        The number of hidden units.
+    n_components : int or "auto", default=256
+        The number of hidden units. ``"auto"`` is three for each visible unit, but at most half the
+        rows and 2,048. It is for the best likelihood, and on wide data takes minutes.
     hidden : {"bernoulli", "gaussian", "drelu"}, default="bernoulli"
         Their type. Gaussian units make a pairwise model of low rank. Double rectified linear units
         (Tubiana, Cocco & Monasson, 2019) learn their own shapes, from spin-like to Gaussian and

@@ -14,6 +14,11 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, row_keys
 from rbmkit.core.params import Floats, Indices
 
+# The mixture has a component for each of so many rows of a batch.
+N_ANCHORS = 100
+# Offers are worth making until fewer than this share of them are taken.
+MIN_JUMP_RATE = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Anchors:

@@ -21,7 +21,7 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.params import Floats, Indices, digest
 from rbmkit.data.batches import Batches
-from rbmkit.inference.anchors import Anchors
+from rbmkit.inference.anchors import MIN_JUMP_RATE, N_ANCHORS, Anchors
 from rbmkit.inference.log_z.ais import AisConfig, run_ais
 from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
 from rbmkit.inference.log_z.modes import mean_field
@@ -49,16 +49,13 @@ MAX_STEPS = 16
 STEP_SWEEPS = 4
 # Rows that descend from the same row are correlated, which adds this factor to a step's variance.
 VARIANCE_INFLATION = 2.0
-# Modes near the data are sought from so many rows, by so many mean-field steps.
-N_ANCHORS = 100
+# Modes near the data are sought by so many mean-field steps.
 ANCHOR_STEPS = 4
 # Those within this many nats of log Z get new rows, as many as this share of the pool.
 ANCHOR_NATS = 8.0
 ANCHOR_SHARE = 0.5
 MAX_ANCHOR_ROUNDS = 8
 SETTLED_NATS = 0.004
-# Chains are offered rows near the data too, until fewer than this share of the offers are taken.
-MIN_JUMP_RATE = 0.05
 KEPT_BYTES = 2**20
 MIN_KEPT_ROWS = 256
 FIRST_ANNEALING = AisConfig(tolerance=0.1, n_chains=1024, max_sweeps=250_000)

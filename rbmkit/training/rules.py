@@ -6,7 +6,7 @@ validation splits.
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import sqrt
+from math import log, sqrt
 
 import numpy as np
 
@@ -71,6 +71,15 @@ class Facts:
             return Dependence()
         rates = bit_rates(self.batches.layer, self.batches.base_rates)
         return measure(self.batches.pick(MEASURED_ROWS, 0), rates)
+
+
+def ramp(size: float, ends: tuple[int, int]) -> float:
+    """From 0 to 1, as the log of ``size`` goes from one end to the other."""
+    return float(np.clip(log(size / ends[0]) / log(ends[1] / ends[0]), 0, 1))
+
+
+def between(ends: tuple[float, float], share: float) -> float:
+    return float(ends[0] ** (1 - share) * ends[1] ** share)
 
 
 def learning_rate(facts: Facts, scale: float = RATE_SCALE) -> float:

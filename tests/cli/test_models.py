@@ -98,7 +98,7 @@ def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
         ("--hidden 4,3", "use --model dbm"),
         ("--model dbm --hidden 4,x", "such as 500,1000"),
         ("--model bm --hidden 4,3", "one hidden layer"),
-        ("--hidden auto", "needs --model bm"),
+        ("--model dbm --hidden auto", "takes no --hidden auto"),
         ("--model dbn --method cd", "takes no --method"),
         ("--model dbm --hidden-type drelu", "takes no --hidden-type"),
         ("--l1 ebic", "needs --model bm"),

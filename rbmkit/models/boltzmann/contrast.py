@@ -13,15 +13,13 @@ from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.data.batches import Batches
-from rbmkit.inference.anchors import Anchors
+from rbmkit.inference.anchors import MIN_JUMP_RATE, N_ANCHORS, Anchors
 from rbmkit.inference.sampling import draw_independent
 from rbmkit.objectives.protocol import contrast_weights, with_restarts
 
-# Chains are offered rows near so many of the batch, as often as it takes for this share of the
+# Chains are offered rows near those of the batch, as often as it takes for this share of the
 # chains to move in an update. Offers that are seldom taken are made only with the probes.
-N_ANCHORS = 100
 JUMP_SHARE = 0.4
-MIN_JUMP_RATE = 0.05
 # Every so many updates, so many probes of each kind make so many sweeps.
 PROBE_PERIOD = 50
 N_PROBES = 16

@@ -39,14 +39,18 @@ INITIAL_DEVIATION = 0.7
 # Rows in which to look for bits that exclude each other.
 SEARCHED_CELLS = 2**22
 
-N_SWEEPS = 6
-UPDATES = (2000, 20_000)
+# A model goes from small to large between these weights. The pairs below are for small and for
+# large: a large one gains more from many short updates than from long chains.
+WEIGHTS = (100_000, 900_000)
+SWEEPS = (6, 2)
+MIN_UPDATES = (2000, 5000)
+MAX_UPDATES = 20_000
 WORK = 1.8e12
 # Rows get all of the usual epochs if a tree of pairs saves this share of their entropy.
 FULL_SHARPNESS = 0.4
 MIN_EPOCH_SHARE = 0.2
 # As in `chains`, where no penalty holds most couplings still.
-MAX_FIELD_STEP = 0.3
+FIELD_STEPS = (0.3, 0.1)
 MAX_COUPLING_RATE = 0.03
 # A coupling's gradient has the noise σᵢ σⱼ / √N, and the penalty is this multiple of that. The
 # more pairs there are for each row, the more of them noise would select, and the multiple grows by
@@ -57,7 +61,7 @@ L1_REACH = 30.0
 # This floor over √N keeps the penalty on two rare units at about the weight of one row.
 MIN_VARIANCE = 1.0
 # Factors on the rate and the decay of an RBM.
-RATE_FACTOR = 2.0
+RATE_FACTORS = (2.0, 1.3)
 DECAY_FACTOR = 1.3
 DECAY_ROWS = 2000
 
@@ -94,6 +98,10 @@ def _random_weights(batches: Batches, n_hidden: int, key: Key) -> Floats:
     return np.random.default_rng(key).normal(0, deviation, (layer.n_units, n_hidden))
 
 
+def _by_size(ends: tuple[float, float], facts: Facts) -> float:
+    return rules.between(ends, rules.ramp(facts.n_weights, WEIGHTS))
+
+
 def _decay(facts: Facts) -> float:
     """Many rows with sharp structure can bear far less decay than an RBM's."""
     sharpness = 1 - facts.dependence.tree_share
@@ -103,16 +111,16 @@ def _decay(facts: Facts) -> float:
 
 def _length(facts: Facts) -> Length:
     """Sharp structure takes many passes to learn, in which noisy rows would only be overfitted."""
-    length = length_of(facts, *UPDATES, WORK)
+    length = length_of(facts, _by_size(MIN_UPDATES, facts), MAX_UPDATES, WORK)
     share = np.clip((1 - facts.dependence.tree_share) / FULL_SHARPNESS, MIN_EPOCH_SHARE, 1)
     return replace(length, max_epochs=share * length.max_epochs)
 
 
 def _defaults(facts: Facts) -> Defaults:
-    passes = 3 + 2 * N_SWEEPS
-    batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, passes)
+    usual_sweeps = _by_size(SWEEPS, facts)
+    batch_size, n_sweeps = rules.batch_and_sweeps(facts, usual_sweeps, 3 + 2 * usual_sweeps)
     usual = Defaults(
-        learning_rate=RATE_FACTOR * rules.learning_rate(facts),
+        learning_rate=_by_size(RATE_FACTORS, facts) * rules.learning_rate(facts),
         weight_decay=_decay(facts),
         length=_length(facts),
         batch_size=batch_size,
@@ -148,7 +156,9 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
     facts = Facts.of(batches, params.weights.size, asked)
     usual = _defaults(facts)
     settings = resolve(asked, usual, batches, has_validation=False)
-    coupling_rate = MAX_FIELD_STEP / max(facts.total_variance, MAX_FIELD_STEP / MAX_COUPLING_RATE)
+    # The smooth functions of ordinal columns are far fewer than their units.
+    field_step = FIELD_STEPS[0] if layer.ordinals.smooth else _by_size(FIELD_STEPS, facts)
+    coupling_rate = field_step / max(facts.total_variance, field_step / MAX_COUPLING_RATE)
     couplings = Couplings(
         gain=coupling_rate / usual.learning_rate,
         l1=L1_SCALE * (1 + is_free.sum() / 2 / facts.n_rows) ** L1_POWER / sqrt(facts.n_rows),

@@ -1,7 +1,7 @@
 """What "auto" stands for in an RBM. The constants were chosen on validation splits."""
 
 from dataclasses import replace
-from math import log, sqrt
+from math import sqrt
 
 import numpy as np
 
@@ -31,6 +31,8 @@ UNITS_PER_VISIBLE = 3
 UNITS_PER_ROW = 0.5
 MAX_UNITS = 2048
 UNIT_GRAIN = 16
+WIDE_UNITS = 512
+WIDTH_POWER = 1.3
 
 CD_SWEEPS = 20
 SGD_RATE = 0.05
@@ -86,6 +88,17 @@ def rbm_defaults(facts: Facts, options: Options) -> Defaults:
     )
 
 
+def for_width(defaults: Defaults, n_hidden: int) -> Defaults:
+    """A step of all weights moves a visible unit's field by the sum over the hidden units.
+
+    So a very wide model needs shorter steps, and as many more of them.
+    """
+    factor = (n_hidden / WIDE_UNITS) ** WIDTH_POWER
+    fewest = max(defaults.length.fewest, factor * MIN_UPDATES)
+    length = replace(defaults.length, fewest=fewest, most=max(defaults.length.most, fewest))
+    return replace(defaults, learning_rate=defaults.learning_rate / factor, length=length)
+
+
 def make_optimizer(
     options: Options, settings: Settings, defaults: Defaults, smoothing: Smoothing | None
 ) -> Optimizer:
@@ -100,20 +113,11 @@ def make_optimizer(
     return Adam(rate, decay, defaults.hidden_bias_gain)
 
 
-def _ramp(size: float, ends: tuple[int, int]) -> float:
-    """From 0 to 1, as the log of ``size`` goes from one end to the other."""
-    return float(np.clip(log(size / ends[0]) / log(ends[1] / ends[0]), 0, 1))
-
-
-def _between(ends: tuple[float, float], share: float) -> float:
-    return float(ends[0] ** (1 - share) * ends[1] ** share)
-
-
 def usual_sweeps(facts: Facts, options: Options) -> float:
     if options.n_replicas > 1:
         return 1
     if options.name in ("sml", "nce"):
-        return _between(SWEEPS, _ramp(facts.n_weights, WEIGHTS))
+        return rules.between(SWEEPS, rules.ramp(facts.n_weights, WEIGHTS))
     return CD_SWEEPS if options.name == "cd" else 0
 
 
@@ -126,11 +130,13 @@ def usual_defaults(
     updates to spare, and there it would only make the shares of modes swing.
     """
     has_fast_biases = options.name == "sml" and options.hidden == "bernoulli"
-    largeness = has_fast_biases * _ramp(facts.n_weights, WEIGHTS) * _ramp(facts.n_rows, ROWS)
+    largeness = (
+        has_fast_biases * rules.ramp(facts.n_weights, WEIGHTS) * rules.ramp(facts.n_rows, ROWS)
+    )
     length = Length(
         fewest=MIN_UPDATES,
         most=min(SMALL_MODEL_UPDATES + facts.n_weights / 2, MAX_UPDATES),
-        work=_between(WORK, largeness) / facts.n_weights,
+        work=rules.between(WORK, largeness) / facts.n_weights,
         passes=_passes_per_row(facts, options),
         passes_per_sweep=passes_per_sweep * options.n_replicas,
         max_epochs=rules.max_epochs(facts),
@@ -138,7 +144,7 @@ def usual_defaults(
     n_sweeps = usual_sweeps(facts, options) if n_sweeps is None else n_sweeps
     passes = length.passes + length.passes_per_sweep * n_sweeps
     batch_size, gibbs_steps = rules.batch_and_sweeps(facts, n_sweeps, passes)
-    rate = rules.learning_rate(facts, _between(RATE_SCALES, largeness))
+    rate = rules.learning_rate(facts, rules.between(RATE_SCALES, largeness))
     return Defaults(
         learning_rate=SGD_RATE if options.optimizer == "sgd" else rate,
         weight_decay=_decay(facts, options),

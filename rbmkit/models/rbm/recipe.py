@@ -84,7 +84,10 @@ class RbmRecipe(DescentRecipe):
         return not (is_smooth and is_small and not self._job.asked.max_time)
 
     def _defaults(self, facts: Facts, options: Options) -> Defaults:
-        return defaults.rbm_defaults(facts, options)
+        usual = defaults.rbm_defaults(facts, options)
+        is_plain = (options.name, options.hidden, options.optimizer) == ("sml", "bernoulli", "adam")
+        is_wide = is_plain and options.n_components > defaults.WIDE_UNITS
+        return defaults.for_width(usual, options.n_components) if is_wide else usual
 
     def _smoothing(self) -> Smoothing:
         return defaults.MASKED if self._options.name == "masked" else SMOOTH
