@@ -3,42 +3,53 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.backends.threads import Seed
-from rbmkit.core.arguments import FLAG, Auto
-from rbmkit.data.schema import Visible
+from rbmkit.backends.threads import Seed, key_from
+from rbmkit.core.arguments import FLAG, SEED, Auto, integer
+from rbmkit.core.keys import Key, split
+from rbmkit.core.params import Floats
+from rbmkit.data.schema import Typed, Visible
 from rbmkit.estimators.base import unchanged_on_error
+from rbmkit.estimators.boltzmann import BoltzmannMachine
+from rbmkit.estimators.draws import bootstrap_draws
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.files import FilePath
+from rbmkit.models.boltzmann.imputer import MAX_UNITS, METHOD, imputer_tuning
+from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
 from rbmkit.models.rbm.imputer import imputer_recipe
 from rbmkit.models.rbm.recipe import RbmRecipe
 from rbmkit.persistence.saving import Saves
 from rbmkit.training.job import Job
 from rbmkit.training.loop import Recipe
 
+# What n_components="auto" is for an RBM.
+RBM_UNITS = 128
+
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Fill in missing cells with an `RBM`: the likeliest label, or a number's expectation.
+    """Fill in missing cells with a Boltzmann machine: the likeliest label, or a number's mean.
 
     A frame gives a frame, with its own labels. Cells that were not missing are left as they are.
+    `draw` gives several completed tables, for multiple imputation.
 
     Parameters
     ----------
-    n_components : int, default=128
+    n_components : int or "auto", default="auto"
         The number of hidden units.
     method : str, default="auto"
-        As in `RBM`. ``"auto"`` trains for just this task: it is ``"masked"``; or for a table of
-        bits the pseudolikelihood; or, if ``visible`` asks for a Gaussian column, SML.
+        ``"auto"`` trains a `BoltzmannMachine` for just this task. But it trains an `RBM` on a table
+        of bits, by the pseudolikelihood; beside a Gaussian column, by SML; and on over 2,500
+        units, by ``"masked"``. Any other method is that of an `RBM`.
     n_iter, max_time, learning_rate, weight_decay, binarize
         As in `RBM`.
     visible : str, list or dict, default="auto"
         The columns' types, as in `RBM`.
     early_stopping : bool or "auto", default="auto"
-        As in `RBM`, but ``"masked"`` follows the log loss of cells that it hides in the held-out
-        rows. Where ``method="auto"`` chooses the pseudolikelihood, True follows that, and
-        ``"auto"`` means False.
+        As in `RBM`, but with ``method="auto"``, ``"auto"`` holds out rows only for an `RBM` that is
+        not on bits. That follows its own loss on them.
     rounded : bool, default=True
         Whether the expectation of an ordinal column is rounded to that column's precision.
     checkpoint, n_threads, random_state, verbose
@@ -46,8 +57,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     Attributes
     ----------
-    rbm_ : RBM
-        The fitted model. Its `RBM.impute_proba` gives probabilities, and `RBM.impute` draws.
+    rbm_ : BoltzmannMachine or RBM
+        The fitted model. Its ``impute_proba`` gives probabilities.
     n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of str
 
@@ -64,7 +75,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def __init__(
         self,
-        n_components: int = 128,
+        n_components: int | Auto = "auto",
         *,
         visible: Visible = "auto",
         method: str = "auto",
@@ -97,12 +108,20 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Train on X, which may have missing values. Ctrl-C keeps the model trained so far."""
+        return self._fit(X, None)
+
+    def _fit(self, X: Any, weights: Floats | None) -> Self:
         settings = self.get_params(deep=False)
         FLAG.check("rounded", settings.pop("rounded"))
-        rbm = RBM(**settings | ({"method": "sml"} if self._chooses_method else {}))
+        if self._chooses_method:
+            settings["method"] = "sml"
+        if self._chooses_units:
+            settings["n_components"] = RBM_UNITS
+        # It checks the arguments and reads the table, even where another model is then trained.
+        rbm = RBM(**settings)
         with unchanged_on_error(self):
-            self.rbm_ = rbm
-            outcome = rbm._train(rbm._prepare(X, None, allows_empty=True), owner=self)
+            self.rbm_: RBM | BoltzmannMachine = rbm
+            outcome = rbm._train(rbm._prepare(X, weights, allows_empty=True), owner=self)
         outcome.report()
         return self
 
@@ -111,17 +130,58 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         check_is_fitted(self)
         return self.rbm_.impute(X, rounded=self.rounded)
 
+    def draw(self, X: Any, n_draws: int = 5, *, random_state: Seed = None) -> Any:
+        """``n_draws`` completed copies of X, which differ by the uncertainty of the fit too.
+
+        Analyse each, and pool the results by Rubin's rules. X should be the table of `fit`, or many
+        rows like it. The result is a list, or for an array one array with the copies along its
+        first axis. ``random_state`` defaults to the imputer's own seed.
+        """
+        check_is_fitted(self)
+        integer(1).check("n_draws", n_draws)
+        SEED.check("random_state", random_state)
+        machine = self.rbm_
+        state = machine._state
+        key = machine._inference().key if random_state is None else key_from(random_state)
+        layer = state.schema.layer
+        if state.uses_mean_field or layer.has_continuous or layer.n_units > MAX_UNITS:
+            copies = [self._draw_by_refit(X, own) for own in split(key, int(n_draws))]
+        else:
+            copies = bootstrap_draws(machine, X, int(n_draws), key)
+        return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
+
+    def _draw_by_refit(self, X: Any, key: Key) -> Any:
+        """For a model that cannot take couplings: a whole new fit, to a Bayesian bootstrap."""
+        schema = self.rbm_._schema()
+        weights = np.random.default_rng(key).exponential(size=np.shape(X)[0])
+        twin = clone(self).set_params(random_state=key % 2**32, checkpoint=None)
+        return twin._fit(Typed(X, schema), weights).rbm_.impute(X, n_draws=1)[0]
+
+    @property
+    def _chooses_units(self) -> bool:
+        return isinstance(self.n_components, str) and self.n_components == "auto"
+
     @property
     def _chooses_method(self) -> bool:
         return isinstance(self.method, str) and self.method == "auto"
 
     def _own_arguments(self) -> dict[str, Any]:
-        return {"method": self.method}
+        return {"method": self.method, "n_components": self.n_components}
 
-    def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
-        if self._chooses_method:
+    def _recipe(self, job: Job, continues: bool) -> Recipe:
+        assert isinstance(self.rbm_, RBM)
+        if not self._chooses_method:
+            return self.rbm_._recipe(job, continues)
+        layer = job.data.batches.layer
+        if layer.is_binary or layer.has_continuous or layer.n_units > MAX_UNITS:
             return imputer_recipe(job, self.rbm_._options(job))
-        return self.rbm_._recipe(job, continues)
+        shared = self.get_params().keys() & BoltzmannMachine().get_params().keys()
+        machine = BoltzmannMachine(**{k: getattr(self, k) for k in shared} | {"method": METHOD})
+        if hasattr(self.rbm_, "feature_names_in_"):
+            machine.feature_names_in_ = self.rbm_.feature_names_in_
+        self.rbm_ = machine
+        n_hidden = machine._chosen("n_components")
+        return BoltzmannRecipe(job, METHOD, n_hidden, False, None, imputer_tuning)
 
     def _adopt(self, recipe: Recipe) -> None:
         self.rbm_._adopt(recipe)
@@ -139,7 +199,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         return {"rbm": self.rbm_._tree()}
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
-        self.rbm_ = RBM._of_tree(tree["rbm"])
+        is_general = tree["rbm"]["estimator"] == BoltzmannMachine._SAVED_AS
+        self.rbm_ = (BoltzmannMachine if is_general else RBM)._of_tree(tree["rbm"])
         self.n_iter_ = self.rbm_.n_iter_
         self.n_features_in_ = self.rbm_.n_features_in_
 

@@ -21,7 +21,8 @@ BIAS_TREND = 10.0
 # Beyond this many standard deviations, a value's trend grows only as its logarithm.
 OUTLIER = 4.0
 # The standard deviations of a column's `coupled_functions`. A larger one moves faster.
-COUPLED_SIZES = (1.5, 0.4, 0.3, 0.3)
+COUPLED_SIZES = (1.5, 1.5, 0.4, 0.3, 0.3)
+N_TRENDS = 2
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,15 @@ class Levels:
     wide: Sequence[int] = ()
 
     def coupled_functions(self) -> Floats:
-        """The few through which the column is coupled to others: a trend, a parabola and waves."""
+        """The few through which the column is coupled to others: trends, a parabola and waves.
+
+        The first is halfway between the normal scores and the values. The second leads to either,
+        and is nearly 0 in a normal column.
+        """
         first, second, *others = self.functions(Basis(1, 1, 1, 0))[0].T[: -len(self.values)]
         trend = first + second
-        trend /= np.sqrt(np.average(trend**2, weights=self.counts))
-        smooth = [trend, *others][: len(COUPLED_SIZES)]
+        size = np.sqrt(np.average(trend**2, weights=self.counts))
+        smooth = [trend / size, (second - first) / size, *others][: len(COUPLED_SIZES)]
         return np.asarray(np.transpose(smooth) * COUPLED_SIZES[: len(smooth)])
 
     def functions(self, basis: Basis) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.nce import NoiseContrastiveEstimation
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
+from rbmkit.training.completion import discrete_updater
 from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 from rbmkit.training.judges import LikelihoodJudge, SparingJudge
@@ -17,7 +18,6 @@ from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Defaults, Length, Settings, resolve
 from rbmkit.training.state import TRAINING, VALIDATION, TrainState
-from rbmkit.training.updates import Updater
 
 # A step of all couplings together moves a unit's field by their rate times the total variance, and
 # chains cannot follow more than this.
@@ -81,11 +81,11 @@ def chain_descent(job: Job, method: str, model: PairwiseModel, weight_decay: flo
 def descent_of(
     job: Job, method: str, model: PairwiseModel, settings: Settings, optimizer: Optimizer
 ) -> Descent:
-    batches = job.data.batches
+    batches, validation = job.split(job.data.batches, can_spare_rows=False)
     state = TrainState(model, fold(job.key, TRAINING))
     state.use(_objective(method, settings, batches.counts.has_missing), optimizer, batches)
     has_hidden = model.params.n_hidden > model.params.n_visible
     judge = (SparingJudge if has_hidden else LikelihoodJudge)(
-        batches, None, fold(job.key, VALIDATION)
+        batches, validation, fold(job.key, VALIDATION)
     )
-    return Descent(Updater(state, settings, batches), judge, is_trained=True)
+    return Descent(discrete_updater(state, settings, batches), judge, is_trained=True)

@@ -1,5 +1,6 @@
 """The training of a machine with hidden units. Its constants were chosen on validation splits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import sqrt
 
@@ -64,6 +65,11 @@ MIN_VARIANCE = 1.0
 RATE_FACTORS = (2.0, 1.3)
 DECAY_FACTOR = 1.3
 DECAY_ROWS = 2000
+# With missing values, this share of a run learns only linear relations.
+LINEAR_SHARE = 0.4
+
+# The defaults, given the facts and the number of pairs of units that are trained.
+Tuning = Callable[[Facts, float], tuple[Defaults, Couplings]]
 
 
 def usual_units(batches: Batches) -> int:
@@ -129,7 +135,28 @@ def _defaults(facts: Facts) -> Defaults:
     return SMOOTH.applied_to(usual, facts) if facts.batches.layer.ordinals.smooth else usual
 
 
-def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> Descent:
+def _couplings(facts: Facts, n_pairs: float, usual: Defaults) -> Couplings:
+    # The smooth functions of ordinal columns are far fewer than their units.
+    is_smooth = bool(facts.batches.layer.ordinals.smooth)
+    field_step = FIELD_STEPS[0] if is_smooth else _by_size(FIELD_STEPS, facts)
+    rate = field_step / max(facts.total_variance, field_step / MAX_COUPLING_RATE)
+    root = sqrt(facts.n_rows)
+    return Couplings(
+        gain=rate / usual.learning_rate,
+        l1=L1_SCALE * (1 + n_pairs / facts.n_rows) ** L1_POWER / root,
+        reach=L1_REACH / root,
+        min_variance=MIN_VARIANCE / root,
+    )
+
+
+def usual_tuning(facts: Facts, n_pairs: float) -> tuple[Defaults, Couplings]:
+    usual = _defaults(facts)
+    return usual, _couplings(facts, n_pairs, usual)
+
+
+def hidden_descent(
+    job: Job, method: str, start: Params, is_coupled: Pairs, tuning: Tuning
+) -> Descent:
     """Only the pairs that ``is_coupled`` marks are trained. An l1 penalty has chosen those."""
     batches = job.data.batches
     layer = batches.layer
@@ -154,17 +181,8 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
 
     asked = replace(job.asked, l1=None)
     facts = Facts.of(batches, params.weights.size, asked)
-    usual = _defaults(facts)
+    usual, couplings = tuning(facts, is_free.sum() / 2)
     settings = resolve(asked, usual, batches, has_validation=False)
-    # The smooth functions of ordinal columns are far fewer than their units.
-    field_step = FIELD_STEPS[0] if layer.ordinals.smooth else _by_size(FIELD_STEPS, facts)
-    coupling_rate = field_step / max(facts.total_variance, field_step / MAX_COUPLING_RATE)
-    couplings = Couplings(
-        gain=coupling_rate / usual.learning_rate,
-        l1=L1_SCALE * (1 + is_free.sum() / 2 / facts.n_rows) ** L1_POWER / sqrt(facts.n_rows),
-        reach=L1_REACH / sqrt(facts.n_rows),
-        min_variance=MIN_VARIANCE / sqrt(facts.n_rows),
-    )
     rate = settings.learning_rate
     optimizer: Optimizer
     if layer.ordinals.smooth:
@@ -176,6 +194,8 @@ def hidden_descent(job: Job, method: str, start: Params, is_coupled: Pairs) -> D
             SMOOTH.basis,
             couplings=couplings,
             pairs=pairs,
+            n_rows=facts.n_rows,
+            linear_share=LINEAR_SHARE * batches.counts.has_missing,
         )
     else:
         model.connections = bits.pack(np.hstack([is_free, np.ones(W.shape, bool)]))

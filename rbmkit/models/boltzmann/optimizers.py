@@ -15,6 +15,7 @@ from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Update
 from rbmkit.training.optimizers.smooth import SmoothAdam, SmoothState
 from rbmkit.units import Layer
+from rbmkit.units.ordinal import N_TRENDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +87,18 @@ class CouplingBasis:
         return np.asarray(squares - (self.transposed @ self.rates) ** 2)
 
     @cached_property
+    def is_linear(self) -> Floats:
+        """1 for the entries of Θ between two trends or plain units, and else 0."""
+        smooth = self.layer.ordinals.smooth
+        is_plain = np.concatenate(
+            [
+                (np.arange(block.shape[1]) < N_TRENDS) | (k not in smooth)
+                for k, block in enumerate(self._blocks)
+            ]
+        )
+        return np.outer(is_plain, is_plain).astype(np.float32)
+
+    @cached_property
     def is_free(self) -> Pairs:
         """The entries of Θ between coupled units, or columns."""
         reach = abs(self.transposed)
@@ -94,10 +107,16 @@ class CouplingBasis:
 
 @dataclass(frozen=True, kw_only=True)
 class CoupledSmoothAdam(SmoothAdam):
-    """The coefficients are those of the hidden units' weights, and then Θ."""
+    """The coefficients are those of the hidden units' weights, and then Θ.
+
+    For the first ``linear_share`` of the run, only linear relations are learned. Where the observed
+    values say little, the model then follows those, and not the first draws of the missing ones.
+    """
 
     couplings: Couplings
     pairs: CouplingBasis
+    n_rows: float
+    linear_share: float
 
     def step(
         self, model: Trainable, gradient: Gradient, state: SmoothState, update: Update
@@ -113,23 +132,34 @@ class CoupledSmoothAdam(SmoothAdam):
         [(n_functions, n_features)] = super()._shapes(model)
         return [(n_functions, n_features - model.visible.n_units), self.pairs.is_free.shape]
 
+    @cached_property
+    def _penalty(self) -> tuple[Floats, Floats]:
+        """For each entry of Θ: the slope at 0, and the inverse of the size at which it halves."""
+        own = self.couplings
+        deviations = own.deviations(self.pairs.variances)
+        # A function that varies more than a bit can has its penalty on a bit's scale.
+        sizes = np.maximum(2 * deviations, 1)
+        slopes = own.l1 * np.outer(deviations, deviations)
+        is_linear = self.pairs.is_linear
+        # Linear relations are spared as far as the rows outnumber them.
+        share = min(float(np.sum(is_linear * self.pairs.is_free)) / 2 / self.n_rows, 1)
+        return slopes * (1 + (share - 1) * is_linear), np.outer(sizes, sizes) / own.reach
+
     def _gradients(
         self, model: Trainable, by_weights: Floats, coefficients: list[Floats]
     ) -> list[Floats]:
         by_couplings, by_hidden = np.split(by_weights, [model.visible.n_units], axis=1)
         theta = coefficients[1]
-        own = self.couplings
         pairs = self.pairs
         by_theta = pairs.transposed @ (pairs.transposed @ by_couplings).T
-        deviations = own.deviations(pairs.variances)
-        # A function that varies more than a bit can has its penalty on a bit's scale.
-        sizes = np.maximum(2 * deviations, 1)
-        fading = 1 + (theta * np.outer(sizes, sizes) / own.reach) ** 2
-        slopes = own.l1 * np.outer(deviations, deviations) / fading
+        slopes, sharpness = self._penalty
+        slopes = slopes / (1 + (theta * sharpness) ** 2)
         by_theta = ((by_theta + by_theta.T) / 2 + slopes * np.sign(theta)) * pairs.is_free
         return [*super()._gradients(model, by_hidden, coefficients), by_theta]
 
-    def _gains(self) -> list[float]:
+    def _gains(self, update: Update) -> list[Any]:
+        if (update.fraction_done or 0) < self.linear_share:
+            return [0, self.couplings.gain * self.pairs.is_linear, 1, 0]
         return [1, self.couplings.gain, 1, 1]
 
     def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:

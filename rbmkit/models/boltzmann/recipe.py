@@ -109,11 +109,18 @@ class BoltzmannRecipe(Recipe):
     )
 
     def __init__(
-        self, job: Job, method: str, n_hidden: int | None, selects_l1: bool, start: Params | None
+        self,
+        job: Job,
+        method: str,
+        n_hidden: int | None,
+        selects_l1: bool,
+        start: Params | None,
+        tuning: hidden.Tuning = hidden.usual_tuning,
     ) -> None:
         """With no ``n_hidden``, it is that of ``start`` or else the usual number."""
         self._job = job
         self._method = method
+        self._tuning = tuning
         self._selects_l1 = selects_l1
         self._batches = batches = job.data.batches
         layer = batches.layer
@@ -358,7 +365,7 @@ class BoltzmannRecipe(Recipe):
         """It starts afresh, as the pseudolikelihood may leave modes that no chain would find."""
         if self._has_hidden:
             return hidden.hidden_descent(
-                self._job, self._method, self._whole_start, self._is_coupled
+                self._job, self._method, self._whole_start, self._is_coupled, self._tuning
             )
         J, b, _ = self._start.arrays
         model = self._model(pairwise_params(J * self._is_coupled, b))

@@ -37,7 +37,7 @@ class BitImputerRecipe(RbmRecipe):
 
 
 def imputer_recipe(job: Job, options: Options) -> RbmRecipe:
-    """Masked cells if it can; but the pseudolikelihood for bits, and SML with Gaussian columns."""
+    """The pseudolikelihood for bits, SML with Gaussian columns, and else masked cells."""
     layer = job.data.batches.layer
     if layer.is_binary:
         return BitImputerRecipe(job, replace(options, method="pseudolikelihood"), None, None)

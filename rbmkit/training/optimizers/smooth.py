@@ -7,6 +7,7 @@ falls to zero, and the result is an average.
 
 from dataclasses import dataclass
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,9 @@ class SmoothAdam:
         _, for_biases, _, to_biases = model.visible.ordinals.matrices(self.basis)
         centred = W - mu[:, None] * c - b[:, None] * lam
         by_coefficients = self._gradients(model, centred, state.coefficients)
-        *changes, b, c = self._changes([*by_coefficients, to_biases @ b, c], state, rate)
+        *changes, b, c = self._changes(
+            [*by_coefficients, to_biases @ b, c], state, rate, self._gains(update)
+        )
 
         W = self._weights(model, changes)
         b = for_biases @ b - np.einsum("ij,j->i", W, lam)
@@ -103,17 +106,19 @@ class SmoothAdam:
     def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:
         return np.asarray(model.visible.ordinals.matrices(self.basis)[0] @ coefficients[0])
 
-    def _gains(self) -> list[float]:
+    def _gains(self, update: Update) -> list[Any]:
         """The factor on the rate, for each array of coefficients."""
         return [1, 1, 1]
 
-    def _changes(self, gradients: list[Floats], state: SmoothState, rate: float) -> list[Floats]:
+    def _changes(
+        self, gradients: list[Floats], state: SmoothState, rate: float, gains: list[Any]
+    ) -> list[Floats]:
         """Adam's steps, which are also added to the coefficients."""
         changes = []
         t = state.n_steps
         rate *= sqrt(1 - self.BETA2**t) / (1 - self.momentum**t)
         for gradient, gain, theta, first, second in zip(
-            gradients, self._gains(), state.coefficients, state.first, state.second, strict=True
+            gradients, gains, state.coefficients, state.first, state.second, strict=True
         ):
             first += (1 - self.momentum) * (gradient - first)
             second += (1 - self.BETA2) * (gradient * gradient - second)
