@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import report
 from benchmarks.tables import data, measures, peers
-from rbmkit import RBM, RBMClassifier, RBMImputer
+from rbmkit import BoltzmannMachine, RBMClassifier, RBMImputer
 
 KEPT = report.RESULTS / "tables.json"
 N_DRAWS, N_FOLDS, N_SAMPLE_SETS = 9, 3, 3
@@ -36,7 +36,7 @@ def fills(name, method, seed):
     found["seconds"] = process_time() - start
     found["numbers"], found["labels"] = measures.fill_errors(filled, whole, np.isnan(X), is_label)
     if method == "rbmkit":
-        draws = [data.as_numbers(own, table) for own in imputer.rbm_.impute(holed, n_draws=N_DRAWS)]
+        draws = [data.as_numbers(own, table) for own in imputer.draw(holed, N_DRAWS)]
         # Ties must be broken by other random numbers than those that chose the hidden cells.
         rng = np.random.default_rng([seed, 1])
         found["coverage"] = measures.coverage(np.array(draws), whole, np.isnan(X) & ~is_label, rng)
@@ -49,7 +49,8 @@ def samples(name, method, seed):
     train, held_out = np.split(data.as_numbers(table, table), [n_train])
     start, n_samples = process_time(), N_SAMPLE_SETS * len(held_out)
     if method == "rbmkit":
-        rbm = RBM(visible="auto", n_threads=1, random_state=seed).fit(table[:n_train])
+        rbm = BoltzmannMachine(n_components="auto", n_threads=1, random_state=seed)
+        rbm.fit(table[:n_train])
         drawn = data.as_numbers(rbm.sample(n_samples, random_state=seed), table)
     else:
         drawn = peers.copula_samples(train, n_samples, seed)

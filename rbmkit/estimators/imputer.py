@@ -176,7 +176,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         if layer.is_binary or layer.has_continuous or layer.n_units > MAX_UNITS:
             return imputer_recipe(job, self.rbm_._options(job))
         shared = self.get_params().keys() & BoltzmannMachine().get_params().keys()
-        machine = BoltzmannMachine(**{k: getattr(self, k) for k in shared} | {"method": METHOD})
+        machine = BoltzmannMachine(**{name: getattr(self, name) for name in shared})
+        machine.method = METHOD
         if hasattr(self.rbm_, "feature_names_in_"):
             machine.feature_names_in_ = self.rbm_.feature_names_in_
         self.rbm_ = machine

@@ -142,7 +142,7 @@ class CoupledSmoothAdam(SmoothAdam):
         slopes = own.l1 * np.outer(deviations, deviations)
         is_linear = self.pairs.is_linear
         # Linear relations are spared as far as the rows outnumber them.
-        share = min(float(np.sum(is_linear * self.pairs.is_free)) / 2 / self.n_rows, 1)
+        share = min(float(np.sum(is_linear * self.pairs.is_free)) / 2 / self.n_rows, 1) ** 3
         return slopes * (1 + (share - 1) * is_linear), np.outer(sizes, sizes) / own.reach
 
     def _gradients(
