@@ -23,11 +23,12 @@ from rbmkit.estimators.comparison import check_comparable
 from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
-from rbmkit.estimators.inspection import schema_of
+from rbmkit.estimators.inspection import cell_scores_of, schema_of
 from rbmkit.estimators.scores import measure
 from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates
 
+MAX_ODD_COLUMNS = 100
 # The public classes of each kind of model that a command may need.
 TAKES = {
     DensityModel: "RBM, BoltzmannMachine, DBM or DBN",
@@ -70,10 +71,35 @@ def open_with_model(
     return rbm, TableFile(data, reading, schema_of(rbm))
 
 
+def _oddest_cells(model: DensityModel, X: Any) -> dict[str, Any]:
+    """Nothing for images, alignments and other wide rows, in which one cell says little."""
+    schema = schema_of(model)
+    is_narrow = schema.n_columns <= MAX_ODD_COLUMNS and not is_alignment(schema)
+    if not (isinstance(model, ConditionalModel) and is_narrow and isinstance(X, pd.DataFrame)):
+        return {}
+    found = cell_scores_of(model, X)
+    oddest = np.nan_to_num(found.scores, nan=np.inf).argmin(axis=1)
+    rows = np.arange(len(X))
+    is_empty = np.isnan(scores := found.scores[rows, oddest])
+    names, values, expected = np.full((3, len(X)), None)
+    for k in np.unique(oddest[~is_empty]).tolist():
+        own = (oddest == k) & ~is_empty
+        names[own] = str(X.columns[k])
+        values[own] = list(map(cells.text_of, X.iloc[own, k]))
+        guesses = schema.column(k).decode(found.expected[own, k])
+        expected[own] = list(map(cells.text_of, pd.Series(guesses)))
+    return {
+        "oddest": names,
+        "value": values,
+        "expected": expected,
+        "cell_score": np.float32(scores),
+    }
+
+
 @click.command()
 @model_argument
 @data_argument
-@click.option("--rows", "by_row", is_flag=True, help="Give a table of each row's score.")
+@click.option("--rows", "by_row", is_flag=True, help="List each row's score and its oddest cell.")
 @console.table_output
 @console.reading_options
 def score(
@@ -86,14 +112,14 @@ def score(
         unit, places = loaded.document.places(np.arange(len(loaded.X)))
         lines = {"line": places} if unit == "line" else {}
         scores = pd.DataFrame(lines | {"log_likelihood": rbm.score_samples(loaded.X)})
-        _write(scores, path, as_json)
+        _write(scores.assign(**_oddest_cells(rbm, loaded.X)), path, as_json)
     else:
         found = measure(rbm, loaded.X)
         print_result(as_json, vars(found), found.words())
 
 
 def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
-    """Parse COLUMN=VALUE into the column's index and a value of its type."""
+    """Parse COLUMN=VALUE or COLUMN=LOW..HIGH into the column's index and what it is given."""
     schema = schema_of(rbm)
     names = [str(name) for name in schema.names or range(1, schema.n_columns + 1)]
     pair = cells.normalize(pair)
@@ -102,26 +128,39 @@ def _given_value(rbm: DensityModel, pair: str) -> tuple[int, Any]:
         raise ValueError(f"--given {pair!r} must be COLUMN=VALUE, for one of {names!r:.300}.")
     index = max(matches, key=lambda k: len(names[k]))
     text = pair[len(names[index]) + 1 :]
-    column = schema.column(index)
+    low, dots, high = text.partition("..")
+    if dots and text not in map(str, schema.column(index).labels):
+        ends = (_value_of(rbm, index, names[index], end) if end else None for end in (low, high))
+        return index, tuple(ends)
+    return index, _value_of(rbm, index, names[index], text)
+
+
+def _value_of(rbm: DensityModel, index: int, name: str, text: str) -> Any:
+    column = schema_of(rbm).column(index)
     labels = column.labels
     if alike := [label for label in labels if str(label).lower() == text.lower()]:
-        return index, text if text in alike else alike[0]
-    layout = _date_layouts(rbm).get(names[index])
+        return text if text in alike else alike[0]
+    layout = _date_layouts(rbm).get(name)
     if layout and not pd.isna(day := parse_dates([text], layout, middle_year(column))[0]):
-        return index, day
+        return day
     if cells.ISO_TIME.fullmatch(text) and not labels:
-        return index, text
+        return text
     value = int(text) if re.fullmatch(r"-?[0-9]{1,38}", text) else number(text, ".")
     if value is None or (labels and value not in labels):
         cure = f"one of {list(labels)!r:.300}" if labels else "a number"
-        raise ValueError(f"--given has {text!r} for the column {names[index]!r}. Give {cure}.")
-    return index, value
+        raise ValueError(f"--given has {text!r} for the column {name!r}. Give {cure}.")
+    return value
 
 
 @click.command()
 @model_argument
 @click.option("-n", "--rows", type=console.COUNT, default=10, help="How many rows to draw.")
-@click.option("--given", multiple=True, metavar="COLUMN=VALUE", help="Fix a column at a value.")
+@click.option(
+    "--given",
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="Fix a column at a value, or within LOW..HIGH. Several values of one column form a set.",
+)
 @console.table_output
 @console.seed_option
 @console.json_option
@@ -132,8 +171,12 @@ def sample(
     _check_table_output(path, model)
     rbm = load_model(model)
     names = schema_of(rbm).names
-    values = (_given_value(rbm, pair) for pair in given)
-    held = {names[k] if names else k: value for k, value in values}
+    values: dict[int, list[Any]] = {}
+    for index, value in (_given_value(rbm, pair) for pair in given):
+        values.setdefault(index, []).append(value)
+    if any(len(own) > 1 and tuple in map(type, own) for own in values.values()):
+        raise ValueError("--given has a range and more for one column. Give it only that range.")
+    held = {names[k] if names else k: own if own[1:] else own[0] for k, own in values.items()}
     drawn = rbm.sample(rows, given=held, random_state=seed)
     drawn = writing.rounded(drawn, schema_of(rbm))
     if format_of(path) in ("text", None) if path else not as_json:

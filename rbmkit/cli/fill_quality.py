@@ -20,6 +20,7 @@ from rbmkit.estimators.inspection import schema_of, table_of
 HEADER = ("column", "cells", "error", "model", "mean or mode")
 # A column is filled no better than by a constant if its error is at least this share of that one's.
 NO_BETTER = 0.97
+WORSE = 1.25
 HIDDEN_SHARE = 0.1
 MAX_ROWS = 3000
 MAX_NAMED = 20
@@ -61,12 +62,20 @@ def _duration(seconds: float) -> str:
 
 
 def verdict(found: list[FillQuality]) -> str:
-    """A sentence that names the columns which a constant fills as well, if there are any."""
-    names = [repr(own.column) for own in found if own.error >= NO_BETTER * own.baseline > 0]
-    if not names:
-        return ""
-    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
-    return f"The model does little or no better than that for {', '.join(names[:MAX_NAMED])}{more}."
+    """Sentences that name the columns which a constant fills as well, or better."""
+    weak = [own for own in found if own.error >= NO_BETTER * own.baseline > 0]
+    worse = [own for own in weak if own.error > WORSE * own.baseline]
+    groups = {"little or no better": [own for own in weak if own not in worse], "worse": worse}
+    return " ".join(
+        f"The model does {words} than that for {_names(own)}."
+        for words, own in groups.items()
+        if own
+    )
+
+
+def _names(found: list[FillQuality]) -> str:
+    more = f" and {len(found) - MAX_NAMED} more" * (len(found) > MAX_NAMED)
+    return ", ".join(repr(own.column) for own in found[:MAX_NAMED]) + more
 
 
 def hide_cells(schema: Schema, X: Any, seed: int, turn: int = 0) -> NDArray[np.bool_]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.backends.threads import kernels_for
+import rbmkit
+from rbmkit.backends.threads import kernels_for, key_from
 from rbmkit.cli import console, log
 from rbmkit.cli.commands import open_with_model
 from rbmkit.cli.fill_quality import (
@@ -33,6 +34,7 @@ from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.schema import Schema, Typed
 from rbmkit.data.table import Table
 from rbmkit.estimators.density import ConditionalModel
+from rbmkit.estimators.draws import bootstrap_draws, can_bootstrap
 from rbmkit.estimators.imputer import RBMImputer
 from rbmkit.estimators.inspection import schema_of
 
@@ -49,9 +51,10 @@ def fill_by_new_model(table: TableFile, path: Path | None, given: Mapping[str, A
     is_hidden = hide_cells(schema, X, given["seed"])
     found = fill_quality(imputer.fit(Typed(without(X, is_hidden), schema)).rbm_, X, is_hidden)
     model = imputer.fit(Typed(X, schema)).rbm_
-    facts = _write(
-        table, _with_known_values(table, schema, _fills(model, table, given)), path, given
-    )
+    copies = [
+        _with_known_values(table, schema, own) for own in _copies(model, imputer, table, given)
+    ]
+    facts = _write(table, copies, path, given)
     _report(found, path, facts | {"columns": list(map(asdict, found))}, given["as_json"])
 
 
@@ -59,7 +62,8 @@ def fill_by_saved_model(
     model_path: Path, data: Path, reading: ReadOptions, path: Path | None, given: Mapping[str, Any]
 ) -> None:
     model, table = open_with_model(model_path, data, reading, ConditionalModel)
-    facts = _write(table, _fills(model, table, given), path, given)
+    imputer = rbmkit.load(model_path) if given["draws"] else None
+    facts = _write(table, _copies(model, imputer, table, given), path, given)
     found = []
     # Images and other matrices have no columns that are worth listing.
     if isinstance(table.X, pd.DataFrame) and schema_of(model).columns:
@@ -98,23 +102,56 @@ def _nearest(known: Floats, values: Floats) -> Indices:
     return order[np.searchsorted((known[order][:-1] + known[order][1:]) / 2, values)]
 
 
-def _write(table: TableFile, fills: Fills, path: Path | None, given: Mapping[str, Any]) -> Any:
+def _long_table(table: TableFile, copies: list[Fills]) -> pd.DataFrame:
+    """The incomplete table as copy 0, and then each completed one."""
+    if taken := {".imp", ".id"} & set(table.titles):
+        raise ValueError(f"--draws adds the column {min(taken)!r}. Rename the table's own.")
+    parts = [table.document.whole(own).reset_index(drop=True) for own in [{}, *copies]]
+    long = pd.concat(parts, keys=range(len(parts)), names=[".imp", ".id"]).reset_index()
+    return long.assign(**{".id": long[".id"] + 1})
+
+
+def _write(
+    table: TableFile, copies: list[Fills], path: Path | None, given: Mapping[str, Any]
+) -> Any:
     """Returns the facts that --json gives."""
-    writing.write_filled(
-        table, fills, path, console.stdout_format(given["as_json"] and not path, table.is_alignment)
-    )
+    fills = copies[0]
+    as_json = given["as_json"] and not path
+    if given["draws"]:
+        writing.write(_long_table(table, copies), path, console.stdout_format(as_json))
+    else:
+        writing.write_filled(table, fills, path, console.stdout_format(as_json, table.is_alignment))
     n_filled = sum(len(rows) for rows, _ in fills.values())
     log(f"Filled {n_filled:,} cells.")
     left = _left_empty(table, fills)
     return {"output": path, "rows": len(table.X), "filled": n_filled, "left_empty": left}
 
 
-def _fills(model: ConditionalModel, table: TableFile, given: Mapping[str, Any]) -> Fills:
-    """Best guesses or draws, for the cells that are surely missing."""
-    seed = given["seed"] if given["draw"] else None
-    schema = schema_of(model)
+def _copies(
+    model: ConditionalModel, owner: object, table: TableFile, given: Mapping[str, Any]
+) -> list[Fills]:
+    """The best guesses, one draw or several. ``owner`` may be the imputer around the model."""
     X = table.X
-    filled = model.impute(X) if seed is None else model.impute(X, n_draws=1, random_state=seed)[0]
+    seed = given["seed"]
+    if not (n_draws := given["draws"]):
+        filled = (
+            model.impute(X, n_draws=1, random_state=seed)[0] if given["draw"] else model.impute(X)
+        )
+        return [_fills(model, table, filled, seed if given["draw"] else None)]
+    if table.is_alignment:
+        raise ValueError("--draws writes a table, and an alignment is none. Use --draw.")
+    if isinstance(owner, RBMImputer):
+        tables = owner.draw(X, n_draws, random_state=seed)
+    elif can_bootstrap(model):
+        tables = bootstrap_draws(model, X, n_draws, key_from(seed))
+    else:
+        raise ValueError("--draws cannot vary the fit of this model. Leave out MODEL.")
+    return [_fills(model, table, own, seed) for own in tables]
+
+
+def _fills(model: ConditionalModel, table: TableFile, filled: Any, seed: int | None) -> Fills:
+    """The values of ``filled`` for the cells that are surely missing. Draws have a ``seed``."""
+    schema = schema_of(model)
     filled = writing.rounded(filled, schema)
     missing = {}
     for own, k in enumerate(table.positions):

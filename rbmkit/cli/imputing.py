@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rbmkit.cli import console, outputs
-from rbmkit.cli.console import FILE, POSITIVE
+from rbmkit.cli.console import COUNT, FILE, POSITIVE
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.cli.tables.writing import check_ending
@@ -17,6 +17,10 @@ from rbmkit.io.archive import is_model
 @click.argument("model", type=FILE, metavar="[MODEL]")
 @click.argument("data", type=FILE, metavar="DATA", required=False)
 @click.option("--draw", is_flag=True, help="Sample the values, instead of taking the best guess.")
+@click.option(
+    "--draws", type=COUNT, metavar="M",
+    help="Multiple imputation: the data and M completed tables, as mice's as.mids reads them.",
+)  # fmt: skip
 @click.option("--max-time", type=POSITIVE, help="Without a model: seconds to train for.")
 @console.types_option
 @console.drop_option
@@ -30,7 +34,9 @@ def impute(
 
     With no MODEL, it trains one on DATA. It says how well the model fills each column.
     """
-    check_ending(path, data or model)
+    check_ending(path, None if given["draws"] else data or model)
+    if given["draw"] and given["draws"]:
+        raise click.UsageError("--draw writes one table, and --draws several. Give one of them.")
     outputs.check_outputs([model, data], result=path)
     if data and (given["max_time"] or given["types"] or given["drop"]):
         raise click.UsageError("--max-time, --type and --drop are for training. Leave out MODEL.")

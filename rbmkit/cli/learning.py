@@ -13,7 +13,7 @@ import pandas as pd
 from rbmkit.backends.threads import kernels_for
 from rbmkit.cli import console, log
 from rbmkit.cli.descriptions import describe_columns
-from rbmkit.cli.models import check_options, make_model
+from rbmkit.cli.models import check_options, make_model, with_model
 from rbmkit.cli.report import require_matplotlib, write_report
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.core.arguments import Auto
@@ -119,7 +119,6 @@ def _train_and_save(model: DensityModel, X: Any, weights: Floats, output: Path) 
 def fit_and_score(
     table: TableFile, output: Path, report: Path | None, given: Mapping[str, Any]
 ) -> None:
-    check_options(given)
     if report:
         require_matplotlib()
     X = table.X
@@ -127,6 +126,8 @@ def fit_and_score(
     weights: Floats = np.ones(len(X))
     held_out = _hold_out(weights, given["holdout"], given["seed"])
     schema = learn_schema(table, given["types"], binarize, _without(weights, held_out))
+    given = with_model(given, schema)
+    check_options(given)
     model = make_model(given, len(X), schema)
     model.set_params(visible=visible_of(schema), binarize=binarize)
     columns = describe_columns(schema, X)

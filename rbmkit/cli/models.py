@@ -10,6 +10,7 @@ import click
 import rbmkit
 from rbmkit.cli.console import POSITIVE, if_given
 from rbmkit.core.memory import require_training_memory
+from rbmkit.data.alphabets import is_alignment
 from rbmkit.units import HIDDEN_KINDS
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ OPTIONS = {
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS = 1000
 SMALL_UNITS = 24
+MAX_COUPLED_UNITS = 2500
 FEW_HIDDEN = {"rbm": 16, "dbm": (16, 8), "dbn": (16, 16)}
 
 
@@ -55,8 +57,9 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     methods = click.Choice(["sml", "cd", "pseudolikelihood", "nce", "mean_field"])
     options = [
         click.option(
-            "--model", type=click.Choice(list(CLASSES)), default="rbm",
-            help="A restricted, deep or general Boltzmann machine, or a deep belief net.",
+            "--model", type=click.Choice(list(CLASSES)), 
+            help="A restricted, deep or general Boltzmann machine, or a deep belief net. By "
+            "default, a table gets bm with --hidden auto, and images and alignments get rbm.",
         ),
         click.option(
             "--hidden", "n_components", type=_sizes, metavar="N[,N...]",
@@ -90,6 +93,20 @@ def check_size(given: Mapping[str, Any], X: Any) -> None:
     n_partners = (1 if n_hidden == "auto" else n_hidden) + n_units * (given["model"] == "bm")
     has_hidden = given["model"] != "bm" or bool(given["n_components"])
     require_training_memory(n_units * n_partners, has_hidden)
+
+
+def with_model(given: Mapping[str, Any], schema: "Schema") -> Mapping[str, Any]:
+    """With the model that suits the columns, unless the options ask for another."""
+    if given["model"]:
+        return given
+    layer = schema.layer
+    is_table = bool(schema.columns) and not is_alignment(schema)
+    needs_rbm = layer.has_continuous or layer.n_units > MAX_COUPLED_UNITS or given["hidden"]
+    # For an RBM these two mean something else than for couplings.
+    needs_rbm = needs_rbm or given["l1"] or given["method"] in ("pseudolikelihood", "mean_field")
+    if not is_table or needs_rbm:
+        return {**given, "model": "rbm"}
+    return {**given, "model": "bm", "n_components": given["n_components"] or ("auto",)}
 
 
 def check_options(given: Mapping[str, Any]) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
 from rbmkit.data.encoding import Encoding, Extent
 from rbmkit.data.series import MISSING, Series, parsed_label
@@ -96,20 +95,21 @@ class LabelColumn(Column):
             alike = {x: level for level, x in enumerate(parsed) if counts[x] == 1}
             pairs = zip(found, levels, strict=True)
             levels = [alike.get(parsed_label(x), k) if k == UNKNOWN else k for x, k in pairs]
-        if UNKNOWN in levels:
-            shown = ", ".join(map(repr, self.labels[:6])) + ", ..." * (len(self.labels) > 6)
-            fact = (
-                f"{series.title} has the value {found[levels.index(UNKNOWN)]!r}, which the model "
-                f"was not fitted on. It knows {shown}."
+        if UNKNOWN in levels and not unknown_as_missing:
+            fact = self.describe_unknown(series, found[levels.index(UNKNOWN)])
+            raise ValueError(
+                f"{fact} Use one of those, or "
+                "NaN; or fit again, with all values declared in a categorical type, or with this "
+                "column as 'ordinal' if it is a quantity."
             )
-            if not unknown_as_missing:
-                raise ValueError(
-                    f"{fact} Replace the value by NaN, if the model is no DBN; or fit again, with "
-                    "all values declared in a categorical type, or with this column as 'ordinal' "
-                    "if it is a quantity."
-                )
-            warn(f"{fact} Such cells are treated as missing.")
         return np.array([*levels, MISSING], np.min_scalar_type(-1 - len(self.labels)))[codes]
+
+    def describe_unknown(self, series: Series, label: Any) -> str:
+        shown = ", ".join(map(repr, self.labels[:6])) + ", ..." * (len(self.labels) > 6)
+        return (
+            f"{series.title} has the value {label!r}, which the model was not fitted on. It knows "
+            f"{shown}."
+        )
 
     def decode(self, codes: Floats) -> NDArray[Any]:
         is_uniform = set(map(type, self.labels)) in ({bool}, {int}, {float})

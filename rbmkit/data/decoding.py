@@ -37,7 +37,7 @@ def drawn_codes(schema: Schema, states: Floats, key: Key) -> Floats:
     codes = codes.astype(np.float64) if schema.binned else codes
     for k, column in schema.binned.items():
         uniforms = np.random.default_rng(fold(fold(key, _WITHIN_BINS), k)).random(codes.shape[:-1])
-        codes[..., k] = column.bins.draw(codes[..., k].astype(np.intp), uniforms)
+        codes[..., k] = column.bins.draw_with_heaps(codes[..., k].astype(np.intp), uniforms)
         # Mean field may place a draw between two levels.
         is_shared = (own := states[..., schema.units(k)]).max(axis=-1) < 1
         codes[..., k][is_shared] = column.expectation(own[is_shared], is_interpolated=True)
@@ -47,12 +47,22 @@ def drawn_codes(schema: Schema, states: Floats, key: Key) -> Floats:
 def best_codes(schema: Schema, means: Floats, is_interpolated: bool) -> Floats:
     """From the means of units to each label's likeliest code, and each number's expectation."""
     codes = likeliest_codes(schema.layer, means).astype(np.float64)
-    for k, column in schema.binned.items():
-        if column.is_ordered:
-            codes[..., k] = column.expectation(means[..., schema.units(k)], is_interpolated)
-        else:
-            codes[..., k] = np.take(column.bins.lows, codes[..., k].astype(np.intp))
+    for k in schema.binned:
+        codes[..., k] = best_code(schema, k, means, is_interpolated)
     return codes
+
+
+def best_code(schema: Schema, number: int, means: Floats, is_interpolated: bool) -> Floats:
+    """The same for one column."""
+    own = means[..., schema.units(number)]
+    if column := schema.binned.get(number):
+        if column.is_ordered:
+            return column.expectation(own, is_interpolated)
+        return np.asarray(np.take(column.bins.lows, own.argmax(axis=-1)))
+    kind = schema.column(number).kind
+    if kind in ("bernoulli", "gaussian"):
+        return np.asarray(own[..., 0] if kind == "gaussian" else own[..., 0] > 0.5, np.float64)
+    return np.asarray(own.argmax(axis=-1), np.float64)
 
 
 def to_table(
@@ -60,7 +70,8 @@ def to_table(
 ) -> Any:
     """A table like the one that the model was fitted on. ``key`` draws numbers within their bins.
 
-    ``given`` has the value of each constant column by its number, which the units would round.
+    ``given`` has the values of some columns by their numbers, which the units would round: one for
+    all rows, or one for each.
     """
     frame = schema.frame
     codes = drawn_codes(schema, states, key)
@@ -68,7 +79,7 @@ def to_table(
         return schema.encoding.decode(codes)
     columns = [schema.column(k).decode(codes[:, k]) for k in range(schema.n_columns)]
     for number, value in (given or {}).items():
-        columns[number] = value.repeat(len(codes))
+        columns[number] = np.resize(value, len(codes))
     if not frame:
         # Floats would round the integers that are counted from an origin.
         is_numeric = all(values.dtype != object for values in columns) and not any(

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from numbers import Integral
 from operator import or_
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbmkit.core import bits
 from rbmkit.core.bits import WORD_BITS, Bits, Rows
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.column_types import learn_columns, report_empty_column
-from rbmkit.data.columns import Column, GaussianColumn, ProbabilityColumn
+from rbmkit.data.columns import UNKNOWN, Column, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
@@ -102,6 +103,9 @@ class Schema:
     def names(self) -> tuple[Any, ...]:
         return self.frame.names if self.frame else ()
 
+    def title(self, number: int) -> str:
+        return f"Column {self.names[number] if self.names else number!r}"
+
     def column(self, number: int) -> Column:
         return self.columns[number] if self.columns else ProbabilityColumn(self.encoding)
 
@@ -131,9 +135,20 @@ class Schema:
         """log p(a row's numbers | their bins), which completes the log-probability of its units."""
         total = np.zeros(dataset.n_rows)
         for k, numbers in dataset.numbers.items():
-            title = f"Column {self.names[k] if self.names else k!r}"
-            total += self.binned[k].log_within(numbers, title)
+            total += self.binned[k].log_within(numbers, self.title(k))
         return total
+
+    def count_unknown(self, dataset: Dataset) -> Floats:
+        """The labels in each row that the model was not fitted on."""
+        if not dataset.has_missing or not self.columns:
+            return np.zeros(dataset.n_rows)
+        has_labels = [bool(column.labels) for column in self.columns]
+
+        def count(chunk: slice) -> Floats:
+            is_unseen = np.isnan(dataset.values(chunk)[:, self.layer.starts]) & has_labels
+            return np.asarray(np.sum(is_unseen & ~dataset.empty_cells(chunk), axis=1))
+
+        return dataset.map_chunks(count)
 
     def mean_log_within(self, counts: Counts | None) -> float:
         """The mean of `log_within` over the training rows. A missing value adds nothing."""
@@ -295,6 +310,23 @@ def _pack_sparse(rows: Any, encoding: Encoding) -> Bits:
     return packed
 
 
+def _warn_of_unknown(
+    table: Table, columns: Sequence[Column], numbers: Indices, is_unknown: NDArray[np.bool_]
+) -> None:
+    """Once for the whole table. ``is_unknown`` has the columns of these ``numbers``."""
+    if not len(places := np.flatnonzero(is_unknown.any(axis=0))):
+        return
+    number = int(numbers[places[0]])
+    column = cast("LabelColumn", columns[number])
+    series = table.column(number)
+    label = series.labels[series.factorized[1][is_unknown[:, places[0]].argmax()]]
+    more = f" {len(places) - 1} more columns have such values." * (len(places) > 1)
+    warn(
+        f"{column.describe_unknown(series, label)}{more} Such cells are treated as missing, and "
+        "lower the scores of their rows."
+    )
+
+
 def _encode_columns(
     table: Table, columns: Sequence[Column], layer: Layer, unknown_as_missing: bool
 ) -> Dataset:
@@ -313,6 +345,7 @@ def _encode_columns(
                 exact[k] = codes
                 codes = binned[k].index(codes)
             target[:, place] = codes
+    _warn_of_unknown(table, columns, np.flatnonzero(has_labels), levels == UNKNOWN)
     has_missing = bool(levels.min(initial=0) < 0 or np.isnan(numbers).any())
     has_probabilities = any(column.encoding for column in columns)
     # For each unit: its column, and the level that turns it on.

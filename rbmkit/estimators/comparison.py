@@ -116,7 +116,7 @@ def compare(
     masses_a, masses_b = log_masses(inference_a, rows_a), log_masses(inference_b, rows_b)
     # A row whose values are all missing scores 0 in both.
     gains = np.nan_to_num(masses_a.values - masses_b.values + log_ratio.value)
-    gains += a._schema().log_within(rows_a) - b._schema().log_within(rows_b)
+    gains += a._state.log_beside_units(rows_a) - b._state.log_beside_units(rows_b)
     row_error = float(gains.std(ddof=1)) / sqrt(len(gains)) if len(gains) > 1 else inf
     return Comparison(
         difference=float(gains.mean()),
@@ -146,7 +146,7 @@ def _encode_alike(pair: Mapping[str, DensityModel], X: Any) -> tuple[Dataset, Da
             f"{name_a} has {a.n_columns} visible units and {name_b} has {b.n_columns}. Compare "
             "models that were trained on the same columns."
         )
-    rows_a, rows_b = model_a._encode(X), model_b._encode(X)
+    rows_a, rows_b = (own._encode(X, unknown_as_missing=True) for own in (model_a, model_b))
     if a.columns or b.columns:
         for number in range(a.n_columns):
             if _outcome(a, rows_a, number) != _outcome(b, rows_b, number):

@@ -21,7 +21,9 @@ from rbmkit.data.alphabets import is_gap
 from rbmkit.data.counts import check_weights
 from rbmkit.estimators import imputation, scores
 from rbmkit.estimators.base import BaseMachine, Prepare
+from rbmkit.estimators.cells import CellScores, cell_scores
 from rbmkit.estimators.checking import rows_and_samples
+from rbmkit.estimators.given import sample_given
 from rbmkit.estimators.inputs import Reading, prepare_training_data
 from rbmkit.inference.cache import METHODS, Inference
 from rbmkit.inference.couplings import block_norms, without_average_product
@@ -39,16 +41,17 @@ class DensityModel(BaseMachine):
     def score_samples(self, X: Any, *, log_z: LogZ | float | None = None) -> Any:
         """log p(v) for each row, in nats. It warns if log Z is not reliable.
 
-        Missing values are summed out, so a row's score is that of its observed values. ``log_z``
-        takes the place of ``log_partition()``: a costlier estimate, or a known value.
+        Missing values are summed out, so a row's score is that of its observed values. A label
+        that the fit never saw has the probability of half a training row. ``log_z`` takes the place
+        of ``log_partition()``: a costlier estimate, or a known value.
         """
         if chunks.needs_mapping(X):
             worker, X = self._for_chunks(X)
             log_z = scores.resolve_log_z(self._inference(), log_z)
             return chunks.map_rows(partial(worker.score_samples, log_z=log_z), X, np.zeros(0))
-        dataset = self._encode(X)
+        dataset = self._encode(X, unknown_as_missing=True)
         of_units = scores.log_likelihoods(self._inference(), dataset, log_z).values
-        return of_units + self._schema().log_within(dataset)
+        return of_units + self._state.log_beside_units(dataset)
 
     def score(
         self,
@@ -68,7 +71,8 @@ class DensityModel(BaseMachine):
         self, X: Any, sample_weight: ArrayLike | None = None, *, log_z: LogZ | float | None = None
     ) -> float:
         """The standard error of `score` on these rows, from log Z and from the rows' own sums."""
-        weights = check_weights(sample_weight, (dataset := self._encode(X)).n_rows)
+        dataset = self._encode(X, unknown_as_missing=True)
+        weights = check_weights(sample_weight, dataset.n_rows)
         return scores.log_likelihoods(self._inference(), dataset, log_z, weights).stderr
 
     def log_partition(
@@ -114,8 +118,8 @@ class DensityModel(BaseMachine):
     ) -> Any:
         """Draw rows from the model, as a table like the one that it was fitted on.
 
-        ``given`` maps the names or numbers of columns to values. The other columns are then drawn
-        given those, as by `impute`.
+        ``given`` maps the names or numbers of columns to a value, a set of values, or a range
+        ``(lowest, highest)``, in which None is an open end. The rows are then drawn given those.
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
         from the trajectory's samples if there are any, or from annealed ones if they do not mix.
@@ -127,7 +131,7 @@ class DensityModel(BaseMachine):
         key = key_from(random_state)
         (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
         if given:
-            return imputation.sample_given(
+            return sample_given(
                 self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
             )
         drawn, cure = self._draw(inference, int(n_samples), key)
@@ -215,6 +219,21 @@ class ConditionalModel(DensityModel):
         if frames.is_frame(X := frames.converted(X)):
             return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
         return means
+
+    def cell_scores(self, X: Any) -> Any:
+        """A table like X: log p(a cell | the rest of its row), less its expectation.
+
+        So a typical cell scores about 0, whatever its column and whatever else is missing, and an
+        odd one far below. A missing cell gets NaN. It costs about one `impute` for each column.
+        """
+        found = self._cell_scores(X).scores
+        if frames.is_frame(X := frames.converted(X)):
+            return frames.like(X, found, list(X.columns))
+        return found
+
+    def _cell_scores(self, X: Any) -> CellScores:
+        dataset = self._encode(X, unknown_as_missing=True)
+        return cell_scores(self._posterior(), self._schema(), dataset, self._state.log_unseen)
 
 
 class ShallowModel(ConditionalModel):

@@ -7,13 +7,26 @@ import numpy as np
 from rbmkit.core.keys import Key, fold
 from rbmkit.data.batches import Batches
 from rbmkit.estimators import imputation
-from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.density import ConditionalModel, ShallowModel
 from rbmkit.models.boltzmann.general import general_params, machine_of
+from rbmkit.models.boltzmann.imputer import MAX_UNITS
 from rbmkit.models.boltzmann.model import PairwiseModel
 from rbmkit.models.boltzmann.uncertainty import Bootstrap
 
 
-def bootstrap_draws(machine: ShallowModel, X: Any, n_draws: int, key: Key) -> list[Any]:
+def can_bootstrap(machine: ConditionalModel) -> bool:
+    """Whether it was fitted, is not deep, and can be given couplings that act as its own would."""
+    state = machine._state
+    layer = state.schema.layer
+    is_general = isinstance(machine._model(), PairwiseModel)
+    is_plain = not (
+        state.uses_mean_field or layer.has_continuous or machine._params().hidden_extras
+    )
+    is_shallow = isinstance(machine, ShallowModel) and state.counts is not None
+    return is_shallow and (is_general or (is_plain and layer.n_units <= MAX_UNITS))
+
+
+def bootstrap_draws(machine: ConditionalModel, X: Any, n_draws: int, key: Key) -> list[Any]:
     """An RBM is taken as the general machine whose couplings are zero."""
     model = machine._model()
     if not isinstance(model, PairwiseModel):

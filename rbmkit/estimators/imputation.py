@@ -1,12 +1,11 @@
 """Conditional means and draws for tables with missing values, and the tables filled with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.sums import Query, Side
 from rbmkit.core import bits
@@ -16,8 +15,7 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data import decoding
 from rbmkit.data.dataset import Dataset
-from rbmkit.data.schema import Schema, column_number
-from rbmkit.data.series import is_missing
+from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.inference.conditionals import Answer, Imputer
 
@@ -78,14 +76,14 @@ def conditional_means(posterior: Imputer, dataset: Dataset, side: Side) -> Float
     return result
 
 
-def _inputs(posterior: Imputer, schema: Schema, dataset: Dataset) -> Dataset:
+def inputs_for(posterior: Imputer, schema: Schema, dataset: Dataset) -> Dataset:
     """Mean field takes numbers as they are. Exact conditionals take their bins."""
     return schema.interpolated(dataset) if posterior.interpolates else dataset
 
 
 def probabilities(posterior: Imputer, schema: Schema, dataset: Dataset) -> Floats:
     """For each row: the probability of each category, and the mean of each number."""
-    means = conditional_means(posterior, _inputs(posterior, schema, dataset), "visible")
+    means = conditional_means(posterior, inputs_for(posterior, schema, dataset), "visible")
     return decoding.column_means(schema, means, posterior.interpolates, dataset.numbers)
 
 
@@ -100,7 +98,7 @@ def impute(
 ) -> list[Any]:
     """Filled copies of X: one for each draw or, with no draws, one with the best guesses."""
     query = Query(n_draws=n_draws, key=key) if n_draws else Query("visible")
-    dataset = _inputs(posterior, schema, dataset)
+    dataset = inputs_for(posterior, schema, dataset)
     # For each empty cell: its row, its column, and a code for each copy.
     found: list[Any] = [(*np.zeros((2, 0), np.intp), np.zeros((0, max(n_draws, 1))))]
     for chunk, own, answer in incomplete_rows(posterior, dataset, query):
@@ -124,41 +122,3 @@ def impute(
         decoding.filled(X, {k: (rows[at], decoders[k](own[at])) for k, at in cells.items()})
         for own in codes.T
     ]
-
-
-def sample_given(
-    posterior: Imputer,
-    schema: Schema,
-    given: Mapping[Any, Any],
-    n_samples: int,
-    kernels: Kernels,
-    key: Key,
-) -> Any:
-    """Draws for one row in which all but the ``given`` columns are missing."""
-    known = {column_number(k, schema.names, schema.n_columns, "given"): v for k, v in given.items()}
-    cells = np.full((1, schema.n_columns), None)
-    for number, value in known.items():
-        if np.ndim(value):
-            raise ValueError(f"given holds {value!r:.40}. Give one value for each column it names.")
-        if is_missing(value):
-            name = schema.names[number] if schema.names else number
-            warn(
-                f"given has {value!r} for the column {name!r}, so that column is drawn too. "
-                "Give it a value, or leave it out."
-            )
-        cells[0, number] = value
-    # Make it a frame, so that messages name the columns.
-    row = schema.frame.build(list(cells.T), {}) if schema.frame else cells
-    dataset = schema.encode(Table(row, kernels, "given"))
-    query = Query(n_draws=n_samples, key=key)
-    answer = posterior.ask(
-        schema.layer.unpack(_inputs(posterior, schema, dataset).all_states()), query
-    )
-    warn_if_unreliable(int(answer.is_unreliable[0]))
-    exact = {}
-    for k in (k for k, value in known.items() if not is_missing(value)):
-        if k in schema.binned:
-            exact[k] = schema.binned[k].decode_unrounded(dataset.numbers[k])
-        elif schema.column(k).is_continuous:
-            exact[k] = np.full(1, float(known[k]))
-    return decoding.to_table(schema, answer.draws[0], key, exact)

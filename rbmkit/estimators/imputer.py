@@ -14,7 +14,7 @@ from rbmkit.core.params import Floats
 from rbmkit.data.schema import Typed, Visible
 from rbmkit.estimators.base import unchanged_on_error
 from rbmkit.estimators.boltzmann import BoltzmannMachine
-from rbmkit.estimators.draws import bootstrap_draws
+from rbmkit.estimators.draws import bootstrap_draws, can_bootstrap
 from rbmkit.estimators.rbm import RBM
 from rbmkit.io.files import FilePath
 from rbmkit.models.boltzmann.imputer import MAX_UNITS, METHOD, imputer_tuning
@@ -141,13 +141,11 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         integer(1).check("n_draws", n_draws)
         SEED.check("random_state", random_state)
         machine = self.rbm_
-        state = machine._state
         key = machine._inference().key if random_state is None else key_from(random_state)
-        layer = state.schema.layer
-        if state.uses_mean_field or layer.has_continuous or layer.n_units > MAX_UNITS:
-            copies = [self._draw_by_refit(X, own) for own in split(key, int(n_draws))]
-        else:
+        if can_bootstrap(machine):
             copies = bootstrap_draws(machine, X, int(n_draws), key)
+        else:
+            copies = [self._draw_by_refit(X, own) for own in split(key, int(n_draws))]
         return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
 
     def _draw_by_refit(self, X: Any, key: Key) -> Any:

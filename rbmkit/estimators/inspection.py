@@ -7,7 +7,8 @@ from rbmkit.core.params import Floats
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.base import BaseMachine
-from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.cells import CellScores
+from rbmkit.estimators.density import ConditionalModel, ShallowModel
 
 
 def schema_of(estimator: BaseMachine) -> Schema:
@@ -36,3 +37,7 @@ def couplings_of(estimator: ShallowModel) -> Floats:
 def method_of(estimator: BaseMachine) -> str:
     """The name of the training method, with "auto" resolved."""
     return estimator._method_name
+
+
+def cell_scores_of(estimator: ConditionalModel, X: Any) -> CellScores:
+    return estimator._cell_scores(X)

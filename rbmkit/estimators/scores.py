@@ -10,6 +10,7 @@ from rbmkit.core.arguments import NUMBER, Rule
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks
+from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.imputation import warn_if_unreliable, zero_filled
@@ -133,11 +134,15 @@ def check_against_coin_flips(inference: Inference, layer: Layer, mean_score: flo
 
 @dataclass(frozen=True)
 class Score:
-    """A score with what is needed to judge it. ``stderr`` includes the rows' sampling error."""
+    """A score with what is needed to judge it. ``stderr`` includes the rows' sampling error.
+
+    ``gain_stderr`` is that of the gain over independent columns, for which the rows are paired.
+    """
 
     log_likelihood: float
     stderr: float
     independent_log_likelihood: float | None
+    gain_stderr: float | None
     rows: int
     log_z: float
     log_z_stderr: float
@@ -149,7 +154,9 @@ class Score:
         lines = [f"log-likelihood: {mean} nats a row, on {self.rows:,} {which}"]
         if (plain := self.independent_log_likelihood) is not None:
             gain = self.log_likelihood - plain
-            verdict = f"{abs(gain):.3f} {'better' if gain > 0 else 'worse'}"
+            verdict = (
+                f"{abs(gain):.3f} ± {self.gain_stderr:.3f} {'better' if gain > 0 else 'worse'}"
+            )
             lines.append(f"independent columns: {plain:.3f}, so the model is {verdict}")
         error = (
             "exact" if self.log_z_method == "exact" else f"± {self.log_z_stderr:.3f} by annealing"
@@ -160,32 +167,43 @@ class Score:
         return "\n".join(lines)
 
 
+def _independent_scores(dataset: Dataset, counts: Counts) -> Floats:
+    layer = dataset.layer
+    fields = layer.fields(counts.base_rates)
+    return dataset.map_chunks(
+        lambda chunk: layer.log_independent(layer.unpack(dataset.scoring_states(chunk)), fields)
+    )
+
+
 def measure(model: BaseMachine, X: Any) -> Score:
     """The score of a model on X, beside that of independent columns."""
     inference = model._inference()
     counts = model._state.counts
     log_z = inference.log_z()
     scores = []
-    independent = 0.0
+    independent = []
     variance = 0.0
     is_reliable = log_z.reliable
-    for dataset in map(model._encode, chunks.in_chunks(X)):
+    for part in chunks.in_chunks(X):
+        dataset = model._encode(part, unknown_as_missing=True)
         own, stderr, warning = log_likelihoods(inference, dataset, log_z)
         is_reliable = is_reliable and not warning
-        scores.append(own + (within := model._schema().log_within(dataset)))
-        independent += within.sum()
+        scores.append(own + (within := model._state.log_beside_units(dataset)))
         variance += max(stderr**2 - log_z.stderr**2, 0) * len(own) ** 2
         if counts:
-            layer = dataset.layer
-            fields = dataset.layer.fields(counts.base_rates)
-            for rows in map(dataset.scoring_states, dataset.chunks()):
-                independent += layer.log_independent(layer.unpack(rows), fields).sum()
+            independent.append(within + _independent_scores(dataset, counts))
     each = np.concatenate(scores)
-    sampling_error = each.std(ddof=1) / sqrt(len(each)) if len(each) > 1 else inf
+    plain = np.concatenate(independent) if counts else None
+
+    def stderr_of(values: Floats) -> float:
+        sampling_error = values.std(ddof=1) / sqrt(len(values)) if len(values) > 1 else inf
+        return hypot(sampling_error, log_z.stderr, sqrt(variance) / len(values))
+
     return Score(
         log_likelihood=float(each.mean()),
-        stderr=hypot(sampling_error, log_z.stderr, sqrt(variance) / len(each)),
-        independent_log_likelihood=float(independent / len(each)) if counts else None,
+        stderr=stderr_of(each),
+        independent_log_likelihood=None if plain is None else float(plain.mean()),
+        gain_stderr=None if plain is None else stderr_of(each - plain),
         rows=len(each),
         log_z=log_z.value,
         log_z_stderr=log_z.stderr,

@@ -86,7 +86,10 @@ def _ordinal_from(saved: Tree) -> OrdinalColumn:
     if clock is not None:
         clock = Clock(clock["kind"], clock["unit"], str(clock["zone"]), str(clock["form"]))
         require(clock.kind in times.KINDS and clock.unit in times.UNITS, "unit of time")
-    bins = Bins(lows, highs, means, counts, step)
+    heaps = tuple(map(_number, own.get("heaps", ())))
+    heap_counts = tuple(map(_count, own.get("heap_counts", ())))
+    require(len(heaps) == len(heap_counts) and all(map(lt, heaps, heaps[1:])), "heaps")
+    bins = Bins(lows, highs, means, counts, step, heaps, heap_counts)
     flags = (saved["is_ordered"], saved["lists_values"])
     mean = _number(saved["mean_log_within"])
     return OrdinalColumn(bins, decimals, mean, saved["origin"], clock, *map(bool, flags))

@@ -51,7 +51,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
         OrdinalColumn,
         "bins decimals mean_log_within origin clock is_ordered lists_values",
     ),
-    "Bins": (Bins, "lows highs means counts step"),
+    "Bins": (Bins, "lows highs means counts step heaps heap_counts"),
     "Clock": (Clock, "kind unit zone form"),
     "EmptyColumn": (EmptyColumn, "is_numeric"),
     "Frame": (Frame, "library names kinds dtypes"),

@@ -1,6 +1,7 @@
 """The state of a model in training, and what a fitted estimator keeps of it."""
 
 from dataclasses import dataclass, field
+from math import log
 from typing import Any
 
 from rbmkit.backends.protocols import Trainable
@@ -8,7 +9,8 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params, digest
 from rbmkit.core.resumable import Resumable
 from rbmkit.data.batches import Batches
-from rbmkit.data.counts import Counts
+from rbmkit.data.counts import MAX_COUNT, Counts
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema
 from rbmkit.inference.cache import InferenceCache
 from rbmkit.inference.log_z.estimate import LogZ
@@ -110,6 +112,16 @@ class FittedState:
         """Whether it was last trained along the trajectory, even if its samples no longer hold."""
         has_samples = self.seeds and self.seeds.samples
         return bool(has_samples or (self.training and self.training.trajectory))
+
+    @property
+    def log_unseen(self) -> float:
+        """The log-probability of a label that no training row had: that of half a row."""
+        return log(0.5 / (self.counts.n_rows + 1 if self.counts else MAX_COUNT))
+
+    def log_beside_units(self, dataset: Dataset) -> Floats:
+        """What completes the score of each row's units: its numbers, and any unknown labels."""
+        n_unknown = self.schema.count_unknown(dataset)
+        return self.schema.log_within(dataset) + self.log_unseen * n_unknown
 
     def history(self, records: list[Record]) -> dict[str, Floats]:
         """Training scores the units alone, and a number's place within its bin adds a constant."""

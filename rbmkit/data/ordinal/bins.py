@@ -28,6 +28,7 @@ MIN_BIN_ROWS = 3
 # Up to this many values, each seen this often on average, all get a bin of their own.
 MAX_DISTINCT = 32
 MIN_REPEATS = 5
+MAX_HEAPS = 1000
 TAIL_POWER = 2
 MAX_TILT = 30.0
 # The probability that a whole number is no multiple of the step which all training values share.
@@ -39,6 +40,7 @@ class Bins:
     """For each bin: the ends of its core, and the mean and the number of its training values.
 
     All training values are multiples of ``step``, which is 0 if they have no common precision.
+    ``heaps`` are values within the bins that several rows share, such as round salaries.
     """
 
     lows: tuple[float, ...]
@@ -46,6 +48,8 @@ class Bins:
     means: tuple[float, ...]
     counts: tuple[int, ...]
     step: float
+    heaps: tuple[float, ...] = ()
+    heap_counts: tuple[int, ...] = ()
 
     @classmethod
     def learn(cls, distinct: Floats, counts: Floats, step: float, max_distinct: int = 0) -> Self:
@@ -68,7 +72,12 @@ class Bins:
             lows, highs = hiding.hidden_ends(distinct, counts, lows, highs, step)
             means = _rounded_means(means, lows, highs, totals)
         low, high, mean = (tuple(x.tolist()) for x in (lows, highs, means))
-        return cls(low, high, mean, tuple(max(round(x), 1) for x in totals.tolist()), step)
+        n_rows = tuple(max(round(x), 1) for x in totals.tolist())
+        # Top-coding adds rows to the outer values, and must not make heaps of them.
+        own_counts = counts[np.searchsorted(distinct, values)]
+        return cls(
+            low, high, mean, n_rows, step, *_heaps(values, own_counts * (sizes > 1).repeat(sizes))
+        )
 
     def __len__(self) -> int:
         return len(self.lows)
@@ -126,6 +135,28 @@ class Bins:
         values = starts + (ends - starts) * np.log1p(uniforms * np.expm1(tilts)) / tilts
         return np.asarray(values.clip(np.take(self.lows, index), np.take(self.highs, index)))
 
+    def draw_with_heaps(self, index: Indices, uniforms: Floats) -> Floats:
+        """As `draw`, but each heap gets its share of its bin."""
+        if not self.heaps:
+            return self.draw(index, uniforms)
+        heaps = np.array(self.heaps)
+        heaped = np.bincount(self.index(heaps), self.heap_counts, len(self))
+        n_rows = np.maximum(self.counts, heaped)[index]
+        ranks = uniforms * n_rows
+        before = (heaped.cumsum() - heaped)[index]
+        chosen = np.searchsorted(np.cumsum(self.heap_counts), before + ranks, side="right")
+        places = (ranks - heaped[index]) / np.maximum(n_rows - heaped[index], 1)
+        return np.where(
+            places < 0, heaps.take(chosen, mode="clip"), self.draw(index, places.clip(0))
+        )
+
+    def share_below(self, values: Floats) -> Floats:
+        """The inverse of `draw`: the share of each bin's core that lies below its own value."""
+        starts, ends = self._cores
+        tilts = np.where(self._tilts == 0, 1e-9, self._tilts)
+        places = ((values - starts) / np.where(ends > starts, ends - starts, 1)).clip(0, 1)
+        return np.where(ends > starts, np.expm1(tilts * places) / np.expm1(tilts), values > starts)
+
     def log_within(self, values: Floats, are_whole: bool) -> Floats:
         """log p(value | its bin): a probability if the numbers ``are_whole``, or else a density.
 
@@ -171,6 +202,12 @@ class Bins:
             return np.asarray(log_beyond + np.log(TAIL_POWER) - np.log(scales + distances))
         share = -np.expm1(-TAIL_POWER * np.log1p(width / (scales + distances)))
         return np.asarray(log_beyond + np.log(share / width))
+
+
+def _heaps(values: Floats, counts: Floats) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    common = np.sort(np.argsort(-counts, kind="stable")[:MAX_HEAPS])
+    common = common[counts[common] >= hiding.MIN_SHARING]
+    return tuple(values[common].tolist()), tuple(map(int, counts[common]))
 
 
 def _rounded_means(means: Floats, lows: Floats, highs: Floats, n_rows: Floats) -> Floats:

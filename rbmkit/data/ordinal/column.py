@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import frexp
 from typing import Any, Self
 
@@ -9,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbmkit.core.messages import warn
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data.columns import MAX_CODES, Column, LabelColumn
 from rbmkit.data.ordinal.bins import Bins
-from rbmkit.data.ordinal.hiding import has_rare_values
+from rbmkit.data.ordinal.hiding import are_absurd, has_rare_values
 from rbmkit.data.ordinal.times import UNITS, Clock
 from rbmkit.data.series import MISSING, Series
 from rbmkit.units.ordinal import Levels
@@ -25,6 +26,8 @@ EXACT_BITS = 51
 MAX_DECIMALS = 22
 # The differences and sums of a few numbers below this cannot overflow.
 MAX_MAGNITUDE = 1e300
+N_NODES = 16
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class OrdinalColumn(Column):
         )
         distinct, inverse = np.unique(values, return_inverse=True)
         counts = np.bincount(inverse, _repeats(series)[is_seen]).astype(np.float64)
+        if is_ordered and (is_absurd := are_absurd(distinct, counts)).any():
+            _warn_of_absurd(
+                series, np.flatnonzero(is_seen)[is_absurd[inverse]], values[is_absurd[inverse]]
+            )
         lists_values = are_integers and len(labels) <= min(MAX_CODES, float(counts.sum()) / 2)
         # A lone large number among a few others is no scale to list, and is to be hidden.
         lists_values &= not (is_ordered and has_rare_values(distinct, counts, step))
@@ -134,6 +141,42 @@ class OrdinalColumn(Column):
         logs[is_seen] = self.bins.log_within(numbers[is_seen], self.decimals == 0)
         return logs
 
+    @cached_property
+    def expected_log_within(self) -> Floats:
+        """The mean of `log_within` in each bin."""
+        values, _ = self.quantiles(-np.inf, np.inf, N_NODES)
+        logs = self.bins.log_within(values, self.decimals == 0)
+        return np.asarray(logs.reshape(len(self.bins), N_NODES).mean(axis=1))
+
+    def quantiles(self, low: float, high: float, n_each: int) -> tuple[Floats, Floats]:
+        """Legal values that stand for each bin's part of a range, and their shares of that bin."""
+        step = self.bins.step
+        if step:
+            low = np.ceil(low / step - ROUNDING) * step
+            high = np.floor(high / step + ROUNDING) * step
+        first = self.bins.share_below(np.full(len(self.bins), low - step / 2))
+        last = self.bins.share_below(np.full(len(self.bins), np.nextafter(high + step / 2, np.inf)))
+        levels = np.flatnonzero(last - first > ROUNDING).repeat(n_each)
+        places = np.resize((np.arange(n_each) + 0.5) / n_each, len(levels))
+        shares = (last - first)[levels]
+        values = self.bins.draw(levels, first[levels] + places * shares).clip(low, high)
+        return self._at_precision(values), shares / n_each
+
+    def is_possible(self, numbers: Floats) -> NDArray[np.bool_]:
+        """Whether each is of the column's kind, and within its own span of its range."""
+        low = self.bins.lows[0]
+        high = self.bins.highs[-1]
+        if self.lists_values or not self.is_ordered:
+            return np.isin(numbers, self.bins.lows)
+        lowest = max(2 * low - high, 0) if low >= 0 and not self.clock else 2 * low - high
+        is_near = (lowest <= numbers) & (numbers <= 2 * high - low)
+        return np.asarray(is_near & ((numbers % 1 == 0) | (self.decimals != 0)))
+
+    def _at_precision(self, codes: Floats) -> Floats:
+        if self.decimals is None:
+            return codes
+        return np.asarray(np.round(np.rint(codes / self.bins.step) * self.bins.step, self.decimals))
+
     def expectation(self, probabilities: Floats, is_interpolated: bool) -> Floats:
         """The mean code, given the probabilities of the levels along the last axis."""
         values = self.bins.knots if is_interpolated else np.array(self.bins.means)
@@ -149,8 +192,7 @@ class OrdinalColumn(Column):
         """
         if self.bins.lows == self.bins.highs:
             codes = np.take(self.bins.lows, self.bins.index(codes))
-        if self.decimals is not None:
-            codes = np.round(np.rint(codes / self.bins.step) * self.bins.step, self.decimals)
+        codes = self._at_precision(codes)
         # Adding zero turns −0 into 0.
         return self.decode_unrounded(codes.clip(self.bins.lows[0], self.bins.highs[-1]) + 0.0)
 
@@ -186,6 +228,15 @@ class OrdinalColumn(Column):
             return f"codes with no order, from {span}"
         # The bins leave out a few extreme values.
         return f"mostly {span}" if self.clock else f"mean {self.center:.4g}, mostly {span}"
+
+
+def _warn_of_absurd(series: Series, rows: Indices, numbers: Floats) -> None:
+    row = rows[abs(numbers).argmax()]
+    more = f" and {len(rows) - 1} more like it" * (len(rows) > 1)
+    warn(
+        f"{series.title} has the outlier {series.values[row]} in row {row}{more}. The model "
+        "follows the bulk of the column. If it is an error or a code, replace it by NaN."
+    )
 
 
 def _repeats(series: Series) -> Floats:

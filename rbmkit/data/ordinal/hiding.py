@@ -7,6 +7,7 @@ could have is in the data too. Any other moves to a round number nearby.
 from math import ceil, floor, log10
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbmkit.core.params import Floats, Indices
 
@@ -16,6 +17,9 @@ MIN_SHARING = 3
 MIN_ROWS = 10
 # Any value of a column that has room for so few could be guessed.
 MAX_GUESSABLE = 32
+# The bulk leaves out this share at each end. A value is absurd so many of its spans away from it.
+OUTER_SHARE = 0.02
+ABSURD_SPANS = 100.0
 
 
 def has_rare_values(distinct: Floats, counts: Floats, step: float) -> bool:
@@ -23,13 +27,25 @@ def has_rare_values(distinct: Floats, counts: Floats, step: float) -> bool:
     return bool(counts.min() < MIN_SHARING and counts.sum() >= MIN_ROWS and not is_guessable)
 
 
-def without_extremes(distinct: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    """The two lowest rows and the two highest take the value of the next, unless they share it.
+def are_absurd(distinct: Floats, counts: Floats) -> NDArray[np.bool_]:
+    """Which values lie far beyond the bulk. A spike says little of the scale, and counts less."""
+    if counts.sum() < MIN_ROWS or len(distinct) < MIN_SHARING:
+        return np.zeros(len(distinct), bool)
+    rows = np.minimum(counts, max(counts.sum() / MIN_ROWS, MIN_SHARING)).cumsum()
+    n_outer = max(OUTER_SHARE * rows[-1], 1)
+    low, high = distinct[np.searchsorted(rows, [n_outer, rows[-1] - n_outer - 0.5], side="right")]
+    reach = ABSURD_SPANS * (high - low) if high > low else np.inf
+    return np.asarray((distinct < low - reach) | (distinct > high + reach))
 
-    This top-coding also keeps an absurd value from stretching its bin.
+
+def without_extremes(distinct: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The two lowest rows, the two highest and all absurd ones take the value of the next.
+
+    A value that more rows share is kept, unless it is absurd.
     """
-    first = int(np.searchsorted(counts.cumsum(), MIN_SHARING))
-    last = len(counts) - 1 - int(np.searchsorted(counts[::-1].cumsum(), MIN_SHARING))
+    sane = np.flatnonzero(~are_absurd(distinct, counts))
+    first = max(np.searchsorted(counts.cumsum(), MIN_SHARING), sane[0])
+    last = min(len(counts) - 1 - np.searchsorted(counts[::-1].cumsum(), MIN_SHARING), sane[-1])
     kept = counts[first : last + 1].copy()
     kept[0] += counts[:first].sum()
     kept[-1] += counts[last + 1 :].sum()

@@ -157,9 +157,11 @@ class DeepModel(  # type: ignore[call-arg]
 
         ``log_z`` is as in `score_samples`, and its error is the bound's too.
         """
-        dataset = self._encode(X)
+        dataset = self._encode(X, unknown_as_missing=True)
         inference = self._inference()
-        return scores.lower_bounds(inference, dataset, log_z) + self._schema().log_within(dataset)
+        return scores.lower_bounds(inference, dataset, log_z) + self._state.log_beside_units(
+            dataset
+        )
 
     @abstractmethod
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats: ...

@@ -1,9 +1,9 @@
 """Draws of missing values that include the uncertainty of the fit, for multiple imputation.
 
 Each draw has a model of its own: the fitted one after a Newton step towards its fit to a bootstrap
-sample of the rows. The step is in the couplings of the columns' trends and parabolas, and in the
-biases. A row's gradient by those is the mean of their statistics given its observed values, and the
-covariance of these gradients is the information that the observed values hold.
+sample of the rows. The step is in the linear relations of the columns, and in their means and
+variances. A row's gradient by those is the mean of their statistics given its observed values, and
+the covariance of these gradients is the information that the observed values hold.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,6 @@ from rbmkit.data.batches import Batches
 from rbmkit.inference.conditionals import Answer
 from rbmkit.models.boltzmann.general import general_params, parts_of
 from rbmkit.models.boltzmann.model import PairwiseModel, between_columns
-from rbmkit.units.ordinal import N_TRENDS
 
 # The information is that of so many rows, each completed so often, so many sweeps apart.
 MAX_ROWS = 2000
@@ -32,24 +31,24 @@ DRAW_SWEEPS = 20
 # A wide table is summed up by so many principal components.
 MAX_COMPONENTS = 40
 MIN_VARIANCE = 1e-3
-# Beside a trend, which the leading components are to favour.
-PARABOLA_SIZE = 0.5
+# The fit varies more than this step would: it also has curves and hidden units, and stops short of
+# the maximum. The factor was set by the coverage of intervals in simulations.
+WIDENING = 1.35
 # The prior on the step weighs as much as so many rows.
 PRIOR_ROWS = 2.0
 
 
 def _functions(model: PairwiseModel, rates: Floats) -> Floats:
-    """Units × functions, standardised: an ordinal column's trend and parabola, and other units."""
+    """Units × functions, standardised: an ordinal column's trend, and all other units."""
     layer = model.visible
     functions = np.diag(1 / np.sqrt(rates * (1 - rates) + MIN_VARIANCE))
     is_kept = np.ones(layer.n_units, bool)
     for k, levels in layer.ordinals.smooth.items():
         start = layer.starts[k]
         units = slice(start, start + layer.sizes[k])
-        own = levels.coupled_functions()[:, [0, N_TRENDS]]
-        own /= np.sqrt(rates[units] @ own**2 + MIN_VARIANCE)
-        functions[units, start : start + 2] = own * [1, PARABOLA_SIZE]
-        is_kept[start + 2 : units.stop] = False
+        trend = levels.coupled_functions()[:, 0]
+        functions[units, start] = trend / np.sqrt(rates[units] @ trend**2 + MIN_VARIANCE)
+        is_kept[start + 1 : units.stop] = False
     return functions[:, is_kept]
 
 
@@ -90,7 +89,7 @@ class Bootstrap:
         gradients = reduce(np.add, map(self._statistics, completions)) / N_COMPLETIONS
         gradients -= gradients.mean(axis=0)
         _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
-        gains = sizes / (sizes**2 + PRIOR_ROWS) * (len(rows) / n_trained) ** 0.5
+        gains = WIDENING * sizes / (sizes**2 + PRIOR_ROWS) * (len(rows) / n_trained) ** 0.5
         self._steps = gains[:, None] * directions
 
     def _statistics(self, states: Rows) -> Floats:
