@@ -14,7 +14,7 @@ from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.estimators.density import DensityModel
 from rbmkit.estimators.inspection import schema_of, table_of
 
-N_SAMPLES = 2000
+N_SAMPLES = 1000
 MAX_SENTENCES = 10
 # A difference is told if it is this large, and chance would make one so large anywhere this seldom.
 MIN_SHARE = 0.03

@@ -57,7 +57,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     methods = click.Choice(["sml", "cd", "pseudolikelihood", "nce", "mean_field"])
     options = [
         click.option(
-            "--model", type=click.Choice(list(CLASSES)), 
+            "--model", type=click.Choice(list(CLASSES)),
             help="A restricted, deep or general Boltzmann machine, or a deep belief net. By "
             "default, a table gets bm with --hidden auto, and images and alignments get rbm.",
         ),

@@ -26,6 +26,8 @@ from rbmkit.versions import __version__
 
 COMPARED_ROWS = 5000
 FILLED_ROWS = 1000
+# Of a wide table, fewer rows are filled: as many as have so many cells.
+FILLED_CELLS = 10_000
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -33,9 +35,10 @@ _HEAD = """<!DOCTYPE html>
 <title>rbmkit report</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem;
-  color: #222; background: #fff; overflow-wrap: anywhere }
+  color: #222; background: #fff; overflow-wrap: break-word }
 table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd }
+th, td { text-align: left; overflow-wrap: anywhere; min-width: 4.5em;
+  padding: .25rem .6rem; border-bottom: 1px solid #ddd }
 figure { margin: 2rem 0 } img { width: 100% } figcaption, footer { color: #555 }
 .warning { background: #fff3cd; padding: .6rem }
 </style></head><body>
@@ -86,13 +89,17 @@ def _scores(models: Mapping[str, DensityModel], X: Any, which: str) -> Iterator[
         log_z = f"{score.log_z:.2f}"
         log_z += " (exact)" if score.log_z_method == "exact" else f" ± {score.log_z_stderr:.2f}"
         baseline = "" if plain is None else f"{plain:.2f}"
-        rows.append([name, *_architecture(model), mean, baseline, log_z])
+        gain = (
+            "" if plain is None else f"{score.log_likelihood - plain:.2f} ± {score.gain_stderr:.2f}"
+        )
+        rows.append([name, *_architecture(model), mean, baseline, gain, log_z])
     yield (
         f"<p>The log-likelihood is the mean over {score.rows:,} {escape(which)}, in nats, with its "
         "standard error. Higher is better. A model has learned something if it beats independent "
-        "columns, and a gain of 1 makes a typical row 2.7 times as likely.</p>"
+        "columns, and a gain of 1 makes a typical row 2.7 times as likely. The gain's error is "
+        "smaller, as both score the same rows.</p>"
     )
-    header = ["model", "method", "hidden units", "log-likelihood", "independent columns", "log Z"]
+    header = ["model", "method", "hidden units", "log-likelihood", "independent", "gain", "log Z"]
     yield _table(header, rows)
     for name, model in models.items():
         if message := model.log_partition().message:
@@ -105,7 +112,7 @@ def _fit_check(model: DensityModel, X: Any) -> Iterator[str]:
     """The HTML that sets samples beside the rows, if there are enough of those."""
     if X.shape[0] < 2 * MIN_ROWS:
         return
-    check = model.check_fit(X)
+    check = model.check_fit(X, random_state=0)
     errors = {
         "means, in standard deviations": (check.mean_error, check.mean_noise),
         "covariances, as correlations": (check.covariance_error, check.covariance_noise),
@@ -166,17 +173,23 @@ def _model(name: str, model: DensityModel, X: Any, which: str) -> Iterator[str]:
     columns = describe_columns(schema_of(model), X)
     yield _table(["column", "type", "values", "missing here"], map(dict.values, columns))
     yield _picture(plot.samples(model, X), "Rows drawn from the model should look like the data.")
-    yield from _fit_check(model, X)
     if not figures.image_shape(model, None):
         yield from _differences(model, _some_rows(X, COMPARED_ROWS))
+    yield from _fit_check(model, X)
     # Wide matrices of bits are described as a whole.
     if len(columns) == model.n_features_in_ and isinstance(model, ConditionalModel):
-        yield from _fills(model, _some_rows(X, FILLED_ROWS), which)
+        yield from _fills(
+            model, _some_rows(X, min(FILLED_ROWS, FILLED_CELLS // len(columns) + 1)), which
+        )
     yield from _parameters(model)
     if any(
         np.isfinite(x).any() for k, x in getattr(model, "history_", {}).items() if "likelihood" in k
     ):
-        caption = "The model overfits if the validation score falls while the training score rises."
+        caption = "The score of some training rows should rise, and level off."
+        if np.isfinite(model.history_["validation_log_likelihood"]).any():
+            caption = (
+                "The model overfits if the validation score falls as the training score rises."
+            )
         yield _picture(plot.learning_curve(model), caption)
     yield _picture(plot.annealing(model), "Trust log Z if both directions meet at the grey line.")
 

@@ -27,7 +27,7 @@ def rows_and_samples(
     batches = Batches.of(dataset, weights)
     if (n_rows := min(int(batches.counts.n_rows), MAX_ROWS)) < MIN_ROWS:
         raise ValueError(f"X has {n_rows} rows, too few to compare. Pass at least {MIN_ROWS}.")
-    drawn = inference.sample(max(n_rows, MIN_SAMPLES), fold(key, 0))
+    drawn = inference.sample(max(n_rows, MIN_SAMPLES), key)
     if drawn.warning:
         warn(f"The samples may not follow the model: {drawn.warning}. {inference.cure}")
     rows = batches.draw(n_rows, fold(key, 1))

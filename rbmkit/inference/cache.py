@@ -33,6 +33,7 @@ METHODS = ("auto", "exact", "ais", "importance", "bridge")
 IMPORTANCE_DRAWS = 100_000
 CHECK_DRAWS = 256
 BRIDGE_DRAWS = 4096
+MAX_KEPT_BYTES = 2**20
 TRAJECTORY_NATS = 0.3
 TRAJECTORY_ERRORS = 4.0
 
@@ -45,11 +46,13 @@ class InferenceCache:
     """The results that are worth keeping between calls. It holds no copy of the parameters.
 
     ``ladders`` is keyed by the number of temperatures, and ``estimates`` by the arguments of
-    `Inference.log_z`.
+    `Inference.log_z`. ``last_draw`` has a size and a key, and their samples if those are few: the
+    checks and plots of a report all ask for the same.
     """
 
     annealed: AisResult | None = None
     mixing: tuple[Mixing, Rows] | None = None
+    last_draw: tuple[tuple[int, Key], Samples] | None = None
     ladders: dict[int, Ladder] = field(default_factory=dict)
     estimates: dict[tuple[str, int | None, int | None], LogZ] = field(default_factory=dict)
 
@@ -129,6 +132,14 @@ class Inference:
 
     def sample(self, n_samples: int, key: Key) -> Samples:
         """Draw from the trajectory's samples; else by Gibbs chains, if they mix; else by AIS."""
+        if (last := self.cache.last_draw) and last[0] == (n_samples, key):
+            return last[1]
+        drawn = self._draw(n_samples, key)
+        if drawn.rows.nbytes <= MAX_KEPT_BYTES:
+            self.cache.last_draw = (n_samples, key), drawn
+        return drawn
+
+    def _draw(self, n_samples: int, key: Key) -> Samples:
         if fair := self.fair_samples:
             return samples.from_trajectory(self._placed, fair, n_samples, key)
         if self.mixing().mixed:

@@ -78,12 +78,13 @@ def after_annealing(model: Density, annealed: AisResult, n_samples: int, key: Ke
     pool = np.random.default_rng(key).permutation(annealed.particles)
     chain_work = N_EXCHANGES * 2 * len(annealed.paths) * annealed.n_steps * work
     n_affordable = min(n_samples, int(EXCHANGE_WORK / chain_work))
+    n_sweeps = int(np.clip(DECORRELATION_WORK / (n_samples * work), *DECORRELATION_SWEEPS))
     if n_affordable >= min(n_samples, len(pool)) and annealed.log_z.reliable:
         pool = bits.repeat_to(pool, max(n_affordable, 2 * len(annealed.paths)))
         for k in range(N_EXCHANGES):
             ais_pass = run_pass(model, annealed.paths, pool, annealed.n_steps, fold(key, 2 * k))
             pool = exchange(pool, ais_pass, fold(key, 2 * k + 1))
-    n_sweeps = int(np.clip(DECORRELATION_WORK / (n_samples * work), *DECORRELATION_SWEEPS))
+        n_sweeps = DECORRELATION_SWEEPS[0]
     starts = bits.repeat_to(pool, n_samples)
     rows = np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2 * N_EXCHANGES)))
     warning = "Gibbs chains do not mix, and annealing could not weigh the model's modes"

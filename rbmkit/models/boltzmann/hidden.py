@@ -65,6 +65,8 @@ MIN_VARIANCE = 1.0
 RATE_FACTORS = (2.0, 1.3)
 DECAY_FACTOR = 1.3
 DECAY_ROWS = 2000
+# With couplings to carry the sharp relations, the hidden units bear less decay than an RBM's.
+SMOOTHING = replace(SMOOTH, rate=0.012, decay=3.0, narrow=30)
 # With missing values, this share of a run learns only linear relations.
 LINEAR_SHARE = 0.4
 
@@ -132,7 +134,7 @@ def _defaults(facts: Facts) -> Defaults:
         batch_size=batch_size,
         gibbs_steps=n_sweeps,
     )
-    return SMOOTH.applied_to(usual, facts) if facts.batches.layer.ordinals.smooth else usual
+    return SMOOTHING.applied_to(usual, facts) if facts.batches.layer.ordinals.smooth else usual
 
 
 def _couplings(facts: Facts, n_pairs: float, usual: Defaults) -> Couplings:

@@ -23,7 +23,9 @@ UPDATES_PER_ROOT_ROW = 30
 UPDATES = (500, 5000)
 # Factors on the defaults of a fit for the likelihood. No chains lag behind the model here, so it
 # can move faster. A penalty on the couplings would bias what is estimated from the filled table.
-RATE_FACTOR = 3.0
+RATE_FACTOR = 2.0
+DECAY_FACTOR = 1.7
+COUPLING_FACTOR = 1.5
 L1_FACTOR = 0.5
 
 
@@ -34,8 +36,11 @@ def imputer_tuning(facts: Facts, n_pairs: float) -> tuple[Defaults, Couplings]:
     own = replace(
         usual,
         learning_rate=(RATE_FACTOR if is_smooth else 1) * usual.learning_rate,
+        weight_decay=DECAY_FACTOR * usual.weight_decay,
         length=Length.of(n_updates),
         gibbs_steps=N_SWEEPS,
         watches_for_collapse=False,
     )
-    return own, replace(couplings, l1=L1_FACTOR * couplings.l1)
+    return own, replace(
+        couplings, gain=COUPLING_FACTOR * couplings.gain, l1=L1_FACTOR * couplings.l1
+    )
