@@ -59,7 +59,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--model", type=click.Choice(list(CLASSES)),
             help="A restricted, deep or general Boltzmann machine, or a deep belief net. By "
-            "default, a table gets bm with --hidden auto, and images and alignments get rbm.",
+            "default, a table gets bm with --hidden auto, and bits and alignments get rbm.",
         ),
         click.option(
             "--hidden", "n_components", type=_sizes, metavar="N[,N...]",
@@ -100,7 +100,7 @@ def with_model(given: Mapping[str, Any], schema: "Schema") -> Mapping[str, Any]:
     if given["model"]:
         return given
     layer = schema.layer
-    is_table = bool(schema.columns) and not is_alignment(schema)
+    is_table = not (layer.is_binary or is_alignment(schema))
     needs_rbm = layer.has_continuous or layer.n_units > MAX_COUPLED_UNITS or given["hidden"]
     # For an RBM these two mean something else than for couplings.
     needs_rbm = needs_rbm or given["l1"] or given["method"] in ("pseudolikelihood", "mean_field")

@@ -37,8 +37,8 @@ _HEAD = """<!DOCTYPE html>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem;
   color: #222; background: #fff; overflow-wrap: break-word }
 table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; overflow-wrap: anywhere; min-width: 4.5em;
-  padding: .25rem .6rem; border-bottom: 1px solid #ddd }
+th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd }
+td:nth-child(3) { overflow-wrap: anywhere }
 figure { margin: 2rem 0 } img { width: 100% } figcaption, footer { color: #555 }
 .warning { background: #fff3cd; padding: .6rem }
 </style></head><body>

@@ -17,6 +17,8 @@ from rbmkit.units import Layer
 
 # Separates the draws within bins from other uses of the same key.
 _WITHIN_BINS = 0xB175
+# For some columns of bins, what is added to the expectation in each row.
+Shifts = Mapping[int, Floats]
 
 
 def likeliest_codes(layer: Layer, means: Floats) -> Floats:
@@ -97,7 +99,11 @@ def to_table(
 
 
 def column_means(
-    schema: Schema, means: Floats, is_interpolated: bool, known: Mapping[int, Floats]
+    schema: Schema,
+    means: Floats,
+    is_interpolated: bool,
+    known: Mapping[int, Floats],
+    shifts: Shifts,
 ) -> Floats:
     """From the means of units to a probability for each category, and a mean for each number.
 
@@ -108,6 +114,7 @@ def column_means(
         own = means[:, schema.units(k)]
         if k in schema.binned and not column.categories:
             mean = (binned := schema.binned[k]).expectation(own, is_interpolated)
+            mean = binned.within_range(mean + shifts.get(k, 0))
             mean = np.where(np.isnan(known[k]), mean, known[k]) if k in known else mean
             own = mean[:, None] + float(binned.origin)
         parts.append(column.decode(own) if column.is_continuous else own)

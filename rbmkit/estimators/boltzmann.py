@@ -13,13 +13,16 @@ from rbmkit.backends.threads import Seed
 from rbmkit.core.arguments import AUTO, METHOD_ALIASES, NOT_NEGATIVE, RULES, Auto, integer, one_of
 from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Floats, Params, check_range
+from rbmkit.data.dataset import Dataset
 from rbmkit.data.declared import Categories
+from rbmkit.data.decoding import Shifts
 from rbmkit.data.schema import Visible
 from rbmkit.estimators import imputation, ising
 from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.containers import InOutputContainer
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.ising import Fields, Ising, Qubo
+from rbmkit.estimators.within_bins import WithinBins
 from rbmkit.io.archive import array_of, require
 from rbmkit.io.files import FilePath
 from rbmkit.models.boltzmann.general import general_params, machine_of, parts_of
@@ -348,6 +351,12 @@ class BoltzmannMachine(_HiddenFeatures):
         params, kernels, layer = self._model_parts(kernels)
         _check_couplings(parts_of(params)[0], layer)
         return machine_of(params, kernels, layer)
+
+    def _shifts(self, dataset: Dataset) -> Shifts:
+        """Only a machine with hidden units is smooth in the levels."""
+        if not ((seeds := self._state.seeds) and hasattr(self, "components_")):
+            return {}
+        return WithinBins.of(self._schema(), dataset.layer.unpack(seeds.chains)).shifts(dataset)
 
     def _couplings(self) -> Floats:
         return self._model().effective_couplings(self._state.seeds)

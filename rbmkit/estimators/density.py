@@ -19,6 +19,7 @@ from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks, decoding, frames
 from rbmkit.data.alphabets import is_gap
 from rbmkit.data.counts import check_weights
+from rbmkit.data.dataset import Dataset
 from rbmkit.estimators import imputation, scores
 from rbmkit.estimators.base import BaseMachine, Prepare
 from rbmkit.estimators.cells import CellScores, cell_scores
@@ -199,8 +200,9 @@ class ConditionalModel(DensityModel):
         dataset = self._encode(X, unknown_as_missing=True)
         schema = self._schema()
         key = self._inference().key if random_state is None else key_from(random_state)
+        shifts = {} if n_draws else self._shifts(dataset)
         copies = imputation.impute(
-            self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded
+            self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded, shifts
         )
         if n_draws is None:
             return copies[0]
@@ -215,10 +217,14 @@ class ConditionalModel(DensityModel):
         """
         dataset = self._encode(X, unknown_as_missing=True)
         schema = self._schema()
-        means = imputation.probabilities(self._posterior(), schema, dataset)
+        means = imputation.probabilities(self._posterior(), schema, dataset, self._shifts(dataset))
         if frames.is_frame(X := frames.converted(X)):
             return frames.like(X, means, decoding.mean_names(schema, list(X.columns)))
         return means
+
+    def _shifts(self, dataset: Dataset) -> decoding.Shifts:
+        """By default, the expectation of a number depends only on the bins of the others."""
+        return {}
 
     def cell_scores(self, X: Any) -> Any:
         """A table like X: log p(a cell | the rest of its row), less its expectation.

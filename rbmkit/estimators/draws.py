@@ -38,4 +38,6 @@ def bootstrap_draws(machine: ConditionalModel, X: Any, n_draws: int, key: Key) -
     dataset = machine._encode(X, unknown_as_missing=True)
     batches = Batches(dataset, counts, counts.base_rates)
     bootstrap = Bootstrap(model, batches, counts.n_rows, fold(key, 0))
-    return imputation.impute(bootstrap, machine._schema(), dataset, X, n_draws, fold(key, 1), True)
+    return imputation.impute(
+        bootstrap, machine._schema(), dataset, X, n_draws, fold(key, 1), True, {}
+    )

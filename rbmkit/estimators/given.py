@@ -70,17 +70,18 @@ def _of_set(schema: Schema, number: int, values: list[Any]) -> Choices:
     return Choices(own.decode(codes), codes.astype(np.intp), np.ones(len(codes)))
 
 
-def _of_range(schema: Schema, number: int, ends: tuple[Any, Any]) -> Choices:
+def _of_range(schema: Schema, number: int, ends: list[Any]) -> Choices | None:
     """Both ends belong to it. An end of None is open."""
     column = schema.column(number)
     if isinstance(column, OrdinalColumn):
-        low, high = column.encode(_series(schema, number, list(ends)))
+        low, high = column.encode(_series(schema, number, ends))
         low = np.nan_to_num(low, nan=-np.inf)
         codes, chances = column.quantiles(low, np.nan_to_num(high, nan=np.inf), N_QUANTILES)
         return Choices(column.decode_unrounded(codes), column.index(codes), chances)
     if column.kind == "ordinal":
-        first, last = column.encode(_series(schema, number, list(ends))).tolist()
-        return _of_set(schema, number, [*column.labels[max(first, 0) : last + 1 or None]])
+        first, last = column.encode(_series(schema, number, ends)).tolist()
+        labels = column.labels[max(first, 0) : last + 1 or None]
+        return _of_set(schema, number, [*labels]) if labels else None
     raise ValueError(
         f"{schema.title(number)} has no order, and so no range. Give it a set of values."
     )
@@ -101,8 +102,10 @@ def _choices(schema: Schema, number: int, wanted: Any) -> Choices | None:
             f"{schema.title(number)} is Gaussian, and takes only one value in given. For a range, "
             "make it 'ordinal' in visible."
         )
-    choices = _of_range(schema, number, wanted) if is_range else _of_set(schema, number, [*wanted])
-    if not len(choices.values):
+    choices = None
+    if is_range or wanted:
+        choices = (_of_range if is_range else _of_set)(schema, number, [*wanted])
+    if not (choices and len(choices.values)):
         raise ValueError(
             f"{schema.title(number)} has no value in {wanted!r:.60}. Its values are: "
             f"{column.describe()}."

@@ -15,6 +15,7 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data import decoding
 from rbmkit.data.dataset import Dataset
+from rbmkit.data.decoding import Shifts
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.inference.conditionals import Answer, Imputer
@@ -81,10 +82,10 @@ def inputs_for(posterior: Imputer, schema: Schema, dataset: Dataset) -> Dataset:
     return schema.interpolated(dataset) if posterior.interpolates else dataset
 
 
-def probabilities(posterior: Imputer, schema: Schema, dataset: Dataset) -> Floats:
+def probabilities(posterior: Imputer, schema: Schema, dataset: Dataset, shifts: Shifts) -> Floats:
     """For each row: the probability of each category, and the mean of each number."""
     means = conditional_means(posterior, inputs_for(posterior, schema, dataset), "visible")
-    return decoding.column_means(schema, means, posterior.interpolates, dataset.numbers)
+    return decoding.column_means(schema, means, posterior.interpolates, dataset.numbers, shifts)
 
 
 def impute(
@@ -95,6 +96,7 @@ def impute(
     n_draws: int,
     key: Key,
     rounded: bool,
+    shifts: Shifts,
 ) -> list[Any]:
     """Filled copies of X: one for each draw or, with no draws, one with the best guesses."""
     query = Query(n_draws=n_draws, key=key) if n_draws else Query("visible")
@@ -106,6 +108,8 @@ def impute(
             codes = decoding.drawn_codes(schema, answer.draws, fold(key, chunk.start))
         else:
             codes = decoding.best_codes(schema, answer.means, posterior.interpolates)
+            for k, shift in shifts.items():
+                codes[:, k] = schema.binned[k].within_range(codes[:, k] + shift[chunk][own])
             codes = codes[:, None]
         rows, columns = np.nonzero(dataset.empty_cells(chunk)[own])
         found.append((chunk.start + own[rows], columns, codes[rows, :, columns]))

@@ -300,7 +300,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
             raise ValueError("H contains NaN. Give each hidden unit a state or a mean.")
         means = hidden.map_rows(model.visible_means, hidden.dtype)
         if schema.columns:
-            return decoding.column_means(schema, means.astype(np.float64), False, {})
+            return decoding.column_means(schema, means.astype(np.float64), False, {}, {})
         return schema.encoding.decode(means)
 
     def diagnose_mixing(self) -> Mixing:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rbmkit.core import bits
 from rbmkit.core.arguments import NUMBER, Rule
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, digest
@@ -64,7 +65,9 @@ def log_masses(inference: Inference, dataset: Dataset, weights: Floats | None = 
     for chunk in dataset.chunks():
         rows = dataset.scoring_states(chunk)
         if not inference.has_hidden_sums:
-            masses[chunk] = -inference.model.free_energy(zero_filled(rows))
+            # As bits, a row has the same last digits whether or not another has missing values.
+            states = rows if bits.are_packed(rows) else dataset.layer.pack(zero_filled(rows))
+            masses[chunk] = -inference.model.free_energy(states)
         if posterior:
             is_missing = np.isnan(rows := dataset.layer.unpack(rows))
             masses[chunk][is_empty := is_missing.all(axis=1)] = np.nan

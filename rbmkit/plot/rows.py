@@ -40,7 +40,7 @@ _MAX_BARS = 12
 _HISTOGRAM_BARS = 20
 _COLOURS = {"data": "C0", "model": "C1"}
 # A column whose range is this many times that of its middle half gets a logarithmic axis.
-_HEAVY_TAIL = 12
+_HEAVY_TAIL = 7
 _N_TICKS = 4
 
 
@@ -178,9 +178,13 @@ def _draw_column(axes: Any, model: DensityModel, number: int, tables: Mapping[st
             shares,
             height,
             label=name,
+            alpha=0.5,
             color=_COLOURS[name],
         )
-    axes.set_yticks(range(len(shown)), [short_text(labels[k]) for k in shown])
+    # Labels lie over the bars. Beside them, long ones would squeeze all panels.
+    axes.set_yticks(range(len(shown)), [short_text(labels[k]) for k in shown], ha="left")
+    axes.tick_params(axis="y", length=0, pad=-4)
+    axes.set_axisbelow(False)
     axes.locator_params(axis="x", nbins=_N_TICKS)
     axes.invert_yaxis()
 

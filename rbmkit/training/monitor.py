@@ -52,7 +52,7 @@ class Candidate:
 class Monitor(Resumable):
     """Until there is a ``best`` model, a run that can roll back keeps its last ``sound`` one."""
 
-    STATE = ("judge", "recent", "last", "best", "sound", "n_trained", "has_diverged")
+    STATE = ("judge", "recent", "last", "best", "sound", "n_trained", "has_diverged", "is_smoothed")
 
     def __init__(self, judge: Judge, settings: Settings, layer: Layer) -> None:
         self.judge = judge
@@ -63,7 +63,7 @@ class Monitor(Resumable):
         self.best: Candidate | None = None
         self.sound: Candidate | None = None
         self.n_trained = 0
-        self.has_diverged = False
+        self.has_diverged = self.is_smoothed = False
 
     def begin(self, subject: Subject, record: Record, is_trained: bool) -> None:
         """Note the first model as one to go back to. An untrained one has no scores."""
@@ -110,6 +110,7 @@ class Monitor(Resumable):
     def forget_failure(self) -> None:
         self.recent = []
         self.has_diverged = False
+        self.is_smoothed = self._settings.can_smooth
 
     def _size_of(self, score: float) -> float:
         """The user's scale of a continuous column shifts all scores, but must not shift shares."""
@@ -154,6 +155,9 @@ class Monitor(Resumable):
     def _is_past_best(self, n_scores: int) -> bool:
         if not self.best or len(self.recent) < n_scores:
             return False
+        if self.is_smoothed and np.isnan(self.best.record.validation_log_likelihood):
+            # More decay costs the training rows something, and that is no reason to go back.
+            return self.has_collapsed(n_scores)
         return all(map(self.best.evaluation.is_clearly_above, self.recent[-n_scores:]))
 
     @property

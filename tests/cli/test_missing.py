@@ -143,7 +143,7 @@ def test_a_later_file_takes_the_century_of_the_model(run):
     whole = pd.read_csv(io.StringIO(run("score m t.csv --rows")[0]))
     pd.read_csv("t.csv")[:3].to_csv("few.csv", index=False)
     few = pd.read_csv(io.StringIO(run("score m few.csv --rows")[0]))
-    np.testing.assert_allclose(few, whole[:3], atol=1e-4)
+    np.testing.assert_allclose(few.log_likelihood, whole.log_likelihood[:3], atol=1e-4)
 
 
 @generated

@@ -162,5 +162,7 @@ def test_a_far_cell_with_only_a_format_adds_nothing_to_a_workbook(run, far):
 
 
 def test_numpys_memory_error_is_told_whole(run, files, monkeypatch):
-    monkeypatch.setattr("rbmkit.RBM.sample", lambda *_, **__: np.empty(840 * 2**50, np.uint8))
+    monkeypatch.setattr(
+        "rbmkit.BoltzmannMachine.sample", lambda *_, **__: np.empty(840 * 2**50, np.uint8)
+    )
     assert "Unable to allocate 840. PiB for an array" in run("sample m", 1)[1]

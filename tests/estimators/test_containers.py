@@ -88,5 +88,5 @@ def test_labels_that_a_reader_made_numbers_or_booleans_are_still_known(read_csv)
 
 def test_a_number_that_two_labels_could_mean_is_unknown():
     rbm = tiny(visible="categorical").fit([["250.1"], ["250.10"], ["3"]] * 5)
-    with pytest.raises(ValueError, match="not fitted on"):
+    with pytest.warns(UserWarning, match="not fitted on"):
         rbm.score([["250.100"]])

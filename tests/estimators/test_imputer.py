@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression
@@ -41,12 +42,18 @@ def test_training_stops_when_hidden_cells_of_held_out_rows_get_worse(rng):
     assert imputer.fit(noise).rbm_.n_updates_ < imputer.n_iter_ < 600
 
 
-def test_fills_depend_on_neither_threads_nor_other_rows_and_a_clone_trains_alike(rng):
+def test_fills_depend_on_neither_threads_nor_other_rows(rng):
     X = np.where(rng.random((300, 4)) < 0.2, np.nan, rng.normal(size=(300, 4)))
     one, two = (RBMImputer(n_iter=3, n_threads=n, random_state=0).fit(X) for n in (1, 2))
     assert_array_equal(filled := one.transform(X), two.transform(X))
     assert_array_equal(one.transform(X[5:12]), filled[5:12])
-    assert_array_equal(clone(one.rbm_).fit(X).impute(X), filled)
+    assert_array_equal(one.rbm_.impute(X), filled)
+
+
+def test_a_clone_of_the_imputers_rbm_trains_alike(rng):
+    X = np.where(rng.random((300, 4)) < 0.2, np.nan, rng.random((300, 4)) < 0.5)
+    imputer = RBMImputer(n_iter=3, random_state=0).fit(X)
+    assert_array_equal(clone(imputer.rbm_).fit(X).impute_proba(X), imputer.rbm_.impute_proba(X))
 
 
 @pytest.mark.parametrize("has_bits", [False, True])
@@ -77,3 +84,54 @@ def test_the_defaults_learn_from_fifty_rows():
 def test_masked_cells_need_discrete_units(rng):
     with pytest.raises(ValueError, match="method='masked' takes no Gaussian column"):
         RBM(2, method="masked", visible="gaussian").fit(rng.normal(size=(9, 2)))
+
+
+def missing_where_x_is_high(rng, n_rows):
+    x = rng.normal(size=n_rows)
+    whole = np.c_[x, 0.7 * x + 0.7 * rng.normal(size=n_rows)]
+    is_missing = rng.random(n_rows) < expit(1.5 * x)
+    return whole, np.c_[x, np.where(is_missing, np.nan, whole[:, 1])], is_missing
+
+
+def test_fills_are_unbiased_where_values_are_missing_at_random(rng):
+    whole, X, is_missing = missing_where_x_is_high(rng, 3000)
+    filled = RBMImputer(random_state=0).fit_transform(X)
+    # The observed values' mean is 0.75 too low, and an exact regression has an error of 0.035.
+    assert (filled - whole)[is_missing, 1].mean() == pytest.approx(0, abs=0.15)
+
+
+@pytest.mark.parametrize("is_bit", [False, True])
+def test_draws_vary_by_the_uncertainty_of_the_fit(is_bit, rng):
+    X = rng.normal(size=(500, 2))
+    X = (X > 0).astype(float) if is_bit else X
+    X[100:, 1] = np.nan
+    draws = RBMImputer(4, n_iter=60, random_state=0).fit(X).draw(X, 100)
+    assert_array_equal(draws[:, :100], np.broadcast_to(X[:100], (100, 100, 2)))
+    # The mean of 400 draws has the variance σ² / 400, and that of the 100 values adds σ² / 100.
+    ratio = draws[:, 100:, 1].mean(axis=1).var() / np.nanvar(X[:, 1]) / (1 / 400 + 1 / 100)
+    assert 0.5 < ratio < 2.5
+
+
+def test_an_imputer_with_a_gaussian_column_draws_by_fitting_again(rng):
+    X = pd.DataFrame(missing_where_x_is_high(rng, 80)[1], columns=["x", "y"])
+    a, b = RBMImputer(4, visible="gaussian", n_iter=5, random_state=0).fit(X).draw(X, 2)
+    assert a.notna().all(axis=None)
+    assert ((a != b) == X.isna()).all(axis=None)
+
+
+def test_a_sum_of_two_columns_is_filled_to_a_tenth_of_its_deviation(rng):
+    X = rng.normal(size=(1000, 3))
+    X[:, 2] = X[:, 0] + X[:, 1]
+    filled = RBMImputer(random_state=0).fit_transform(np.r_[X[:800], X[800:] * [1, 1, np.nan]])
+    assert np.sqrt(np.mean((filled - X)[800:, 2] ** 2)) < 0.1 * X[:, 2].std()
+
+
+def test_absurd_values_are_named_and_do_not_move_the_fills(rng):
+    X = rng.lognormal(size=(600, 2))
+    X[[7, 8, 9, 10], 1] = 1e14, 1e12, 1e12, 1e9
+    X[400:, 1] = np.nan
+    with pytest.warns(
+        UserWarning, match="Column 1 of X has the outlier 1000.* in row 7 and 3 more"
+    ):
+        filled = RBMImputer(n_iter=30, random_state=0).fit_transform(X)
+    assert np.median(filled[400:, 1]) == pytest.approx(np.exp(0.5), rel=0.4)

@@ -54,7 +54,8 @@ def test_the_density_of_other_numbers_integrates_to_one_and_samples_follow_it(de
 
 def test_an_unseen_value_has_a_finite_score_that_falls_with_its_distance(rng):
     X = np.c_[np.r_[rng.poisson(2, N_ROWS), 40], np.r_[rng.normal(size=N_ROWS), 1e6]]
-    assert np.isfinite(cross_val_score(RBM(4, visible="auto", n_iter=2), X)).all()
+    with pytest.warns(UserWarning, match="outlier 1000000.0 in row"):
+        assert np.isfinite(cross_val_score(RBM(4, visible="auto", n_iter=2), X)).all()
     rbm, far = fitted(X[:-1]), np.array([20, 21, 1e3, 1e9, 1e100])
     for rows in np.c_[far, 0 * far], np.c_[-far, 0 * far], np.c_[0 * far, far]:
         assert np.isfinite(scores := rbm.score_samples(rows)).all()
@@ -225,11 +226,12 @@ def test_a_huge_column_of_labels_is_named_as_the_reason_for_a_slow_fit():
 def test_a_saved_model_holds_no_number_that_only_one_or_two_rows_have(draw, rng):
     values = draw(rng)
     distinct, counts = np.unique(values, return_counts=True)
-    bins = fitted(beside_a_bit(values))._schema().binned[0].bins
-    assert not set(distinct[counts < 3]) & {*bins.lows, *bins.highs, *bins.means}
+    bins = fitted(beside_a_bit(values), visible={0: "ordinal"})._schema().binned[0].bins
+    assert not set(distinct[counts < 3]) & {*bins.lows, *bins.highs, *bins.means, *bins.heaps}
     assert np.sum((values < bins.lows[0]) | (values > bins.highs[-1])) <= 4
 
 
+@pytest.mark.filterwarnings("ignore:.*has the outlier")
 def test_the_bins_do_not_depend_on_the_two_highest_values(rng):
     values = np.sort(np.rint(rng.lognormal(10.5, 0.7, 400)))
     usual, absurd = (
@@ -257,3 +259,12 @@ def test_samples_of_an_array_keep_its_large_integers(rng):
     X = np.c_[2**60 + 1 + 2 * rng.integers(0, 50, 200), rng.integers(0, 2, 200)]
     drawn = fitted(X).sample(50, random_state=0)[:, 0]
     assert all(int(x) % 2 and X[:, 0].min() <= x <= X[:, 0].max() for x in drawn)
+
+
+def test_samples_keep_the_values_that_many_rows_share(rng, tmp_path):
+    pay = np.where(
+        rng.random(3000) < 0.3, rng.integers(1, 60, 3000) * 1000, rng.integers(1000, 60_000, 3000)
+    )
+    fitted(beside_a_bit(pay)).save(tmp_path / "m.rbm")
+    drawn = load(tmp_path / "m.rbm").sample(4000, random_state=0)[:, 0]
+    assert np.mean(drawn % 1000 == 0) == pytest.approx(np.mean(pay % 1000 == 0), abs=0.04)

@@ -1,12 +1,16 @@
 """The validation likelihood, early stopping and collapse."""
 
+from dataclasses import replace
+from itertools import count
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
-from rbmkit import RBM, RBMClassifier, RBMImputer
+from rbmkit import RBM, BoltzmannMachine, RBMClassifier, RBMImputer
+from rbmkit.training.judges import LikelihoodJudge
 from tests import truth
 
 
@@ -109,3 +113,49 @@ def test_the_imputer_stops_before_it_learns_random_bits(rng):
     assert stopped.n_iter_ < whole.n_iter_ == 300
     scores = [model.rbm_.pseudo_log_likelihood(X_test).mean() for model in (stopped, whole)]
     assert scores[0] > scores[1] + 1
+
+
+@pytest.fixture
+def collapses(monkeypatch):
+    """Takes a test of a record's number, and makes those records lose 20 nats."""
+
+    def install(is_lost):
+        evaluate = LikelihoodJudge.evaluate
+        numbers = count(1)
+
+        def losing(self, subject, record, n_trained):
+            own = evaluate(self, subject, record, n_trained)
+            loss = 20 * is_lost(next(numbers))
+            record = replace(own.record, log_likelihood=own.record.log_likelihood - loss)
+            return replace(own, record=record, scores=own.scores - loss)
+
+        monkeypatch.setattr(LikelihoodJudge, "evaluate", losing)
+
+    return install
+
+
+def test_a_default_run_repeats_what_a_collapse_has_undone(collapses, digits):
+    X = digits.train[:200]
+    usual = RBM(6, sampler="gibbs", random_state=0).fit(X)
+    collapses(lambda number: 10 < number <= 13)
+    rbm = RBM(6, sampler="gibbs", random_state=0).fit(X)
+    assert rbm.history_["updates"][-1] >= 1.15 * usual.history_["updates"][-1]
+    assert rbm.learning_rate_ == usual.learning_rate_ / 2
+    assert rbm.weight_decay_ == usual.weight_decay_ * 2
+
+
+@pytest.mark.parametrize(
+    "model", [RBM(6, sampler="gibbs"), BoltzmannMachine(n_components=4)], ids=repr
+)
+def test_a_default_run_that_cannot_recover_raises(model, collapses, digits):
+    collapses(lambda number: number > 2)
+    with pytest.raises(ValueError, match=r"collapsed again.*weight_decay"):
+        model.fit(digits.train[:600, 20:32])
+    assert not hasattr(model, "components_")
+
+
+def test_auto_gives_wide_data_more_hidden_units_and_a_warm_start_keeps_them(rng):
+    X = rng.random((400, 48)) < 0.5
+    rbm = RBM("auto", n_iter=1, warm_start=True)
+    assert len(RBM("auto", n_iter=1).fit(X[:, :16]).components_) == 48
+    assert len(rbm.fit(X).components_) == len(rbm.fit(X[:20]).components_) == 144

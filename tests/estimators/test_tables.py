@@ -122,11 +122,16 @@ def test_given_values_come_back_as_they_were_given():
         rbm.sample(given={"sex": "x"})
 
 
-def test_an_unseen_category_has_no_score_and_is_otherwise_missing():
+def test_an_unseen_category_has_a_low_score_and_is_otherwise_missing():
     X = survey()
     rbm, odd = fitted(X), X.assign(sex="x")
+    with pytest.warns(UserWarning, match="Column 'sex' of X has the value 'x'") as caught:
+        scores = rbm.score_samples(odd)
+    assert len(caught) == 1
+    without = rbm.score_samples(X.assign(sex=None))
+    np.testing.assert_allclose(scores, without + np.log(0.5 / (len(X) + 1)))
     with pytest.raises(ValueError, match="Column 'sex' of X has the value 'x'"):
-        rbm.score(odd)
+        rbm.free_energy(odd)
     with pytest.warns(UserWarning, match="Column 'sex'.*treated as missing"):
         assert_array_equal(rbm.transform(odd), rbm.transform(X.assign(sex=None)))
     with pytest.warns(UserWarning, match="Column 'sex'"):
@@ -223,7 +228,7 @@ def test_unusual_labels_come_back_as_they_were(tmp_path):
 
 
 def test_a_stray_code_among_bits_is_named():
-    with pytest.raises(ValueError, match="Column 'a' of X has the value 9"):
+    with pytest.warns(UserWarning, match="Column 'a' of X has the value 9"):
         fitted(pd.DataFrame({"a": [0, 1] * 9})).score(pd.DataFrame({"a": [9]}))
 
 

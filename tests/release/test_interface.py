@@ -16,7 +16,12 @@ from tests.release.inputs import BITS, FILES, FRAME, LABELS, TEXT, tiny
 
 MODULES = ("datasets", "objectives", "plot", "sequences", "words")
 # Defaults that have become better. The old value still means what it meant.
-NEW_DEFAULTS = {"optimizer='auto' (keyword-only)": "optimizer='adam' (keyword-only)"}
+NEW_DEFAULTS = {
+    "rbmkit.RBM()": ("optimizer='auto'", "optimizer='adam'"),
+    "rbmkit.RBMImputer()": ("n_components='auto'", "n_components=128"),
+    "rbmkit.BoltzmannMachine()": ("method='auto'", "method='pseudolikelihood'"),
+    "$ rbmkit fit": ("--model takes 1, by default None", "--model takes 1, by default 'rbm'"),
+}
 
 
 def describe_parameters(function):
@@ -92,6 +97,10 @@ def describe_interface():
     return interface | dict(describe_fitted_attributes())
 
 
+def with_old_defaults(current, names):
+    return current | {k: [line.replace(*NEW_DEFAULTS[k]) for line in current[k]] for k in names}
+
+
 def part_that_was_released(current, released):
     return {
         name: [line for line in current.get(name, []) if line in lines]
@@ -102,7 +111,7 @@ def part_that_was_released(current, released):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_interface_has_all_that_the_release_had_in_the_same_order():
     released, current = json.loads((FILES / "interface.json").read_text()), describe_interface()
-    current["rbmkit.RBM()"] = [NEW_DEFAULTS.get(line, line) for line in current["rbmkit.RBM()"]]
+    current = with_old_defaults(current, NEW_DEFAULTS)
     # A command may come to require less than it did: `impute` can do without its second file.
     assert current["$ rbmkit impute"][0] == "requires ['model']"
     current["$ rbmkit impute"][0] = "requires ['data', 'model']"
@@ -112,10 +121,7 @@ def test_the_interface_has_all_that_the_release_had_in_the_same_order():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_interface_has_all_that_the_second_release_had_in_the_same_order():
     released = json.loads((FILES.parent / "second_release" / "interface.json").read_text())
-    current = describe_interface()
-    # Without hidden units, "auto" is the pseudolikelihood.
-    machine = current["rbmkit.BoltzmannMachine()"]
-    machine[1] = machine[1].replace("'auto'", "'pseudolikelihood'")
+    current = with_old_defaults(describe_interface(), NEW_DEFAULTS.keys() - {"rbmkit.RBM()"})
     assert part_that_was_released(current, released) == released
 
 

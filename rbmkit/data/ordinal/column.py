@@ -183,7 +183,10 @@ class OrdinalColumn(Column):
         # Sum the distances from the lowest, or float32 probabilities would blur a large offset.
         totals = np.einsum("...k,k->...", probabilities, values - values[0], dtype=np.float64)
         means = values[0] + totals / probabilities.sum(axis=-1, dtype=np.float64)
-        return np.asarray(means.clip(self.bins.lows[0], self.bins.highs[-1]))
+        return self.within_range(means)
+
+    def within_range(self, codes: Floats) -> Floats:
+        return np.asarray(codes.clip(self.bins.lows[0], self.bins.highs[-1]))
 
     def decode(self, codes: Floats) -> NDArray[Any]:
         """Legal values: within the training range, and at its precision.
@@ -194,7 +197,7 @@ class OrdinalColumn(Column):
             codes = np.take(self.bins.lows, self.bins.index(codes))
         codes = self._at_precision(codes)
         # Adding zero turns −0 into 0.
-        return self.decode_unrounded(codes.clip(self.bins.lows[0], self.bins.highs[-1]) + 0.0)
+        return self.decode_unrounded(self.within_range(codes) + 0.0)
 
     def decode_unrounded(self, codes: Floats) -> NDArray[Any]:
         if self.clock:

@@ -86,9 +86,12 @@ class GeneralModel(PairwiseModel):
     def free_energy(self, visible: Rows) -> Floats:
         energies = np.empty(len(visible))
         self._infer(visible, None, energies)
-        # Both parts have counted b·v.
-        linear = self.product(visible, self.params.visible_bias[:, None])[:, 0]
-        return np.asarray(energies + super().free_energy(visible) + linear)
+        for part in self._slices(len(visible)):
+            # The hidden units' part has counted b·v.
+            terms = self._fields(visible[part])[:, : self._n_visible] - self.params.visible_bias
+            terms *= self.visible.unpack(visible[part])
+            energies[part] -= terms.sum(axis=1, dtype=np.float64) / 2
+        return energies
 
     def features(self, visible: Rows, *, approximate: bool = False) -> Floats:
         return np.hstack([self.visible.unpack(visible), self.hidden_means(visible)])

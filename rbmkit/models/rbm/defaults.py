@@ -88,12 +88,12 @@ def rbm_defaults(facts: Facts, options: Options) -> Defaults:
     )
 
 
-def for_width(defaults: Defaults, n_hidden: int) -> Defaults:
+def for_width(defaults: Defaults, facts: Facts, n_hidden: int) -> Defaults:
     """A step of all weights moves a visible unit's field by the sum over the hidden units.
 
-    So a very wide model needs shorter steps, and as many more of them.
+    So a very wide model needs shorter steps, and as many more of them, unless it has many rows.
     """
-    factor = (n_hidden / WIDE_UNITS) ** WIDTH_POWER
+    factor = (n_hidden / WIDE_UNITS) ** (WIDTH_POWER * (1 - rules.ramp(facts.n_rows, ROWS)))
     fewest = max(defaults.length.fewest, factor * MIN_UPDATES)
     length = replace(defaults.length, fewest=fewest, most=max(defaults.length.most, fewest))
     return replace(defaults, learning_rate=defaults.learning_rate / factor, length=length)

@@ -87,7 +87,7 @@ class RbmRecipe(DescentRecipe):
         usual = defaults.rbm_defaults(facts, options)
         is_plain = (options.name, options.hidden, options.optimizer) == ("sml", "bernoulli", "adam")
         is_wide = is_plain and options.n_components > defaults.WIDE_UNITS
-        return defaults.for_width(usual, options.n_components) if is_wide else usual
+        return defaults.for_width(usual, facts, options.n_components) if is_wide else usual
 
     def _smoothing(self) -> Smoothing:
         return defaults.MASKED if self._options.name == "masked" else SMOOTH
