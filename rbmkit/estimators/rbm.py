@@ -151,7 +151,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         A Gaussian column's unit is (x − center) / scale, and the scale is its standard deviation
         given the hidden layer. NaN for other columns.
     history_ : dict of ndarray
-        Up to 20 entries per fit: ``epoch``, ``updates`` and ``seconds``; for a few training rows,
+        About 20 entries per fit: ``epoch``, ``updates`` and ``seconds``; for a few training rows,
         ``pseudo_log_likelihood`` and the ``independent_log_likelihood`` that it should beat; and
         rough figures for ``log_likelihood`` and ``validation_log_likelihood``, with their
         ``log_z_stderr``. These three are NaN where they were not followed.
