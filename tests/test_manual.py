@@ -1,5 +1,6 @@
 import doctest
 import re
+import shlex
 from operator import attrgetter
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     exec("\n".join(examples_of(page)), {"__name__": __name__})
     for line in "".join(examples_of(page, "console")).splitlines():
-        assert main(line.split()[1:]) == 0
+        assert main(shlex.split(line)[1:]) == 0
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rbmkit.data.columns import Column
 from rbmkit.data.ordinal.column import OrdinalColumn
+from rbmkit.data.ordinal.hiding import are_absurd
 from rbmkit.data.schema import Schema
 from rbmkit.data.series import Series
 from rbmkit.estimators.density import ConditionalModel
@@ -142,13 +143,21 @@ def _by_column(
         if is_number(column):
             is_time = isinstance(column, OrdinalColumn) and column.clock
             measure = "RMSE in seconds" if is_time else "RMSE"
-            errors = [np.sqrt(np.mean((x - truth) ** 2)) for x in (fills, others.mean())]
+            low, high = _sane_range(np.r_[truth, others])
+            guesses = fills, others.clip(low, high).mean()
+            errors = [np.sqrt(np.mean((x - truth.clip(low, high)) ** 2)) for x in guesses]
         else:
             values, counts = np.unique(others, return_counts=True)
             measure = "wrong"
             errors = [np.mean(x != truth) for x in (fills, values[counts.argmax()])]
         name = str(schema.names[k] if schema.names else k + 1)
         yield FillQuality(name, len(truth), measure, *map(float, errors))
+
+
+def _sane_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """An outlier would decide both errors, so it counts as the nearest other value."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[~are_absurd(distinct, counts.astype(float))][[0, -1]]
 
 
 def is_number(column: Column) -> bool:

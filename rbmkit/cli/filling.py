@@ -25,6 +25,7 @@ from rbmkit.cli.fill_quality import (
 from rbmkit.cli.learning import SHOWN_COLUMNS, learn_schema, visible_of
 from rbmkit.cli.tables import writing
 from rbmkit.cli.tables.alignments import AlignmentFile
+from rbmkit.cli.tables.formats import format_of
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.cli.tables.sheet import listed
@@ -118,7 +119,11 @@ def _write(
     fills = copies[0]
     as_json = given["as_json"] and not path
     if given["draws"]:
-        writing.write(_long_table(table, copies), path, console.stdout_format(as_json))
+        format = (path and format_of(path)) or console.stdout_format(as_json)
+        long = _long_table(table, copies)
+        # R reads an empty field among labels as a label.
+        long = long.astype(object).where(long.notna(), "NA") if format == "text" else long
+        writing.write(long, path, format)
     else:
         writing.write_filled(table, fills, path, console.stdout_format(as_json, table.is_alignment))
     n_filled = sum(len(rows) for rows, _ in fills.values())

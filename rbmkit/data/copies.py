@@ -14,6 +14,7 @@ from rbmkit.core import bits
 from rbmkit.core.keys import keys_from_values
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Dataset
 from rbmkit.units import Layer
 
 MAX_RECORD_SHARE = 0.04
@@ -21,27 +22,36 @@ MAX_RECORD_SHARE = 0.04
 MAX_EXPECTED_REPEATS = 1e-6
 # A squared distance, in which a bit counts 1 and a label 2.
 MIN_ISOLATION = 3.0
+# Rounding may leave this distance between equal rows.
+SAME = 1e-3
 # A table has copies if this share of its rows repeat others, and most of those are records. That is
 # judged on so many of them.
 MIN_COPIED_SHARE = 0.05
 N_JUDGED = 100
 # A sample copies a record if it is this much nearer to it than any other row is.
 COPY_NEARNESS = 0.25
+# In a check of samples, so many near repeats are one record, however short the table is.
+MAX_TWINS = 20
+# Two rows are compared only if they share this much of the cells of the fuller one.
+MIN_OVERLAP = 0.5
+# Repeats with missing values are looked for if that takes at most so many pairs of rows.
+MAX_COMPARISONS = 1e8
 BLOCK_ROWS = 1024
 
 
 def _squared_distances(a: Floats, b: Floats) -> Floats:
     """Over the cells that both rows have. Sums of bits are exact in any order, so BLAS serves."""
-    has_a, has_b = (np.float32(~np.isnan(rows)) for rows in (a, b))
+    has_a, has_b = ((~np.isnan(rows)).astype(np.float32) for rows in (a, b))
     a, b = map(np.nan_to_num, (a, b))
-    return np.asarray(a**2 @ has_b.T + has_a @ (b**2).T - 2 * a @ b.T)
+    distances = a**2 @ has_b.T + has_a @ (b**2).T - 2 * a @ b.T
+    n_fuller = np.maximum.outer(has_a.sum(axis=1), has_b.sum(axis=1))
+    return np.where(has_a @ has_b.T >= MIN_OVERLAP * n_fuller, distances, np.inf)
 
 
 def _distances_to_others(rows: Floats, others: Floats) -> Floats:
-    """From each row to the nearest of ``others`` that is not the same."""
+    """From each row to the nearest of ``others`` that differs from it."""
     distances = _squared_distances(rows, others)
-    is_same = keys_from_values(rows)[:, None] == keys_from_values(others)
-    return np.asarray(np.where(is_same, np.inf, distances).min(axis=1))
+    return np.asarray(np.where(distances < SAME, np.inf, distances).min(axis=1))
 
 
 def _is_unlikely(layer: Layer, rates: Floats, rows: Floats, n_rows: float) -> NDArray[np.bool_]:
@@ -80,8 +90,29 @@ def with_copies_merged(batches: Batches) -> Batches:
         return batches
     weights = np.where(np.isin(keys, keys[firsts[is_suspect]]), 0.0, 1.0)
     weights[firsts[is_suspect]] = sizes[is_suspect]
+    if dataset.has_missing and is_suspect.sum() * n_rows <= MAX_COMPARISONS:
+        _merge_incomplete(dataset, np.sort(firsts[is_suspect]), weights)
+    return as_records(dataset, weights)
+
+
+def as_records(dataset: Dataset, weights: Floats | None) -> Batches:
+    """Weighted rows whose effective number is that of the rows, however uneven the weights are."""
     merged = Batches.of(dataset, weights)
-    return replace(merged, counts=replace(merged.counts, has_integer_weights=False))
+    squares = merged.counts.total_weight**2 / merged.n_rows
+    counts = replace(merged.counts, has_integer_weights=False, total_squared_weight=squares)
+    return replace(merged, counts=counts)
+
+
+def _merge_incomplete(dataset: Dataset, records: Indices, weights: Floats) -> None:
+    """Give the weight of each incomplete row to a complete record that it agrees with, if any."""
+    whole = dataset.values(records)
+    is_complete = ~np.isnan(whole).any(axis=1)
+    for part in bits.slices(dataset.n_rows if is_complete.any() else 0, BLOCK_ROWS):
+        rows = dataset.values(part)
+        agrees = _squared_distances(rows, whole[is_complete]) < SAME
+        own = np.flatnonzero(agrees.any(axis=1) & np.isnan(rows).any(axis=1))
+        np.add.at(weights, records[is_complete][agrees[own].argmax(axis=1)], weights[part][own])
+        weights[part][own] = 0
 
 
 def _keys(rows: bits.Rows) -> NDArray[np.uint64]:
@@ -91,6 +122,17 @@ def _keys(rows: bits.Rows) -> NDArray[np.uint64]:
     return keys_from_values(rows)
 
 
+def _isolations(records: Floats, distinct: Floats, sizes: Indices, max_size: float) -> Floats:
+    """How far each record is from all but its repeats, exact or near; or 0 if it has too many."""
+    distances = _squared_distances(records, distinct)
+    order = np.argsort(distances, axis=1, kind="stable")[:, : MAX_TWINS + 1]
+    nearest = np.take_along_axis(distances, order, axis=1)
+    beyond = nearest[:, 1:]
+    is_gap = (nearest[:, :-1] < COPY_NEARNESS * beyond) & np.isfinite(beyond)
+    is_gap &= sizes[order[:, :-1]].cumsum(axis=1) <= max_size
+    return np.asarray(np.where(is_gap, beyond, 0).max(axis=1, initial=0))
+
+
 def copied_share(layer: Layer, rows: Floats, samples: Floats) -> float:
     """The share of the ``samples`` that copy a record among the ``rows``, or nearly do."""
     firsts, sizes = _groups(keys_from_values(rows))
@@ -98,11 +140,11 @@ def copied_share(layer: Layer, rows: Floats, samples: Floats) -> float:
     uniform = layer.means(np.zeros(layer.n_units))
     rates = (np.nansum(rows, axis=0) + uniform) / (np.sum(~np.isnan(rows), axis=0) + 1)
     is_record = _is_unlikely(layer, rates, distinct, len(rows))
-    is_record &= sizes <= max(MAX_RECORD_SHARE * len(rows), 2)
+    max_size = max(MAX_RECORD_SHARE * len(rows), MAX_TWINS)
     candidates = distinct[is_record]
     is_copy = np.zeros(len(samples), bool)
     for part in bits.slices(len(candidates), BLOCK_ROWS):
-        isolation = _distances_to_others(candidates[part], distinct)[:, None]
+        isolation = _isolations(candidates[part], distinct, sizes, max_size)[:, None]
         is_near = _squared_distances(candidates[part], samples) < COPY_NEARNESS * isolation
         is_copy |= (is_near & (isolation >= MIN_ISOLATION)).any(axis=0)
     return float(is_copy.mean())

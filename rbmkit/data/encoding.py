@@ -145,6 +145,13 @@ class Encoding:
             values = np.subtract(values, self.off, dtype=np.float64) / (self.on - self.off)
         return np.asarray(np.clip(values, 0, 1), np.float32)
 
+    def is_possible(self, values: Floats) -> NDArray[np.bool_]:
+        if self.cut is not None:
+            return np.ones(len(values), bool)
+        if self.two_valued:
+            return np.isin(values, (self.off, self.on))
+        return np.asarray((self.off <= values) & (values <= self.on))
+
     def decode(self, probabilities: NDArray[Any]) -> NDArray[Any]:
         """Map back to the user's scale, so that the model's output can be passed in again."""
         if self.keeps_bits:

@@ -50,8 +50,13 @@ def _series(schema: Schema, number: int, values: list[Any]) -> Series:
 
 
 def _require_possible(schema: Schema, number: int, values: list[Any], codes: Floats) -> None:
-    column = schema.binned[number]
-    if not (is_possible := column.is_possible(codes)).all():
+    column = schema.column(number)
+    is_possible = np.ones(len(codes), bool)
+    if isinstance(column, OrdinalColumn):
+        is_possible = column.is_possible(codes)
+    elif column.encoding:
+        is_possible = column.encoding.is_possible(codes)
+    if not is_possible.all():
         raise ValueError(
             f"{schema.title(number)} cannot be {values[is_possible.argmin()]!r}, as given asks. "
             f"Its values are: {column.describe()}."
@@ -59,6 +64,8 @@ def _require_possible(schema: Schema, number: int, values: list[Any], codes: Flo
 
 
 def _of_set(schema: Schema, number: int, values: list[Any]) -> Choices:
+    if any(map(is_missing, values)):
+        raise ValueError(f"{schema.title(number)} has a missing value in its set. Leave that out.")
     if column := schema.binned.get(number):
         codes = column.encode(_series(schema, number, values))
         _require_possible(schema, number, values, codes)
@@ -66,6 +73,8 @@ def _of_set(schema: Schema, number: int, values: list[Any]) -> Choices:
         chances = np.exp(column.log_within(codes, schema.title(number)))
         return Choices(column.decode_unrounded(codes), column.index(codes), chances)
     own = schema.column(number)
+    if own.encoding:
+        _require_possible(schema, number, values, _series(schema, number, values).numbers())
     codes = np.unique(np.rint(own.encode(_series(schema, number, values))))
     return Choices(own.decode(codes), codes.astype(np.intp), np.ones(len(codes)))
 
@@ -73,10 +82,17 @@ def _of_set(schema: Schema, number: int, values: list[Any]) -> Choices:
 def _of_range(schema: Schema, number: int, ends: list[Any]) -> Choices | None:
     """Both ends belong to it. An end of None is open."""
     column = schema.column(number)
+    ends = [None if x == side else x for x, side in zip(ends, (-np.inf, np.inf), strict=True)]
     if isinstance(column, OrdinalColumn):
         low, high = column.encode(_series(schema, number, ends))
         low = np.nan_to_num(low, nan=-np.inf)
-        codes, chances = column.quantiles(low, np.nan_to_num(high, nan=np.inf), N_QUANTILES)
+        high = np.nan_to_num(high, nan=np.inf)
+        codes, chances = column.quantiles(low, high, N_QUANTILES)
+        if not len(codes) and low <= high:
+            # The bins leave out a few extreme values. The range's nearer end stands for those.
+            codes = np.clip([column.bins.means[0]], low, high)
+            codes = codes[column.is_possible(codes)]
+            chances = np.ones(len(codes))
         return Choices(column.decode_unrounded(codes), column.index(codes), chances)
     if column.kind == "ordinal":
         first, last = column.encode(_series(schema, number, ends)).tolist()
@@ -156,6 +172,10 @@ def sample_given(
             )
         else:
             fixed[number] = value
+            if schema.column(number).encoding:
+                _require_possible(
+                    schema, number, [value], _series(schema, number, [value]).numbers()
+                )
     # Make it a frame, so that messages name the columns.
     row = schema.frame.build(list(cells.T), {}) if schema.frame else cells
     dataset = schema.encode(Table(row, kernels, "given"))

@@ -11,6 +11,7 @@ from rbmkit.backends.threads import Seed, key_from
 from rbmkit.core.arguments import FLAG, SEED, Auto, integer
 from rbmkit.core.keys import Key, split
 from rbmkit.core.params import Floats
+from rbmkit.data.counts import Counts
 from rbmkit.data.schema import Typed, Visible
 from rbmkit.estimators.base import unchanged_on_error
 from rbmkit.estimators.boltzmann import BoltzmannMachine
@@ -27,6 +28,8 @@ from rbmkit.training.loop import Recipe
 
 # What n_components="auto" is for an RBM.
 RBM_UNITS = 128
+# A fit to X stands for the imputer's own if each column has this share of the values that it had.
+MIN_REFIT_SHARE = 0.5
 
 
 class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -145,8 +148,21 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         if can_bootstrap(machine):
             copies = bootstrap_draws(machine, X, int(n_draws), key)
         else:
+            self._require_as_many_values(X)
             copies = [self._draw_by_refit(X, own) for own in split(key, int(n_draws))]
         return np.stack(copies) if isinstance(copies[0], np.ndarray) else copies
+
+    def _require_as_many_values(self, X: Any) -> None:
+        dataset = self.rbm_._encode(X, unknown_as_missing=True)
+        fitted = self.rbm_._state.counts
+        assert fitted
+        is_short = Counts.of(dataset, None).observed < MIN_REFIT_SHARE * fitted.observed
+        if is_short.any():
+            title = self.rbm_._schema().title(int(is_short[dataset.layer.starts].argmax()))
+            raise ValueError(
+                f"This model is fitted anew to X for each draw. {title} has far fewer values in X "
+                "than it had in fit. Append the rows of fit to X."
+            )
 
     def _draw_by_refit(self, X: Any, key: Key) -> Any:
         """For a model that cannot take couplings: a whole new fit, to a Bayesian bootstrap."""

@@ -11,7 +11,7 @@ from rbmkit.backends._kernels import Kernels
 from rbmkit.data import chunks
 from rbmkit.data.batches import Batches
 from rbmkit.data.columns import GaussianColumn
-from rbmkit.data.copies import with_copies_merged
+from rbmkit.data.copies import as_records, with_copies_merged
 from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.disk import RowFile
 from rbmkit.data.encoding import Encoding
@@ -152,9 +152,16 @@ def _in_memory(
     batches = Batches.of(dataset, weights := without_empty_rows(dataset, weights))
     if weights is not None or reading.is_stream:
         return schema, batches
-    if (merged := with_copies_merged(batches)) is not batches:
-        return schema, merged
-    return schema, batches.sorted() if dataset.n_rows <= max_sorted else batches
+    if (merged := with_copies_merged(batches)) is batches:
+        return schema, batches.sorted() if dataset.n_rows <= max_sorted else batches
+    if schema.binned and not old:
+        # Copies would make every value seem shared, and bins keep shared values.
+        is_kept = np.asarray(merged.weights, bool).astype(float)
+        schema = Schema.learn(
+            [table], reading.visible, reading.binarize, reading.allows_empty, is_kept
+        )
+        merged = as_records(schema.encode(table, check_scale=False), merged.weights)
+    return schema, merged
 
 
 def _standardized_on(schema: Schema, sample: Table) -> Schema:

@@ -106,7 +106,7 @@ def _draw_table(axes: Any, model: DensityModel, weights: Floats, units: Any) -> 
     limit = abs(weights).max()
     image = axes.imshow(weights[:, shown].T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     axes.set(xlabel="hidden unit")
-    axes.set_xticks(range(len(units)), units, fontsize=7)
+    axes.set_xticks(range(len(units)), units, fontsize=7, rotation=90 * (len(units) > 20))
     axes.set_yticks(range(len(shown)), [short_text(names[unit]) for unit in shown], fontsize=8)
     axes.figure.colorbar(image, label="weight")
 

@@ -34,9 +34,10 @@ def new_figure(width: float, height: float, *grid: int) -> tuple["Figure", Any]:
 def short_text(label: Any) -> str:
     """Shortened, and with no dollar sign left to start a formula."""
     text = str(label)
-    return (text[: _LABEL_LENGTH - 1] + "…" if len(text) > _LABEL_LENGTH else text).replace(
-        "$", r"\$"
-    )
+    if len(text) > _LABEL_LENGTH:
+        # The end often tells a label from those beside it.
+        text = f"{text[: _LABEL_LENGTH // 2 - 1]}…{text[-_LABEL_LENGTH // 2 :]}"
+    return text.replace("$", r"\$")
 
 
 def image_shape(model: DensityModel, shape: Shape | None) -> Shape | None:

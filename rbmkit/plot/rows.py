@@ -109,11 +109,14 @@ def _logarithmic_edges(axes: Any, values: Floats, low: float, high: float, step:
     places = np.linspace(np.arcsinh(low / width), np.arcsinh(high / width), _HISTOGRAM_BARS)
     edges = width * np.sinh(places)
     axes.set_xscale("asinh", linear_width=width)
-    powers = 10.0 ** np.arange(np.ceil(np.log10(2 * width)), np.log10(max(-low, high)))
+    decades = 10.0 ** np.arange(np.floor(np.log10(width)), np.log10(max(-low, high)))
+    powers = np.outer(decades, [1, 3] if len(decades) <= 3 else [1]).ravel()
+    powers = powers[(powers >= width) & (powers <= max(-low, high))]
     powers = powers[:: ceil(len(powers) / _N_TICKS) or 1]
     ticks = np.r_[-powers, 0, powers]
     axes.set_xticks(ticks[(low <= ticks) & (ticks <= high)])
     axes.minorticks_off()
+    axes.set_xlabel("logarithmic scale", fontsize=8)
     if not step:
         return np.asarray(edges)
     between_steps = np.r_[np.floor(edges / step) - 0.5, np.ceil(high / step) + 0.5]

@@ -35,7 +35,8 @@ class Descent(Learner):
     """Takes updates until ``n_iter``, its time or early stopping ends the run.
 
     After each record it asks ``should_abandon`` whether its recipe would rather start again.
-    ``kept`` is an earlier model that has turned out better than the last.
+    ``kept`` is an earlier model that has turned out better than the last. ``cure`` is the
+    recipe's own advice for a run that keeps failing.
     """
 
     STATE = (
@@ -49,6 +50,7 @@ class Descent(Learner):
         judge: Judge,
         is_trained: bool,
         should_abandon: Callable[["Descent"], bool] = lambda descent: False,
+        cure: str = "",
     ) -> None:
         self.updater = updater
         self.state = state = updater.state
@@ -62,6 +64,7 @@ class Descent(Learner):
         self.is_abandoned = False
         self._is_finished = self.settings.n_iter == 0
         self._should_abandon = should_abandon
+        self._cure = cure
         self._earlier_seconds = state.records[-1].seconds if state.records else 0.0
         # What the last record took, and all of them.
         self._record_seconds = self._history_seconds = 0.0
@@ -141,7 +144,8 @@ class Descent(Learner):
             raise ValueError(
                 f"Training {failure} again after going back {MAX_ROLLBACKS} times. Lower "
                 f"learning_rate from {self.updater.learning_rate:.2g}, or raise weight_decay from "
-                f"{self.updater.weight_decay:.2g}. With n_iter set, an earlier model is kept."
+                f"{self.updater.weight_decay:.2g}. {self._cure}With n_iter set, an earlier model "
+                "is kept."
             )
         self._roll_back(refuge)
         return True

@@ -25,7 +25,7 @@ def test_draws_are_one_long_table_that_begins_with_the_data(run, table, has_mode
     if has_model:
         run("fit t.csv -o m --epochs 20")
     run(f"impute {'m' * has_model} t.csv --draws 3 -o long.csv")
-    long = pd.read_csv("long.csv")
+    long = pd.read_csv("long.csv", keep_default_na=False, na_values="NA")
     assert list(long) == [".imp", ".id", *table]
     first, *others = (own.set_index(".id")[list(table)] for _, own in long.groupby(".imp"))
     pd.testing.assert_frame_equal(first, table.set_axis(first.index))

@@ -86,8 +86,22 @@ def test_samples_given_a_range_or_a_set_are_those_that_rejection_keeps(people, g
         ({"town": {"a", "z"}}, "'z'"),
         ({"town": ("a", "b")}, "no order"),
         ({"town": set()}, "no value in"),
+        ({"town": {"a", None}}, "missing value in its set"),
     ],
 )
 def test_what_a_column_cannot_have_is_refused(people, given, message):
     with pytest.raises(ValueError, match=message):
         people[1].sample(given=given)
+
+
+def test_a_range_may_be_infinite_or_lie_among_the_extremes_that_the_bins_leave_out(people):
+    X, model = people
+    assert (model.sample(20, given={"age": (-np.inf, 40)}).age <= 40).all()
+    top = X.pay.max()
+    assert (model.sample(5, given={"pay": (top, None)}).pay >= top).all()
+
+
+@pytest.mark.parametrize(("off", "value"), [(0, 2), (-1, 0), (-1, {0.4})])
+def test_a_bit_is_refused_a_value_that_it_cannot_have(off, value, rng):
+    with pytest.raises(ValueError, match="cannot be"):
+        RBM(2, n_iter=0).fit(rng.choice([off, 1], (30, 3))).sample(given={0: value})

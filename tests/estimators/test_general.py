@@ -86,8 +86,12 @@ def test_a_linear_relation_is_one_smooth_coupling(rng):
     X[:, 1] = 0.9 * X[:, 0] + 0.436 * X[:, 1]
     machine = BoltzmannMachine(n_components=1, random_state=0).fit(X)
     assert_allclose(np.corrcoef(machine.sample(4000).T), np.corrcoef(X.T), atol=0.07)
-    first, second, _ = np.cumsum([len(edges) - 1 for edges in machine.bin_edges_])
-    sizes = np.linalg.svd(machine.couplings_[:first, first:second], compute_uv=False)
+    first, second, _ = np.cumsum([len(edges) + 1 for edges in machine.bin_edges_])
+    # The interaction of independent values, less what either value gives alone.
+    a, b = (np.searchsorted(machine.bin_edges_[k], X[:300, k]) for k in (0, 1))
+    block = machine.couplings_[:first, first:second][np.ix_(a, b)]
+    block -= block.mean(axis=0)
+    sizes = np.linalg.svd(block - block.mean(axis=1, keepdims=True), compute_uv=False)
     assert sizes[0] > 10 * sizes[1]
     assert sizes[4] < 1e-3
     assert not machine.couplings_[:first, :first].any()

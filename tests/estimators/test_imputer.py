@@ -114,7 +114,10 @@ def test_draws_vary_by_the_uncertainty_of_the_fit(is_bit, rng):
 
 def test_an_imputer_with_a_gaussian_column_draws_by_fitting_again(rng):
     X = pd.DataFrame(missing_where_x_is_high(rng, 80)[1], columns=["x", "y"])
-    a, b = RBMImputer(4, visible="gaussian", n_iter=5, random_state=0).fit(X).draw(X, 2)
+    imputer = RBMImputer(4, visible="gaussian", n_iter=5, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="'y' has far fewer values"):
+        imputer.draw(X.assign(y=np.nan))
+    a, b = imputer.draw(X, 2)
     assert a.notna().all(axis=None)
     assert ((a != b) == X.isna()).all(axis=None)
 
@@ -130,8 +133,26 @@ def test_absurd_values_are_named_and_do_not_move_the_fills(rng):
     X = rng.lognormal(size=(600, 2))
     X[[7, 8, 9, 10], 1] = 1e14, 1e12, 1e12, 1e9
     X[400:, 1] = np.nan
-    with pytest.warns(
-        UserWarning, match="Column 1 of X has the outlier 1000.* in row 7 and 3 more"
-    ):
+    with pytest.warns(UserWarning, match="Column 1 of X has the outlier 1000.* and 3 more"):
         filled = RBMImputer(n_iter=30, random_state=0).fit_transform(X)
     assert np.median(filled[400:, 1]) == pytest.approx(np.exp(0.5), rel=0.4)
+
+
+def test_draws_keep_rare_labels_rare(rng):
+    X = pd.DataFrame(rng.normal(size=(500, 8)))
+    X["job"] = rng.choice(list("abcd"), 500, p=[0.6, 0.36, 0.03, 0.01])
+    X = X.rename(columns=str)
+    holed = X.mask(rng.random(X.shape) < 0.2)
+    draws = RBMImputer(n_iter=40, random_state=0).fit(holed).draw(holed, 30)
+    share = np.mean([own.job[holed.job.isna()].isin(["c", "d"]).mean() for own in draws])
+    assert share == pytest.approx(holed.job.dropna().isin(["c", "d"]).mean(), abs=0.025)
+
+
+def test_a_repeated_code_far_above_the_rest_is_named_and_does_not_move_the_fills(rng):
+    x = rng.normal(size=500)
+    X = np.c_[x, 50 + 10 * x + 3 * rng.normal(size=500)]
+    X[:3, 1] = 999
+    X[400:, 1] = np.nan
+    with pytest.warns(UserWarning, match="outlier 999"):
+        filled = RBMImputer(random_state=0).fit_transform(X)
+    assert np.mean(filled[400:, 1] - 10 * x[400:]) == pytest.approx(50, abs=1.5)

@@ -54,7 +54,7 @@ def test_the_density_of_other_numbers_integrates_to_one_and_samples_follow_it(de
 
 def test_an_unseen_value_has_a_finite_score_that_falls_with_its_distance(rng):
     X = np.c_[np.r_[rng.poisson(2, N_ROWS), 40], np.r_[rng.normal(size=N_ROWS), 1e6]]
-    with pytest.warns(UserWarning, match="outlier 1000000.0 in row"):
+    with pytest.warns(UserWarning, match="outlier 1000000.0"):
         assert np.isfinite(cross_val_score(RBM(4, visible="auto", n_iter=2), X)).all()
     rbm, far = fitted(X[:-1]), np.array([20, 21, 1e3, 1e9, 1e100])
     for rows in np.c_[far, 0 * far], np.c_[-far, 0 * far], np.c_[0 * far, far]:

@@ -8,7 +8,7 @@ the next core or, in the outer bins, is a tail that falls as a power of the dist
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import exprel
@@ -52,10 +52,18 @@ class Bins:
     heap_counts: tuple[int, ...] = ()
 
     @classmethod
-    def learn(cls, distinct: Floats, counts: Floats, step: float, max_distinct: int = 0) -> Self:
+    def learn(
+        cls,
+        distinct: Floats,
+        counts: Floats,
+        step: float,
+        max_distinct: int = 0,
+        is_shared: Any = True,
+    ) -> Self:
         """From sorted values, and the number of rows that each stands for.
 
-        With up to ``max_distinct`` values, each gets a bin however seldom it is seen.
+        With up to ``max_distinct`` values, each gets a bin however seldom it is seen. Only a
+        value that ``is_shared`` by several actual rows, whatever their weights, can be a heap.
         """
         keeps_all = len(distinct) <= max(max_distinct, 1)
         hides = not keeps_all and hiding.has_rare_values(distinct, counts, step)
@@ -74,7 +82,7 @@ class Bins:
         low, high, mean = (tuple(x.tolist()) for x in (lows, highs, means))
         n_rows = tuple(max(round(x), 1) for x in totals.tolist())
         # Top-coding adds rows to the outer values, and must not make heaps of them.
-        own_counts = counts[np.searchsorted(distinct, values)]
+        own_counts = (counts * is_shared)[np.searchsorted(distinct, values)]
         return cls(
             low, high, mean, n_rows, step, *_heaps(values, own_counts * (sizes > 1).repeat(sizes))
         )

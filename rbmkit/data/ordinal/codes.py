@@ -70,7 +70,7 @@ def _are_large_codes(series: Series) -> bool:
     is_large = labels[len(labels) // 2] >= smallest and labels[-1] > MAX_CODE * gcd(*labels)
     shortest = len(str(labels[0]))
     longest = len(str(labels[-1]))
-    is_large &= shortest == longest or shortest == longest - 1 > 3
+    is_large &= shortest == longest or shortest == len(str(labels[-2])) - 1 == longest - 1 > 3
     is_large |= labels[-1] - labels[0] >= 2**EXACT_BITS
     return is_large and not (labels[0] in YEARS and labels[-1] in YEARS)
 

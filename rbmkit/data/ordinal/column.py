@@ -13,7 +13,7 @@ from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.columns import MAX_CODES, Column, LabelColumn
 from rbmkit.data.ordinal.bins import Bins
-from rbmkit.data.ordinal.hiding import are_absurd, has_rare_values
+from rbmkit.data.ordinal.hiding import MIN_SHARING, are_absurd, has_rare_values
 from rbmkit.data.ordinal.times import UNITS, Clock
 from rbmkit.data.series import MISSING, Series
 from rbmkit.units.ordinal import Levels
@@ -77,7 +77,7 @@ class OrdinalColumn(Column):
         # A lone large number among a few others is no scale to list, and is to be hidden.
         lists_values &= not (is_ordered and has_rare_values(distinct, counts, step))
         n_own_bins = len(labels) if lists_values or not is_ordered else 0
-        bins = Bins.learn(distinct, counts, step, n_own_bins)
+        bins = Bins.learn(distinct, counts, step, n_own_bins, np.bincount(inverse) >= MIN_SHARING)
         lists_values &= len(bins) == len(labels)
         mean = float(np.average(bins.log_within(distinct, decimals == 0), weights=counts))
         return cls(bins, decimals, mean, origin, clock, is_ordered, lists_values)
@@ -237,7 +237,7 @@ def _warn_of_absurd(series: Series, rows: Indices, numbers: Floats) -> None:
     row = rows[abs(numbers).argmax()]
     more = f" and {len(rows) - 1} more like it" * (len(rows) > 1)
     warn(
-        f"{series.title} has the outlier {series.values[row]} in row {row}{more}. The model "
+        f"{series.title} has the outlier {series.values[row]}{more}. The model "
         "follows the bulk of the column. If it is an error or a code, replace it by NaN."
     )
 

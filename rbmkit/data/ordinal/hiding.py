@@ -20,6 +20,8 @@ MAX_GUESSABLE = 32
 # The bulk leaves out this share at each end. A value is absurd so many of its spans away from it.
 OUTER_SHARE = 0.02
 ABSURD_SPANS = 100.0
+# So is one outside the bulk, if a gap parts it from the rest that is so many times their range.
+ABSURD_GAP = 5.0
 
 
 def has_rare_values(distinct: Floats, counts: Floats, step: float) -> bool:
@@ -35,7 +37,18 @@ def are_absurd(distinct: Floats, counts: Floats) -> NDArray[np.bool_]:
     n_outer = max(OUTER_SHARE * rows[-1], 1)
     low, high = distinct[np.searchsorted(rows, [n_outer, rows[-1] - n_outer - 0.5], side="right")]
     reach = ABSURD_SPANS * (high - low) if high > low else np.inf
-    return np.asarray((distinct < low - reach) | (distinct > high + reach))
+    is_far = (distinct < low - reach) | (distinct > high + reach)
+    return np.asarray(
+        is_far
+        | _are_past_a_gap(distinct, low, high)
+        | _are_past_a_gap(-distinct[::-1], -high, -low)[::-1]
+    )
+
+
+def _are_past_a_gap(distinct: Floats, low: float, high: float) -> NDArray[np.bool_]:
+    """As 999 is among ages. Only the values above the bulk are looked at."""
+    is_wide = np.diff(distinct) > ABSURD_GAP * (distinct[:-1] - low)
+    return np.logical_or.accumulate(np.r_[False, is_wide & (distinct[:-1] >= high) & (high > low)])
 
 
 def without_extremes(distinct: Floats, counts: Floats) -> tuple[Floats, Floats]:

@@ -195,7 +195,11 @@ class RbmRecipe(DescentRecipe):
         is_first_try = options.sampler == "gibbs" and not (self._start or settings.is_stream)
         if is_first_try and self._may_choose_trajectory and settings.is_long:
             return Descent(updater, judge, is_trained, partial(restart.is_due, job))
-        return Descent(updater, judge, is_trained)
+        could_use = options.accepts_trajectory and options.sampler != "trajectory"
+        cure = "Among clusters, use sampler='trajectory'. " * (
+            could_use and "sampler" in job.advice.parameters
+        )
+        return Descent(updater, judge, is_trained, cure=cure)
 
     def _trajectory_to_continue(self, state: TrainState) -> Trajectory | None:
         """None leaves the state with its own trajectory or, lacking that, with one by annealing."""

@@ -213,15 +213,16 @@ def test_check_fit_seldom_finds_more_than_noise_in_a_model_s_own_samples():
     assert n_alarms <= 3
 
 
-def test_a_plain_fit_that_loses_a_cluster_warns_with_advice_that_is_new(recwarn):
+def test_a_plain_fit_that_loses_a_cluster_says_so_with_advice_that_is_new():
     # Plain chains leave the shares to chance, so one fit in six keeps both clusters and is silent.
+    advice = ""
     for seed in range(1, 7):
-        rbm = RBM(32, sampler="gibbs", random_state=seed).fit(two_clusters(0.5))
-        if len(recwarn):
+        try:
+            rbm = RBM(32, sampler="gibbs", random_state=seed).fit(two_clusters(0.5))
+        except (ConvergenceWarning, ValueError) as failure:
+            advice = str(failure)
             break
         assert 0.05 < share_on(rbm.sample(500, random_state=0)) < 0.95
-    assert {warning.category for warning in recwarn} == {ConvergenceWarning}
-    advice = " ".join(str(warning.message) for warning in recwarn)
     assert "sampler='trajectory'" in advice
     assert "method='sml'" not in advice
 
