@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rbmkit.estimators.deep.dbn import DBN
     from rbmkit.estimators.imputer import RBMImputer
     from rbmkit.estimators.ising import Ising, Qubo
+    from rbmkit.estimators.networks import GroupComparison
     from rbmkit.estimators.rbm import RBM
     from rbmkit.inference.fit_check import FitCheck
     from rbmkit.inference.log_z.estimate import LogZ
@@ -37,6 +38,7 @@ __all__ = [
     "BoltzmannMachine",
     "Comparison",
     "FitCheck",
+    "GroupComparison",
     "Ising",
     "LogZ",
     "Mixing",
@@ -64,6 +66,7 @@ _DEFINED_IN = {
     "DBM": "estimators.deep.dbm",
     "DBN": "estimators.deep.dbn",
     "FitCheck": "inference.fit_check",
+    "GroupComparison": "estimators.networks",
     "Ising": "estimators.ising",
     "LogZ": "inference.log_z.estimate",
     "Mixing": "inference.mixing",

@@ -153,6 +153,20 @@ cdef extern from "kernels.h" nogil:
         double *gaps
         double *log_weights
 
+    ctypedef struct sparse_run:
+        size_t n_units, n_steps, first_step
+        const int32_t *starts
+        const int32_t *neighbours
+        const float *couplings
+        const float *bias
+        const float *base
+        const uint64_t *chain_keys
+        bit_rows states, free
+        uint64_t key
+        const double *betas
+        double *gaps
+        double *log_weights
+
     ctypedef struct pairwise_conditionals:
         matrix fields
         column_set groups
@@ -204,6 +218,7 @@ cdef extern from "kernels.h" nogil:
         bint (*infer_fixed)(const fixed_model *, const inference *, int) noexcept nogil
         void (*infer_drelu)(const drelu_inference *, int) noexcept nogil
         bint (*run_pairwise_chains)(const pairwise_run *, int) noexcept nogil
+        bint (*run_sparse_chains)(const sparse_run *, int) noexcept nogil
         bint (*condition_pairwise)(const pairwise_conditionals *, int) noexcept nogil
         bint (*count_neighbours)(const neighbour_count *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil

@@ -79,6 +79,20 @@ class Kernels:
         gaps: _Out,
         log_weights: Floats,
     ) -> None: ...
+    def run_sparse_chains(
+        self,
+        starts: NDArray[np.int32],
+        neighbours: NDArray[np.int32],
+        couplings: Floats,
+        bias: Floats,
+        run: ChainRun,
+        states: Bits,
+        first_step: int,
+        n_steps: int,
+        base: _Out,
+        gaps: _Out,
+        log_weights: Floats,
+    ) -> None: ...
     def condition_pairwise(
         self,
         fields: Floats,

@@ -387,6 +387,37 @@ cdef class Kernels:
         with nogil:
             succeed(self.table.run_pairwise_chains(&job, self.n_threads))
 
+    def run_sparse_chains(
+        self, const int32_t[::1] starts, const int32_t[::1] neighbours, const float[::1] couplings,
+        const float[::1] bias, run, states, size_t first_step, size_t n_steps,
+        const float[::1] base, gaps, log_weights,
+    ):
+        """As `run_pairwise_chains`, for the three arrays of a CSR matrix of couplings."""
+        cdef sparse_run job
+        cdef size_t unit, n_units = bias.shape[0], n_chains = len(states)
+        memset(&job, 0, sizeof(job))
+        require(n_units > 0 and n_chains > 0 and <size_t>starts.shape[0] == n_units + 1)
+        require(starts[0] == 0 and starts[n_units] == neighbours.shape[0] == couplings.shape[0])
+        for unit in range(n_units):
+            require(starts[unit] <= starts[unit + 1])
+        job.n_units, job.starts, job.bias = n_units, &starts[0], &bias[0]
+        if starts[n_units]:
+            job.neighbours, job.couplings = as_words(neighbours, n_units), &couplings[0]
+        job.states = as_bits(states, n_units)
+        job.key, job.first_step, job.n_steps = run.key, first_step, n_steps
+        if run.clamp is not None:
+            job.free = as_bits(run.clamp.free, n_units)
+            job.chain_keys = as_keys(run.clamp.keys, n_chains)
+            require(job.free.n_rows == n_chains)
+        if base is not None:
+            require(<size_t>base.shape[0] == n_units)
+            betas = run.betas[first_step:first_step + n_steps + 1].astype(float)
+            job.base, job.betas = &base[0], as_doubles(betas, n_steps + 1)
+            job.gaps = as_doubles(gaps, n_chains)
+            job.log_weights = as_doubles(log_weights, n_chains)
+        with nogil:
+            succeed(self.table.run_sparse_chains(&job, self.n_threads))
+
     def condition_pairwise(self, fields, size_t n_units, groups, bernoulli, rows, values):
         """``rows`` and ``values`` may both be None."""
         cdef pairwise_conditionals job

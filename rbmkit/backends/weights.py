@@ -19,6 +19,19 @@ def contiguous(rows: Rows) -> Rows:
     return rows if bits.are_packed(rows) else np.ascontiguousarray(rows, np.float32)
 
 
+def _add_product(kernels: Kernels, sums: Floats, left: Rows, right: Floats, n_cols: int) -> None:
+    for part in slices(len(left), SLICE_WORK // (4 * right.size) + 1):
+        kernels.add_product(sums[part], contiguous(left[part]), right, n_cols)
+
+
+def product(kernels: Kernels, left: Rows, right: Floats) -> Floats:
+    """`Density.product`."""
+    n_cols = right.shape[1]
+    sums = padded_matrix(len(left), n_cols)
+    _add_product(kernels, sums, left, padded_rows(right), n_cols)
+    return sums[:, :n_cols]
+
+
 class KernelWeights(ABC):
     """The part of a model that is the same for all whose weights multiply the ``visible`` units."""
 
@@ -63,14 +76,10 @@ class KernelWeights(ABC):
         return PaddedParams.copy_of(params, padding=0)
 
     def product(self, left: Rows, right: Floats) -> Floats:
-        sums = padded_matrix(len(left), right.shape[1])
-        n_cols = right.shape[1]
-        self._add_product(sums, left, padded_rows(right), n_cols)
-        return sums[:, :n_cols]
+        return product(self.kernels, left, right)
 
     def _add_product(self, sums: Floats, left: Rows, right: Floats, n_cols: int) -> None:
-        for part in slices(len(left), SLICE_WORK // (4 * right.size) + 1):
-            self.kernels.add_product(sums[part], contiguous(left[part]), right, n_cols)
+        _add_product(self.kernels, sums, left, right, n_cols)
 
     def weighted_sums(self, visible: Rows) -> Floats:
         sums = padded_matrix(len(visible), self._n_columns)

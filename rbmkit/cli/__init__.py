@@ -23,7 +23,7 @@ COMMANDS = {
     "sample": ("commands", "Draw new rows from a model."),
     "impute": ("imputing", "Fill in the missing values of a table."),
     "transform": ("commands", "Compute the hidden features of each row."),
-    "couplings": ("commands", "List the pairs of columns by the strength of their coupling."),
+    "couplings": ("couplings", "List the pairs of columns by the strength of their coupling."),
     "compare": ("commands", "Find which of two models fits a table better."),
     "report": ("commands", "Write an HTML page of scores and pictures."),
     "words": ("words", "Train and use next-word models."),

@@ -1,4 +1,4 @@
-"""The commands that use a fitted model: score, sample, transform, couplings, compare and report."""
+"""The commands that use a fitted model: score, sample, transform, compare and report."""
 
 import re
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ from rbmkit.estimators.comparison import compare as compare_models
 from rbmkit.estimators.deep.base import DeepModel
 from rbmkit.estimators.density import ConditionalModel, DensityModel, ShallowModel
 from rbmkit.estimators.inspection import cell_scores_of, schema_of
+from rbmkit.estimators.networks import Network
 from rbmkit.estimators.scores import measure
-from rbmkit.inference.couplings import column_positions, strongest_pairs
 from rbmkit.io.notation import number, parse_dates
 
 MAX_ODD_COLUMNS = 100
@@ -34,15 +34,16 @@ TAKES = {
     DensityModel: "RBM, BoltzmannMachine, DBM or DBN",
     ConditionalModel: "RBM, BoltzmannMachine or DBM",
     ShallowModel: "RBM or BoltzmannMachine",
+    Network: "BoltzmannMachine",
 }
 
 
-def _check_table_output(path: Path | None, *inputs: Path) -> None:
+def check_table_output(path: Path | None, *inputs: Path) -> None:
     writing.check_ending(path)
     outputs.check_outputs(inputs, result=path)
 
 
-def _write(table: Any, path: Path | None, as_json: bool, are_sequences: bool = False) -> None:
+def write_table(table: Any, path: Path | None, as_json: bool, are_sequences: bool = False) -> None:
     writing.write(table, path, console.stdout_format(as_json and not path, are_sequences))
     if path:
         print_result(as_json, {"output": path, "rows": len(table)})
@@ -106,13 +107,13 @@ def score(
     model: Path, data: Path, by_row: bool, path: Path | None, as_json: bool, reading: ReadOptions
 ) -> None:
     """Compute the log-likelihood of DATA, in nats a row. Higher is better."""
-    _check_table_output(path, model, data)
+    check_table_output(path, model, data)
     rbm, loaded = open_with_model(model, data, reading)
     if by_row or path:
         unit, places = loaded.document.places(np.arange(len(loaded.X)))
         lines = {"line": places} if unit == "line" else {}
         scores = pd.DataFrame(lines | {"log_likelihood": rbm.score_samples(loaded.X)})
-        _write(scores.assign(**_oddest_cells(rbm, loaded.X)), path, as_json)
+        write_table(scores.assign(**_oddest_cells(rbm, loaded.X)), path, as_json)
     else:
         found = measure(rbm, loaded.X)
         print_result(as_json, vars(found), found.words())
@@ -161,14 +162,21 @@ def _value_of(rbm: DensityModel, index: int, name: str, text: str) -> Any:
     metavar="COLUMN=VALUE",
     help="Fix a column at a value, or within LOW..HIGH. Several values of one column form a set.",
 )
+@click.option("--beta", type=click.FloatRange(0), default=1.0, help="The inverse temperature.")
 @console.table_output
 @console.seed_option
 @console.json_option
 def sample(
-    model: Path, rows: int, given: tuple[str, ...], path: Path | None, seed: int, as_json: bool
+    model: Path,
+    rows: int,
+    given: tuple[str, ...],
+    beta: float,
+    path: Path | None,
+    seed: int,
+    as_json: bool,
 ) -> None:
     """Draw new rows from the model. Those of an alignment go to stdout as FASTA."""
-    _check_table_output(path, model)
+    check_table_output(path, model)
     rbm = load_model(model)
     names = schema_of(rbm).names
     values: dict[int, list[Any]] = {}
@@ -177,12 +185,12 @@ def sample(
     if any(len(own) > 1 and tuple in map(type, own) for own in values.values()):
         raise ValueError("--given has a range and more for one column. Give it only that range.")
     held = {names[k] if names else k: own if own[1:] else own[0] for k, own in values.items()}
-    drawn = rbm.sample(rows, given=held, random_state=seed)
+    drawn = rbm.sample(rows, given=held, beta=beta, random_state=seed)
     drawn = writing.rounded(drawn, schema_of(rbm))
     if format_of(path) in ("text", None) if path else not as_json:
         for name, layout in _date_layouts(rbm).items():
             drawn[name] = [cells.date_text(day, layout) for day in drawn[name]]
-    _write(drawn, path, as_json, is_alignment(schema_of(rbm)))
+    write_table(drawn, path, as_json, is_alignment(schema_of(rbm)))
 
 
 @click.command()
@@ -200,7 +208,7 @@ def transform(
     reading: ReadOptions,
 ) -> None:
     """Compute the hidden features of each row of DATA."""
-    _check_table_output(path, model, data)
+    check_table_output(path, model, data)
     rbm, loaded = open_with_model(model, data, reading)
     if not hasattr(rbm, "transform"):
         raise ValueError(f"{model} has no hidden units. Fit it with --hidden.")
@@ -209,48 +217,7 @@ def transform(
         raise ValueError(f"{model} has one hidden layer. Leave out --layer.")
     features = rbm.transform(loaded.X, **{"layer": layer} if is_deep else {})
     names = [f"{type(rbm).__name__.lower()}{k}" for k in range(features.shape[1])]
-    _write(pd.DataFrame(np.asarray(features, np.float32), columns=names), path, as_json)
-
-
-@click.command()
-@model_argument
-@click.option("--top", type=console.COUNT, help="How many pairs to list. By default all.")
-@click.option(
-    "--min-separation", type=console.COUNT, default=1,
-    help="Leave out pairs of columns that are closer than this. Contacts usually take 5.",
-)  # fmt: skip
-@click.option(
-    "--correction/--no-correction", default=None,
-    help="Whether to subtract the average product. By default, only for an alignment.",
-)  # fmt: skip
-@console.table_output
-@console.json_option
-def couplings(
-    model: Path,
-    top: int | None,
-    min_separation: int,
-    correction: bool | None,
-    path: Path | None,
-    as_json: bool,
-) -> None:
-    """List the coupled pairs of columns, the strongest first. In a protein, they tend to touch."""
-    _check_table_output(path, model)
-    fitted = load_model(model, ShallowModel)
-    schema = schema_of(fitted)
-    corrected = is_alignment(schema) if correction is None else correction
-    positions = column_positions(schema.names, schema.n_columns)
-    i, j, strengths = strongest_pairs(
-        fitted.coupling_strengths(corrected=corrected), positions, min_separation
-    )
-    i = i[:top]
-    j = j[:top]
-    strengths = strengths[:top]
-    names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)
-    _write(
-        pd.DataFrame({"i": names[i], "j": names[j], "strength": np.float32(strengths)}),
-        path,
-        as_json,
-    )
+    write_table(pd.DataFrame(np.asarray(features, np.float32), columns=names), path, as_json)
 
 
 def _open_all(

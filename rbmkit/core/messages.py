@@ -11,6 +11,8 @@ from typing import NoReturn
 from tqdm.auto import tqdm
 
 _LIBRARY_MODULES = ("rbmkit.", "sklearn.", "contextlib")
+# Takes the fraction of some work that is done, and facts about it.
+Show = Callable[[float, str], None]
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -29,8 +31,8 @@ class ProgressBar:
     def __init__(self, bar: "tqdm[NoReturn] | None") -> None:
         self._bar = bar
 
-    def part(self, until: float) -> Callable[[float, str], None]:
-        """For the work from here ``until`` a share of all: takes its fraction done, and facts."""
+    def part(self, until: float) -> Show:
+        """For the work from here ``until`` a share of all."""
         start = 0.0 if self._bar is None else self._bar.n
         return lambda done, facts: self._show(start + min(done, 1) * (until - start), facts)
 
@@ -42,6 +44,10 @@ class ProgressBar:
         if self._bar is not None:
             self._bar.set_postfix_str(facts, refresh=False)
             self._bar.update(max(done - self._bar.n, 0))
+
+
+NO_BAR = ProgressBar(None)
+NO_SHOW = NO_BAR.part(1)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ class Params:
     """W (visible × hidden), b, c and each layer's extras; or a gradient with respect to them.
 
     The log standard deviations of Gaussian visible units are ``visible_extras["gaussian"]``. A
-    type's key is absent when the layer has no unit of that type.
+    type's key is absent when the layer has no unit of that type. The W of a model on a sparse graph
+    is SciPy's CSR array.
     """
 
     weights: Floats
@@ -71,6 +72,10 @@ def digest(params: Params) -> bytes:
     """A hash of the values, which tells whether a cached result belongs to them."""
     summary = hashlib.sha256(repr(params.weights.shape).encode())
     for array in params.leaves:
+        if hasattr(array, "indptr"):
+            stored: Any = array
+            summary.update(stored.indptr.tobytes() + stored.indices.tobytes())
+            array = stored.data
         summary.update(np.ascontiguousarray(array, np.float32).data)
     return summary.digest()
 

@@ -112,6 +112,11 @@ class Counts:
         return min(self.total_weight if are_counts else effective_size, MAX_COUNT)
 
     @property
+    def observed_shares(self) -> Floats:
+        """For each column, the share of the rows that have it."""
+        return np.asarray(self.observed[self.layer.starts] / self.total_weight)
+
+    @property
     def has_missing(self) -> bool:
         return bool((self.observed < self.total_weight).any())
 

@@ -154,7 +154,7 @@ class Schema:
         """The mean of `log_within` over the training rows. A missing value adds nothing."""
         if not (counts and self.binned):
             return 0.0
-        shares = counts.observed[self.layer.starts] / counts.total_weight
+        shares = counts.observed_shares
         return float(sum(shares[k] * column.mean_log_within for k, column in self.binned.items()))
 
     def interpolated(self, dataset: Dataset) -> Dataset:

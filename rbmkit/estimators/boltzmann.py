@@ -5,31 +5,46 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.metaestimators import available_if
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.threads import Seed
-from rbmkit.core.arguments import AUTO, METHOD_ALIASES, NOT_NEGATIVE, RULES, Auto, integer, one_of
+from rbmkit.core.arguments import (
+    AUTO,
+    METHOD_ALIASES,
+    NONE,
+    NOT_NEGATIVE,
+    RULES,
+    Auto,
+    integer,
+    one_of,
+)
 from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.declared import Categories
 from rbmkit.data.decoding import Shifts
-from rbmkit.data.schema import Visible
+from rbmkit.data.schema import Schema, Visible
 from rbmkit.estimators import imputation, ising
 from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.containers import InOutputContainer
-from rbmkit.estimators.density import ShallowModel
+from rbmkit.estimators.graphs import GRAPH, column_graph
 from rbmkit.estimators.ising import Fields, Ising, Qubo
+from rbmkit.estimators.networks import Network
 from rbmkit.estimators.within_bins import WithinBins
 from rbmkit.io.archive import array_of, require
 from rbmkit.io.files import FilePath
-from rbmkit.models.boltzmann.general import general_params, machine_of, parts_of
+from rbmkit.models.boltzmann.coupled import CoupledUnits, pairwise_params
+from rbmkit.models.boltzmann.free import Graph
+from rbmkit.models.boltzmann.general import density_of, general_params, parts_of
 from rbmkit.models.boltzmann.hidden import MAX_UNITS
-from rbmkit.models.boltzmann.model import PairwiseModel, between_columns, pairwise_params
+from rbmkit.models.boltzmann.model import between_columns
 from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
+from rbmkit.models.boltzmann.sparse import MAX_DENSE_UNITS, MAX_DENSITY, dense, in_best_storage
 from rbmkit.persistence import model_files
+from rbmkit.persistence.snapshots import matrix_from, stored_matrix
 from rbmkit.training.job import Job
 from rbmkit.training.settings import given_or
 from rbmkit.training.state import FittedState
@@ -40,7 +55,8 @@ MAX_ASYMMETRY = 1e-5
 
 
 def _params_from(couplings: Any, intercept: Any, components: Any, intercept_hidden: Any) -> Params:
-    J, b = numbers_from("couplings", couplings), numbers_from("intercept", intercept)
+    J = csr_array(couplings) if issparse(couplings) else numbers_from("couplings", couplings)
+    b = numbers_from("intercept", intercept)
     if b.ndim != 1 or not b.size or J.shape != (len(b), len(b)):
         raise ValueError(
             f"couplings has shape {J.shape} and intercept {b.shape}. They must be (n_units, "
@@ -56,7 +72,7 @@ def _params_from(couplings: Any, intercept: Any, components: Any, intercept_hidd
             f"components has shape {W.shape} and intercept_hidden {c.shape}. They must be "
             f"(n_hidden, {len(b)}) and (n_hidden,)."
         )
-    check_range(params := general_params(J, b, W.T, c))
+    check_range(params := general_params(dense(J), b, W.T, c))
     return params
 
 
@@ -67,13 +83,13 @@ def _has_hidden(machine: "BoltzmannMachine") -> bool:
     raise AttributeError("This BoltzmannMachine has no hidden units. Set n_components.")
 
 
-def _check_couplings(J: Floats, layer: Layer) -> None:
-    if not np.array_equal(J, J.T) and not np.allclose(J, J.T, MAX_ASYMMETRY, MAX_ASYMMETRY):
+def _check_couplings(J: Any, layer: Layer) -> None:
+    if (J != J.T).sum() and (abs(J - J.T) - MAX_ASYMMETRY * abs(J)).max() > MAX_ASYMMETRY:
         raise ValueError(
             "The couplings are not symmetric. Give both J[i, j] and J[j, i] the whole coupling of "
             "i and j; from one triangle, that is J + J.T."
         )
-    if J[~between_columns(layer)].any():
+    if (J.diagonal() if layer.is_binary else J[~between_columns(layer)]).any():
         raise ValueError(
             "The couplings are not zero on the diagonal, or within a categorical column. Add half "
             "of the diagonal to the intercept, and then set those entries to 0."
@@ -83,7 +99,7 @@ def _check_couplings(J: Floats, layer: Layer) -> None:
 class _HiddenFeatures(  # type: ignore[call-arg]
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
     InOutputContainer,
-    ShallowModel,
+    Network,
     auto_wrap_output_keys=None,
 ):
     """A transformer if it has hidden units. scikit-learn's wrapper would make it one always."""
@@ -124,11 +140,14 @@ class BoltzmannMachine(_HiddenFeatures):
         step cannot be cut short by ``max_time``.
     n_components : int or "auto", default=0
         Bernoulli hidden units. ``"auto"`` takes more for more rows and columns.
+    graph : list of pairs or networkx.Graph, optional
+        The only pairs of columns to couple, by their names or numbers. If the nodes of a NetworkX
+        graph are neither, they stand for the columns of an array, in their order.
     l1 : float or "ebic", default=0
         Adds ``l1`` times the sum of absolute couplings, each pair once, to the mean loss, which
         makes many of them exactly zero. ``"ebic"`` chooses the strength by the extended BIC, and
-        then fits the couplings that are left without the penalty. The pseudolikelihood chooses the
-        graph, and any other method is fitted on that graph.
+        then fits the pairs of columns that are left without the penalty. The pseudolikelihood
+        chooses the graph, and any other method is fitted on that graph.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared couplings, each pair once, to the mean
         loss. Mean field ignores it. With hidden units it acts on their weights instead, and the
@@ -139,8 +158,8 @@ class BoltzmannMachine(_HiddenFeatures):
     batch_size, learning_rate, gibbs_steps, n_chains
         As in `RBM`, for SML, CD and NCE.
     visible : str, list or dict, default="auto"
-        As in `RBM`, but with no Gaussian columns. The levels of an ordinal one are categories,
-        but with hidden units its weights and couplings are smooth in the level.
+        As in `RBM`, but with no Gaussian columns. An ordinal one is coupled through one score for
+        each level. With hidden units it has a few smooth functions of the level.
     max_time, binarize, score_tol, checkpoint, warm_start, n_threads, random_state, verbose
         As in `RBM`.
 
@@ -148,7 +167,8 @@ class BoltzmannMachine(_HiddenFeatures):
     ----------
     couplings_ : ndarray of shape (n_units, n_units)
         Symmetric, and zero within a column. A categorical column has a unit for each category, and
-        a bit has one, which is 0 or 1. `to_ising` gives the couplings of spins.
+        a bit has one, which is 0 or 1. `to_ising` gives the couplings of spins. For a sparse
+        graph of over 8,192 bits, it is a SciPy sparse array.
     intercept_ : ndarray of shape (n_units,)
     components_ : ndarray of shape (n_components, n_units)
     intercept_hidden_ : ndarray of shape (n_components,)
@@ -189,6 +209,7 @@ class BoltzmannMachine(_HiddenFeatures):
         ),
         "n_components": integer(0) | AUTO,
         "l1": NOT_NEGATIVE | one_of("ebic"),
+        "graph": GRAPH | NONE,
     }
 
     def __init__(
@@ -196,6 +217,7 @@ class BoltzmannMachine(_HiddenFeatures):
         method: str = "auto",
         *,
         n_components: int | Auto = 0,
+        graph: Any = None,
         l1: float | str = 0.0,
         weight_decay: float | Auto = "auto",
         n_iter: int | Auto = "auto",
@@ -215,6 +237,7 @@ class BoltzmannMachine(_HiddenFeatures):
     ) -> None:
         self.method = method
         self.n_components = n_components
+        self.graph = graph
         self.l1 = l1
         self.weight_decay = weight_decay
         self.n_iter = n_iter
@@ -249,7 +272,10 @@ class BoltzmannMachine(_HiddenFeatures):
         binarize: float | Auto = "auto",
         categories: Categories | None = None,
     ) -> Self:
-        """A fitted model, from arrays shaped as the attributes. The rest is as for an `RBM`."""
+        """A fitted model, from arrays shaped as the attributes. The rest is as for an `RBM`.
+
+        ``couplings`` may be a SciPy sparse matrix.
+        """
         params = _params_from(couplings, intercept, components, intercept_hidden)
         model = cls(n_components=params.n_hidden - params.n_visible, binarize=binarize)
         model._take_params(params, params.n_visible, data, categories)
@@ -277,14 +303,15 @@ class BoltzmannMachine(_HiddenFeatures):
         return cls._from_spins(*ising.pairwise_from_qubo(Q), data)
 
     @classmethod
-    def _from_spins(cls, spins: list[Any], couplings: Floats, intercept: Floats, data: Any) -> Self:
+    def _from_spins(cls, spins: list[Any], couplings: Any, intercept: Floats, data: Any) -> Self:
         are_named = all(isinstance(spin, str) for spin in spins)
         if data is None and are_named:
             return cls.from_params(couplings, intercept, categories=dict.fromkeys(spins))
         columns = list(getattr(data, "columns", spins))
         if len(columns) == len(spins) and set(columns) == set(spins):
-            order = [spins.index(column) for column in columns]
-            couplings = couplings[np.ix_(order, order)]
+            places = {spin: place for place, spin in enumerate(spins)}
+            order = [places[column] for column in columns]
+            couplings = couplings[order][:, order]
             intercept = intercept[order]
         elif are_named:
             raise ValueError(
@@ -315,20 +342,50 @@ class BoltzmannMachine(_HiddenFeatures):
             return super()._method_name
         return "pseudolikelihood" if self.n_components == 0 else "sml"
 
+    @property
+    def couplings_(self) -> Any:
+        """Sparse couplings become dense once they are read, so that they can be edited in place."""
+        if "couplings_" not in (own := self.__dict__):
+            raise AttributeError("This BoltzmannMachine has no couplings_ yet. Call fit.")
+        if issparse(J := own["couplings_"]) and J.shape[0] <= MAX_DENSE_UNITS:
+            own["couplings_"] = dense(J)
+        return own["couplings_"]
+
+    @couplings_.setter
+    def couplings_(self, couplings: Any) -> None:
+        self.__dict__["couplings_"] = couplings
+
+    def _graph(self, schema: Schema) -> Graph:
+        """It is sparse if the pseudolikelihood of bits can be fitted on it with no dense array."""
+        if (given := self._argument("graph")) is None:
+            return ~np.eye(schema.n_columns, dtype=bool)
+        graph = column_graph(given, schema)
+        is_plain = self._method_name == "pseudolikelihood" and self.l1 != "ebic"
+        is_sparse = graph.nnz <= MAX_DENSITY * schema.n_columns**2
+        return graph if is_plain and is_sparse and schema.layer.is_binary else graph.toarray()
+
     def _require_memory(self, n_units: int) -> None:
-        n_hidden = given_or(self._chosen("n_components"), MAX_UNITS)
-        # L-BFGS keeps about twice the arrays that Adam does.
-        factor = 2 if self._method_name == "pseudolikelihood" else 1
-        require_training_memory(factor * n_units * (n_units + n_hidden), bool(n_hidden))
+        """That depends on the graph, and so waits for `_recipe`."""
 
     def _recipe(self, job: Job, continues: bool) -> BoltzmannRecipe:
-        start = self._model().params if continues else None
+        schema = job.data.schema
         n_hidden = self._chosen("n_components")
-        return BoltzmannRecipe(job, self._method_name, n_hidden, self.l1 == "ebic", start)
+        graph = None if self.graph is None else self._graph(schema)
+        if not issparse(graph):
+            n_units = schema.layer.n_units
+            # L-BFGS keeps about twice the arrays that Adam does.
+            factor = 2 if self._method_name == "pseudolikelihood" else 1
+            n_features = n_units + given_or(n_hidden, MAX_UNITS)
+            require_training_memory(factor * n_units * n_features, n_hidden != 0)
+        start = self._model().params if continues else None
+        selects_l1 = self.l1 == "ebic"
+        return BoltzmannRecipe(
+            job, self._method_name, n_hidden, selects_l1=selects_l1, graph=graph, start=start
+        )
 
     def _set_model(self, params: Params, state: FittedState) -> None:
-        J, b, W, c = parts_of(params)
-        self.couplings_ = np.array(J, np.float32, order="C")
+        J, b, W, c = parts_of(in_best_storage(params, state.schema.layer))
+        self.couplings_ = J if issparse(J) else np.array(J, np.float32, order="C")
         self.intercept_ = np.array(b, np.float32)
         self.components_ = np.array(W.T, np.float32, order="C")
         self.intercept_hidden_ = np.array(c, np.float32)
@@ -338,19 +395,19 @@ class BoltzmannMachine(_HiddenFeatures):
 
     def _params(self) -> Params:
         hidden = (vars(self).get(name) for name in ("components_", "intercept_hidden_"))
-        params = _params_from(self.couplings_, self.intercept_, *hidden)
-        n_units = self._schema().layer.n_units
-        if params.n_visible != n_units:
+        layer = self._schema().layer
+        params = _params_from(vars(self)["couplings_"], self.intercept_, *hidden)
+        if params.n_visible != (n_units := layer.n_units):
             raise ValueError(
                 f"couplings_ now has {params.n_visible} units, but the model was fitted on "
                 f"{n_units}. Make a new model of the arrays with BoltzmannMachine.from_params."
             )
-        return params
+        return in_best_storage(params, layer)
 
-    def _model(self, kernels: Kernels | None = None) -> PairwiseModel:
+    def _model(self, kernels: Kernels | None = None) -> CoupledUnits:
         params, kernels, layer = self._model_parts(kernels)
         _check_couplings(parts_of(params)[0], layer)
-        return machine_of(params, kernels, layer)
+        return density_of(params, kernels, layer)
 
     def _shifts(self, dataset: Dataset) -> Shifts:
         """Only a machine with hidden units is smooth in the levels."""
@@ -362,14 +419,16 @@ class BoltzmannMachine(_HiddenFeatures):
         return self._model().effective_couplings(self._state.seeds)
 
     def _contents(self) -> dict[str, Any]:
-        J, b, W, c = map(np.copy, parts_of(params := self._model().params))
-        own = {"couplings": J, "bias": b, "history": vars(self).get("history_")}
+        params = self._model().params
+        J, b, W, c = (x.copy() for x in parts_of(params))
+        own = {"couplings": stored_matrix(J), "bias": b, "history": vars(self).get("history_")}
         hidden = {"weights": W, "hidden_bias": c} if c.size else {}
         return own | hidden | model_files.state_tree(params, self._state)
 
     def _restore(self, tree: Mapping[str, Any]) -> None:
         b = array_of(tree["bias"], np.float32, None)
-        J = array_of(tree["couplings"], np.float32, len(b), len(b))
+        J = matrix_from(tree["couplings"], len(b))
+        J = J if issparse(J) else array_of(J, np.float32, len(b), len(b))
         params = pairwise_params(J, b)
         if "weights" in tree:
             c = array_of(tree["hidden_bias"], np.float32, None)
@@ -377,7 +436,18 @@ class BoltzmannMachine(_HiddenFeatures):
         layer = (schema := model_files.schema_from(tree, len(b))).layer
         require(layer.n_units == len(b) and not layer.has_continuous, "parameters")
         require(params.is_in_range(), "parameters")
-        _check_couplings(J, layer)
+        params = in_best_storage(params, layer)
+        _check_couplings(parts_of(params)[0], layer)
         self._set_model(params, model_files.state_from(tree, schema, params, layer, layer))
         if tree["history"] is not None:
             self.history_ = model_files.history_from(tree["history"])
+
+    def _to_plain(self, state: dict[str, Any]) -> None:
+        if self.__sklearn_is_fitted__() and issparse(J := self._params().weights):
+            state["couplings_"] = stored_matrix(J)
+        super()._to_plain(state)
+
+    def _from_plain(self, version: int) -> None:
+        if "couplings_" in (own := self.__dict__):
+            own["couplings_"] = matrix_from(own["couplings_"], len(self.intercept_))
+        super()._from_plain(version)

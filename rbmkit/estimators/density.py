@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmkit.backends.threads import Seed, key_from
-from rbmkit.core.arguments import FLAG, NONE, SEED, Rule, check_effort, integer
+from rbmkit.core.arguments import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, check_effort, integer
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.messages import warn
+from rbmkit.core.messages import progress_bar, warn
 from rbmkit.core.params import Floats, digest
 from rbmkit.data import chunks, decoding, frames
 from rbmkit.data.alphabets import is_gap
@@ -30,7 +30,11 @@ from rbmkit.inference.cache import METHODS, Inference
 from rbmkit.inference.couplings import block_norms, without_average_product
 from rbmkit.inference.fit_check import FitCheck, check_fit
 from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.mixing import Mixing
 from rbmkit.inference.samples import Samples
+from rbmkit.inference.temperature import at_beta
+from rbmkit.models.boltzmann.grades import Grades
+from rbmkit.models.boltzmann.sparse import dense
 from rbmkit.training.settings import given_or
 
 N_STEPS = integer(0)
@@ -115,12 +119,14 @@ class DensityModel(BaseMachine):
         n_samples: int = 1,
         *,
         given: Mapping[Any, Any] | None = None,
+        beta: float = 1.0,
         random_state: Seed = None,
     ) -> Any:
         """Draw rows from the model, as a table like the one that it was fitted on.
 
         ``given`` maps the names or numbers of columns to a value, a set of values, or a range
         ``(lowest, highest)``, in which None is an open end. The rows are then drawn given those.
+        ``beta`` is the inverse temperature, which multiplies the joint energy of all units.
 
         Each row has a chain of its own, with a burn-in of five autocorrelation times. Chains start
         from the trajectory's samples if there are any, or from annealed ones if they do not mix.
@@ -128,17 +134,36 @@ class DensityModel(BaseMachine):
         """
         integer(1).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
-        inference = self._inference()
-        key = key_from(random_state)
         (NONE | Rule(lambda x: isinstance(x, Mapping), "a dict")).check("given", given)
+        model = self._at(beta)
+        key = key_from(random_state)
         if given:
             return sample_given(
-                self._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
+                model._posterior(), self._schema(), given, int(n_samples), self._kernels(), key
             )
-        drawn, cure = self._draw(inference, int(n_samples), key)
+        with progress_bar(self._argument("verbose", 0)) as bar:
+            inference = replace(model._inference(), bar=bar)
+            drawn, cure = model._draw(inference, int(n_samples), key)
+            bar.finish()
         if drawn.warning:
             warn(f"The samples may not follow the model: {drawn.warning}. {cure}")
         return decoding.to_table(self._schema(), inference.observable(drawn.rows, key), key)
+
+    def _at(self, beta: float) -> Self:
+        """This model at an inverse temperature."""
+        NOT_NEGATIVE.check("beta", beta)
+        if beta == 1:
+            return self
+        check_is_fitted(self)
+        twin = copy.copy(self)
+        twin._set_model(
+            self._params_at(float(beta)), replace(self._state, training=None, caches={})
+        )
+        return twin
+
+    def _params_at(self, beta: float) -> Any:
+        """In the form that `_set_model` takes."""
+        return at_beta(self._params(), self._schema().layer, beta)
 
     def _draw(self, inference: Inference, n_samples: int, key: Key) -> tuple[Samples, str]:
         """Samples, and the cure for any warning that they have."""
@@ -261,9 +286,11 @@ class ShallowModel(ConditionalModel):
     def coupling_strengths(self, *, corrected: bool = True) -> Floats:
         """How strongly each two columns are coupled, as a symmetric matrix with a zero diagonal.
 
-        An entry is the Frobenius norm of the columns' block of couplings, in the zero-sum gauge.
-        In an alignment, the gap is left out of the norm. An RBM has effective couplings: the sum
-        over hidden units of the products of their weights, times their mean variance given a row.
+        An entry is the root mean square of the columns' couplings once they are centred, so it does
+        not grow with their labels or bins. It is scaled to be half the coupling of two bits; or, if
+        all columns have equally many labels, the Frobenius norm in the zero-sum gauge. In an
+        alignment, the gap is left out. An RBM has effective couplings: the sum over hidden units of
+        the products of their weights, times their mean variance given a row.
 
         Parameters
         ----------
@@ -272,22 +299,35 @@ class ShallowModel(ConditionalModel):
             contacts. Without it, columns that are not coupled get exactly 0.
         """
         FLAG.check("corrected", corrected)
-        couplings = self._couplings()
-        schema = self._schema()
-        strengths = block_norms(couplings, schema.layer, is_gap(schema))
+        grades = self._grades()
+        n_labels = max(int(grades.sizes.min()), 2)
+        couplings = dense(self._couplings())
+        is_omitted = is_gap(self._schema())
+        strengths = block_norms(couplings, grades.layer, grades.level_shares, n_labels, is_omitted)
         return without_average_product(strengths) if corrected else strengths
 
     @abstractmethod
     def _couplings(self) -> Floats:
-        """Between each two visible units."""
+        """Between each two visible units. It is sparse for a model on a sparse graph."""
 
-    def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Seed = None) -> Any:
-        """The visible states after ``n_steps`` sweeps from each row, in the form of `sample`."""
+    def _grades(self) -> Grades:
+        layer = self._schema().layer
+        counts = self._state.counts
+        return Grades(layer, counts.base_rates if counts else None)
+
+    def diagnose_mixing(self) -> Mixing:
+        """How fast Gibbs chains forget their starts: ``autocorrelation_time`` and ``r_hat``."""
+        return self._inference().mixing()
+
+    def gibbs(
+        self, X: Any, n_steps: int = 1, *, beta: float = 1.0, random_state: Seed = None
+    ) -> Any:
+        """The visible states after ``n_steps`` sweeps from each row. The rest is as in `sample`."""
         N_STEPS.check("n_steps", n_steps)
         SEED.check("random_state", random_state)
         kernels = self._kernels()
         dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
         key = key_from(random_state)
-        model = self._model(kernels)
+        model = self._at(beta)._model(kernels)
         rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
         return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)

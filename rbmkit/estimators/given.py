@@ -131,7 +131,7 @@ def _choices(schema: Schema, number: int, wanted: Any) -> Choices | None:
 
 def _restricted(posterior: Any, schema: Schema, choices: Mapping[int, Choices]) -> Any:
     """The posterior of a model in which each level keeps only the mass of its allowed values."""
-    params = posterior.model.params.map(np.array)
+    params = posterior.model.params
     logs = np.zeros(params.n_visible)
     for number, own in choices.items():
         is_bit = schema.column(number).kind == "bernoulli"

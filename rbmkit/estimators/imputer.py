@@ -196,7 +196,7 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
             machine.feature_names_in_ = self.rbm_.feature_names_in_
         self.rbm_ = machine
         n_hidden = machine._chosen("n_components")
-        return BoltzmannRecipe(job, METHOD, n_hidden, False, None, imputer_tuning)
+        return BoltzmannRecipe(job, METHOD, n_hidden, tuning=imputer_tuning)
 
     def _adopt(self, recipe: Recipe) -> None:
         self.rbm_._adopt(recipe)

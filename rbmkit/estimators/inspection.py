@@ -3,12 +3,11 @@
 from typing import Any
 
 from rbmkit.backends.protocols import Density
-from rbmkit.core.params import Floats
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.cells import CellScores
-from rbmkit.estimators.density import ConditionalModel, ShallowModel
+from rbmkit.estimators.density import ConditionalModel
 
 
 def schema_of(estimator: BaseMachine) -> Schema:
@@ -27,11 +26,6 @@ def table_of(estimator: BaseMachine, X: Any) -> Table:
 def check_columns(estimator: BaseMachine, X: Any) -> None:
     """Refuse rows that the estimator could not take."""
     estimator._encode(X, unknown_as_missing=True)
-
-
-def couplings_of(estimator: ShallowModel) -> Floats:
-    """Between each two visible units."""
-    return estimator._couplings()
 
 
 def method_of(estimator: BaseMachine) -> str:

@@ -76,11 +76,11 @@ def binary_params(model: Density) -> Params:
     return model.params
 
 
-def _edges(couplings: Floats, factor: float) -> Couplings:
+def _edges(couplings: Any, factor: float) -> Couplings:
     """Each pair of a symmetric matrix once, unless its coupling is zero."""
-    i, j = np.nonzero(np.triu(couplings))
-    pairs = zip(i.tolist(), j.tolist(), strict=True)
-    return dict(zip(pairs, (factor * couplings[i, j]).tolist(), strict=True))
+    upper = sparse.csr_array(sparse.triu(couplings)).sorted_indices().tocoo()
+    pairs = zip(upper.row.tolist(), upper.col.tolist(), strict=True)
+    return dict(zip(pairs, (factor * upper.data).tolist(), strict=True))
 
 
 def pairwise_qubo(params: Params) -> Qubo:
@@ -105,30 +105,32 @@ def _graph(h: Fields, J: Any, name: str = "J") -> tuple[dict[Any, int], Floats, 
     spins = list(dict.fromkeys([*fields, *(spin for pair in J for spin in pair)]))
     if all(isinstance(spin, int | np.integer) for spin in spins):
         spins.sort()
+    if not spins:
+        raise ValueError(f"{name} names no spin. Give it a pair of spins, and their coupling.")
     places = {spin: place for place, spin in enumerate(spins)}
     # Older SciPy's graph routines take only 32-bit indices.
     ends = np.array([[places[i], places[j]] for i, j in J], np.int32).reshape(-1, 2).T
     return places, np.array([fields.get(spin, 0.0) for spin in spins], np.float64), ends
 
 
-def _dense(h: Fields, J: Any, name: str) -> tuple[list[Any], Floats, Floats, Floats]:
-    """The spins, their fields, the symmetric couplings, and what lay on the diagonal of those."""
+def _matrix(h: Fields, J: Any, name: str) -> tuple[list[Any], Floats, Any, Floats]:
+    """The spins, their fields, the sparse symmetric couplings, and what lay on their diagonal."""
     places, fields, ends = _graph(h, J, name)
-    matrix = np.zeros((len(places), len(places)))
-    np.add.at(matrix, tuple(ends), np.array(list(J.values()), np.float64))
-    diagonal = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, 0)
+    values = np.array(list(J.values()), np.float64)
+    is_own = ends[0] == ends[1]
+    diagonal = np.bincount(ends[0, is_own], values[is_own], len(places)).astype(np.float64)
+    matrix = sparse.csr_array((values[~is_own], tuple(ends[:, ~is_own])), (len(places),) * 2)
     return list(places), fields, matrix + matrix.T, diagonal
 
 
 def pairwise_from_ising(h: Fields, J: Any) -> tuple[list[Any], Floats, Floats]:
     """The spins, and the couplings and the biases of their bits. J[i, i] is only a constant."""
-    spins, fields, couplings, _ = _dense(h, J, "J")
+    spins, fields, couplings, _ = _matrix(h, J, "J")
     return spins, -4 * couplings, 2 * (couplings.sum(axis=1) - fields)
 
 
 def pairwise_from_qubo(Q: Any) -> tuple[list[Any], Floats, Floats]:
-    spins, _, couplings, diagonal = _dense({}, Q, "Q")
+    spins, _, couplings, diagonal = _matrix({}, Q, "Q")
     return spins, -couplings, -diagonal
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import NO_BAR, ProgressBar
 from rbmkit.core.params import Floats
 from rbmkit.inference import samples, sampling
 from rbmkit.inference.conditionals import LOOSE_TOLERANCE, Posterior
@@ -36,6 +37,9 @@ BRIDGE_DRAWS = 4096
 MAX_KEPT_BYTES = 2**20
 TRAJECTORY_NATS = 0.3
 TRAJECTORY_ERRORS = 4.0
+# The shares of a draw's progress after the test of mixing, and after any annealing.
+MIXING_SHARE = 0.2
+ANNEALED_SHARE = 0.6
 
 # Indices that derive a separate random key for each computation.
 ANNEALING, MIXING, FAR_MASS, ONE_STEP, LADDER, UNTEMPERED, POSTERIOR = range(7)
@@ -64,7 +68,8 @@ class Inference:
     ``seeds`` is None for a model that has seen no data. ``tolerance`` is the standard error of log
     Z to aim for. ``cache`` must come from the same model, seeds, tolerance and key. ``place``
     returns a copy of the model on the device that runs long chains, and is called only when they
-    are needed. ``cure`` is advice on training, for the end of a message.
+    are needed. ``cure`` is advice on training, for the end of a message. ``bar``
+    follows a draw of samples.
     """
 
     model: Density
@@ -74,6 +79,7 @@ class Inference:
     cache: InferenceCache = field(default_factory=InferenceCache)
     place: Callable[[], Density] | None = None
     cure: str = ""
+    bar: ProgressBar = NO_BAR
 
     # Whether even a complete row has hidden layers that its posterior must sum over.
     has_hidden_sums: ClassVar[bool] = False
@@ -103,7 +109,9 @@ class Inference:
     def _mixing_and_chains(self) -> tuple[Mixing, Rows]:
         if self.cache.mixing is None:
             key = fold(self.key, MIXING)
-            self.cache.mixing = diagnose_mixing(self._placed, self.seeds, key)
+            self.cache.mixing = diagnose_mixing(
+                self._placed, self.seeds, key, self.bar.part(MIXING_SHARE)
+            )
         return self.cache.mixing
 
     def posterior(self, tolerance: float = LOOSE_TOLERANCE) -> Any:
@@ -125,7 +133,8 @@ class Inference:
         if is_default and self.cache.annealed:
             return self.cache.annealed
         config = AisConfig(self.tolerance, n_steps, n_chains)
-        annealed = run_ais(self._placed, self.seeds, config, fold(self.key, ANNEALING))
+        show = self.bar.part(ANNEALED_SHARE)
+        annealed = run_ais(self._placed, self.seeds, config, fold(self.key, ANNEALING), show)
         if is_default:
             self.cache.annealed = annealed
         return annealed
@@ -141,10 +150,12 @@ class Inference:
 
     def _draw(self, n_samples: int, key: Key) -> Samples:
         if fair := self.fair_samples:
-            return samples.from_trajectory(self._placed, fair, n_samples, key)
+            return samples.from_trajectory(self._placed, fair, n_samples, key, self.bar)
         if self.mixing().mixed:
-            return samples.after_burn_in(self._placed, *self._mixing_and_chains(), n_samples, key)
-        return samples.after_annealing(self._placed, self._anneal(None, None), n_samples, key)
+            mixing, chains = self._mixing_and_chains()
+            return samples.after_burn_in(self._placed, mixing, chains, n_samples, key, self.bar)
+        annealed = self._anneal(None, None)
+        return samples.after_annealing(self._placed, annealed, n_samples, key, self.bar)
 
     def log_z(
         self, method: str = "auto", n_steps: int | None = None, n_chains: int | None = None

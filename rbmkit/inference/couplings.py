@@ -1,6 +1,7 @@
 """From the couplings of units to one strength for each two columns, as in contact prediction."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,8 @@ from rbmkit.core.params import Floats, Indices
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, starting_chains
 from rbmkit.units import Layer
 
+NO_UNITS = slice(0)
+
 
 def effective_couplings(model: Model, seeds: ChainSeeds | None) -> Floats:
     """The mean second derivative of an RBM's −F, over rows near its data (Tubiana et al., 2019)."""
@@ -21,17 +24,28 @@ def effective_couplings(model: Model, seeds: ChainSeeds | None) -> Floats:
     return model.product(W * np.float32(variances), W.T)
 
 
-def _zero_sum(couplings: Floats, layer: Layer) -> Floats:
-    """Centre each group's entries in every row. A bit stands for the two entries ∓J / 2."""
-    means = np.add.reduceat(couplings, layer.starts, axis=1, dtype=np.float64) / layer.sizes
+def _centred(couplings: Floats, layer: Layer, shares: Floats, n_labels: int) -> Floats:
+    """Centre and weigh each group's entries in every row. A bit stands for the two, ∓J / 2."""
+    means = np.add.reduceat(couplings * np.float32(shares), layer.starts, axis=1, dtype=np.float64)
     shifts = (means * layer.columns_of("categorical")).astype("f4").repeat(layer.sizes, axis=1)
-    factors = np.where(layer.units_of("bernoulli"), 0.5**0.5, 1).astype("f4")
+    factors = np.sqrt(n_labels * np.where(layer.units_of("bernoulli"), 0.25, shares)).astype("f4")
     return np.asarray((couplings - shifts) * factors)
 
 
-def block_norms(couplings: Floats, layer: Layer, is_omitted: NDArray[np.bool_]) -> Floats:
-    """The Frobenius norm of each two columns' block in the zero-sum gauge, less some units."""
-    squares = _zero_sum(_zero_sum(couplings, layer).T, layer) ** 2
+def block_norms(
+    couplings: Floats,
+    layer: Layer,
+    shares: Floats,
+    n_labels: int,
+    is_omitted: NDArray[np.bool_] | slice = NO_UNITS,
+) -> Floats:
+    """The root mean square of each two columns' block, once centred, times ``n_labels``.
+
+    The units of a column count by their ``shares``. For two columns of ``n_labels`` equal shares,
+    it is the Frobenius norm in the zero-sum gauge.
+    """
+    centre = partial(_centred, layer=layer, shares=shares, n_labels=n_labels)
+    squares = centre(centre(couplings).T) ** 2
     squares[is_omitted] = squares[:, is_omitted] = 0
     sums = np.add.reduceat(squares, layer.starts, axis=1, dtype=np.float64)
     sums = np.add.reduceat(sums, layer.starts, axis=0)

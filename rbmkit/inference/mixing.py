@@ -13,6 +13,7 @@ from rbmkit.backends.protocols import Density
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import NO_SHOW, Show
 from rbmkit.core.params import Floats
 from rbmkit.inference.components import Components
 from rbmkit.inference.sampling import ChainSeeds, sweep_work
@@ -144,7 +145,9 @@ def _overdispersed(model: Density, seeds: ChainSeeds | None, key: Key) -> Rows:
     return np.asarray(chains[np.argsort(model.free_energy(chains), kind="stable")[ranks]])
 
 
-def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> tuple[Mixing, Rows]:
+def diagnose_mixing(
+    model: Density, seeds: ChainSeeds | None, key: Key, show: Show = NO_SHOW
+) -> tuple[Mixing, Rows]:
     """Run chains over windows of doubling length, until they agree or the budget is spent.
 
     Also returns those chains. The verdict holds for them, and not for any other start.
@@ -153,6 +156,7 @@ def diagnose_mixing(model: Density, seeds: ChainSeeds | None, key: Key) -> tuple
     longest = np.clip(WINDOW_WORK / (N_CHAINS * sweep_work(model.params)), *WINDOW_SWEEPS)
     spacing = 1
     while True:
+        show(spacing * N_RECORDS / longest / 2, "testing how well chains mix")
         axes = _directions(model, chains)
         # Advance first, since chains are bound to differ along axes that were fitted to them.
         chains = model.gibbs(chains, spacing * N_RECORDS // 8, fold(key, 2 * spacing))

@@ -13,6 +13,7 @@ from rbmkit.backends.protocols import Density, Model
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import ProgressBar
 from rbmkit.core.params import Floats
 from rbmkit.inference import tempering
 from rbmkit.inference.log_z.ais import AisResult
@@ -39,6 +40,9 @@ DISAGREEMENT = 6.0
 MAX_VARIANCE_RATIO = 0.5
 VARIANCE_SLACK = 0.002
 CHECKED_RECORDS = 32
+# The share of a draw's progress after the exchanges. It is shown after so much work of sweeps.
+EXCHANGED_SHARE = 0.9
+SHOWN_WORK = 1e11
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +60,35 @@ class Samples:
         return Weights(log_weights, self.n_independent, self.warning)
 
 
+def _swept(model: Density, rows: Rows, n_sweeps: int, key: Key, bar: ProgressBar) -> Rows:
+    show = bar.part(1)
+    for part in bits.slices(n_sweeps, ceil(SHOWN_WORK / (len(rows) * sweep_work(model.params)))):
+        show(part.start / n_sweeps, f"sweep {part.start:,} of {n_sweeps:,}")
+        rows = model.gibbs(rows, part.stop - part.start, fold(key, part.start))
+    return np.asarray(rows)
+
+
 def after_burn_in(
-    model: Density, mixing: Mixing, chains: Rows, n_samples: int, key: Key
+    model: Density, mixing: Mixing, chains: Rows, n_samples: int, key: Key, bar: ProgressBar
 ) -> Samples:
     """Run a copy of one of the mixed ``chains`` for each sample, for some autocorrelation times."""
     starts = bits.repeat_to(np.random.default_rng(key).permutation(chains), n_samples)
     n_sweeps = max(ceil(BURN_IN_TIMES * mixing.autocorrelation_time), MIN_BURN_IN)
-    return Samples(np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2))), n_samples)
+    return Samples(_swept(model, starts, n_sweeps, fold(key, 2), bar), n_samples)
 
 
-def from_trajectory(model: Density, fair: FairSamples, n_samples: int, key: Key) -> Samples:
+def from_trajectory(
+    model: Density, fair: FairSamples, n_samples: int, key: Key, bar: ProgressBar
+) -> Samples:
     """Start chains from the samples that training left, which have each mode's share."""
     starts = bits.repeat_to(np.random.default_rng(key).permutation(fair.rows), n_samples)
-    rows = model.gibbs(starts, DECORRELATION_SWEEPS[0], fold(key, 0))
+    rows = _swept(model, starts, DECORRELATION_SWEEPS[0], fold(key, 0), bar)
     return Samples(rows, min(n_samples, len(fair.rows)))
 
 
-def after_annealing(model: Density, annealed: AisResult, n_samples: int, key: Key) -> Samples:
+def after_annealing(
+    model: Density, annealed: AisResult, n_samples: int, key: Key, bar: ProgressBar
+) -> Samples:
     """Start chains from the particles of AIS, which are in each mode in the right proportion."""
     work = sweep_work(model.params)
     pool = np.random.default_rng(key).permutation(annealed.particles)
@@ -81,12 +97,14 @@ def after_annealing(model: Density, annealed: AisResult, n_samples: int, key: Ke
     n_sweeps = int(np.clip(DECORRELATION_WORK / (n_samples * work), *DECORRELATION_SWEEPS))
     if n_affordable >= min(n_samples, len(pool)) and annealed.log_z.reliable:
         pool = bits.repeat_to(pool, max(n_affordable, 2 * len(annealed.paths)))
+        show = bar.part(EXCHANGED_SHARE)
         for k in range(N_EXCHANGES):
+            show(k / N_EXCHANGES, "annealing the chains")
             ais_pass = run_pass(model, annealed.paths, pool, annealed.n_steps, fold(key, 2 * k))
             pool = exchange(pool, ais_pass, fold(key, 2 * k + 1))
         n_sweeps = DECORRELATION_SWEEPS[0]
     starts = bits.repeat_to(pool, n_samples)
-    rows = np.asarray(model.gibbs(starts, n_sweeps, fold(key, 2 * N_EXCHANGES)))
+    rows = _swept(model, starts, n_sweeps, fold(key, 2 * N_EXCHANGES), bar)
     warning = "Gibbs chains do not mix, and annealing could not weigh the model's modes"
     return Samples(rows, min(len(pool), n_samples), "" if annealed.log_z.reliable else warning)
 

@@ -36,6 +36,9 @@ def plain_setting(value: Any) -> Any:
         return None
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if hasattr(value, "adj"):
+        # A NetworkX graph, whose nodes have an order.
+        value = {node: list(neighbours) for node, neighbours in value.adj.items()}
     if isinstance(value, Mapping):
         return {"pairs": [[plain_label(key), plain_setting(item)] for key, item in value.items()]}
     if isinstance(value, Collection):

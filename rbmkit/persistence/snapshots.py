@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rbmkit.backends.protocols import Base, Moments, WeightedRows
 from rbmkit.core.blocks import Blocks
@@ -133,16 +134,32 @@ def from_stored_fields(name: str, stored: Mapping[str, Any]) -> Any:
     return RECORDS[name][0](**known)
 
 
+def stored_matrix(matrix: Any) -> Any:
+    """An array; or the three arrays of a sparse, square matrix."""
+    if sparse.issparse(matrix):
+        return {"values": matrix.data, "columns": matrix.indices, "starts": matrix.indptr}
+    return np.asarray(matrix)
+
+
+def matrix_from(saved: Any, size: int) -> Any:
+    if not isinstance(saved, Mapping):
+        return saved
+    matrix = sparse.csr_array((saved["values"], saved["columns"], saved["starts"]), (size, size))
+    matrix.check_format()
+    return matrix
+
+
 def stored_arrays(params: Params) -> list[Any]:
     """W, b, c, the log scales of any Gaussian visible units, and any extras of the hidden ones."""
     log_scales = params.visible_extras.get("gaussian", np.zeros(0))
     hidden = [params.hidden_extras] if params.hidden_extras else []
-    return [*map(np.asarray, params.arrays), log_scales, *hidden]
+    return [stored_matrix(params.weights), *map(np.asarray, params.arrays[1:]), log_scales, *hidden]
 
 
 def from_stored_arrays(
     W: Floats, b: Floats, c: Floats, log_scales: Floats, hidden: Extras | None = None
 ) -> Params:
+    W = matrix_from(W, len(b))
     return Params(W, b, c, {"gaussian": log_scales} if len(log_scales) else {}, dict(hidden or {}))
 
 
@@ -201,7 +218,7 @@ def restore(saved: Any, model: Any = None, layer: Any = None, fixed_noise: Any =
             return value if name == "object" else value[()]
         case {"is": "params", "of": arrays}:
             params = from_stored_arrays(*arrays)
-            return model.adopt(params) if model else params
+            return model.adopt(params) if hasattr(model, "adopt") else params
         case {"is": "model", "of": {"of": arrays}}:
             return model.with_params(from_stored_arrays(*arrays))
         case {"is": name, "of": items} if name in _CONTAINERS:

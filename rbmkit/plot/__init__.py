@@ -1,6 +1,6 @@
 """Pictures of fitted models. Each is a matplotlib figure, and needs ``rbmkit[plot]``."""
 
-from rbmkit.plot.couplings import contact_map, coupling_network
+from rbmkit.plot.couplings import contact_map, coupling_network, edge_intervals
 from rbmkit.plot.features import filters, logo
 from rbmkit.plot.rows import components, samples
 from rbmkit.plot.scores import annealing, comparison, learning_curve
@@ -11,6 +11,7 @@ __all__ = [
     "components",
     "contact_map",
     "coupling_network",
+    "edge_intervals",
     "filters",
     "learning_curve",
     "logo",

@@ -1,4 +1,4 @@
-"""The strongest couplings between columns: as a map of contacts, and as a network."""
+"""The strongest couplings between columns: as a map of contacts, a network, and intervals."""
 
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -8,8 +8,10 @@ import numpy as np
 from rbmkit.core.arguments import NONE, integer
 from rbmkit.core.params import Floats
 from rbmkit.estimators.density import ShallowModel
-from rbmkit.estimators.inspection import couplings_of, schema_of
+from rbmkit.estimators.inspection import schema_of
+from rbmkit.estimators.networks import on_labels, weights_of
 from rbmkit.inference.couplings import column_positions, strongest_pairs
+from rbmkit.models.boltzmann.free import entries
 from rbmkit.plot.figures import column_names, new_figure, short_text
 
 if TYPE_CHECKING:
@@ -81,15 +83,10 @@ def contact_map(
     return figure
 
 
-def _signs(model: ShallowModel) -> Floats:
-    """For each two columns, the sign of the coupling between their trends; or 0, with no order."""
-    schema = schema_of(model)
-    trends = np.zeros((schema.layer.n_units, schema.n_columns), np.float32)
-    for k, size in enumerate(schema.layer.sizes):
-        column = schema.column(k)
-        if size == 1 or (column.levels and column.levels.is_ordered):
-            trends[schema.units(k), k] = 1 if size == 1 else np.linspace(-1, 1, size)
-    return np.asarray(np.sign(trends.T @ couplings_of(model) @ trends))
+def _signs(model: ShallowModel, i: Any, j: Any) -> Floats:
+    """Of the weights of these pairs of columns; or 0, with no order."""
+    has_order = np.array([label is not None for label in on_labels(schema_of(model))])
+    return np.asarray(np.sign(entries(weights_of(model), i, j)) * has_order[i] * has_order[j])
 
 
 def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Figure":
@@ -101,7 +98,7 @@ def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Fig
     (integer(1) | NONE).check("n_edges", n_edges)
     names = column_names(model)
     i, j, strengths = _strongest(model, False, 1, n_edges or _EDGES_PER_COLUMN * len(names))
-    signs = _signs(model)[i, j]
+    signs = _signs(model, i, j)
     angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
     places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     figure, axes = new_figure(7, 7.4)
@@ -130,4 +127,34 @@ def coupling_network(model: ShallowModel, *, n_edges: int | None = None) -> "Fig
     figure.suptitle(f"The {len(i)} strongest couplings" if len(i) else "No columns are coupled")
     if len(i):
         figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def edge_intervals(edges: Any, *, n_edges: int = 40) -> "Figure":
+    """The strongest of ``model.edges(X, n_bootstrap=1000)``, each with its 95% interval.
+
+    If an l1 penalty has dropped any of them in a resample, bars show how often each was kept.
+    """
+    integer(1).check("n_edges", n_edges)
+    if not {"low", "high", "selected"} <= set(getattr(edges, "columns", ())):
+        raise ValueError("edges has no intervals. Pass model.edges(X, n_bootstrap=1000).")
+    order = np.argsort(-edges.weight.abs().to_numpy(), kind="stable")[:n_edges]
+    shown = edges.iloc[order].sort_values("weight")
+    places = np.arange(len(shown))
+    has_sign = shown.source_on.notna() & shown.target_on.notna()
+    colours = [_SIGNS[sign][0] for sign in np.sign(shown.weight) * has_sign]
+    has_bars = bool((shown.selected < 1).any())
+    figure, axes = new_figure(7, 1.2 + 0.2 * len(shown))
+    axes.axvline(0, color="black", lw=0.8)
+    axes.hlines(places, shown.low, shown.high, colours, lw=2, alpha=0.5)
+    axes.scatter(shown.weight, places, 18, colours, zorder=3)
+    pairs = zip(shown.source, shown.target, strict=True)
+    axes.set_yticks(places, [f"{short_text(a)} – {short_text(b)}" for a, b in pairs], fontsize=8)
+    axes.set(xlabel="weight, with its 95% interval", ylim=(-0.7, max(len(shown), 1) - 0.3))
+    axes.set_title(f"The {len(shown)} strongest of {len(edges)} edges")
+    if has_bars:
+        bars = axes.inset_axes((1.04, 0, 0.2, 1), sharey=axes)
+        bars.barh(places, shown.selected, color="grey")
+        bars.set(xlabel="share selected", xlim=(0, 1))
+        bars.tick_params(left=False, labelleft=False)
     return figure

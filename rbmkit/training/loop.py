@@ -13,7 +13,7 @@ from typing import Protocol
 
 from sklearn.exceptions import ConvergenceWarning
 
-from rbmkit.backends.protocols import Trainable
+from rbmkit.backends.protocols import Density
 from rbmkit.core.messages import progress_bar, warn
 from rbmkit.core.resumable import Resumable
 from rbmkit.training.clock import Clock
@@ -31,7 +31,7 @@ class Learner(Resumable, ABC):
 
     @property
     @abstractmethod
-    def model(self) -> Trainable: ...
+    def model(self) -> Density: ...
 
     @property
     @abstractmethod

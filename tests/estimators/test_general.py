@@ -92,7 +92,7 @@ def test_a_linear_relation_is_one_smooth_coupling(rng):
     block = machine.couplings_[:first, first:second][np.ix_(a, b)]
     block -= block.mean(axis=0)
     sizes = np.linalg.svd(block - block.mean(axis=1, keepdims=True), compute_uv=False)
-    assert sizes[0] > 10 * sizes[1]
+    assert sizes[0] ** 2 > 0.95 * np.sum(sizes**2)
     assert sizes[4] < 1e-3
     assert not machine.couplings_[:first, :first].any()
 

@@ -266,6 +266,19 @@ typedef struct {
     double *gaps, *log_weights;
 } pairwise_run;
 
+/* The same for bits on a sparse graph. The `neighbours` of a unit, and its `couplings` to them, are
+ * those from `starts[unit]` to `starts[unit + 1]`. */
+typedef struct {
+    size_t n_units, n_steps, first_step;
+    const int32_t *starts, *neighbours;
+    const float *couplings, *bias, *base;
+    const uint64_t *chain_keys;
+    bit_rows states, free;
+    uint64_t key;
+    const double *betas;
+    double *gaps, *log_weights;
+} sparse_run;
+
 /* Turn padded `fields` into each unit's probability. With `rows`, those states are subtracted from
  * the probabilities, and `values` gets each row's Σ log p(a column's state). */
 typedef struct {
@@ -342,6 +355,7 @@ typedef struct {
     bool (*infer_fixed)(const fixed_model *, const inference *, int n_threads);
     void (*infer_drelu)(const drelu_inference *, int n_threads);
     bool (*run_pairwise_chains)(const pairwise_run *, int n_threads);
+    bool (*run_sparse_chains)(const sparse_run *, int n_threads);
     bool (*condition_pairwise)(const pairwise_conditionals *, int n_threads);
     bool (*count_neighbours)(const neighbour_count *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);

@@ -11,6 +11,7 @@
 #include "models/training.h"
 #include "pairwise/chains.h"
 #include "pairwise/conditionals.h"
+#include "pairwise/sparse.h"
 #include "products/multiply.h"
 #include "products/outer_sum.h"
 #include "vectors/extent.h"
@@ -32,6 +33,7 @@ const kernel_table TABLE = {
     .infer_fixed = infer_fixed,
     .infer_drelu = infer_drelu,
     .run_pairwise_chains = run_pairwise_chains,
+    .run_sparse_chains = run_sparse_chains,
     .condition_pairwise = condition_pairwise,
     .count_neighbours = count_neighbours,
     .add_outer_sum = add_outer_sum,

@@ -22,6 +22,7 @@ from rbmkit.estimators.base import numbers_from
 from rbmkit.estimators.containers import InOutputContainer
 from rbmkit.estimators.density import DensityModel
 from rbmkit.inference.log_z.estimate import LogZ
+from rbmkit.inference.temperature import at_beta
 from rbmkit.io.files import FilePath
 from rbmkit.models.deep.params import DeepParams
 from rbmkit.models.deep.recipe import DeepRecipe
@@ -199,6 +200,13 @@ class DeepModel(  # type: ignore[call-arg]
         return replace(params, visible_extras=self._visible_extras).with_recognition(
             self._recognition
         )
+
+    def _params_at(self, beta: float) -> DeepParams:
+        params = self._deep_params()
+        lowest = at_beta(params.pair(0), self._schema().layer, beta)
+        weights = [lowest.weights, *(beta * W for W in params.weights[1:])]
+        biases = [lowest.visible_bias, *(beta * bias for bias in params.biases[1:])]
+        return replace(params, weights=weights, biases=biases, visible_extras=lowest.visible_extras)
 
     def _contents(self) -> dict[str, Any]:
         tree = deep_files.params_tree(self._deep_params()) | {"history": vars(self).get("history_")}

@@ -114,12 +114,16 @@ class DBN(DeepModel):
         n_samples: int = 1,
         *,
         given: Mapping[Any, Any] | None = None,
+        beta: float = 1.0,
         random_state: Seed = None,
     ) -> Any:
-        """Draw from the top RBM as `RBM.sample` does, and then downwards. It refuses ``given``."""
+        """Draw from the top RBM as `RBM.sample` does, and then downwards. It refuses ``given``.
+
+        ``beta`` multiplies the energy of the top RBM, and that of each layer given the one above.
+        """
         if given:
             raise ValueError("A DBN cannot sample with given values. Use a DBM or an RBM for that.")
-        return super().sample(n_samples, random_state=random_state)
+        return super().sample(n_samples, beta=beta, random_state=random_state)
 
     def _layer_means(self, dataset: Dataset, layer: int) -> Floats:
         """One pass up the recognition model, with each layer's means as the next one's input."""

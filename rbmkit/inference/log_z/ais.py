@@ -15,6 +15,7 @@ import numpy as np
 from rbmkit.backends.protocols import Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
+from rbmkit.core.messages import NO_SHOW, Show
 from rbmkit.core.params import Params
 from rbmkit.inference.log_z import paths
 from rbmkit.inference.log_z.estimate import LogZ
@@ -78,12 +79,15 @@ def sweep_budget(params: Params) -> int:
     return int(np.clip(BUDGET_WORK / sweep_work(params), *BUDGET_SWEEPS))
 
 
-def run_ais(model: Density, seeds: ChainSeeds | None, config: AisConfig, key: Key) -> AisResult:
+def run_ais(
+    model: Density, seeds: ChainSeeds | None, config: AisConfig, key: Key, show: Show = NO_SHOW
+) -> AisResult:
     """Estimate log Z. The particles start from ``seeds``, if the model has any."""
     run = AisRun(model, seeds, config, fold(key, 0))
     index = 0
     while not run.advance(is_first=index == 0, key=fold(key, index + 1)):
         index += 1
+        show(run.n_sweeps / run.budget, f"annealing, pass {index}")
     return AisResult(run.log_z(), run.particles, tuple(run.paths), run.n_steps)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from rbmkit.backends.protocols import Density
@@ -128,7 +129,8 @@ def _coupled_states(model: Density, key: Key) -> Floats:
 
     The biases may lead every random start away from such a state, however much mass it has.
     """
-    W = np.asarray(model.params.weights)
+    W = model.params.weights
+    W = W if issparse(W) else np.asarray(W)
     spins = np.random.default_rng(fold(key, 5)).normal(size=(N_MIRRORED, W.shape[1]))
     for _ in range(COUPLED_STEPS):
         spins = np.sign(model.product(np.sign(model.product(spins, W.T)), W))

@@ -2,9 +2,16 @@
 
 from dataclasses import replace
 
+from rbmkit.core import bits
 from rbmkit.core.keys import fold
+from rbmkit.core.params import Params
 from rbmkit.models.boltzmann.contrast import PersistentContrast
+from rbmkit.models.boltzmann.coupled import pairwise_params
+from rbmkit.models.boltzmann.free import Graph
+from rbmkit.models.boltzmann.general import machine_of
+from rbmkit.models.boltzmann.grades import Grades, expanded
 from rbmkit.models.boltzmann.model import PairwiseModel
+from rbmkit.models.boltzmann.optimizers import GradedAdam
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.nce import NoiseContrastiveEstimation
 from rbmkit.objectives.protocol import PackedObjective
@@ -17,6 +24,7 @@ from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Defaults, Length, Settings, resolve
+from rbmkit.training.smoothing import SMOOTH
 from rbmkit.training.state import TRAINING, VALIDATION, TrainState
 
 # A step of all couplings together moves a unit's field by their rate times the total variance, and
@@ -68,13 +76,25 @@ def _objective(method: str, settings: Settings, has_missing: bool) -> PackedObje
     return PersistentContrast(settings.gibbs_steps, settings.n_chains, has_missing)
 
 
-def chain_descent(job: Job, method: str, model: PairwiseModel, weight_decay: float) -> Descent:
-    """The graph is that of the model's ``connections``, so it takes no l1 penalty."""
+def chain_descent(
+    job: Job, method: str, start: Params, grades: Grades, graph: Graph, weight_decay: float
+) -> Descent:
+    """An l1 penalty has chosen the ``graph``, and has no further part."""
     batches = job.data.batches
+    is_free = expanded(graph, grades.sizes)
+    J = grades.of_units(grades.of_features(start.weights) * is_free)
+    model = machine_of(pairwise_params(J, start.visible_bias), job.kernels, batches.layer)
     asked = replace(job.asked, l1=None)
     facts = Facts.of(batches, model.params.weights.size, asked)
     settings = resolve(asked, chain_defaults(facts, weight_decay), batches, has_validation=False)
-    optimizer = Adam(settings.learning_rate, settings.weight_decay)
+    rate = settings.learning_rate
+    optimizer: Optimizer
+    if grades.is_graded.any():
+        own = {"grades": grades, "is_free": is_free}
+        optimizer = GradedAdam(rate, settings.weight_decay, SMOOTH.momentum, SMOOTH.basis, **own)
+    else:
+        model.connections = bits.pack(is_free)
+        optimizer = Adam(rate, settings.weight_decay)
     return descent_of(job, method, model, settings, optimizer)
 
 

@@ -1,22 +1,141 @@
-"""The extended BIC (Chen & Chen, 2008) of a graph of couplings."""
+"""The choice of a graph by an extended BIC (Chen & Chen, 2008), among those of the lasso's path.
 
-from math import log
+The criterion keeps an edge if its χ² exceeds a cost. At the usual cost, hardly any false edge is
+kept. But where many true edges are only just above that, as in a survey, many more must lie just
+below it. The cost then falls to where an edge is about as likely to be true as false.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import log, sqrt
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbmkit.data.counts import Counts
+from rbmkit.core.params import Params
+from rbmkit.core.resumable import Resumable
+from rbmkit.models.boltzmann.fits import Fits
+from rbmkit.models.boltzmann.free import Graph, graph_of
+from rbmkit.models.boltzmann.minimization import EXACT, NEARLY_EXACT
+from rbmkit.training.loop import Stage
 
 GAMMA = 0.5
+# Akaike's cost: that of each further degree of freedom of an edge, and the least of its first.
+MIN_COST = 2.0
+# The edges that are only just kept are those within so many standard errors of the usual cost.
+MARGIN = 2.0
+# The cost is 2·log(this · the pairs with no edge / the margin's edges for each standard error).
+# It would be √(2 / π) if true edges were no more common below the margin than within it.
+NULL_DENSITY = 0.3
+# The search multiplies l1 by this factor, until so many graphs in a row are not the best.
+L1_FACTOR = 0.85
+PATIENCE = 3
+MAX_STRENGTHS = 60
+
+# A graph's χ² less the cost of further degrees of freedom; its edges; and their total weight.
+Candidate = tuple[float, int, float]
 
 
-def ebic_penalty(counts: Counts, is_coupled: NDArray[np.bool_]) -> float:
-    """What the criterion adds to minus the mean pseudo-log-likelihood, for these couplings.
+def _candidate(fits: Fits, graph: Graph, loss: float) -> Candidate:
+    """Each coupling is in two conditionals, so its χ² is the rows times what it gains in the mean.
 
-    Each coupling is in two conditionals, whose criteria are summed. It is judged by the rows in
-    which both its columns are observed, since drawn values only repeat the noise of those.
+    An edge is judged by the rows in which both its columns are observed, since drawn values only
+    repeat the noise of those. Its weight is the inverse of their share.
     """
-    shares = counts.observed / counts.total_weight
-    (i, j) = np.nonzero(np.triu(is_coupled))
-    n_rows = np.maximum(counts.n_rows * shares[i] * shares[j], 1)
-    return float(np.sum((log(counts.n_rows) + 2 * GAMMA * log(len(counts.layer.sizes))) / n_rows))
+    counts = fits.counts
+    i, j = np.nonzero(np.triu(graph))
+    weights = 1 / np.maximum(
+        counts.observed_shares[i] * counts.observed_shares[j], 1 / counts.n_rows
+    )
+    freedoms = np.maximum(fits.grades.sizes - 1, 1)
+    further = MIN_COST * np.sum(weights * (freedoms[i] * freedoms[j] - 1))
+    return float(-counts.n_rows * loss - further), len(i), float(weights.sum())
+
+
+def _value(candidate: Candidate, cost: float) -> float:
+    return candidate[0] - cost * candidate[2]
+
+
+def edge_cost(candidates: list[Candidate], n_rows: float, n_columns: int, n_pairs: int) -> float:
+    usual = log(n_rows) + 2 * GAMMA * log(n_columns)
+    n_kept, n_clear = (
+        max(candidates, key=lambda own: _value(own, cost))[1]
+        for cost in (usual, (sqrt(usual) + MARGIN) ** 2)
+    )
+    if n_kept <= n_clear:
+        return usual
+    odds = NULL_DENSITY * max(n_pairs - n_kept, 1) / ((n_kept - n_clear) / MARGIN)
+    return min(max(2 * log(odds), MIN_COST), usual)
+
+
+@dataclass
+class GraphSearch(Resumable):
+    """``shrunk`` is the fit at the strength ``l1``, and ``n_edges`` those of the last refit.
+
+    The best of the ``candidates`` is the one at ``best``, and the lasso gives its graph between
+    the two ``strengths``. A warm start's graph is ``old``, and is kept until another is better.
+    """
+
+    l1: float = 0.0
+    shrunk: Params | None = None
+    n_edges: int = 0
+    n_strengths: int = 0
+    candidates: list[Candidate] = field(default_factory=list)
+    old: Candidate | None = None
+    best: int = 0
+    strengths: tuple[float, float] = (0.0, 0.0)
+
+    STATE = ("l1", "shrunk", "n_edges", "n_strengths", "candidates", "old", "best", "strengths")
+
+    @property
+    def has_graph(self) -> bool:
+        return bool(self.candidates or self.old)
+
+    @property
+    def chosen_l1(self) -> float:
+        """Midway, so that other rows like these would give the same graph."""
+        return sqrt(self.strengths[0] * self.strengths[1])
+
+    def stages(self, fits: Fits, old_graph: Graph) -> Iterator[Stage]:
+        """Lower l1 from where the first coupling appears, and leave the best graph in ``fits``.
+
+        Each graph is refitted without the penalty. Shrunken couplings would leave correlations
+        unexplained, for false edges to take up.
+        """
+        if old_graph.any() and not self.old:
+            fit = yield from fits.minimize(fits.problem(fits.params, old_graph), EXACT, done=0)
+            fits.params = fit.params
+            self.old = _candidate(fits, old_graph, fit.state.value)
+        if self.shrunk is None:
+            first_l1, independent = fits.problem(fits.params).first_l1()
+            yield from self._refit(fits, independent, np.zeros_like(fits.graph), 0)
+            self.shrunk = independent
+            self.l1 = first_l1
+            self.strengths = first_l1, first_l1
+        while self.l1 and len(self.candidates) - self.best <= PATIENCE and not fits.warnings:
+            graph = graph_of(self.shrunk.weights, fits.grades)
+            done = 1 - L1_FACTOR ** (self.n_strengths / 2)
+            if graph.sum() // 2 != self.n_edges:
+                yield from self._refit(fits, self.shrunk, graph, done)
+                continue
+            if self.best == len(self.candidates) - 1:
+                self.strengths = self.strengths[0], self.l1
+            if self.n_strengths == MAX_STRENGTHS:
+                break
+            l1 = self.l1 * L1_FACTOR
+            fit = yield from fits.minimize(fits.problem(self.shrunk), NEARLY_EXACT, l1, done)
+            self.shrunk = fit.params
+            self.l1 = l1
+            self.n_strengths += 1
+        fits.graph = graph_of(fits.params.weights, fits.grades)
+
+    def _refit(self, fits: Fits, start: Params, graph: Graph, done: float) -> Iterator[Stage]:
+        fit = yield from fits.minimize(fits.problem(start, graph), EXACT, done=done)
+        self.candidates.append(new := _candidate(fits, graph, fit.state.value))
+        self.n_edges = new[1]
+        n_pairs = int(fits.graph.sum()) // 2
+        cost = edge_cost(self.candidates, fits.counts.n_rows, len(graph), n_pairs)
+        if _value(new, cost) >= _value(self.candidates[self.best], cost):
+            self.best = len(self.candidates) - 1
+            self.strengths = self.l1, self.l1
+            if not self.old or _value(new, cost) > _value(self.old, cost):
+                fits.params = fit.params

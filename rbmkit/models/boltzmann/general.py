@@ -7,6 +7,7 @@ weights are J and W side by side, so a row's features are its own units and then
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import logit
 
 from rbmkit.backends._kernels import Direction, Kernels
@@ -20,7 +21,9 @@ from rbmkit.core.keys import Key, Keys, fold, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.inference.log_z.paths import smoothed_rates
 from rbmkit.inference.sampling import N_KEPT_CHAINS, ChainSeeds, starting_chains
-from rbmkit.models.boltzmann.model import SLICE_CELLS, PairwiseModel, pairwise_params
+from rbmkit.models.boltzmann.coupled import CoupledUnits, pairwise_params
+from rbmkit.models.boltzmann.model import SLICE_CELLS, PairwiseModel
+from rbmkit.models.boltzmann.sparse import SparseModel
 from rbmkit.units import Layer
 
 
@@ -31,6 +34,9 @@ def general_params(J: Floats, b: Floats, W: Floats, c: Floats) -> Params:
 def parts_of(params: Params) -> tuple[Floats, Floats, Floats, Floats]:
     """J, b, W and c, as views."""
     weights, b, biases = params.arrays
+    if len(biases) == len(b):
+        # Slices of a sparse matrix would be copies.
+        return weights, b, np.zeros((len(b), 0), np.float32), biases[:0]
     return weights[:, : len(b)], b, weights[:, len(b) :], biases[len(b) :]
 
 
@@ -176,6 +182,12 @@ class GeneralModel(PairwiseModel):
 
 
 def machine_of(params: Params, kernels: Kernels, layer: Layer) -> PairwiseModel:
-    """A model with a copy of ``params``, whether or not they have hidden units."""
+    """A dense model with a copy of ``params``, whether or not they have hidden units."""
     kind = GeneralModel if params.n_hidden > params.n_visible else PairwiseModel
     return kind(PaddedParams.copy_of(params), kernels, layer)
+
+
+def density_of(params: Params, kernels: Kernels, layer: Layer) -> CoupledUnits:
+    """The same, but sparse if the couplings are stored so."""
+    kind = SparseModel if issparse(params.weights) else machine_of
+    return kind(params, kernels, layer)

@@ -1,10 +1,11 @@
 """The learner of a fully visible model: L-BFGS on its pseudolikelihood over all rows."""
 
 from collections.abc import Generator
+from dataclasses import dataclass
 from math import log
 
 from rbmkit.core.params import Params
-from rbmkit.models.boltzmann.model import PairwiseModel
+from rbmkit.models.boltzmann.coupled import CoupledUnits
 from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem
 from rbmkit.training.clock import Clock
 from rbmkit.training.loop import Learner
@@ -12,8 +13,32 @@ from rbmkit.training.optimizers.lbfgs import Lbfgs, LbfgsState
 from rbmkit.training.records import Record
 
 
+@dataclass(frozen=True)
+class Precision:
+    """A fit has converged when its loss can fall by only the share ``tolerance`` of itself.
+
+    It must also have closed all but the share ``left`` of its first gap.
+    """
+
+    tolerance: float
+    left: float = 1.0
+
+    @property
+    def is_rough(self) -> bool:
+        return self.tolerance >= ROUGH.tolerance
+
+
+# Rounding hides any smaller gain.
+MIN_TOLERANCE = 1e-8
+EXACT = Precision(1e-6)
+NEARLY_EXACT = Precision(1e-5)
+ROUGH = Precision(1e-3)
+# A round of EM begins near its end, and would else take no step at all.
+ONE_ROUND = Precision(1e-3, left=0.01)
+
+
 class Minimization(Learner):
-    """From the problem's present model, until the loss can fall by only ``tolerance`` of itself.
+    """From the problem's present model, until it has this ``precision``.
 
     It adds to ``records`` until they number ``max_records``.
     """
@@ -24,13 +49,13 @@ class Minimization(Learner):
         self,
         problem: PseudolikelihoodProblem,
         l1: float,
-        tolerance: float,
+        precision: Precision,
         records: list[Record],
         max_records: float,
     ) -> None:
         self._problem = problem
         self._lbfgs = Lbfgs(problem, problem.l1(l1) if l1 else None)
-        self._tolerance = tolerance
+        self._precision = precision
         self._records = records
         self._max_records = max_records
         self.state: LbfgsState = self._lbfgs.init(problem.vector())
@@ -56,7 +81,9 @@ class Minimization(Learner):
 
     @property
     def _goal(self) -> float:
-        return self._tolerance * abs(self.state.value)
+        loss = abs(self.state.value)
+        by_gap = max(self._precision.left * self._first_gap, MIN_TOLERANCE * loss)
+        return min(self._precision.tolerance * loss, by_gap)
 
     @property
     def has_converged(self) -> bool:
@@ -76,7 +103,7 @@ class Minimization(Learner):
         return f"iteration {len(self._records)}"
 
     @property
-    def model(self) -> PairwiseModel:
+    def model(self) -> CoupledUnits:
         return self._problem.model
 
     @property

@@ -1,8 +1,4 @@
-"""The fully visible Boltzmann machine, on the native kernels. `reference` has its sweep in NumPy.
-
-Its energy is F(v) = −b·v − v·J v / 2, with J symmetric and zero within a column. A unit's field is
-b + J v. The gradient of −F by a coupling is v ⊗ v, so a row's features are its own units.
-"""
+"""The fully visible Boltzmann machine with dense couplings. `reference` has its sweep in NumPy."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends import sums
 from rbmkit.backends._kernels import Direction, Kernels
 from rbmkit.backends.chains import column_records
 from rbmkit.backends.native import SLICE_WORK
@@ -21,7 +16,6 @@ from rbmkit.backends.protocols import (
     AdamStep,
     Base,
     ChainRun,
-    Density,
     Gradient,
     Moments,
     Trainable,
@@ -30,24 +24,16 @@ from rbmkit.backends.protocols import (
 from rbmkit.backends.weights import KernelWeights
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
-from rbmkit.core.keys import Key, Keys, fold, row_keys
-from rbmkit.core.params import Floats, Params
-from rbmkit.inference import clamping
-from rbmkit.inference.log_z.modes import near_and_opposite
-from rbmkit.inference.sampling import ChainSeeds, of_every_density, scattered_states
+from rbmkit.core.params import Floats
+from rbmkit.inference.sampling import ChainSeeds
+from rbmkit.models.boltzmann.coupled import CoupledUnits
 from rbmkit.models.boltzmann.exclusive import runs_in_couplings
-from rbmkit.models.rbm.native import native_model
 from rbmkit.units import Layer
 
 Pairs = NDArray[np.bool_]
 # Rows are taken in slices whose fields have about this many units, and at least this many rows.
 SLICE_CELLS = 2**22
 MIN_SLICE_ROWS = 256
-
-
-def pairwise_params(couplings: Floats, bias: Floats) -> Params:
-    """The kernels expect a bias for the columns of every matrix. Here it stays zero."""
-    return Params(couplings, bias, np.zeros(len(bias), np.float32))
 
 
 def between_columns(layer: Layer) -> Pairs:
@@ -64,7 +50,7 @@ def _tables(layer: Layer) -> tuple[NDArray[Any], NDArray[Any], Bits]:
     return columns, groups, bits.pack(layer.units_of("bernoulli")[None])
 
 
-class PairwiseModel(KernelWeights, Trainable):
+class PairwiseModel(KernelWeights, CoupledUnits, Trainable):
     """Its layer must be discrete. Training needs `connections` to keep J's zeros."""
 
     params: PaddedParams
@@ -112,91 +98,22 @@ class PairwiseModel(KernelWeights, Trainable):
         self.kernels.condition_pairwise(fields, n_units, self._groups, self._bits, states, values)
         return fields
 
-    def free_energy(self, visible: Rows) -> Floats:
-        energies = np.empty(len(visible))
-        for part in self._slices(len(visible)):
-            terms = self._fields(visible[part])[:, : self._n_visible] + self.params.visible_bias
-            terms *= self.visible.unpack(visible[part])
-            energies[part] = -terms.sum(axis=1, dtype=np.float64) / 2
-        return energies
-
-    def features(self, visible: Rows, *, approximate: bool = False) -> Floats:
-        return self.visible.unpack(visible)
+    def coupled_fields(self, visible: Rows) -> Floats:
+        return self._fields(visible)[:, : self._n_visible]
 
     def resting_features(self) -> Floats:
         return self.visible.means(np.zeros(self._n_visible))
 
-    def features_and_free_energy(self, visible: Rows) -> tuple[Floats, Floats]:
-        return self.features(visible), self.free_energy(visible)
-
-    def mean_fields(self, visible: Rows) -> Floats:
-        return self._fields(visible)[:, : self._n_visible]
-
     def mean_field_step(self, visible: Rows) -> Floats:
         return self._conditionals(visible, None, None)[:, : self._n_visible]
 
-    def conditional_means(self, visible: Rows, keys: Keys) -> Floats:
-        return self.mean_field_step(visible)
-
-    def joint(self) -> "PairwiseModel":
-        """The same model, with any hidden units as further columns."""
-        return self
-
     def effective_couplings(self, seeds: ChainSeeds | None) -> Floats:
-        """The mean second derivative of −F, over rows near the data."""
         return np.asarray(self._couplings.weights)
-
-    def exact_log_z(self) -> float:
-        return sums.log_z(self)
-
-    def count_exact_terms(self) -> int:
-        return sums.TERM_COST * sums.count_terms(self)
-
-    def independent(self, visible_bias: Floats) -> Density:
-        """An RBM with one idle unit holds no square matrix of zeros."""
-        params = Params(np.zeros((self._n_visible, 1)), visible_bias, np.zeros(1))
-        return native_model(params, self.kernels, self.visible)
-
-    def completed(self, rows: Rows, rates: Floats, key: Key) -> Rows:
-        return clamping.fill_missing(self, rows, rates, key)
-
-    def rough_log_masses(self, rows: Rows, rates: Floats, key: Key) -> Floats:
-        return clamping.rough_log_masses(self, rows, rates, key)
-
-    def base_near(self, visible_bias: Floats, chains: Rows) -> Base:
-        return Base(visible_bias, self.visible)
 
     def base_around(self, means: Floats) -> Base:
         # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
         fields = self.params.visible_bias + np.einsum("ij,j->i", self.params.weights, means)
         return Base(fields, self.visible)
-
-    def row_bases(self, filled: Floats, rates: Floats, weighs: bool) -> Base:
-        return Base(self.visible.fields(rates), self.visible)
-
-    def varied_starts(self, n_chains: int, key: Key) -> Rows:
-        """Half are drawn directly, and half in the fields of random bits."""
-        direct = scattered_states(self, n_chains - n_chains // 2, fold(key, 0))
-        patterns = of_every_density(n_chains // 2, self._n_visible, fold(key, 1))
-        return np.concatenate([direct, self._from_any_bits(patterns, 1, fold(key, 2))])
-
-    def probes(self, chains: Rows, n_steps: int, key: Key) -> tuple[Rows, Rows]:
-        near, opposite = map(bits.pack, near_and_opposite(self, self.visible.unpack(chains), key))
-        return (
-            self._from_any_bits(near, n_steps, fold(key, 3)),
-            self._from_any_bits(opposite, n_steps, fold(key, 4)),
-        )
-
-    def _from_any_bits(self, start: Bits, n_steps: int, key: Key) -> Rows:
-        """If a group has several units on, the chains start from draws given these bits."""
-        n_on = np.add.reduceat(self.visible.unpack(start), self.visible.starts, axis=1)
-        if (n_on > 1).any():
-            fields = self.mean_fields(start)
-            start = bits.pack(self.visible.sample_inputs(fields, row_keys(key, len(start))))
-        return self.gibbs(start, n_steps, key)
-
-    def collapsed_sampler(self) -> None:
-        return None
 
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
         states = run.start.copy()
@@ -204,8 +121,7 @@ class PairwiseModel(KernelWeights, Trainable):
         bases = gaps = None
         if base := run.base:
             bases = padded_vector(base.visible_bias, 0), padded_vector(base.hidden_bias)
-            linear = self.product(states, base.visible_bias[:, None])[:, 0]
-            gaps = -PairwiseModel.free_energy(self, states) - linear
+            gaps = self._gaps(states, base)
         up, down = self._hidden_directions
         work = len(states) * len(self._columns) * self._n_columns
         for steps in slices(run.n_steps if len(states) else 0, SLICE_WORK // max(work, 1) + 1):
@@ -248,32 +164,3 @@ class PairwiseModel(KernelWeights, Trainable):
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         """Discrete units have no scales."""
-
-
-class Triangle:
-    """Moves the couplings that ``pairs`` marks, above the diagonal, between matrix and vector."""
-
-    def __init__(self, model: PairwiseModel, pairs: Pairs) -> None:
-        self._model = model
-        zeros = np.zeros(len(pairs))
-        self._scratch = PaddedParams(padded_matrix(*pairs.shape), Params(zeros, zeros, zeros))
-        self._mask = np.zeros(self._scratch.matrix.shape, bool)
-        self._mask[:, : len(pairs)] = pairs
-
-    def upper(self) -> Floats:
-        return self._model.params.matrix[self._mask]
-
-    def folded(self, params: PaddedParams) -> Floats:
-        """The sum of each marked entry and its mirror image."""
-        self._model.kernels.transpose(params.up, self._scratch.up)
-        self._scratch.matrix += params.matrix
-        return self._scratch.matrix[self._mask]
-
-    def set_couplings(self, values: Floats) -> None:
-        """All other couplings become zero."""
-        upper = self._scratch
-        params = self._model.params
-        upper.matrix.fill(0)
-        upper.matrix[self._mask] = values
-        self._model.kernels.transpose(upper.up, params.up)
-        params.weights[...] += upper.weights

@@ -1,4 +1,4 @@
-"""Adam for a machine with hidden units, whose couplings have a rate and a penalty of their own."""
+"""Adam for couplings that have a rate and a penalty of their own, or are smooth in the level."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ from scipy import sparse
 from rbmkit.backends.padded import padded_rows
 from rbmkit.backends.protocols import AdamStep, ColumnSettings, Gradient, Trainable
 from rbmkit.core.params import Floats
+from rbmkit.models.boltzmann.grades import Grades
 from rbmkit.models.boltzmann.model import Pairs
 from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Update
@@ -105,18 +106,9 @@ class CouplingBasis:
         return np.asarray(reach @ (reach @ np.float32(self.is_coupled)).T > 0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CoupledSmoothAdam(SmoothAdam):
-    """The coefficients are those of the hidden units' weights, and then Θ.
-
-    For the first ``linear_share`` of the run, only linear relations are learned. Where the observed
-    values say little, the model then follows those, and not the first draws of the missing ones.
-    """
-
-    couplings: Couplings
-    pairs: CouplingBasis
-    n_rows: float
-    linear_share: float
+@dataclass(frozen=True)
+class _SmoothCouplings(SmoothAdam):
+    """The first features are the visible units themselves, and have no bias."""
 
     def step(
         self, model: Trainable, gradient: Gradient, state: SmoothState, update: Update
@@ -127,6 +119,46 @@ class CoupledSmoothAdam(SmoothAdam):
 
     def _offsets(self, state: SmoothState, rates: Floats) -> Floats:
         return np.append(rates, state.hidden_offset[len(rates) :])
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradedAdam(_SmoothCouplings):
+    """For a fully visible machine with ordinal columns. The coefficients are the θ of `Grades`."""
+
+    grades: Grades
+    is_free: Pairs
+
+    # A score varies a quarter as much as the levels of its column do together.
+    GAIN = 4.0
+
+    def _shapes(self, model: Trainable) -> list[tuple[int, int]]:
+        return [self.is_free.shape]
+
+    def _gradients(
+        self, model: Trainable, by_weights: Floats, coefficients: list[Floats]
+    ) -> list[Floats]:
+        by_theta = self.grades.summed(by_weights)
+        return [((by_theta + by_theta.T) / 2 + self.weight_decay * coefficients[0]) * self.is_free]
+
+    def _gains(self, update: Update) -> list[Any]:
+        return [self.GAIN, 1, 0]
+
+    def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:
+        return self.grades.of_units(coefficients[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoupledSmoothAdam(_SmoothCouplings):
+    """The coefficients are those of the hidden units' weights, and then Θ.
+
+    For the first ``linear_share`` of the run, only linear relations are learned. Where the observed
+    values say little, the model then follows those, and not the first draws of the missing ones.
+    """
+
+    couplings: Couplings
+    pairs: CouplingBasis
+    n_rows: float
+    linear_share: float
 
     def _shapes(self, model: Trainable) -> list[tuple[int, int]]:
         [(n_functions, n_features)] = super()._shapes(model)

@@ -27,18 +27,24 @@ INLINE stream open_stream(uint64_t key, size_t first_unit) {
     return (stream){(uvec){LANE_INDICES} * UNIT_SPACING + first, (uint32_t)(key >> 32)};
 }
 
-/* The next LANES words, whose upper bits are the best mixed. */
-INLINE uvec next_hashes(stream *numbers) {
-    uvec x = numbers->counter;
-    numbers->counter += LANES * UNIT_SPACING;
+/* Words whose upper bits are the best mixed. */
+INLINE uvec hash_counters(uvec x, uvec salts) {
     x = (x ^ (x >> 16)) * 0x7feb352du;
-    return (x ^ (x >> 15) ^ numbers->salt) * 0x846ca68bu;
+    return (x ^ (x >> 15) ^ salts) * 0x846ca68bu;
 }
 
-/* Odd multiples of 2^−31 for the next LANES units: never 0. */
-INLINE vec next_uniform(stream *numbers) {
-    return __builtin_convertvector((ivec)((next_hashes(numbers) >> 1) | 1), vec) * 0x1p-31f;
+INLINE uvec next_hashes(stream *numbers) {
+    uvec counters = numbers->counter;
+    numbers->counter += LANES * UNIT_SPACING;
+    return hash_counters(counters, (uvec){0} + numbers->salt);
 }
+
+/* Odd multiples of 2^−31: never 0. */
+INLINE vec as_uniform(uvec hashes) {
+    return __builtin_convertvector((ivec)((hashes >> 1) | 1), vec) * 0x1p-31f;
+}
+
+INLINE vec next_uniform(stream *numbers) { return as_uniform(next_hashes(numbers)); }
 
 /* Uniform numbers near 1 are twice this far apart, and may be 1 itself, whose logarithm is 0. */
 #define MIN_EXPONENTIAL 3e-8f
