@@ -60,7 +60,9 @@ def couplings(
     i = i[: given["top"]]
     j = j[: given["top"]]
     names = np.fromiter(schema.names or range(1, schema.n_columns + 1), object)
-    found = pd.DataFrame({"i": names[i], "j": names[j], "strength": np.float32(strengths[: len(i)])})
+    found = pd.DataFrame(
+        {"i": names[i], "j": names[j], "strength": np.float32(strengths[: len(i)])}
+    )
     if table or not is_alignment(schema):
         found["weight"] = np.float32(entries(weights_of(fitted), i, j))
         if table:

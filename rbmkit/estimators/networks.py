@@ -20,12 +20,14 @@ from rbmkit.data.columns import Column
 from rbmkit.data.counts import check_weights, without_empty_rows
 from rbmkit.data.schema import Schema
 from rbmkit.estimators.density import ShallowModel
+from rbmkit.models.boltzmann.ebic import could_matter
 from rbmkit.models.boltzmann.free import Graph, entries
 from rbmkit.models.boltzmann.network import edge_weights
 from rbmkit.models.boltzmann.resampling import Refits, bootstrap_weights, replicated
 
 CONFIDENCE = 0.95
-MIN_REPLICATES = 19
+# With fewer, the extremes of the replicates would not bound such an interval.
+MIN_REPLICATES = 39
 MIN_ROWS = 10
 # What counts as on in an ordered column.
 HIGH = "high"
@@ -235,21 +237,21 @@ class Network(ShallowModel):
     ) -> dict[str, Floats]:
         refits = self._refits(batches, key)
         l1 = getattr(self, "l1_", 0.0)
-        decay = 1 / batches.counts.n_rows if self._chosen("l1") is None else self.weight_decay_
+        selects_l1 = self._chosen("l1") is None
+        n_rows = batches.counts.n_rows
         weights_at = partial(_weights_at, refits, i, j)
 
         def resampled(own_key: Key) -> Floats:
             params, rows = refits.fit(bootstrap_weights(batches, own_key), own_key)
-            kept = (
-                weights_at(refits.minimized(params, rows, decay, l1)) != 0
-                if l1
-                else np.ones(len(i))
-            )
-            return np.array([weights_at(params), kept], np.float32)
+            own = weights_at(params)
+            is_kept = could_matter(own, n_rows) if selects_l1 else np.ones(len(own), bool)
+            if l1:
+                is_kept &= weights_at(refits.minimized(params, rows, self.weight_decay_, l1)) != 0
+            return np.array([own, is_kept], np.float32)
 
         found = self._replicated(resampled, n_times, fold(key, 2))
-        low, high = np.quantile(found[:, 0], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
-        self._debug = found[:, 0], weights_at(refits.start)
+        tail = (1 - CONFIDENCE) / 2
+        low, high = np.quantile(found[:, 0], [tail, 1 - tail], axis=0, method="weibull")
         # A penalised weight may lie outside, and the interval then reaches out to it.
         return {
             "low": np.where(weights != 0, np.minimum(low, weights), low),

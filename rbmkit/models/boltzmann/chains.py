@@ -37,6 +37,7 @@ N_SWEEPS = 5
 # That is in passes of a row through a weight, and a pass costs as much as so many more weights.
 MIN_UPDATES = 2500
 ROWS_PER_UPDATE = 6
+MAX_SLOWNESS = 10
 WORK = 1e12
 PASS_WEIGHTS = 35_000
 
@@ -54,12 +55,13 @@ def length_of(facts: Facts, fewest: float, most: float, work: float) -> Length:
 
 def chain_defaults(facts: Facts, weight_decay: float) -> Defaults:
     batch_size, n_sweeps = rules.batch_and_sweeps(facts, N_SWEEPS, 3 + 2 * N_SWEEPS)
+    # Drawn values hold the couplings back, the more so the fewer pairs of columns are observed.
+    slowness = min(float(facts.batches.counts.observed_shares.mean()) ** -2, MAX_SLOWNESS)
+    n_updates = slowness * max(facts.n_rows / ROWS_PER_UPDATE, MIN_UPDATES)
     return Defaults(
         learning_rate=MAX_FIELD_STEP / max(facts.total_variance, MAX_FIELD_STEP / MAX_RATE),
         weight_decay=weight_decay,
-        length=length_of(
-            facts, MIN_UPDATES, max(facts.n_rows / ROWS_PER_UPDATE, MIN_UPDATES), WORK
-        ),
+        length=length_of(facts, MIN_UPDATES, n_updates, WORK),
         batch_size=BATCH_FACTOR * batch_size,
         gibbs_steps=n_sweeps,
         watches_for_collapse=False,

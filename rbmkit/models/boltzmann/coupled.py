@@ -1,7 +1,6 @@
 """What a model of coupled units can do by its fields alone, however its couplings are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,10 +32,6 @@ class CoupledUnits(Density, ABC):
     kernels: Kernels
 
     @abstractmethod
-    def _slices(self, n_rows: int) -> Iterator[slice]:
-        """Of rows whose fields may be held at once."""
-
-    @abstractmethod
     def coupled_fields(self, visible: Rows) -> Floats:
         """b + J v, for states or for their means."""
 
@@ -48,18 +43,17 @@ class CoupledUnits(Density, ABC):
         """The same model, with any hidden units as further columns."""
         return self
 
+    @abstractmethod
+    def _coupled_energy(self, visible: Rows) -> Floats:
+        """−b·v − v·J v / 2."""
+
     def free_energy(self, visible: Rows) -> Floats:
-        energies = np.empty(len(visible))
-        for part in self._slices(len(visible)):
-            terms = self.coupled_fields(visible[part]) + self.params.visible_bias
-            terms *= self.visible.unpack(visible[part])
-            energies[part] = -terms.sum(axis=1, dtype=np.float64) / 2
-        return energies
+        return self._coupled_energy(visible)
 
     def _gaps(self, states: Bits, base: Base) -> Floats:
         """What the couplings and the visible biases add to the log score of the base."""
         linear = self.product(states, base.visible_bias[:, None])[:, 0]
-        return np.asarray(-CoupledUnits.free_energy(self, states) - linear)
+        return np.asarray(-self._coupled_energy(states) - linear)
 
     def features(self, visible: Rows, *, approximate: bool = False) -> Floats:
         return self.visible.unpack(visible)

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from math import log, sqrt
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rbmkit.core.params import Params
+from rbmkit.core.params import Floats, Params
 from rbmkit.core.resumable import Resumable
 from rbmkit.models.boltzmann.fits import Fits
 from rbmkit.models.boltzmann.free import Graph, graph_of
+from rbmkit.models.boltzmann.grades import SCORE_DEVIATION
 from rbmkit.models.boltzmann.minimization import EXACT, NEARLY_EXACT
+from rbmkit.models.boltzmann.network import edge_weights
 from rbmkit.training.loop import Stage
 
 GAMMA = 0.5
@@ -49,6 +52,11 @@ def _candidate(fits: Fits, graph: Graph, loss: float) -> Candidate:
     freedoms = np.maximum(fits.grades.sizes - 1, 1)
     further = MIN_COST * np.sum(weights * (freedoms[i] * freedoms[j] - 1))
     return float(-counts.n_rows * loss - further), len(i), float(weights.sum())
+
+
+def could_matter(weights: Floats, n_rows: float) -> NDArray[np.bool_]:
+    """For each edge, whether its χ² could reach the least cost. A score varies most."""
+    return np.asarray(n_rows * (weights * SCORE_DEVIATION**2) ** 2 >= MIN_COST)
 
 
 def _value(candidate: Candidate, cost: float) -> float:
@@ -126,6 +134,12 @@ class GraphSearch(Resumable):
             self.shrunk = fit.params
             self.l1 = l1
             self.n_strengths += 1
+        graph = graph_of(fits.params.weights, fits.grades)
+        # The lasso takes up some edges only to make up for its own shrinkage.
+        weights = edge_weights(fits.params.weights, fits.grades)
+        kept = graph & could_matter(weights, fits.counts.n_rows)
+        if (kept != graph).any() and not fits.warnings:
+            fits.params = (yield from fits.minimize(fits.problem(fits.params, kept), EXACT)).params
         fits.graph = graph_of(fits.params.weights, fits.grades)
 
     def _refit(self, fits: Fits, start: Params, graph: Graph, done: float) -> Iterator[Stage]:

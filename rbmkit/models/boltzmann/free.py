@@ -111,6 +111,8 @@ class GradedCouplings(DenseCouplings):
 class SparseCouplings(FreeCouplings):
     """Bits, for which time and memory grow with the edges of the graph."""
 
+    model: SparseModel
+
     def __init__(self, params: Params, kernels: Kernels, grades: Grades, graph: Graph) -> None:
         self.grades = grades
         upper = sparse.triu(graph, format="coo")
@@ -143,7 +145,7 @@ class SparseCouplings(FreeCouplings):
         by_bias = np.zeros(len(centres))
         for part in slices(len(rows), SLICE_TERMS // (len(i) + len(centres)) + 16):
             # As units × rows, the two ends of an edge are contiguous.
-            states = np.ascontiguousarray(self.model.visible.unpack(rows[part]).T)
+            states = self.model.by_unit(rows[part])
             fields = self._J @ states + self.model.params.visible_bias[:, None]
             logs = log_expit((2 * states - 1) * fields).sum(axis=0, dtype=np.float64)
             loss -= float(np.einsum("r,r->", logs, weights[part]))

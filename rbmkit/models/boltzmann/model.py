@@ -101,6 +101,14 @@ class PairwiseModel(KernelWeights, CoupledUnits, Trainable):
     def coupled_fields(self, visible: Rows) -> Floats:
         return self._fields(visible)[:, : self._n_visible]
 
+    def _coupled_energy(self, visible: Rows) -> Floats:
+        energies = np.empty(len(visible))
+        for part in self._slices(len(visible)):
+            terms = self.coupled_fields(visible[part]) + self.params.visible_bias
+            terms *= self.visible.unpack(visible[part])
+            energies[part] = -terms.sum(axis=1, dtype=np.float64) / 2
+        return energies
+
     def resting_features(self) -> Floats:
         return self.visible.means(np.zeros(self._n_visible))
 

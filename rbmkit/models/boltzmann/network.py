@@ -25,8 +25,8 @@ def edge_weights(couplings: Any, grades: Grades) -> Any:
     has_sign = (grades.sizes <= 2) & ((layer.sizes > 1) | layer.columns_of("bernoulli"))
     sizes = 2 * block_norms(couplings, layer, shares=grades.level_shares, n_labels=2)
     weights = np.where(np.outer(has_sign, has_sign), signed, sizes)
-    np.fill_diagonal(weights, 0)
-    return weights
+    upper = np.triu(weights, 1)
+    return upper + upper.T
 
 
 def _block_sums(matrix: Floats, grades: Grades) -> Floats:

@@ -25,7 +25,7 @@ from rbmkit.models.boltzmann.general import density_of, general_params, machine_
 from rbmkit.models.boltzmann.grades import expanded
 from rbmkit.models.boltzmann.inverse_covariance import set_mean_field
 from rbmkit.models.boltzmann.minimization import EXACT, ROUGH
-from rbmkit.models.boltzmann.missing import FINAL_GROWTH, ROUGH_GROWTH, StochasticEm
+from rbmkit.models.boltzmann.missing import StochasticEm
 from rbmkit.models.boltzmann.sparse import dense, in_best_storage
 from rbmkit.training.descent import Descent
 from rbmkit.training.diagnostics import diagnose
@@ -133,14 +133,14 @@ class BoltzmannRecipe(Recipe):
         has_missing = fits.counts.has_missing
         chooses = self._chooses_decay or self._selects_l1
         if has_missing and (chooses or (self._has_l1 and self._has_chains)):
-            yield partial(self._em.stages, fits, ROUGH_GROWTH, self._l1)
+            yield partial(self._em.stages, fits, self._l1, is_final=False)
         if self._chooses_decay:
             yield self._choose_decay
         if self._selects_l1:
             old = graph_of(dense(self._first.weights), fits.grades) & fits.graph
             yield partial(self._search.stages, fits, old)
         if has_missing and not self._has_chains:
-            yield partial(self._em.stages, fits, FINAL_GROWTH, self._l1)
+            yield partial(self._em.stages, fits, self._l1, is_final=True)
         is_fitted = self._selects_l1 and not has_missing
         if self._l1 or (self._method == "pseudolikelihood" and not is_fitted):
             yield self._maximize

@@ -25,7 +25,7 @@ MAX_DENSITY = 1 / 8
 # The couplings of so many units take 256 MiB as a dense array.
 MAX_DENSE_UNITS = 8192
 # Rows are taken in slices of about so many cells, which stay in the processor's cache.
-SLICE_CELLS = 2**18
+SLICE_CELLS = 2**17
 MIN_SLICE_ROWS = 16
 
 
@@ -83,12 +83,28 @@ class SparseModel(CoupledUnits):
             return np.asarray(self.visible.unpack(left) @ right)
         return product(self.kernels, left, right)
 
+    def by_unit(self, rows: Rows) -> Floats:
+        """As units × rows, which is how SciPy multiplies. Bytes are quicker to transpose."""
+        values = bits.unpack(rows, self.visible.n_units) if bits.are_packed(rows) else rows
+        return np.ascontiguousarray(values.T).astype(np.float32, copy=False)
+
     def coupled_fields(self, visible: Rows) -> Floats:
         fields = np.empty((len(visible), self.visible.n_units), np.float32)
         J, b, _ = self.params.arrays
         for part in self._slices(len(visible)):
-            np.add((J @ self.visible.unpack(visible[part]).T).T, b, out=fields[part])
+            np.add((J @ self.by_unit(visible[part])).T, b, out=fields[part])
         return fields
+
+    def _coupled_energy(self, visible: Rows) -> Floats:
+        energies = np.empty(len(visible))
+        J, b, _ = self.params.arrays
+        for part in self._slices(len(visible)):
+            states = self.by_unit(visible[part])
+            terms = J @ states
+            terms += 2 * b[:, None]
+            terms *= states
+            energies[part] = -terms.sum(axis=0, dtype=np.float64) / 2
+        return energies
 
     def mean_field_step(self, visible: Rows) -> Floats:
         fields = self.coupled_fields(visible)
