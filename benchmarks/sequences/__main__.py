@@ -1,11 +1,9 @@
 """Contacts, mutations, samples and likelihoods of sequence families; and sparse Ising models."""
 
 import argparse
-import tracemalloc
 from importlib import import_module
 from time import perf_counter
 
-import networkx as nx
 import numpy as np
 
 from benchmarks import report
@@ -97,37 +95,6 @@ def units():
             yield row
 
 
-def _spins(n_spins, seed):
-    edges = sorted(map(tuple, map(sorted, nx.random_regular_graph(3, n_spins, seed).edges)))
-    couplings = np.random.default_rng(seed).choice([-0.4, 0.4], len(edges))
-    model = BoltzmannMachine.from_ising({}, dict(zip(edges, couplings, strict=True)))
-    start = np.random.default_rng(seed).integers(2, size=(5000, n_spins))
-    return set(edges), np.int8(2 * model.gibbs(start, 100, random_state=seed) - 1)
-
-
-def graphs():
-    for n_spins, seeds in [(100, range(10)), (500, [0]), (2000, [0])]:
-        found, false, times, peaks = [], [], [], []
-        for seed in seeds:
-            edges, X = _spins(n_spins, seed)
-            tracemalloc.start()
-            model, seconds = timed(BoltzmannMachine(l1="ebic", random_state=seed).fit, X)
-            peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
-            tracemalloc.stop()
-            reported = set(model.to_ising().J)
-            found.append(len(edges & reported) / len(edges))
-            false.append(len(reported - edges) / len(reported))
-            times.append(seconds)
-        yield {
-            "spins": n_spins,
-            "seeds": len(seeds),
-            "fewest found": f"{min(found):.1%}",
-            "most false": f"{max(false):.1%}",
-            "seconds": f"{np.median(times):.1f}",
-            "peak MiB": f"{max(peaks):.0f}",
-        }
-
-
 def dna():
     """Each base is three bits, of which at most one is on."""
     splits = {
@@ -146,7 +113,7 @@ def dna():
         yield {"model": title, "test": score, "seconds": f"{seconds:.1f}"}
 
 
-PARTS = {part.__name__: part for part in (contacts, drelu, samples, units, graphs, dna)}
+PARTS = {part.__name__: part for part in (contacts, drelu, samples, units, dna)}
 
 
 def main():

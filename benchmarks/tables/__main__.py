@@ -23,9 +23,9 @@ N_DRAWS, N_FOLDS, N_SAMPLE_SETS = 9, 3, 3
 TRAINING_SHARE = 2 / 3
 
 
-def fills(name, method, seed):
+def fills(name, method, seed, hide=data.with_hidden_cells):
     table = data.load(name)
-    holed, is_label = data.with_hidden_cells(table, seed), data.is_label(table)
+    holed, is_label = hide(table, seed), data.is_label(table)
     whole, X = data.as_numbers(table, table), data.as_numbers(holed, table)
     start, found = process_time(), {}
     if method == "rbmkit":
@@ -41,6 +41,10 @@ def fills(name, method, seed):
         rng = np.random.default_rng([seed, 1])
         found["coverage"] = measures.coverage(np.array(draws), whole, np.isnan(X) & ~is_label, rng)
     return found
+
+
+def at_random(name, method, seed):
+    return fills(name, method, seed, data.with_cells_hidden_at_random)
 
 
 def samples(name, method, seed):
@@ -77,6 +81,7 @@ def classification(name, method, seed):
 
 PARTS = {
     "fills": (fills, ["rbmkit", *peers.IMPUTERS]),
+    "at_random": (at_random, ["rbmkit", "missForest", "IterativeImputer"]),
     "samples": (samples, ["rbmkit", "copula"]),
     "classification": (classification, ["rbmkit", "boosting"]),
 }

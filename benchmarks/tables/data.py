@@ -49,6 +49,15 @@ def with_hidden_cells(table, seed):
     return table.mask(np.random.default_rng(seed).random(table.shape) < HIDDEN_SHARE)
 
 
+def with_cells_hidden_at_random(table, seed):
+    """The first numeric column stays, and the others are hidden in turn where it is high or low."""
+    cause = next(column for column in table if table[column].dtype.kind in "iuf")
+    ranks = table[cause].rank().to_numpy()[:, None] / (table[cause].count() + 1)
+    ranks = np.where(np.arange(table.shape[1]) % 2, ranks, 1 - ranks)
+    chances = 3 * HIDDEN_SHARE * ranks**2 * (table.columns != cause)
+    return table.mask(np.random.default_rng(seed).random(table.shape) < chances)
+
+
 def as_numbers(table, whole):
     """A matrix, with days for dates, the index of each label among those of ``whole``, and NaN."""
 

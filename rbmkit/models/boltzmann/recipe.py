@@ -44,8 +44,9 @@ MAX_DECAY = 10.0
 # likelihood counts each coupling once, and so takes half as much again.
 DECAY_SHARE = 0.5
 CHAINS_DECAY = 0.5
-# Beside an l1 penalty, the decay is this over the number of rows.
-SPARSE_PRECISION = 1.0
+# Beside an l1 penalty, the decay is this over the number of rows. Scores can be far more closely
+# coupled than bits or labels, and take the second.
+SPARSE_PRECISIONS = (1.0, 0.1)
 
 
 def _independent_params(job: Job) -> Params:
@@ -113,7 +114,9 @@ class BoltzmannRecipe(Recipe):
         self._has_l1 = bool(self._l1) or selects_l1
         is_free = job.asked.weight_decay is None and method != "mean_field"
         self._chooses_decay = is_free and not (self._has_l1 or self._has_hidden)
-        precision = SPARSE_PRECISION if self._has_l1 else 1 + float(graph.sum()) / n_columns
+        precision = 1 + float(graph.sum()) / n_columns
+        if self._has_l1:
+            precision = SPARSE_PRECISIONS[bool(layer.ordinals.smooth)]
         decay = precision / batches.counts.n_rows if is_free else job.asked.weight_decay or 0.0
         # The pseudolikelihood knows nothing of hidden units, and starts without their model.
         self._first = _independent_params(job) if self._has_hidden else self._start
