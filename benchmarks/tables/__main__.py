@@ -81,7 +81,7 @@ def classification(name, method, seed):
 
 PARTS = {
     "fills": (fills, ["rbmkit", *peers.IMPUTERS]),
-    "at_random": (at_random, ["rbmkit", "missForest", "IterativeImputer"]),
+    "at_random": (at_random, ["rbmkit", "missForest", "iterative"]),
     "samples": (samples, ["rbmkit", "copula"]),
     "classification": (classification, ["rbmkit", "boosting"]),
 }

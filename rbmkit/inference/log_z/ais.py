@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 from math import hypot
 
 import numpy as np
+from scipy.special import softmax
 
-from rbmkit.backends.protocols import Density
+from rbmkit.backends.protocols import Base, Density
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.core.messages import NO_SHOW, Show
 from rbmkit.core.params import Params
+from rbmkit.data.batches import resample
 from rbmkit.inference.log_z import paths
 from rbmkit.inference.log_z.estimate import LogZ
-from rbmkit.inference.log_z.modes import SETTLED_STEPS, ModeSearch
+from rbmkit.inference.log_z.modes import SETTLED_STEPS, TRAPPED_SHARE, UNREACHED_NATS, ModeSearch
 from rbmkit.inference.log_z.paths import AisPass, AnnealingPath, base_for, run_pass
 from rbmkit.inference.log_z.pooling import FAIR_OVERLAP, MIN_OVERLAP, PooledPasses
 from rbmkit.inference.sampling import ChainSeeds, starting_chains, sweep_work
@@ -45,6 +47,9 @@ COLLAPSED_WORK = 8e9
 MAX_COLLAPSED_SWEEPS = 64
 # With so many of them, the particles find the combinations of independent parts by themselves.
 MIXING_SWEEPS = 16
+# A path with so many times the steps replaces several, unless its estimate is this far below theirs.
+GLASS_FACTOR = 16
+MERGED_NATS = 0.5
 TOO_MANY_MODES = "the model has more separate modes than annealing can follow"
 
 
@@ -108,7 +113,7 @@ class AisRun:
         self.budget = budget * max(len(self.particles) / N_CHAINS, 1)
         self.pool = PooledPasses(())
         self.n_sweeps = self.n_resamplings = self.n_warmups = 0
-        self.has_new_paths = False
+        self.has_new_paths = self.is_settling = self.is_glassy = False
         self.may_merge = True
         # The overlap that the latest lengthening of the passes should have reached.
         self.overlap_goal = 0.0
@@ -142,6 +147,9 @@ class AisRun:
         self.pool = PooledPasses((*self.pool.passes, ais_pass))
         found = self.search.new_paths(self, search_key)
         was_resampled = self._move_particles(ais_pass, move_key)
+        self.is_settling = not was_resampled and self.pool.has_moved_to(
+            self.model.free_energy(self.particles)
+        )
         self.has_new_paths = bool(found)
         if not found and not was_resampled and self._merge_paths(merge_key):
             return False
@@ -164,7 +172,7 @@ class AisRun:
         is_spent = self.n_sweeps + self.pass_sweeps > self.budget
         if is_spent or not self.pool.overlaps or len(self.pool.passes) >= MAX_PASSES:
             return True
-        if self.pool.drifts or self.pool.disagrees:
+        if self.is_settling or self.pool.drifts or self.pool.disagrees:
             # Discard the earlier half as burn-in.
             self.pool = PooledPasses(self.pool.passes[len(self.pool.passes) // 2 :])
         return False
@@ -197,26 +205,69 @@ class AisRun:
         return min(int(COLLAPSED_WORK / work), MAX_COLLAPSED_SWEEPS, self.n_steps // 2)
 
     def _merge_paths(self, key: Key) -> bool:
-        """Try one path in place of a full set, and return whether it has replaced them.
-
-        The modes that have a path may be few of the combinations that the particles have since
-        found. A base at the particles' means can lead to all of those.
-        """
-        if not (self.may_merge and self.search.was_full and self.particles_mix and self.has_budget):
+        """Try one path in place of several, and return whether it has replaced them."""
+        if not (self.may_merge and self.has_budget):
+            return False
+        if self.search.was_full and self.particles_mix:
+            has_merged = self._merge_combinations(key)
+        elif self._can_try_valleys:
+            has_merged = self._merge_valleys(key)
+        else:
             return False
         # Longer passes hardly change which modes a base leads to, so one trial is enough.
         self.may_merge = False
-        path = AnnealingPath(base_for(self.model, self.particles, None))
-        trial = PooledPasses((run_pass(self.model, [path], self.particles, self.n_steps, key),))
-        self.n_sweeps += 2 * len(self.particles) * self.n_steps
-        is_better = trial.bennett.overlap > max(self.pool.bennett.overlap, FAIR_OVERLAP)
-        if trial.stuck_nats or not is_better:
+        if has_merged:
+            self.pool = PooledPasses(())
+            self.n_warmups = 0
+            self.overlap_goal = 0.0
+            self.search.has_merged = True
+        return has_merged
+
+    @property
+    def _can_try_valleys(self) -> bool:
+        """The budget must allow the trial, and two passes after it."""
+        n_sweeps = 3 * GLASS_FACTOR * self.pass_sweeps / len(self.paths)
+        is_affordable = not self.config.n_steps and self.n_sweeps + n_sweeps < self.budget
+        return len(self.paths) > 1 and is_affordable and not self.model.collapsed_sampler()
+
+    def _trial(self, base: Base, n_steps: int, key: Key) -> PooledPasses | None:
+        """One pass from this base; or None, if it does not lead to all particles."""
+        ais_pass = run_pass(self.model, [AnnealingPath(base)], self.particles, n_steps, key)
+        self.n_sweeps += 2 * len(self.particles) * n_steps
+        trial = PooledPasses((ais_pass,))
+        return trial if trial.bennett.overlap > FAIR_OVERLAP and not trial.stuck_nats else None
+
+    def _merge_combinations(self, key: Key) -> bool:
+        """The modes that have a path may be few of the combinations that the particles have found.
+
+        A base at the particles' means can lead to all of those.
+        """
+        base = base_for(self.model, self.particles, None)
+        trial = self._trial(base, self.n_steps, key)
+        if not trial or trial.bennett.overlap <= self.pool.bennett.overlap:
             return False
-        self.paths = [path]
-        self.pool = PooledPasses(())
-        self.n_warmups = 0
-        self.overlap_goal = 0.0
-        self.search.has_merged = True
+        self.paths = [AnnealingPath(base)]
+        return True
+
+    def _merge_valleys(self, key: Key) -> bool:
+        """They may be few of the countless valleys of a glass, which one slow path reaches alike.
+
+        Its base owes nothing to the particles, whose least leaning would choose among the valleys.
+        """
+        layer = self.model.visible
+        base = self.model.base_around(layer.means(np.zeros(layer.n_units, np.float32)))
+        trial = self._trial(base, GLASS_FACTOR * self.n_steps, key)
+        if not trial or trial.bennett.forward < self.pool.bennett.forward - MERGED_NATS:
+            return False
+        if np.mean(trial.reverse > trial.bennett.forward + UNREACHED_NATS) > TRAPPED_SHARE:
+            return False
+        self.paths = [AnnealingPath(base).adapted(trial.passes[0].variances[0])]
+        self.n_steps *= GLASS_FACTOR
+        self.is_glassy = True
+        # The particles crowd in the valleys that had a path.
+        shares = softmax(trial.forward[0])
+        chosen = resample(shares, len(shares), np.random.default_rng(key))
+        self.particles = trial.passes[0].ends[chosen]
         return True
 
     def _next_length(self) -> int:
@@ -225,13 +276,13 @@ class AisRun:
             is_near = 16 * self.n_steps > self.config.n_steps
             return self.config.n_steps if is_near else 4 * self.n_steps
         overlap = self.pool.bennett.overlap
-        wanted = GOOD_OVERLAP if self.is_cheap else FAIR_OVERLAP
+        wanted = GOOD_OVERLAP if self.is_cheap or self.is_glassy else FAIR_OVERLAP
         # Across a first-order transition, many short passes do better than longer ones.
         is_long = self.n_steps >= SETTLED_STEPS
         has_stalled = is_long and 2 * MIN_OVERLAP < overlap < self.overlap_goal
-        if (overlap >= wanted or has_stalled) and not self.is_stuck:
+        if (overlap >= wanted or has_stalled) and not (self.is_stuck or self.is_settling):
             return self.n_steps
-        factor = 4 if overlap < 0.75 * wanted else 2
+        factor = 4 if overlap < 0.75 * wanted or self.is_settling else 2
         # Leave enough of the budget for three passes.
         affordable = (self.budget - self.n_sweeps) / (3 * self.pass_sweeps)
         return int(self.n_steps * min(factor, affordable)) if affordable > 1.5 else self.n_steps
@@ -248,12 +299,14 @@ class AisRun:
 
     def _warning(self) -> str:
         is_fixed = self.config.n_steps is not None
+        if self.is_settling and not is_fixed and self.pool.overlaps:
+            return "the reverse chains were still settling into the model's modes"
         return self.pool.warning(max(self.config.tolerance, LOOSE_TOLERANCE if is_fixed else 0))
 
     def log_z(self) -> LogZ:
         bennett = self.pool.bennett
         warning = self._warning()
-        if self.search.has_too_many_modes(bennett.value, self.particles_mix):
+        if self.search.has_too_many_modes(bennett.value, self.particles_mix or self.is_glassy):
             warning = TOO_MANY_MODES
         elif warning and self.search.was_full:
             # Particles that mix make up for the missing paths only if the checks then pass.

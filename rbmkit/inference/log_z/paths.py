@@ -112,7 +112,7 @@ class AisPass:
     ``ends`` holds the last states of the forward chains. ``forward`` and ``reverse`` are log
     weights under the mixture of paths. For each path, ``variances`` has the variance of each
     stage's term, ``log_masses`` the estimate from that path alone, and ``shares`` the fraction of
-    the particles that it is the likeliest path to reach.
+    the particles that it is the likeliest path to reach. ``energies`` are the particles' own.
     """
 
     ends: Rows
@@ -121,6 +121,7 @@ class AisPass:
     variances: Floats
     log_masses: Floats
     shares: Floats
+    energies: Floats
 
 
 def mixture_weights(
@@ -163,7 +164,8 @@ def run_pass(
             variances[k] += len(chains) * terms[k][:, chains].var(axis=1) if len(chains) else 0
     shares = np.bincount(best_path, minlength=n_paths) / n_chains
     forward, reverse = np.split(log_weights, 2)
-    return AisPass(ends, forward, reverse, variances, log_masses, shares)
+    energies = np.asarray(model.free_energy(particles))
+    return AisPass(ends, forward, reverse, variances, log_masses, shares, energies)
 
 
 def exchange(particles: Rows, ais_pass: AisPass, key: Key) -> Rows:

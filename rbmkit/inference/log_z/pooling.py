@@ -13,7 +13,7 @@ import numpy as np
 
 from rbmkit.core.params import Floats
 from rbmkit.inference.log_z.bridge import BennettEstimate, bennett_ratio
-from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp
+from rbmkit.inference.log_z.estimate import ess_of, log_mean_exp, with_rounding
 from rbmkit.inference.log_z.paths import AisPass
 
 # Below the minimum overlap a pass is useless. From the fair overlap on, passes are pooled and no
@@ -94,6 +94,15 @@ class PooledPasses:
         early = bennett_ratio(self.forward[:half], self.reverse[:half])
         late = bennett_ratio(self.forward[half:], self.reverse[half:])
         return abs(early.value - late.value) > MAX_DRIFT_ERRORS * hypot(early.stderr, late.stderr)
+
+    def has_moved_to(self, energies: Floats) -> bool:
+        """Whether the particles' free energies now differ from those at the first pass.
+
+        That shows particles that are still settling long before the estimate's own drift does.
+        """
+        changes = energies - self.passes[0].energies
+        error = with_rounding(changes.std() / sqrt(len(changes)), float(energies.mean()))
+        return bool(len(self.passes) > 1 and abs(changes.mean()) > MAX_DRIFT_ERRORS * error)
 
     @property
     def disagrees(self) -> bool:
