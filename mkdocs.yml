@@ -29,6 +29,7 @@ nav:
       - tutorial.md
       - deep.md
       - couplings.md
+      - lattices.md
       - sequences.md
       - words.md
   - Guides:

@@ -1,6 +1,6 @@
 """`RBM()` and the machine with couplings and hidden units, at their defaults, on all sets of bits.
 
-Each fit has one thread. Finished runs are not repeated.
+Each fit has one thread. Finished runs are not repeated. The model `wide` is `RBM("auto")`.
 """
 
 import argparse
@@ -18,7 +18,11 @@ from benchmarks.likelihood import COSTLY, splits
 from rbmkit import RBM, BoltzmannMachine
 
 STORE = report.RESULTS / "defaults"
-MODELS = {"RBM": RBM, "BoltzmannMachine": partial(BoltzmannMachine, n_components="auto")}
+MODELS = {
+    "RBM": RBM,
+    "BoltzmannMachine": partial(BoltzmannMachine, n_components="auto"),
+    "wide": partial(RBM, "auto"),
+}
 SETS = [*runs.PUBLISHED, "mnist"]
 
 
@@ -56,7 +60,7 @@ def row_of(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:2])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()

@@ -42,7 +42,8 @@ def _one_hot(X, is_label):
 def miss_forest(X, is_label, seed):
     """Stekhoven & Bühlmann (2012), on scikit-learn's forests."""
     filled, is_missing = mean_or_mode(X, is_label, seed), np.isnan(X)
-    for k in np.tile(np.argsort(is_missing.sum(axis=0), kind="stable"), N_ROUNDS):
+    order = np.argsort(is_missing.sum(axis=0), kind="stable")
+    for k in np.tile(order[is_missing[:, order].any(axis=0)], N_ROUNDS):
         forest = RandomForestClassifier if is_label[k] else RandomForestRegressor
         others, rows = np.delete(filled, k, axis=1), is_missing[:, k]
         model = forest(N_TREES, random_state=seed).fit(others[~rows], filled[~rows, k])

@@ -186,6 +186,8 @@ def snapshot(value: Any, fixed_noise: Any = None, *, for_pickle: bool = False) -
         return {"is": "fixed" if value is fixed_noise else "units"}
     if isinstance(value, Params):
         return {"is": "params", "of": stored_arrays(value)}
+    if sparse.issparse(value):
+        return {"is": "sparse", "of": [stored_matrix(value), value.shape[0]]}
     if type(value) in _STORED_NAMES:
         parts = {name: plain(part) for name, part in stored_fields(value).items()}
         return {"is": _STORED_NAMES[type(value)], "of": parts}
@@ -219,6 +221,8 @@ def restore(saved: Any, model: Any = None, layer: Any = None, fixed_noise: Any =
         case {"is": "params", "of": arrays}:
             params = from_stored_arrays(*arrays)
             return model.adopt(params) if hasattr(model, "adopt") else params
+        case {"is": "sparse", "of": arguments}:
+            return matrix_from(*arguments)
         case {"is": "model", "of": {"of": arrays}}:
             return model.with_params(from_stored_arrays(*arrays))
         case {"is": name, "of": items} if name in _CONTAINERS:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from rbmkit import RBM, BoltzmannMachine, load
+from rbmkit import RBM, BoltzmannMachine, RBMImputer, load
 from rbmkit.cli import main
 from tests.persistence.test_files import FILES, NUMBERS
 
@@ -17,6 +17,11 @@ CONSTANT = pd.DataFrame({"a": NUMBERS % 2, "b": NUMBERS % 3 > 0, "c": "no"})
 SPELLED = pd.DataFrame(
     {"born": DAYS.strftime("%d/%m/%y"), "box": np.where(NUMBERS < 20, "x", None)}
 )
+# Every eighth salary is one of 25 round ones, which become heaps.
+RANKS = np.arange(600)
+PAY = pd.DataFrame({"pay": np.where(RANKS % 8, 97 * RANKS, RANKS // 24 * 2300), "k": RANKS // 200})
+BITS = (NUMBERS[:, None] * np.arange(3, 23) % 7 > 3).astype(int)
+CHAIN = [(k, k + 1) for k in range(19)]
 
 
 def fitted_by_the_command():
@@ -30,6 +35,8 @@ CASES = {
     "digits": (lambda: RBM(3, visible="auto", n_iter=200).fit(DIGITS), DIGITS),
     "constant": (lambda: BoltzmannMachine().fit(CONSTANT), CONSTANT),
     "hidden": (lambda: BoltzmannMachine(n_components=2, n_iter=200).fit(DIGITS), DIGITS),
+    "imputer": (lambda: RBMImputer(2).fit(PAY), PAY[::10]),
+    "graph": (lambda: BoltzmannMachine(graph=CHAIN).fit(BITS), BITS),
     "command": (fitted_by_the_command, SPELLED),
 }
 
@@ -37,5 +44,6 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_files_of_format_3_give_the_answers_that_they_gave(case):
     expected = json.loads((FILES / "format3.json").read_text())[case]
-    found = load(FILES / f"format3_{case}.rbm").score_samples(CASES[case][1])
+    model = load(FILES / f"format3_{case}.rbm")
+    found = getattr(model, "rbm_", model).score_samples(CASES[case][1])
     assert_allclose(found[::12], expected, atol=1e-4)

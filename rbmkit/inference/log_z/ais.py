@@ -47,7 +47,7 @@ COLLAPSED_WORK = 8e9
 MAX_COLLAPSED_SWEEPS = 64
 # With so many of them, the particles find the combinations of independent parts by themselves.
 MIXING_SWEEPS = 16
-# A path with so many times the steps replaces several, unless its estimate is this far below theirs.
+# A path with so many times the steps replaces several, unless its estimate is so much lower.
 GLASS_FACTOR = 16
 MERGED_NATS = 0.5
 TOO_MANY_MODES = "the model has more separate modes than annealing can follow"

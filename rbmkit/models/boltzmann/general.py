@@ -189,5 +189,6 @@ def machine_of(params: Params, kernels: Kernels, layer: Layer) -> PairwiseModel:
 
 def density_of(params: Params, kernels: Kernels, layer: Layer) -> CoupledUnits:
     """The same, but sparse if the couplings are stored so."""
-    kind = SparseModel if issparse(params.weights) else machine_of
-    return kind(params, kernels, layer)
+    if issparse(params.weights):
+        return SparseModel(params.map(lambda array: array.astype(np.float32)), kernels, layer)
+    return machine_of(params, kernels, layer)
