@@ -46,8 +46,8 @@ class GroupComparison:
     groups : tuple
         The two labels, sorted.
     edges : DataFrame
-        For each pair of columns: ``source``, ``target``, the weights in the ``first`` and the
-        ``second`` group, and a ``p_value`` that allows for all pairs being tested (Westfall &
+        For each pair of columns: ``source``, ``target``, ``first_weight`` and ``second_weight``,
+        and a ``p_value`` that allows for all pairs being tested (Westfall &
         Young, 1993). The smallest comes first.
     """
 
@@ -197,7 +197,7 @@ class Network(ShallowModel):
         p_values = np.mean(scores.max(axis=1, initial=0)[:, None] >= scores[0], axis=0)
         strengths = np.diff(abs(both).sum(axis=2))[:, 0]
         strengths = abs(strengths - strengths.mean())
-        columns = {"first": found[0], "second": found[1], "p_value": p_values}
+        columns = {"first_weight": found[0], "second_weight": found[1], "p_value": p_values}
         edges = _frame(self._schema(), i, j, columns).iloc[np.argsort(-scores[0], kind="stable")]
         return GroupComparison(
             p_value=float(p_values.min(initial=1)),

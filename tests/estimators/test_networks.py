@@ -144,7 +144,7 @@ def test_groups_differ_only_where_their_networks_do(mixed, rng):
     assert found.p_value == found.edges.p_value[0] == 1 / 50
     assert pairs_of(found.edges[:1]) == [("x", "y")]
     assert found.groups == ("men", "women")
-    assert found.edges.second[0] > found.edges["first"][0] + 1
+    assert found.edges.second_weight[0] > found.edges.first_weight[0] + 1
 
 
 @pytest.mark.slow

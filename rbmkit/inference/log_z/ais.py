@@ -228,7 +228,7 @@ class AisRun:
         """The budget must allow the trial, and two passes after it."""
         n_sweeps = 3 * GLASS_FACTOR * self.pass_sweeps / len(self.paths)
         is_affordable = not self.config.n_steps and self.n_sweeps + n_sweeps < self.budget
-        return len(self.paths) > 1 and is_affordable and not self.model.collapsed_sampler()
+        return len(self.paths) > 2 and is_affordable and not self.model.collapsed_sampler()
 
     def _trial(self, base: Base, n_steps: int, key: Key) -> PooledPasses | None:
         """One pass from this base; or None, if it does not lead to all particles."""
