@@ -141,8 +141,7 @@ class BoltzmannMachine(_HiddenFeatures):
     n_components : int or "auto", default=0
         Bernoulli hidden units. ``"auto"`` takes more for more rows and columns.
     graph : list of pairs or networkx.Graph, optional
-        The only pairs of columns to couple, by their names or numbers. If the nodes of a NetworkX
-        graph are neither, they stand for the columns of an array, in their order.
+        The only pairs of columns to couple, by their names or numbers.
     l1 : float or "ebic", default=0
         Adds ``l1`` times the sum of absolute couplings, each pair once, to the mean loss, which
         makes many of them exactly zero. ``"ebic"`` chooses the strength by the extended BIC, and

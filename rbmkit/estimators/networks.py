@@ -14,10 +14,11 @@ from scipy import sparse
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.arguments import FLAG, NONE, SEED, integer
 from rbmkit.core.keys import Key, fold
+from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.columns import Column
-from rbmkit.data.counts import check_weights, without_empty_rows
+from rbmkit.data.counts import Counts, check_weights, without_empty_rows
 from rbmkit.data.schema import Schema
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.models.boltzmann.ebic import could_matter
@@ -29,6 +30,8 @@ CONFIDENCE = 0.95
 # With fewer, the extremes of the replicates would not bound such an interval.
 MIN_REPLICATES = 39
 MIN_ROWS = 10
+# The rows of a fit are known again by their sums, within this share.
+SAME_ROWS = 0.02
 # What counts as on in an ordered column.
 HIGH = "high"
 
@@ -93,7 +96,9 @@ def _frame(schema: Schema, i: Indices, j: Indices, columns: dict[str, Floats]) -
     names = _names(schema)
     on = on_labels(schema)
     ends = pd.DataFrame({"source": names[i], "target": names[j], **columns}).infer_objects()
-    return ends.assign(source_on=on[i], target_on=on[j])
+    return ends.assign(
+        source_on=pd.Series(on[i], dtype=object), target_on=pd.Series(on[j], dtype=object)
+    )
 
 
 class Network(ShallowModel):
@@ -146,6 +151,12 @@ class Network(ShallowModel):
         columns: dict[str, Floats] = {"weight": entries(matrix, i, j).astype(np.float64)}
         if X is not None:
             batches = self._rows_to_resample(X, sample_weight)
+            fitted = self._state.counts
+            if fitted and not np.allclose(fitted.sums, batches.counts.sums, SAME_ROWS):
+                warn(
+                    "X is not the table of fit, or has other weights, so the intervals are those "
+                    "of another network. Fit on all of its rows, with the same weights."
+                )
             key = self._key_for(random_state)
             columns |= self._intervals(batches, i, j, columns["weight"], n_bootstrap or 1000, key)
         return _frame(schema, i, j, columns)
@@ -179,16 +190,27 @@ class Network(ShallowModel):
         integer(MIN_REPLICATES).check("n_permutations", n_permutations)
         batches = self._rows_to_resample(X, None)
         used = np.ones(batches.dataset.n_rows) if batches.weights is None else batches.weights
+        if isinstance(groups, pd.Series) and not groups.index.equals(
+            X.index if isinstance(X, pd.DataFrame) else groups.index
+        ):
+            raise ValueError("groups has another index than X. Pass groups.loc[X.index].")
         labels, is_second = _two_groups(groups, used)
+        for label, members in zip(labels, (~is_second, is_second), strict=True):
+            if not (shares := Counts.of(batches.dataset, used * members).observed_shares).all():
+                title = self._schema().title(int(shares.argmin()))
+                raise ValueError(f"{title} is empty in the group {label!r}. Fit without it.")
         key = self._key_for(random_state)
         refits = self._refits(batches, key)
         i, j = _pairs(refits.graph)
 
+        def network(weights: Floats, own_key: Key) -> Floats:
+            own = refits.for_group(Counts.of(batches.dataset, weights))
+            return _weights_at(own, i, j, own.fit(weights, own_key)[0])
+
         def networks(own_key: Key, is_permuted: bool = True) -> Floats:
             members = np.random.default_rng(own_key).permutation(is_second)
             members = members if is_permuted else is_second
-            fits = (refits.fit(used * own, own_key)[0] for own in (~members, members))
-            return np.array([_weights_at(refits, i, j, params) for params in fits])
+            return np.array([network(used * own, own_key) for own in (~members, members)])
 
         found = networks(fold(key, 2), is_permuted=False)
         both = np.concatenate([[found], self._replicated(networks, n_permutations, fold(key, 3))])
@@ -252,6 +274,12 @@ class Network(ShallowModel):
         found = self._replicated(resampled, n_times, fold(key, 2))
         tail = (1 - CONFIDENCE) / 2
         low, high = np.quantile(found[:, 0], [tail, 1 - tail], axis=0, method="weibull")
+        has_sign = np.not_equal(on_labels(self._schema()), np.array(None))
+        is_size = ~(has_sign[i] & has_sign[j])
+        # Noise adds to the square of a size: once in the rows, and once more in each resample.
+        noise = np.maximum(np.mean(found[:, 0] ** 2, axis=0) - weights_at(refits.start) ** 2, 0)
+        for end in low, high:
+            end[is_size] = np.sqrt(np.maximum(end**2 - 2 * noise, 0))[is_size]
         # A penalised weight may lie outside, and the interval then reaches out to it.
         return {
             "low": np.where(weights != 0, np.minimum(low, weights), low),

@@ -37,8 +37,8 @@ def plain_setting(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "adj"):
-        # A NetworkX graph, whose nodes have an order.
-        value = {node: list(neighbours) for node, neighbours in value.adj.items()}
+        # A NetworkX graph would list only its nodes.
+        value = list(value.edges())
     if isinstance(value, Mapping):
         return {"pairs": [[plain_label(key), plain_setting(item)] for key, item in value.items()]}
     if isinstance(value, Collection):

@@ -47,7 +47,7 @@ def test_samples_at_a_temperature_have_the_exact_energy(beta):
 @pytest.mark.parametrize("method", ["pseudolikelihood", "sml", "mean_field"])
 def test_only_the_pairs_of_the_graph_are_coupled(method):
     X = lattice(6).sample(3000, random_state=0)
-    graph = nx.grid_2d_graph(6, 6, periodic=True)
+    graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(6, 6, periodic=True))
     settings = {"n_iter": 30} if method == "sml" else {}
     J = BoltzmannMachine(method, graph=graph, random_state=0, **settings).fit(X).to_ising().J
     assert set(J) == {tuple(sorted(pair)) for pair in torus(6)}
@@ -70,6 +70,7 @@ def test_a_graph_names_columns_of_any_type_and_is_saved(rng, tmp_path):
         ([("a", "c")], "'c', which X does not have"),
         ([("a", "a")], "to itself"),
         (np.ones((3, 3)), "argwhere"),
+        (nx.grid_2d_graph(1, 2), "Number the nodes"),
         ("ab", "must be a list of pairs"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
+from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import BoltzmannMachine, plot
 
@@ -176,3 +177,29 @@ def test_what_cannot_be_resampled_is_refused(mixed):
         plot.edge_intervals(model.edges())
     with pytest.raises(ValueError, match="n_components=0"):
         BoltzmannMachine(n_components=2, n_iter=0).fit(mixed).edges(mixed)
+
+
+def test_the_intervals_of_independent_labels_reach_zero(rng):
+    X = pd.DataFrame({name: rng.choice(list("abcde"), 300) for name in "uvwxyz"})
+    edges = BoltzmannMachine(random_state=0).fit(X).edges(X, n_bootstrap=60)
+    assert np.mean(edges.low == 0) > 0.7
+    assert edges.source_on[0] is None
+
+
+def test_a_wider_spread_is_no_other_network(rng):
+    X = rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 2))
+    X[1000:] *= 1.5
+    test = BoltzmannMachine().fit(X).compare_groups(X, np.arange(2000) // 1000, n_permutations=39)
+    # Each has a standard error of 0.2. On one scale they would be 4.3 and 1.9.
+    assert_allclose(test.edges[["first_weight", "second_weight"]], 4 * 0.5 / 0.75, atol=0.8)
+
+
+def test_rows_that_cannot_support_the_network_are_named(mixed):
+    model = BoltzmannMachine().fit(mixed)
+    with pytest.warns(UserWarning, match="not the table of fit"):
+        model.edges(mixed[:300], n_bootstrap=39)
+    with pytest.raises(ValueError, match="another index"):
+        model.compare_groups(mixed[::-1], mixed.b)
+    skipped = mixed[["a", "x", "z"]].assign(x=mixed.x.where(mixed.a), z=mixed.z.mask(mixed.a))[:200]
+    with pytest.warns(ConvergenceWarning, match="'x' and Column 'z' are never observed together"):
+        BoltzmannMachine(random_state=0).fit(skipped)

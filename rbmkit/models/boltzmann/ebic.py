@@ -19,16 +19,18 @@ from rbmkit.models.boltzmann.free import Graph, graph_of
 from rbmkit.models.boltzmann.grades import SCORE_DEVIATION
 from rbmkit.models.boltzmann.minimization import EXACT, NEARLY_EXACT
 from rbmkit.models.boltzmann.network import edge_weights
+from rbmkit.models.boltzmann.sparse import dense
 from rbmkit.training.loop import Stage
 
 GAMMA = 0.5
-# Akaike's cost: that of each further degree of freedom of an edge, and the least of its first.
-MIN_COST = 2.0
+# The least cost of an edge; and Akaike's, for each of its degrees of freedom after the first.
+MIN_COST = 3.0
+FURTHER_COST = 2.0
 # The edges that are only just kept are those within so many standard errors of the usual cost.
 MARGIN = 2.0
 # The cost is 2·log(this · the pairs with no edge / the margin's edges for each standard error).
 # It would be √(2 / π) if true edges were no more common below the margin than within it.
-NULL_DENSITY = 0.3
+NULL_DENSITY = 0.2
 # The search multiplies l1 by this factor, until so many graphs in a row are not the best.
 L1_FACTOR = 0.85
 PATIENCE = 3
@@ -50,7 +52,7 @@ def _candidate(fits: Fits, graph: Graph, loss: float) -> Candidate:
         counts.observed_shares[i] * counts.observed_shares[j], 1 / counts.n_rows
     )
     freedoms = np.maximum(fits.grades.sizes - 1, 1)
-    further = MIN_COST * np.sum(weights * (freedoms[i] * freedoms[j] - 1))
+    further = FURTHER_COST * np.sum(weights * (freedoms[i] * freedoms[j] - 1))
     return float(-counts.n_rows * loss - further), len(i), float(weights.sum())
 
 
@@ -134,13 +136,17 @@ class GraphSearch(Resumable):
             self.shrunk = fit.params
             self.l1 = l1
             self.n_strengths += 1
-        graph = graph_of(fits.params.weights, fits.grades)
-        # The lasso takes up some edges only to make up for its own shrinkage.
-        weights = edge_weights(fits.params.weights, fits.grades)
-        kept = graph & could_matter(weights, fits.counts.n_rows)
-        if (kept != graph).any() and not fits.warnings:
-            fits.params = (yield from fits.minimize(fits.problem(fits.params, kept), EXACT)).params
         fits.graph = graph_of(fits.params.weights, fits.grades)
+
+    def pruning_stages(self, fits: Fits) -> Iterator[Stage]:
+        """The lasso takes up some edges only to make up for its own shrinkage."""
+        while not fits.warnings:
+            weights = edge_weights(dense(fits.params.weights), fits.grades)
+            kept = fits.graph & could_matter(weights, fits.counts.n_rows)
+            if (kept == fits.graph).all():
+                break
+            fits.params = (yield from fits.minimize(fits.problem(fits.params, kept), EXACT)).params
+            fits.graph = kept
 
     def _refit(self, fits: Fits, start: Params, graph: Graph, done: float) -> Iterator[Stage]:
         fit = yield from fits.minimize(fits.problem(start, graph), EXACT, done=done)

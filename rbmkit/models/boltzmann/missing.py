@@ -16,6 +16,7 @@ from rbmkit.core.resumable import Resumable
 from rbmkit.data.counts import Counts
 from rbmkit.models.boltzmann.fits import Fits
 from rbmkit.models.boltzmann.minimization import ONE_ROUND
+from rbmkit.training.job import TrainingData
 from rbmkit.training.loop import Stage
 
 # A window has this share of the rounds before it.
@@ -92,3 +93,25 @@ class StochasticEm(Resumable):
         self.size = size
         self.total = None
         self.n_summed = 0
+
+
+def unseen_pairs(data: TrainingData) -> list[str]:
+    """A warning, if no row has both of two columns, as where a survey skips questions."""
+    batches = data.batches
+    shares = batches.counts.observed_shares
+    columns = np.flatnonzero(shares + shares.min() < 1 + 1e-9)
+    if len(columns) < 2:
+        return []
+    together = np.zeros((len(columns), len(columns)))
+    for chunk in batches.dataset.chunks():
+        is_seen = ~np.isnan(batches.dataset.values(chunk)[:, batches.layer.starts[columns]])
+        together += is_seen.T.astype(np.float32) @ is_seen
+    pairs = columns[np.argwhere(np.triu(together == 0))]
+    if not len(pairs):
+        return []
+    first, second = map(data.schema.title, pairs[0].tolist())
+    more = f", like {len(pairs) - 1} more pairs" * (len(pairs) > 1)
+    return [
+        f"{first} and {second} are never observed together{more}. The rows say nothing of their "
+        "coupling, and their other edges may be false. Drop one of them, or fit each part apart."
+    ]

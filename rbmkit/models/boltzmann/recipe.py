@@ -25,7 +25,7 @@ from rbmkit.models.boltzmann.general import density_of, general_params, machine_
 from rbmkit.models.boltzmann.grades import expanded
 from rbmkit.models.boltzmann.inverse_covariance import set_mean_field
 from rbmkit.models.boltzmann.minimization import EXACT, ROUGH
-from rbmkit.models.boltzmann.missing import StochasticEm
+from rbmkit.models.boltzmann.missing import StochasticEm, unseen_pairs
 from rbmkit.models.boltzmann.sparse import dense, in_best_storage
 from rbmkit.training.descent import Descent
 from rbmkit.training.diagnostics import diagnose
@@ -147,6 +147,8 @@ class BoltzmannRecipe(Recipe):
         is_fitted = self._selects_l1 and not has_missing
         if self._l1 or (self._method == "pseudolikelihood" and not is_fitted):
             yield self._maximize
+        if self._selects_l1 and self._job.asked.n_iter != 0:
+            yield partial(self._search.pruning_stages, fits)
 
     def stages(self) -> Iterator[Stage]:
         for phase in list(self._phases())[self._n_phases_done :]:
@@ -205,7 +207,8 @@ class BoltzmannRecipe(Recipe):
 
     def check(self) -> list[str]:
         job = self._job
-        warnings = self._fits.warnings
+        unseen = [] if self._has_hidden else unseen_pairs(job.data)
+        warnings = [*self._fits.warnings, *unseen]
         if self._descent:
             return [*warnings, *diagnose(self._descent, job, job.advice)]
         if not self._fits.uses_all_rows:

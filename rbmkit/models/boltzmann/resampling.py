@@ -62,6 +62,10 @@ class Refits:
         weights = np.ones(len(rows)) if batches.weights is None else batches.weights
         return replace(refits, start=refits.fit(weights, fold(key, 1))[0])
 
+    def for_group(self, counts: Counts) -> "Refits":
+        """With scores that are standardised within a group, so that its spread does not count."""
+        return replace(self, counts=counts, grades=Grades(counts.layer, counts.base_rates))
+
     @property
     def _n_rounds(self) -> int:
         """EM is slowest for the two columns that are most often missing, given a third."""
