@@ -9,7 +9,9 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 def fill_errors(filled, whole, is_hidden, is_label):
     """The mean over columns of RMSE over standard deviation, and of the share of wrong labels."""
     squares = np.where(is_label, filled != whole, ((filled - whole) / whole.std(axis=0)) ** 2)
-    means = (squares * is_hidden).sum(axis=0) / is_hidden.sum(axis=0)
+    has_hidden = is_hidden.any(axis=0)
+    means = (squares * is_hidden).sum(axis=0)[has_hidden] / is_hidden.sum(axis=0)[has_hidden]
+    is_label = is_label[has_hidden]
     wrong = means[is_label].mean() if is_label.any() else np.nan
     return float(np.sqrt(means[~is_label]).mean()), float(wrong)
 
