@@ -4,13 +4,12 @@ Run it on one core, as with `taskset -c 0`, since JAX takes all that it has.
 """
 
 import argparse
-import multiprocessing
-import resource
 from time import perf_counter
 
 import numpy as np
 
 from benchmarks import report
+from benchmarks.memory import with_peak_memory
 from rbmkit import BoltzmannMachine
 from tests.lattice_truth import open_glass, torus, torus_log_z
 
@@ -86,17 +85,11 @@ def sweeps():
         }
 
 
-def _sample_large():
-    seconds = timed(lambda: lattice(256).sample(100))[1]
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def inference():
     seconds = timed(lambda: lattice().sample(100))[1]
     yield {"work": "100 samples of 64 × 64", "seconds": f"{seconds:.1f}"}
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        seconds, peak = pool.apply(_sample_large)
-    yield {"work": "of 256 × 256", "seconds": f"{seconds:.1f}", "result": f"{peak:.0f} MiB in all"}
+    (_, seconds), peak = with_peak_memory(lambda: timed(lambda: lattice(256).sample(100)))
+    yield {"work": "of 256 × 256", "seconds": f"{seconds:.1f}", "result": f"{peak:.0f} MiB"}
     model = lattice()
     log_z, seconds = timed(model.log_partition)
     error = log_z.value + model.to_ising().offset - torus_log_z(SIDE, BETA)

@@ -188,6 +188,7 @@ class DensityModel(BaseMachine):
             visible=self._argument("visible"),
             binarize=given_or(self._chosen("binarize"), "auto"),
             device=self._argument("device", "cpu"),
+            asked=self._asked(is_stream=False),
             **manner,
         )
         return partial(prepare_training_data, self, reading, X, sample_weight, X_val)

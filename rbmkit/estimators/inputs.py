@@ -20,6 +20,7 @@ from rbmkit.data.schema import Schema, Typed, Visible
 from rbmkit.data.table import Table
 from rbmkit.models.rbm.distributed.shards import Shards
 from rbmkit.training.job import TrainingData
+from rbmkit.training.settings import Asked
 
 # Up to this many rows, integer weights are written out as repeats and the rows are sorted. A table
 # of counts then gives exactly the model of its rows in any order.
@@ -34,6 +35,7 @@ class Reading:
     visible: Visible
     binarize: float | str
     device: str
+    asked: Asked
     is_stream: bool = False
     allows_empty: bool = False
 
@@ -101,7 +103,7 @@ def prepare_training_data(
     if isinstance(X, Typed):
         schema, batches = _in_memory(open_first(X.rows), reading, X.schema, sample_weight)
     elif reading.device == "dask" and not reading.is_stream:
-        schema = schema_of(shards := Shards(X, reading.visible, sample_weight))
+        schema = schema_of(shards := Shards(X, reading.visible, sample_weight, reading.asked))
         batches = shards.batches(schema)
     elif chunks.is_too_large(X):
         X = chunks.with_whole_rows(X)

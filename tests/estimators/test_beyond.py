@@ -26,7 +26,7 @@ from rbmkit.estimators.conversions import Convertible
 from rbmkit.inference import cache, samples
 from rbmkit.inference.log_z.ais import AisConfig
 from rbmkit.models.rbm import native
-from rbmkit.models.rbm.distributed import rounds
+from rbmkit.models.rbm.distributed import rounds, shards
 from rbmkit.objectives import weighted_gradient
 
 # Even with no dashboard, a scheduler serves HTTP, by default on a port that another may hold.
@@ -126,7 +126,9 @@ def cluster():
 
 
 @pytest.fixture
-def client(cluster):
+def client(cluster, monkeypatch):
+    """Even a short fit takes both workers."""
+    monkeypatch.setattr(shards, "WORKER_UPDATES", 1)
     with Client(cluster) as client:
         client.wait_for_workers(2)
         yield client
@@ -226,6 +228,23 @@ def test_an_adaptive_cluster_with_no_workers_starts_one(digits, monkeypatch):
         cluster.adapt(minimum=0, maximum=1, interval="100ms")
         with Client(cluster):
             assert RBM(2, n_iter=1, device="dask").fit(digits.train[:300, :9]).n_updates_ == 3
+
+
+@pytest.mark.parametrize(("n_iter", "n_used"), [(1, 1), (4, 2)])
+def test_a_fit_takes_only_the_workers_that_it_has_updates_for(
+    client, n_iter, n_used, digits, monkeypatch
+):
+    monkeypatch.setattr(shards, "WORKER_UPDATES", 6)
+    gather, sizes = client.gather, set()
+
+    def counting(futures, **options):
+        if "work" in str(futures[0].key):
+            sizes.add(len(futures))
+        return gather(futures, **options)
+
+    monkeypatch.setattr(client, "gather", counting)
+    RBM(2, n_iter=n_iter, device="dask").fit(digits.train[:300, :9])
+    assert sizes == {n_used}
 
 
 def test_momentum_does_not_wreck_a_short_fit_on_a_cluster(client):

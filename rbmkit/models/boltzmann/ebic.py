@@ -132,8 +132,8 @@ class GraphSearch(Resumable):
             if self.n_strengths == MAX_STRENGTHS:
                 break
             l1 = self.l1 * L1_FACTOR
-            fit = yield from fits.minimize(fits.problem(self.shrunk), NEARLY_EXACT, l1, done)
-            self.shrunk = fit.params
+            lasso = fits.minimize(fits.problem(self.shrunk), NEARLY_EXACT, l1, done)
+            self.shrunk = (yield from lasso).params
             self.l1 = l1
             self.n_strengths += 1
         fits.graph = graph_of(fits.params.weights, fits.grades)

@@ -22,8 +22,13 @@ from rbmkit.data.dataset import Dataset
 from rbmkit.data.schema import Schema, Visible
 from rbmkit.data.table import Table
 from rbmkit.models.rbm.distributed.client import current_client, start_workers
+from rbmkit.training.settings import BATCH_SIZE, Asked, given_or
 
 GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
+# The mean of the workers' models is as good as one model only if each makes so many updates.
+WORKER_UPDATES = 5000
+# A run whose length is left to the defaults makes about so many in all.
+USUAL_UPDATES = 15_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +57,13 @@ class ShardedBatches(Batches):
     def _rows_digest(self) -> bytes:
         digests = self.client.map(lambda shard: shard.dataset.digest(), self.shards)
         return hashlib.sha256(b"".join(self.client.gather(digests))).digest()
+
+
+def useful_workers(n_rows: int, asked: Asked) -> int:
+    """More would lose likelihood. Any run takes each row at least once."""
+    n_batches = n_rows / given_or(asked.batch_size, BATCH_SIZE)
+    n_updates = max(n_batches, USUAL_UPDATES) if asked.n_iter is None else asked.n_iter * n_batches
+    return int(np.clip(n_updates / WORKER_UPDATES, 1, n_rows))
 
 
 def _order(n_rows: int) -> Indices:
@@ -85,7 +97,9 @@ class Shards:
     Each chunk is dealt out at random, so that every worker has all classes of a sorted table.
     """
 
-    def __init__(self, X: Any, visible: Visible, sample_weight: ArrayLike | None) -> None:
+    def __init__(
+        self, X: Any, visible: Visible, sample_weight: ArrayLike | None, asked: Asked
+    ) -> None:
         self._client = client = current_client()
         if np.ma.is_masked(X) or not (chunks.is_chunked(X) or isinstance(X, np.ndarray)):
             raise ValueError(
@@ -100,7 +114,7 @@ class Shards:
             X = X[np.flatnonzero(weights)]
             self._weights = weights[weights > 0]
         self._first_task = start_workers(client)
-        self._workers = sorted(client.nthreads())[: X.shape[0]]
+        self._workers = sorted(client.nthreads())[: useful_workers(X.shape[0], asked)]
         self.shape = X.shape
         self._lengths = X.chunks[0]
         n = len(self._workers)
