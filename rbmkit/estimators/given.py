@@ -1,6 +1,7 @@
 """Samples in which some columns are held at a value, within a range, or among a set of values."""
 
 from collections.abc import Mapping, Set
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -131,7 +132,7 @@ def _choices(schema: Schema, number: int, wanted: Any) -> Choices | None:
 
 def _restricted(posterior: Any, schema: Schema, choices: Mapping[int, Choices]) -> Any:
     """The posterior of a model in which each level keeps only the mass of its allowed values."""
-    params = posterior.model.params
+    params = posterior.model.params.map(copy)
     logs = np.zeros(params.n_visible)
     for number, own in choices.items():
         is_bit = schema.column(number).kind == "bernoulli"

@@ -66,7 +66,7 @@ def test_the_report_names_a_tie_that_the_model_has_not_learned(table):
 def test_a_shifted_column_is_named_and_every_column_is_drawn(rng):
     # Fresh rows would differ from the training rows by chance, and the model with them.
     X = rng.integers(0, 50, (4000, 14))
-    other = X[:1000].copy()
+    other = X.copy()
     rbm = RBM(2, visible="auto", n_iter=0, random_state=0).fit(X)
     assert differences(rbm, other) == []
     other[:, 13] //= 2

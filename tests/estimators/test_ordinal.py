@@ -223,6 +223,7 @@ def test_a_huge_column_of_labels_is_named_as_the_reason_for_a_slow_fit():
         lambda rng: np.r_[np.repeat([20_000, 30_000, 45_000], 50), 31_234, 44_001, 44_001],
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*has the outlier")
 def test_a_saved_model_holds_no_number_that_only_one_or_two_rows_have(draw, rng):
     values = draw(rng)
     distinct, counts = np.unique(values, return_counts=True)
