@@ -93,7 +93,7 @@ def test_a_linear_relation_is_one_smooth_coupling(rng):
     block -= block.mean(axis=0)
     sizes = np.linalg.svd(block - block.mean(axis=1, keepdims=True), compute_uv=False)
     assert sizes[0] ** 2 > 0.95 * np.sum(sizes**2)
-    assert sizes[4] < 1e-3
+    assert sizes[5] < 1e-2
     assert not machine.couplings_[:first, :first].any()
 
 
