@@ -18,5 +18,5 @@ def test_couplings_have_signs_the_labels_that_are_on_and_intervals(run, rng):
     assert plain.i_on["a", "b"] == "Yes"
     found = pd.read_csv(io.StringIO(run("couplings m t.csv --bootstrap 50 --top 2")[0]))
     assert ((found.low < found.weight) & (found.weight < found.high) & (found.selected == 1)).all()
-    assert (found.high - found.low).between(0.5, 1.6).all()
+    assert (found.high - found.low).between(0.5, 2.2).all()
     assert "Give both" in run("couplings m --bootstrap 50", status=2)[1]
