@@ -111,7 +111,8 @@ static void draw_codes(const chain_fields *fields, const slot_layout *layout, ui
         ivec prefixes = (ivec)(next_words(&numbers) >> (32 - PREFIX_BITS));
         ivec levels = choose_levels(scratch, n_levels, prefixes, &undecided);
         /* Fields that are not finite could otherwise choose a level that a short group lacks. */
-        undecided |= sign_bits(load_integers(layout->group_sizes + first) - 1 - levels);
+        uvec sizes = (uvec)load_integers(layout->group_sizes + first);
+        undecided |= sign_bits((ivec)(sizes - 1 - (uvec)levels));
         FOR_EACH_BIT (lane, undecided & low_bits(layout->n_groups - first)) {
             double u = whole_uniform(prefixes[lane], key, first + lane);
             levels[lane] =
