@@ -17,6 +17,7 @@ Shape = tuple[int, int]
 
 _MIN_SIDE = 8
 _LABEL_LENGTH = 28
+_PART_LENGTH = 20
 
 
 def pyplot() -> Any:
@@ -33,10 +34,10 @@ def new_figure(width: float, height: float, *grid: int) -> tuple["Figure", Any]:
 
 def short_text(label: Any) -> str:
     """Shortened, and with no dollar sign left to start a formula."""
-    text = str(label)
-    if len(text) > _LABEL_LENGTH:
-        # The end often tells a label from those beside it.
-        text = f"{text[: _LABEL_LENGTH // 2 - 1]}…{text[-_LABEL_LENGTH // 2 :]}"
+    parts = str(label).split("=", 1)
+    # A column's name and its value are each cut at their end, so that neither is lost.
+    limit = _LABEL_LENGTH if len(parts) == 1 else _PART_LENGTH
+    text = "=".join(part[: limit - 1] + "…" if len(part) > limit else part for part in parts)
     return text.replace("$", r"\$")
 
 
