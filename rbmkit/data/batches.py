@@ -58,6 +58,10 @@ class Batches:
     def n_rows(self) -> int:
         return self.dataset.n_rows if self.subset is None else len(self.subset)
 
+    def row_weights(self) -> Floats:
+        """For each row of the data set, its weight: 1 if none were given."""
+        return np.ones(self.dataset.n_rows) if self.weights is None else self.weights
+
     def sorted(self) -> Self:
         """With the rows in the order of their contents, so that their first order has no effect."""
         contents = [row.tobytes() for row in self.dataset.fetch(slice(None))]

@@ -16,7 +16,7 @@ from rbmkit.backends.protocols import Density
 from rbmkit.backends.threads import Seed, kernels_for, key_from
 from rbmkit.core.advice import Advice
 from rbmkit.core.arguments import METHOD_ALIASES, RULES, SEED, Rule
-from rbmkit.core.keys import fold
+from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
@@ -255,6 +255,11 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         kernels = kernels or self._kernels()
         table = open_table(self, X, name, kernels, schema.n_columns, schema.frame)
         return schema.encode(table, unknown_as_missing=unknown_as_missing)
+
+    def _key_for(self, random_state: Seed) -> Key:
+        """The key of this seed, or without one the model's own."""
+        SEED.check("random_state", random_state)
+        return self._inference().key if random_state is None else key_from(random_state)
 
     def _inference(self, random_state: Seed = None, data: Any = None) -> Inference:
         """With ``data``, chains start from those rows, and nothing is cached."""

@@ -4,8 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from rbmkit.backends.threads import Seed, key_from
-from rbmkit.core.arguments import SEED
+from rbmkit.backends.threads import Seed
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
@@ -19,10 +18,9 @@ def rows_and_samples(
     estimator: BaseMachine, X: Any, sample_weight: ArrayLike | None, random_state: Seed
 ) -> tuple[Floats, Floats, Key]:
     """Shuffled rows and independent samples, as values of the visible units; and a spare key."""
-    SEED.check("random_state", random_state)
+    key = estimator._key_for(random_state)
     dataset = estimator._encode(X, unknown_as_missing=True)
     inference = estimator._inference()
-    key = inference.key if random_state is None else key_from(random_state)
     weights = without_empty_rows(dataset, check_weights(sample_weight, dataset.n_rows))
     batches = Batches.of(dataset, weights)
     if (n_rows := min(int(batches.counts.n_rows), MAX_ROWS)) < MIN_ROWS:

@@ -222,10 +222,9 @@ class ConditionalModel(DensityModel):
         """
         (integer(1) | NONE).check("n_draws", n_draws)
         FLAG.check("rounded", rounded)
-        SEED.check("random_state", random_state)
+        key = self._key_for(random_state)
         dataset = self._encode(X, unknown_as_missing=True)
         schema = self._schema()
-        key = self._inference().key if random_state is None else key_from(random_state)
         shifts = {} if n_draws else self._shifts(dataset)
         copies = imputation.impute(
             self._posterior(), schema, dataset, X, int(n_draws or 0), key, rounded, shifts

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from rbmkit.backends.threads import Seed, key_from
-from rbmkit.core.arguments import FLAG, SEED, Auto, integer
+from rbmkit.backends.threads import Seed
+from rbmkit.core.arguments import FLAG, Auto, integer
 from rbmkit.core.keys import Key, split
 from rbmkit.core.params import Floats
 from rbmkit.data.counts import Counts
@@ -142,9 +142,8 @@ class RBMImputer(Saves, OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         """
         check_is_fitted(self)
         integer(1).check("n_draws", n_draws)
-        SEED.check("random_state", random_state)
         machine = self.rbm_
-        key = machine._inference().key if random_state is None else key_from(random_state)
+        key = machine._key_for(random_state)
         if can_bootstrap(machine):
             copies = bootstrap_draws(machine, X, int(n_draws), key)
         else:

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rbmkit.backends.threads import Seed, kernels_for, key_from
-from rbmkit.core.arguments import FLAG, NONE, SEED, integer
+from rbmkit.backends.threads import Seed, kernels_for
+from rbmkit.core.arguments import FLAG, NONE, integer
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices, Params
@@ -145,10 +145,11 @@ class Network(ShallowModel):
         schema = self._schema()
         matrix = weights_of(self)
         i, j = _pairs(self._graph(schema) if all_pairs else matrix)
-        order = np.argsort(-abs(entries(matrix, i, j)), kind="stable")
+        weights = entries(matrix, i, j)
+        order = np.argsort(-abs(weights), kind="stable")
         i = i[order]
         j = j[order]
-        columns: dict[str, Floats] = {"weight": entries(matrix, i, j).astype(np.float64)}
+        columns: dict[str, Floats] = {"weight": weights[order].astype(np.float64)}
         if X is not None:
             batches = self._rows_to_resample(X, sample_weight)
             fitted = self._state.counts
@@ -189,7 +190,7 @@ class Network(ShallowModel):
         """
         integer(MIN_REPLICATES).check("n_permutations", n_permutations)
         batches = self._rows_to_resample(X, None)
-        used = np.ones(batches.dataset.n_rows) if batches.weights is None else batches.weights
+        used = batches.row_weights()
         if isinstance(groups, pd.Series) and not groups.index.equals(
             X.index if isinstance(X, pd.DataFrame) else groups.index
         ):
@@ -207,13 +208,14 @@ class Network(ShallowModel):
             own = refits.for_group(Counts.of(batches.dataset, weights))
             return _weights_at(own, i, j, own.fit(weights, own_key)[0])
 
-        def networks(own_key: Key, is_permuted: bool = True) -> Floats:
-            members = np.random.default_rng(own_key).permutation(is_second)
-            members = members if is_permuted else is_second
+        def networks(members: Any, own_key: Key) -> Floats:
             return np.array([network(used * own, own_key) for own in (~members, members)])
 
-        found = networks(fold(key, 2), is_permuted=False)
-        both = np.concatenate([[found], self._replicated(networks, n_permutations, fold(key, 3))])
+        def permuted(own_key: Key) -> Floats:
+            return networks(np.random.default_rng(own_key).permutation(is_second), own_key)
+
+        found = networks(is_second, fold(key, 2))
+        both = np.concatenate([[found], self._replicated(permuted, n_permutations, fold(key, 3))])
         differences = both[:, 1] - both[:, 0]
         scores = abs(differences - differences.mean(axis=0)) / (differences.std(axis=0) + 1e-12)
         p_values = np.mean(scores.max(axis=1, initial=0)[:, None] >= scores[0], axis=0)
@@ -227,10 +229,6 @@ class Network(ShallowModel):
             groups=labels,
             edges=edges.reset_index(drop=True),
         )
-
-    def _key_for(self, random_state: Seed) -> Key:
-        SEED.check("random_state", random_state)
-        return self._inference().key if random_state is None else key_from(random_state)
 
     def _rows_to_resample(self, X: Any, sample_weight: ArrayLike | None) -> Batches:
         if hasattr(self, "components_"):

@@ -14,7 +14,7 @@ from typing import Protocol
 from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit.backends.protocols import Density
-from rbmkit.core.messages import progress_bar, warn
+from rbmkit.core.messages import Show, progress_bar, warn
 from rbmkit.core.resumable import Resumable
 from rbmkit.training.clock import Clock
 from rbmkit.training.state import FittedState
@@ -154,7 +154,7 @@ def _run(
     recipe: Recipe,
     clock: Clock,
     checkpoints: Checkpoints | None,
-    part_of_bar: Callable[[float], Callable[[float, str], None]],
+    part_of_bar: Callable[[float], Show],
 ) -> None:
     learner = stage.learner
     show = part_of_bar(stage.until)

@@ -79,7 +79,7 @@ def edge_cost(candidates: list[Candidate], n_rows: float, n_columns: int, n_pair
 
 @dataclass
 class GraphSearch(Resumable):
-    """``shrunk`` is the fit at the strength ``l1``, and ``n_edges`` those of the last refit.
+    """``shrunk`` is the fit at the strength ``l1``.
 
     The best of the ``candidates`` is the one at ``best``, and the lasso gives its graph between
     the two ``strengths``. A warm start's graph is ``old``, and is kept until another is better.
@@ -87,14 +87,13 @@ class GraphSearch(Resumable):
 
     l1: float = 0.0
     shrunk: Params | None = None
-    n_edges: int = 0
     n_strengths: int = 0
     candidates: list[Candidate] = field(default_factory=list)
     old: Candidate | None = None
     best: int = 0
     strengths: tuple[float, float] = (0.0, 0.0)
 
-    STATE = ("l1", "shrunk", "n_edges", "n_strengths", "candidates", "old", "best", "strengths")
+    STATE = ("l1", "shrunk", "n_strengths", "candidates", "old", "best", "strengths")
 
     @property
     def has_graph(self) -> bool:
@@ -124,7 +123,8 @@ class GraphSearch(Resumable):
         while self.l1 and len(self.candidates) - self.best <= PATIENCE and not fits.warnings:
             graph = graph_of(self.shrunk.weights, fits.grades)
             done = 1 - L1_FACTOR ** (self.n_strengths / 2)
-            if graph.sum() // 2 != self.n_edges:
+            _, n_refitted, _ = self.candidates[-1]
+            if graph.sum() // 2 != n_refitted:
                 yield from self._refit(fits, self.shrunk, graph, done)
                 continue
             if self.best == len(self.candidates) - 1:
@@ -151,7 +151,6 @@ class GraphSearch(Resumable):
     def _refit(self, fits: Fits, start: Params, graph: Graph, done: float) -> Iterator[Stage]:
         fit = yield from fits.minimize(fits.problem(start, graph), EXACT, done=done)
         self.candidates.append(new := _candidate(fits, graph, fit.state.value))
-        self.n_edges = new[1]
         n_pairs = int(fits.graph.sum()) // 2
         cost = edge_cost(self.candidates, fits.counts.n_rows, len(graph), n_pairs)
         if _value(new, cost) >= _value(self.candidates[self.best], cost):

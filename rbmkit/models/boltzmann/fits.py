@@ -19,6 +19,7 @@ from rbmkit.training.loop import Stage
 from rbmkit.training.records import Record
 from rbmkit.training.state import TRAINING
 
+WITHOUT_CHAINS = ("pseudolikelihood", "mean_field")
 MAX_ITERATIONS = 2000
 # Rough fits only prepare a later one, and get this share of max_time and of n_iter. Before chains
 # they get less, and a fit that chooses the graph gets the third share.
@@ -44,7 +45,7 @@ class Fits(Resumable):
     def __init__(self, job: Job, method: str, start: Params, graph: Graph, decay: float) -> None:
         self._job = job
         self._n_iter = job.asked.n_iter if method == "pseudolikelihood" else None
-        self._has_chains = method not in ("pseudolikelihood", "mean_field")
+        self._has_chains = method not in WITHOUT_CHAINS
         self.counts = job.data.batches.counts
         self.grades = Grades(self.counts.layer, self.counts.base_rates)
         self.params = self.filler = start

@@ -19,7 +19,7 @@ from rbmkit.models.boltzmann import hidden
 from rbmkit.models.boltzmann.chains import chain_descent
 from rbmkit.models.boltzmann.coupled import pairwise_params
 from rbmkit.models.boltzmann.ebic import GraphSearch
-from rbmkit.models.boltzmann.fits import Fits
+from rbmkit.models.boltzmann.fits import WITHOUT_CHAINS, Fits
 from rbmkit.models.boltzmann.free import Graph, graph_of
 from rbmkit.models.boltzmann.general import density_of, general_params, machine_of, parts_of
 from rbmkit.models.boltzmann.grades import expanded
@@ -129,7 +129,7 @@ class BoltzmannRecipe(Recipe):
 
     @property
     def _has_chains(self) -> bool:
-        return self._method not in ("pseudolikelihood", "mean_field")
+        return self._method not in WITHOUT_CHAINS
 
     def _phases(self) -> Iterator[Callable[[], Iterator[Stage]]]:
         fits = self._fits

@@ -59,7 +59,7 @@ class Refits:
     ) -> "Refits":
         rows = batches.dataset.all_states(fold(key, 0))
         refits = cls(rows, batches.counts, grades, graph, fitted, kernels)
-        weights = np.ones(len(rows)) if batches.weights is None else batches.weights
+        weights = batches.row_weights()
         return replace(refits, start=refits.fit(weights, fold(key, 1))[0])
 
     def for_group(self, counts: Counts) -> "Refits":
@@ -106,7 +106,7 @@ def bootstrap_weights(batches: Batches, key: Key) -> Floats:
     """Whole weights count repeats, which are drawn one by one. Others stay with their rows."""
     rng = np.random.default_rng(key)
     n_rows = batches.dataset.n_rows
-    weights = np.ones(n_rows) if batches.weights is None else batches.weights
+    weights = batches.row_weights()
     if batches.counts.has_integer_weights:
         return rng.multinomial(int(weights.sum()), weights / weights.sum()).astype(np.float64)
     used: Indices = np.flatnonzero(weights)
