@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 KERNELS := $(wildcard rbmkit/backends/kernels/*.[ch] rbmkit/backends/kernels/*/*.h)
-NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
+NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.px[di]) \
 	$(KERNELS)
 C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
@@ -35,7 +35,7 @@ pictures: .venv/built .venv/has-benchmark
 lint: .venv/built .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.px[di]
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports

@@ -95,23 +95,51 @@ cdef extern from "kernels.h" nogil:
         float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging
         float hidden_bias_gain
 
+    ctypedef struct sparse_matrix:
+        const int32_t *starts
+        const int32_t *indices
+        const float *values
+        size_t n_rows
+
+    ctypedef struct smooth_part:
+        sparse_matrix functions, transposed
+        matrix values, first, second
+
+    ctypedef struct smooth_state:
+        smooth_part weights, couplings, visible_bias, hidden_bias
+        matrix gains, slopes, sharpness
+        float hidden_gain, coupling_decay, small_norm
+        double warm_up
+
     ctypedef struct adam_state:
         adam_update arrays
+        const smooth_state *smooth
         double *hidden_offset
         size_t n_steps, offset_period
         double usual_share, beta1, beta2, epsilon, averaging, stream_updates, share_memory
 
+    ctypedef struct training_plan:
+        layer params
+        column_set groups, sweep
+        size_t max_batch, n_chains, n_steps, n_completing
+
+    ctypedef struct trainer
+
+    ctypedef struct jump_state:
+        size_t age, n_anchors
+        double rate, min_rate, share
+
     ctypedef struct training_run:
-        bit_rows data
+        bit_rows data, free, chains
+        const size_t *order
         const size_t *edges
         const double *fractions_done
-        size_t n_updates, first_update, batch_size, min_fixed_chains
+        size_t n_updates, first_update, batch_size, n_made
         uint64_t key
-        chain_run chains
-        fixed_model *fixed
-        bint is_persistent, is_streaming
-        double learning_rate, weight_decay
+        bint is_streaming
+        double learning_rate, weight_decay, restart_share
         adam_state *adam
+        jump_state *jumps
 
     ctypedef struct pseudolikelihood_run:
         layer up, down, gradient
@@ -223,7 +251,9 @@ cdef extern from "kernels.h" nogil:
         bint (*count_neighbours)(const neighbour_count *, int) noexcept nogil
         bint (*add_outer_sum)(const outer_sum *, int) noexcept nogil
         bint (*adam_step)(const adam_update *, int) noexcept nogil
-        bint (*train_contrastive)(const training_run *, int) noexcept nogil
+        trainer *(*open_trainer)(const training_plan *, int) noexcept nogil
+        void (*close_trainer)(trainer *) noexcept nogil
+        bint (*train_contrastive)(trainer *, training_run *) noexcept nogil
         bint (*run_mean_field)(const mean_field_run *, int) noexcept nogil
         bint (*pseudolikelihood)(const pseudolikelihood_run *, int) noexcept nogil
         bint (*block_pseudolikelihood)(const block_run *, int) noexcept nogil

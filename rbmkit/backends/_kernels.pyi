@@ -3,7 +3,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends.protocols import AdamStep, ChainRun, ContrastiveRun, Moments
+from rbmkit.backends.protocols import AdamStep, ChainRun, Moments
+from rbmkit.backends.training import ContrastiveRun, TrainingPlan
 from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.blocks import Blocks
 from rbmkit.core.keys import Key, Keys
@@ -152,18 +153,6 @@ class Kernels:
         step: AdamStep,
         connections: Bits | None,
     ) -> None: ...
-    def train_contrastive(
-        self,
-        up: Direction,
-        down: Direction | None,
-        fixed: FixedModel | None,
-        run: ContrastiveRun,
-        visible: tuple[Any, ...],
-        hidden: tuple[Any, ...],
-        gradient: Direction | None,
-        mu: Floats,
-        min_fixed_chains: int,
-    ) -> None: ...
     def pseudolikelihood(
         self,
         up: Direction,
@@ -203,3 +192,16 @@ class Kernels:
     def predict_words(
         self, contexts: Floats, outputs: Floats, n_cols: int, probabilities: Floats, log_z: Floats
     ) -> None: ...
+
+class Trainer:
+    def __init__(
+        self,
+        kernels: Kernels,
+        params: Direction,
+        plan: TrainingPlan,
+        groups: NDArray[Any],
+        sweep: NDArray[Any] | None = None,
+        bernoulli: Bits | None = None,
+        connections: Bits | None = None,
+    ) -> None: ...
+    def train(self, run: ContrastiveRun) -> None: ...

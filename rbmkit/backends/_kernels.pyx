@@ -158,23 +158,27 @@ cdef chain_run slice_of(
     return run
 
 
-cdef adam_update as_adam_arrays(Direction params, Direction gradient, moments, mu) except *:
+cdef adam_update as_adam_arrays(Direction params, moments, mu, step, connections) except *:
+    """All of an `AdamStep` that is the same for each step of a run."""
     cdef adam_update job
     memset(&job, 0, sizeof(job))
-    job.params, job.gradient = params.c, params.same_shape(gradient)
+    job.params = params.c
     job.first = params.same_shape(moments.first.up)
     job.second = params.same_shape(moments.second.up)
     job.average = params.same_shape(moments.average.up)
     job.visible_offset = as_padded(mu, params.n_inputs)
+    job.hidden_bias_gain = step.hidden_bias_gain
+    if connections is not None:
+        job.connections = as_bits(connections, params.n_units)
+        require(job.connections.n_rows == params.n_inputs)
+    if step.row_gains is not None:
+        job.row_gains = as_matrix(step.row_gains[None], 1, params.n_inputs).data
+    if (own := step.by_column) is not None:
+        job.by_column = as_padded_matrix(own.settings, params.n_units)
+        job.row_l1s = as_matrix(own.row_l1s[None], 1, params.n_inputs).data
+        job.l1_reach = own.l1_reach
+        require(job.by_column.n_rows == N_COLUMN_SETTINGS)
     return job
-
-
-cdef adam_state as_adam_state(adam_update arrays, adam, state) except *:
-    return adam_state(
-        arrays, as_doubles(state.hidden_offset, arrays.params.weights.n_cols), state.n_steps,
-        adam.OFFSET_PERIOD, state.usual_share, adam.BETA1, adam.BETA2, adam.EPSILON,
-        adam.AVERAGING, adam.STREAM_UPDATES, adam.SHARE_MEMORY,
-    )
 
 
 cdef class FixedModel:
@@ -191,12 +195,8 @@ cdef class FixedModel:
 
     def __cinit__(self, Kernels kernels not None, Direction up not None, groups):
         cdef column_set own = column_set(NULL, 0)
-        cdef size_t k, end = 0
         if groups is not None:
-            own = kernels.as_columns(groups, up.n_inputs)
-        for k in range(own.n_columns):
-            require(own.columns[k].first_unit >= end)
-            end = own.columns[k].first_unit + own.columns[k].n_units
+            own = kernels.as_groups(groups, up.n_inputs)
         self.table, self.up, self.groups = kernels.table, up, groups
         self.c = self.table.open_fixed_model(up.c, own)
         succeed(self.c != NULL)
@@ -246,6 +246,30 @@ cdef class Kernels:
             require(columns[k].type < self.table.n_unit_types and columns[k].n_units > 0)
             require(<size_t>columns[k].first_unit + columns[k].n_units <= n_units)
         return column_set(&columns[0], columns.shape[0])
+
+    cdef column_set as_groups(self, groups, size_t n_units) except *:
+        cdef column_set all_groups = self.as_columns(groups, n_units)
+        cdef column own
+        cdef size_t end = 0
+        for own in all_groups.columns[:all_groups.n_columns]:
+            require(own.first_unit >= end)
+            end = own.first_unit + own.n_units
+        return all_groups
+
+    cdef column_set as_sweep(self, columns, bernoulli, size_t n_units) except *:
+        """All columns in turn. A record of several ``bernoulli`` units comes before theirs."""
+        cdef column_set sweep = self.as_columns(columns, n_units)
+        cdef const uint64_t *is_bit = as_bits(bernoulli, n_units).data
+        cdef column own
+        cdef size_t end = 0
+        for own in sweep.columns[:sweep.n_columns]:
+            require(own.first_unit == end)
+            if own.n_units > 1 and is_bit[end // 64] >> end % 64 & 1:
+                require(own.n_units <= MAX_EXCLUSIVE_BITS)
+            else:
+                end += own.n_units
+        require(end == n_units)
+        return sweep
 
     cdef chain_layer as_chain_layer(self, layer units, side) except *:
         """``side`` is a result of `chains.layer_states`."""
@@ -356,32 +380,25 @@ cdef class Kernels:
         ``up`` and ``down`` are those of any hidden units, and ``bases`` of both layers.
         """
         cdef pairwise_run job
-        cdef column own
-        cdef size_t end = 0, n_chains = len(states)
+        cdef size_t n_units = units.n_units, n_chains = len(states)
         memset(&job, 0, sizeof(job))
-        job.units, job.columns = units.c, self.as_columns(columns, units.n_units)
-        job.bernoulli = as_bits(bernoulli, units.n_units).data
+        job.units, job.columns = units.c, self.as_sweep(columns, bernoulli, n_units)
+        job.bernoulli = as_bits(bernoulli, n_units).data
         if up is not None:
             job.up, job.down = up.c, up.opposite(down)
-            require(up.n_inputs == units.n_units)
-        for own in job.columns.columns[:job.columns.n_columns]:
-            require(own.first_unit == end)
-            if own.n_units > 1 and job.bernoulli[end // 64] >> end % 64 & 1:
-                require(own.n_units <= MAX_EXCLUSIVE_BITS)
-            else:
-                end += own.n_units
-        require(end == units.n_units == units.n_inputs and n_chains > 0)
-        job.states = as_bits(states, end)
+            require(up.n_inputs == n_units)
+        require(n_units == units.n_inputs and n_chains > 0)
+        job.states = as_bits(states, n_units)
         job.key, job.first_step, job.n_steps = run.key, first_step, n_steps
         if run.clamp is not None:
-            job.free = as_bits(run.clamp.free, end)
+            job.free = as_bits(run.clamp.free, n_units)
             job.chain_keys = as_keys(run.clamp.keys, n_chains)
             require(job.free.n_rows == n_chains)
         if bases is not None:
             base, hidden_base = bases
             job.hidden_base = as_padded(hidden_base, job.up.weights.n_cols)
             betas = run.betas[first_step:first_step + n_steps + 1].astype(float)
-            job.base, job.betas = as_padded(base, end), as_doubles(betas, n_steps + 1)
+            job.base, job.betas = as_padded(base, n_units), as_doubles(betas, n_steps + 1)
             job.gaps = as_doubles(gaps, n_chains)
             job.log_weights = as_doubles(log_weights, n_chains)
         with nogil:
@@ -526,68 +543,14 @@ cdef class Kernels:
         self, Direction params not None, Direction gradient, moments, mu, lam, step, connections
     ):
         """``mu`` and ``lam`` are the visible and hidden offsets of ``step``, padded with zeros."""
-        cdef adam_update job = as_adam_arrays(params, gradient, moments, mu)
+        cdef adam_update job = as_adam_arrays(params, moments, mu, step, connections)
+        job.gradient = params.same_shape(gradient)
         job.hidden_offset = as_padded(lam, params.n_units)
-        if connections is not None:
-            job.connections = as_bits(connections, params.n_units)
-            require(job.connections.n_rows == params.n_inputs)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale
         job.weight_decay, job.averaging = step.weight_decay, step.averaging
-        job.hidden_bias_gain = step.hidden_bias_gain
-        if step.row_gains is not None:
-            job.row_gains = as_matrix(step.row_gains[None], 1, params.n_inputs).data
-        if (own := step.by_column) is not None:
-            job.by_column = as_padded_matrix(own.settings, params.n_units)
-            job.row_l1s = as_matrix(own.row_l1s[None], 1, params.n_inputs).data
-            job.l1_reach = own.l1_reach
-            require(job.by_column.n_rows == N_COLUMN_SETTINGS)
         job.beta1, job.beta2, job.epsilon = step.beta1, step.beta2, step.epsilon
         with nogil:
             succeed(self.table.adam_step(&job, self.n_threads))
-
-    def train_contrastive(
-        self, Direction up not None, Direction down, FixedModel fixed, run, visible, hidden,
-        Direction gradient, mu, size_t min_fixed_chains,
-    ):
-        """Make the updates of a `ContrastiveRun`. Adam needs the scratch ``gradient`` and ``mu``.
-
-        ``fixed`` and ``down`` are as in `run_chains`, but are renewed for each update. One with
-        fewer than ``min_fixed_chains`` chains is made in float32.
-        """
-        cdef training_run job
-        cdef adam_state adam
-        cdef const size_t[::1] edges = run.edges
-        cdef size_t k
-        memset(&job, 0, sizeof(job))
-        job.data, job.edges = as_bits(run.rows, up.n_inputs), &edges[0]
-        job.n_updates, job.first_update = edges.shape[0] - 1, run.n_updates
-        require(edges.shape[0] > 1 and edges[job.n_updates] <= job.data.n_rows)
-        for k in range(job.n_updates):
-            require(edges[k] < edges[k + 1])
-        job.chains.hidden = self.as_chain_layer(up.c, hidden)
-        job.chains.visible = self.as_chain_layer(
-            up.opposite(down) if down else up.transposed(), visible
-        )
-        job.chains.n_steps, job.key, job.batch_size = run.n_steps, run.key, run.batch_size
-        require(not (job.chains.hidden.bernoulli or job.chains.visible.values.data))
-        require(0 < job.chains.n_steps <= REFRESH_STEPS and (fixed is None or fixed.up is up))
-        job.fixed, job.min_fixed_chains = NULL if fixed is None else fixed.c, min_fixed_chains
-        job.is_persistent, job.is_streaming = run.chains is not None, run.is_streaming
-        job.fractions_done = as_doubles(run.fractions_done, job.n_updates)
-        optimizer, state = run.optimizer, run.optimizer_state
-        job.learning_rate, job.weight_decay = optimizer.learning_rate, optimizer.weight_decay
-        if state is not None:
-            adam = as_adam_state(as_adam_arrays(up, gradient, state.moments, mu), optimizer, state)
-            adam.arrays.hidden_bias_gain = optimizer.hidden_bias_gain
-            job.adam = &adam
-        with nogil:
-            succeed(self.table.train_contrastive(&job, self.n_threads))
-        # Ctrl-C is raised as soon as this returns, so the results are recorded here.
-        run.n_updates += job.n_updates
-        if job.is_persistent:
-            run.chains = hidden[0]
-        if state is not None:
-            state.n_steps, state.usual_share = adam.n_steps, adam.usual_share
 
     def pseudolikelihood(
         self, Direction up not None, Direction down, rows, values, Direction gradient, float scale
@@ -703,3 +666,6 @@ cdef class Kernels:
         job.log_z = as_doubles(log_z, job.contexts.n_rows)
         with nogil:
             self.table.predict_words(&job, self.n_threads)
+
+
+include "_trainer.pxi"

@@ -136,29 +136,6 @@ class AdamStep:
     by_column: ColumnSettings | None = None
 
 
-@dataclass(eq=False, kw_only=True)
-class ContrastiveRun:
-    """Updates of SML or CD for the native loop. Number k takes ``rows[edges[k] : edges[k + 1]]``.
-
-    ``chains`` has the hidden states of SML's persistent chains, and is None for CD. ``n_updates``
-    counts the model's updates so far. The optimiser is Adam if it has a state, and otherwise SGD.
-    Training advances the chains, the count and that state in place.
-    """
-
-    rows: Bits
-    edges: NDArray[np.uintp]
-    fractions_done: Floats
-    is_streaming: bool
-    batch_size: int
-    base_rates: Floats
-    n_steps: int
-    chains: Bits | None
-    key: Key
-    n_updates: int
-    optimizer: Any
-    optimizer_state: Any
-
-
 # Takes a model and chains. Returns the chains, and an array whose last axis runs over them.
 ChainJob = Callable[["Density", Rows], tuple[Rows, Floats]]
 

@@ -5,10 +5,11 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from rbmkit.backends._kernels import Kernels
+from rbmkit.backends._kernels import Kernels, Trainer
 from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_rows, padded_vector
 from rbmkit.backends.protocols import AdamStep, Gradient, Moments, WeightedRows
+from rbmkit.backends.training import ContrastiveRun
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
 from rbmkit.core.params import Floats, Params
@@ -147,3 +148,8 @@ class KernelWeights(ABC):
         mu, lam = padded_vector(step.visible_offset, 0), padded_vector(step.hidden_offset, 0)
         dense = self.reused_dense(gradient).up
         self.kernels.adam_step(self.params.up, dense, moments, mu, lam, step, self.connections)
+
+    def train(self, trainer: Trainer, run: ContrastiveRun) -> None:
+        """Make many updates in one call of the kernels, by a trainer of this model."""
+        self._forget_copies()
+        trainer.train(run)

@@ -1,52 +1,79 @@
-"""Stochastic EM with a persistent chain for the missing values of each row."""
+"""Stochastic EM with a persistent chain for the missing values of each row.
 
-from dataclasses import replace
+A few sweeps whenever a row is used cost far less than a new draw by annealing.
+"""
+
+from dataclasses import dataclass, replace
+from math import log
+from typing import Self
 
 import numpy as np
 
-from rbmkit.backends.protocols import Clamp
+from rbmkit.backends.protocols import Clamp, Density
 from rbmkit.core import bits
+from rbmkit.core.bits import Bits
 from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.params import Indices
 from rbmkit.data.batches import Batches
+from rbmkit.inference.sampling import draw_independent
 from rbmkit.training.settings import Settings
-from rbmkit.training.state import TrainState
-from rbmkit.training.updates import Updater
 
-SWEEPS_PER_EPOCH = 3
-# With fewer passes, the chains would lag too far behind the model.
-MIN_EPOCHS = 20
-
-
-class CompletingUpdater(Updater):
-    """A few sweeps before each epoch cost far less than new draws for every batch."""
-
-    STATE = (*Updater.STATE, "completed_rows")
-
-    def __init__(self, state: TrainState, settings: Settings, batches: Batches) -> None:
-        dataset = batches.dataset
-        rates = batches.base_rates
-        chunks = dataset.chunks()
-        self._is_free = np.concatenate([bits.pack(np.isnan(dataset.values(c))) for c in chunks])
-        self._incomplete = np.flatnonzero(self._is_free.any(axis=1))
-        self.completed_rows = np.concatenate(
-            [
-                state.model.completed(dataset.values(c), rates, fold(state.key, c.start))
-                for c in chunks
-            ]
-        )
-        complete = replace(dataset, fetch=lambda i: self.completed_rows[i], has_missing=False)
-        super().__init__(state, settings, batches, replace(batches, dataset=complete))
-
-    def begin_epoch(self, key: Key) -> None:
-        rows = self._incomplete
-        clamp = Clamp(self._is_free[rows], row_keys(key, len(rows)))
-        start = self.completed_rows[rows]
-        self.completed_rows[rows] = self.state.model.gibbs(start, SWEEPS_PER_EPOCH, 0, clamp=clamp)
+# A sweep keeps about as much of a chain's lag as the share of its row that is missing. So little
+# of it is to be left after this share of the epochs, or after one.
+LAG = 0.01
+SETTLING_SHARE = 0.1
+MAX_SWEEPS = 32
 
 
-def discrete_updater(state: TrainState, settings: Settings, batches: Batches) -> Updater:
-    """Long tables, and rows that hold probabilities, get new draws for every batch."""
+def can_keep_draws(settings: Settings, batches: Batches) -> bool:
+    """Chunks of a stream, rows on disk and rows of probabilities get new draws for every batch."""
     dataset = batches.dataset
-    has_many_epochs = (settings.n_iter or 0) >= MIN_EPOCHS and not dataset.block_rows
-    keeps_draws = dataset.has_missing and has_many_epochs and not dataset.has_probabilities
-    return (CompletingUpdater if keeps_draws else Updater)(state, settings, batches)
+    is_passing = settings.is_stream or dataset.block_rows or dataset.has_probabilities
+    return dataset.has_missing and not is_passing
+
+
+def numbered(batches: Batches) -> Batches:
+    """The same batches, with each row's number in the place of its contents."""
+    return replace(batches, dataset=replace(batches.dataset, fetch=np.asarray, has_missing=False))
+
+
+@dataclass(eq=False)
+class Completion:
+    """All ``rows`` of a data set, with the latest draws of their ``free`` units."""
+
+    rows: Bits
+    free: Bits
+
+    @classmethod
+    def from_base_rates(cls, model: Density, batches: Batches, key: Key) -> Self:
+        """For a model that has learned nothing yet."""
+        dataset = batches.dataset
+        chunks = map(dataset.values, dataset.chunks())
+        planes = [(bits.pack(values == 1), bits.pack(np.isnan(values))) for values in chunks]
+        observed, free = map(np.concatenate, zip(*planes, strict=True))
+        bias = model.visible.fields(batches.base_rates)
+        return cls(observed | (draw_independent(model, bias, len(free), key) & free), free)
+
+    @classmethod
+    def by_annealing(cls, model: Density, batches: Batches, key: Key) -> Self:
+        dataset = batches.dataset
+        rows = []
+        free = []
+        for chunk in dataset.chunks():
+            values = dataset.values(chunk)
+            rows.append(model.completed(values, batches.base_rates, fold(key, chunk.start)))
+            free.append(bits.pack(np.isnan(values)))
+        return cls(np.concatenate(rows), np.concatenate(free))
+
+    def sweeps_for(self, n_epochs: int | None, n_units: int) -> int:
+        """The sweeps for each use of a row. A run with no ``n_epochs`` may end after one."""
+        n_missing = np.bitwise_count(self.free).sum(axis=1, dtype=float)
+        share = np.sum(n_missing**2) / (max(n_missing.sum(), 1) * n_units)
+        n_sweeps = log(LAG) / log(np.clip(share, LAG, 1 - LAG))
+        return min(round(n_sweeps / max(SETTLING_SHARE * (n_epochs or 1), 1)), MAX_SWEEPS)
+
+    def advance(self, model: Density, numbers: Indices, n_sweeps: int, key: Key) -> Bits:
+        """New draws for these rows, which are also kept."""
+        clamp = Clamp(self.free[numbers], row_keys(key, len(numbers)))
+        rows = self.rows[numbers] = model.gibbs(self.rows[numbers], n_sweeps, 0, clamp=clamp)
+        return rows

@@ -23,8 +23,6 @@ from rbmkit.training.state import TrainState
 
 # An l1 penalty rises to its full strength over this many updates.
 L1_WARM_UP = 300
-# Separates the key of `begin_epoch` from those of the epoch's rows.
-COMPLETING = 2**40
 
 # Makes updates without end. After one or more it yields their rows, and whether an epoch has ended.
 Updates = Iterator[tuple[int, bool]]
@@ -109,7 +107,6 @@ class Updater(Resumable):
         while True:
             if not n_to_skip:
                 state.n_epochs += 1
-                self.begin_epoch(fold(fold(epochs_key, state.n_epochs), COMPLETING))
             if not self.n_batches:
                 return
             epoch = self.rows.epoch(self.settings.batch_size, fold(epochs_key, state.n_epochs))
@@ -120,9 +117,6 @@ class Updater(Resumable):
                     n_new = self.update_some(rows, edges, key)
                     yield int(edges[n_new] - edges[0]), self.n_made % self.n_batches == 0
                     edges = edges[n_new:]
-
-    def begin_epoch(self, key: Key) -> None:
-        """Called once before the rows of each epoch are fetched."""
 
     def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
         """Update on the first of the batches that ``edges`` part, or on more. Returns how many."""

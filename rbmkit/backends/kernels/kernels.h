@@ -191,32 +191,76 @@ typedef struct {
     float rate, gradient_scale, weight_decay, beta1, beta2, epsilon, averaging, hidden_bias_gain;
 } adam_update;
 
-/* The constants of `optimizers.Adam`, and the state that its steps change. Of `arrays`, only the
- * five records and the visible offset are read; the gradient is scratch space. */
+/* Compressed sparse rows. */
+typedef struct {
+    const int32_t *starts, *indices;
+    const float *values;
+    size_t n_rows;
+} sparse_matrix;
+
+/* Coefficients θ with Adam's moments, none of them padded. `functions` is units × functions, and
+ * no function reaches beyond one column's units. */
+typedef struct {
+    sparse_matrix functions, transposed;
+    matrix values, first, second;
+} smooth_part;
+
+/* The state of `SmoothAdam`. The biases' coefficients are single rows, and those of the hidden ones
+ * have no functions. `gains`, `slopes` and `sharpness` have the shape of the couplings' θ. */
+typedef struct {
+    smooth_part weights, couplings, visible_bias, hidden_bias;
+    matrix gains, slopes, sharpness;
+    float hidden_gain, coupling_decay, small_norm;
+    double warm_up;
+} smooth_state;
+
+/* The constants of `optimizers.Adam`, and the state that its steps change. `arrays` lacks the
+ * gradient, the hidden offset and what varies from step to step. With `smooth`, that has the
+ * moments. */
 typedef struct {
     adam_update arrays;
+    const smooth_state *smooth;
     double *hidden_offset;
     size_t n_steps, offset_period;
     double usual_share, beta1, beta2, epsilon, averaging, stream_updates, share_memory;
 } adam_state;
 
-/* Updates of SML or CD, of which number k takes the rows of `data` from edges[k] to edges[k + 1].
+/* A model to train by SML, or by CD if it has no persistent chains, and the sizes of its updates.
  *
- * `chains` has the layers and the number of sweeps, and for SML the hidden states that persist. Its
- * downward weights are overwritten unless they are a transposed view. Without `fixed` the sweeps
- * are in float32, as are those of an update with fewer than `min_fixed_chains` chains. Without
- * `adam` the steps are plain SGD. */
+ * It is an RBM, unless there is a `sweep`, which lists the columns as a `pairwise_run` does. The
+ * weights are then the couplings and those of any hidden units, side by side. `groups` are the
+ * softmax columns, in rising order. A row's missing values get `n_completing` sweeps. */
 typedef struct {
-    bit_rows data;
-    const size_t *edges;
+    layer params;
+    column_set groups, sweep;
+    size_t max_batch, n_chains, n_steps, n_completing;
+} training_plan;
+
+/* The threads' working memory for a plan, whose arrays must outlive it. See `training/loop.h`. */
+typedef struct trainer trainer;
+
+/* How a Boltzmann machine's chains jump, as in `PersistentContrast`. The updates advance its `age`,
+ * and the `rate` at which offers are taken. */
+typedef struct {
+    size_t age, n_anchors;
+    double rate, min_rate, share;
+} jump_state;
+
+/* Updates, of which number k takes the rows of `data` that order[edges[k]] to order[edges[k + 1] −
+ * 1] name. If they have `free` units, new draws of those are written back.
+ *
+ * `chains` has the hidden states of an RBM's persistent chains, or the visible ones of a Boltzmann
+ * machine's. Without `adam` the steps are plain SGD. `n_made` counts the updates that were made. */
+typedef struct {
+    bit_rows data, free, chains;
+    const size_t *order, *edges;
     const double *fractions_done;
-    size_t n_updates, first_update, batch_size, min_fixed_chains;
+    size_t n_updates, first_update, batch_size, n_made;
     uint64_t key;
-    chain_run chains;
-    fixed_model *fixed;
-    bool is_persistent, is_streaming;
-    double learning_rate, weight_decay;
+    bool is_streaming;
+    double learning_rate, weight_decay, restart_share;
     adam_state *adam;
+    jump_state *jumps;
 } training_run;
 
 /* Per-row log pseudolikelihood and, if `gradient` is given, the gradient of minus its sum. */
@@ -360,7 +404,11 @@ typedef struct {
     bool (*count_neighbours)(const neighbour_count *, int n_threads);
     bool (*add_outer_sum)(const outer_sum *, int n_threads);
     bool (*adam_step)(const adam_update *, int n_threads);
-    bool (*train_contrastive)(const training_run *, int n_threads);
+    /* Null if memory runs out. */
+    trainer *(*open_trainer)(const training_plan *, int n_threads);
+    void (*close_trainer)(trainer *);
+    /* It stops early if an RBM's weights do not fit into 16 bits. */
+    bool (*train_contrastive)(trainer *, training_run *);
     bool (*run_mean_field)(const mean_field_run *, int n_threads);
     bool (*pseudolikelihood)(const pseudolikelihood_run *, int n_threads);
     bool (*block_pseudolikelihood)(const block_run *, int n_threads);

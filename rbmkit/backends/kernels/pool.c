@@ -49,7 +49,7 @@ static struct {
  * control word is kept in the upper half of the mode. */
 enum { X87_FULL_PRECISION = 0x300 };
 static void set_x87_mode(uint16_t word) { __asm__ volatile("fldcw %0" : : "m"(word)); }
-static unsigned flush_subnormals(void) {
+unsigned pool_flush_subnormals(void) {
     uint16_t word;
     __asm__ volatile("fnstcw %0" : "=m"(word));
     set_x87_mode(word | X87_FULL_PRECISION);
@@ -57,22 +57,22 @@ static unsigned flush_subnormals(void) {
     _mm_setcsr(mode | FLUSH_SUBNORMALS);
     return mode | (unsigned)word << 16;
 }
-static void restore_float_mode(unsigned mode) {
+void pool_restore_float_mode(unsigned mode) {
     set_x87_mode(mode >> 16);
     _mm_setcsr(mode & UINT16_MAX);
 }
 static void relax(void) { _mm_pause(); }
 #elif defined(__x86_64__)
-static unsigned flush_subnormals(void) {
+unsigned pool_flush_subnormals(void) {
     unsigned mode = _mm_getcsr();
     _mm_setcsr(mode | FLUSH_SUBNORMALS);
     return mode;
 }
-static void restore_float_mode(unsigned mode) { _mm_setcsr(mode); }
+void pool_restore_float_mode(unsigned mode) { _mm_setcsr(mode); }
 static void relax(void) { _mm_pause(); }
 #else
-static unsigned flush_subnormals(void) { return 0; }
-static void restore_float_mode(unsigned mode) { (void)mode; }
+unsigned pool_flush_subnormals(void) { return 0; }
+void pool_restore_float_mode(unsigned mode) { (void)mode; }
 static void relax(void) {}
 #endif
 
@@ -118,7 +118,7 @@ static void drain(int thread) {
 /* A worker that comes late finds the gate shut, so a job never waits for one that has no core. */
 static void *work(void *argument) {
     int thread = (int)(intptr_t)argument;
-    flush_subnormals();
+    pool_flush_subnormals();
     for (uint64_t gate = 0;;) {
         bool wanted = thread < atomic_load(&pool.n_threads);
         gate = await_change(~(GATE_JOB - 1), gate, wanted ? SPIN_NANOSECONDS : 0);
@@ -197,7 +197,7 @@ void pool_run(pool_task task, const void *context, size_t n_tasks, int n_threads
         n_threads = MAX_THREADS;
     if ((size_t)n_threads > n_tasks)
         n_threads = (int)n_tasks;
-    unsigned mode = flush_subnormals();
+    unsigned mode = pool_flush_subnormals();
     if (n_threads > 1 && !atomic_exchange(&pool.busy, true)) {
         run_together(task, context, n_tasks, n_threads);
         atomic_store(&pool.busy, false);
@@ -205,5 +205,5 @@ void pool_run(pool_task task, const void *context, size_t n_tasks, int n_threads
         for (size_t i = 0; i < n_tasks; i++)
             task(context, i);
     }
-    restore_float_mode(mode);
+    pool_restore_float_mode(mode);
 }

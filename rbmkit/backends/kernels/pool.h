@@ -14,4 +14,8 @@ typedef void (*pool_task)(const void *context, size_t index);
  */
 void pool_run(pool_task task, const void *context, size_t n_tasks, int n_threads);
 
+/* Give the caller the tasks' mode of floats, for its work between jobs. Returns the earlier one. */
+unsigned pool_flush_subnormals(void);
+void pool_restore_float_mode(unsigned mode);
+
 #endif

@@ -1,5 +1,6 @@
 /* Instantiate every kernel for the including file's LANES, and export them as TABLE. */
 #include "fixed/chains.h"
+#include "fixed/means.h"
 #include "models/adam.h"
 #include "models/blocks.h"
 #include "models/chains.h"
@@ -8,7 +9,6 @@
 #include "models/enumerate.h"
 #include "models/infer.h"
 #include "models/mean_field.h"
-#include "models/training.h"
 #include "pairwise/chains.h"
 #include "pairwise/conditionals.h"
 #include "pairwise/sparse.h"
@@ -19,6 +19,7 @@
 #include "vectors/pack.h"
 #include "models/pseudolikelihood.h"
 #include "products/transpose.h"
+#include "training/loop.h"
 #include "words/training.h"
 
 const kernel_table TABLE = {
@@ -38,6 +39,8 @@ const kernel_table TABLE = {
     .count_neighbours = count_neighbours,
     .add_outer_sum = add_outer_sum,
     .adam_step = adam_step,
+    .open_trainer = open_trainer,
+    .close_trainer = close_trainer,
     .train_contrastive = train_contrastive,
     .run_mean_field = run_mean_field,
     .pseudolikelihood = pseudolikelihood,

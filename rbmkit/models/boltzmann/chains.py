@@ -11,12 +11,12 @@ from rbmkit.models.boltzmann.free import Graph
 from rbmkit.models.boltzmann.general import machine_of
 from rbmkit.models.boltzmann.grades import Grades, expanded
 from rbmkit.models.boltzmann.model import PairwiseModel
-from rbmkit.models.boltzmann.optimizers import GradedAdam
+from rbmkit.models.boltzmann.optimizers import CoupledSmoothAdam, SmoothCouplings
+from rbmkit.models.boltzmann.updates import MachineUpdater
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.nce import NoiseContrastiveEstimation
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
-from rbmkit.training.completion import discrete_updater
 from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 from rbmkit.training.judges import LikelihoodJudge, SparingJudge
@@ -92,8 +92,10 @@ def chain_descent(
     rate = settings.learning_rate
     optimizer: Optimizer
     if grades.is_graded.any():
-        own = {"grades": grades, "is_free": is_free}
-        optimizer = GradedAdam(rate, settings.weight_decay, SMOOTH.momentum, SMOOTH.basis, **own)
+        couplings = SmoothCouplings.graded(grades, is_free)
+        optimizer = CoupledSmoothAdam(
+            rate, settings.weight_decay, SMOOTH.momentum, SMOOTH.basis, couplings=couplings
+        )
     else:
         model.connections = bits.pack(is_free)
         optimizer = Adam(rate, settings.weight_decay)
@@ -110,4 +112,4 @@ def descent_of(
     judge = (SparingJudge if has_hidden else LikelihoodJudge)(
         batches, validation, fold(job.key, VALIDATION)
     )
-    return Descent(discrete_updater(state, settings, batches), judge, is_trained=True)
+    return Descent(MachineUpdater(state, settings, batches), judge, is_trained=True)

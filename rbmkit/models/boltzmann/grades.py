@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rbmkit.core.params import Floats
 from rbmkit.units import Layer
@@ -57,6 +58,11 @@ class Grades:
     @cached_property
     def _products(self) -> Floats:
         return np.outer(self.scores, self.scores)
+
+    def functions(self) -> Any:
+        """Each unit's s, in a sparse matrix of units × features."""
+        starts = np.arange(len(self.scores) + 1, dtype=np.int32)
+        return sparse.csr_array((self.scores, self._features.astype(np.int32), starts))
 
     def of_units(self, theta: Floats) -> Floats:
         """The couplings of the units, from those of the features."""

@@ -20,6 +20,7 @@ from rbmkit.models.boltzmann.optimizers import (
     CoupledSmoothAdam,
     CouplingBasis,
     Couplings,
+    SmoothCouplings,
 )
 from rbmkit.training import rules
 from rbmkit.training.descent import Descent
@@ -194,9 +195,7 @@ def hidden_descent(
             settings.weight_decay,
             SMOOTH.momentum,
             SMOOTH.basis,
-            couplings=couplings,
-            pairs=pairs,
-            n_rows=facts.n_rows,
+            couplings=SmoothCouplings.penalised(pairs, couplings, facts.n_rows),
             linear_share=LINEAR_SHARE * batches.counts.has_missing,
         )
     else:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends._kernels import Direction, Kernels
+from rbmkit.backends._kernels import Direction, Kernels, Trainer
 from rbmkit.backends.chains import column_records
 from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
@@ -21,6 +21,7 @@ from rbmkit.backends.protocols import (
     Trainable,
     WeightedRows,
 )
+from rbmkit.backends.training import TrainingPlan
 from rbmkit.backends.weights import KernelWeights
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
@@ -169,6 +170,10 @@ class PairwiseModel(KernelWeights, CoupledUnits, Trainable):
         super().adam_step(gradient, moments, replace(step, hidden_offset=offsets))
         for params in self.params, moments.average:
             params.hidden_bias[: self._n_visible] = 0
+
+    def trainer(self, plan: TrainingPlan) -> Trainer:
+        columns = self._groups, self._sweep, self._bits
+        return Trainer(self.kernels, self.params.up, plan, *columns, self.connections)
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         """Discrete units have no scales."""

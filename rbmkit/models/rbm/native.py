@@ -8,11 +8,12 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy.special import logsumexp
 
-from rbmkit.backends._kernels import TABULATED_INPUTS, Direction, FixedModel, Kernels
+from rbmkit.backends._kernels import TABULATED_INPUTS, Direction, FixedModel, Kernels, Trainer
 from rbmkit.backends.chains import column_records, drelu_shapes, layer_states, rows_of, type_table
 from rbmkit.backends.native import SLICE_WORK, UNIT_COST, choose_kernels, draw_bits
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
-from rbmkit.backends.protocols import ChainJob, ChainRun, ContrastiveRun, Model, WeightedRows
+from rbmkit.backends.protocols import ChainJob, ChainRun, Model, WeightedRows
+from rbmkit.backends.training import TrainingPlan
 from rbmkit.backends.weights import KernelWeights, contiguous
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
@@ -24,7 +25,6 @@ from rbmkit.models.rbm.model import BaseModel
 from rbmkit.models.rbm.rounding import (
     fixed_model,
     is_accurate,
-    min_training_chains,
     model_size,
     pays_to_round,
 )
@@ -103,21 +103,18 @@ class NativeModel(KernelWeights, BaseModel):
     def with_layers(self, params: Params, visible: Layer | None, hidden: Layer | None) -> Model:
         return NativeModel(PaddedParams.copy_of(params), self.kernels, visible, hidden)
 
-    def _down(self, renews: bool = True) -> Direction:
+    def _down(self) -> Direction:
         if self._transposed is None:
             self._transposed = self.params.empty_down_direction()
-        if renews and not self._transposed_is_current:
+        if not self._transposed_is_current:
             self.kernels.transpose(self.params.up, self._transposed)
             self._transposed_is_current = True
         return self._transposed
 
-    def _new_fixed_model(self) -> FixedModel | None:
-        return fixed_model(self.kernels, self.params.up, self.visible, self.hidden)
-
     def _rounded(self, approximate: bool = False) -> FixedModel | None:
         """The weights in 16 bits, or None if they or the types of the units need float32."""
         if not self._fixed_is_current:
-            fixed = self._fixed or self._new_fixed_model()
+            fixed = self._fixed or fixed_model(self.kernels, self.params.up, self.visible, self.hidden)
             if fixed:
                 fixed.round(self.kernels.n_threads)
             self._fixed = fixed
@@ -229,13 +226,13 @@ class NativeModel(KernelWeights, BaseModel):
             return self.distribute(job, start)
         return super().map_chains(job, start, n_steps)
 
-    def _down_for(self, run: ChainRun, renews: bool = True) -> Direction | None:
+    def _down_for(self, run: ChainRun) -> Direction | None:
         """The transposed copy of the weights, or None if the kernel should do without."""
         max_steps = MAX_STEPS_WITHOUT_COPY if self.params.weights.size >= CACHED_WEIGHTS else 1
         # Clamped and annealed chains must not depend on how many there are, and the product with
         # continuous units has no kernel that transposes as it goes.
         needs_copy = run.clamp or run.base or self.hidden.has_continuous or run.n_steps > max_steps
-        return self._down(renews) if needs_copy or self._transposed_is_current else None
+        return self._down() if needs_copy or self._transposed_is_current else None
 
     def _chains_per_slice(self, n_chains: int, n_steps: int) -> int:
         if n_chains <= MIN_SLICE_CHAINS:
@@ -331,32 +328,10 @@ class NativeModel(KernelWeights, BaseModel):
             log_z = np.logaddexp(log_z, logsumexp(log_sums))
         return float(log_z)
 
-    def can_train(self, n_rows: int, n_steps: int) -> bool:
-        """Whether `train` takes such updates. Longer ones need slices, so that Ctrl-C is seen."""
-        is_short = n_steps <= SLICE_STEPS and n_rows * n_steps * self._row_work <= SLICE_WORK
-        is_plain = self.hidden.is_binary and self.connections is None
-        return is_short and is_plain and not self.visible.has_continuous
-
-    def train(self, run: ContrastiveRun) -> None:
-        """Make many updates in one call of the kernels."""
-        n_chains = run.batch_size if run.chains is None else len(run.chains)
-        sweeps = ChainRun(bits.zeros(n_chains, 0), run.n_steps, 0, approximate=True)
-        self._transposed_is_current = False
-        down = self._down_for(sweeps, renews=False)
-        fixed = None
-        if pays_to_round(sweeps, self._size):
-            fixed = self._fixed = self._fixed or self._new_fixed_model()
-        self._fixed_is_current = False
-        gradient = None
-        if run.optimizer_state:
-            gradient = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
-        visible = layer_states(self.visible, self._visible_types, 1, None)
-        hidden = layer_states(self.hidden, None, 1 if run.chains is None else run.chains, None)
-        mu = padded_vector(run.base_rates, 0)
-        self.kernels.train_contrastive(
-            self.params.up, down, fixed, run, visible, hidden,
-            gradient.up if gradient else None, mu, min_training_chains(run.n_steps),
-        )  # fmt: skip
+    def trainer(self, plan: TrainingPlan) -> Trainer:
+        """For discrete visible units and Bernoulli hidden ones."""
+        groups = column_records(self.visible)[self.visible.columns_of("categorical")]
+        return Trainer(self.kernels, self.params.up, plan, groups, connections=self.connections)
 
 
 def native_model(

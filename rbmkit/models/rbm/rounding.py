@@ -36,20 +36,14 @@ def model_size(visible: Layer, hidden: Layer) -> int:
     return visible.n_units * hidden.n_units + GROUP_UNIT_SIZE * n_grouped
 
 
-def min_training_chains(n_steps: int) -> int:
-    """The fewest chains for which an update with so many sweeps is made in fixed point."""
-    return 0 if n_steps >= MIN_STEPS else MIN_TRAINING_CHAINS
-
-
 def pays_to_round(run: ChainRun, size: int) -> bool:
     """Outside training the number of chains plays no part, so that none depends on the others."""
     # Parallel tempering weighs its chains every sweep or two, each at a β of its own.
     if run.to_hidden or (run.betas is not None and run.betas.ndim > 1):
         return False
     if run.betas is None or not run.weighs:
-        if run.approximate:
-            return len(run.start) >= min_training_chains(run.n_steps) and size >= MIN_SIZE
-        return run.n_steps >= MIN_STEPS and size >= MIN_SIZE
+        has_many_chains = run.approximate and len(run.start) >= MIN_TRAINING_CHAINS
+        return (run.n_steps >= MIN_STEPS or has_many_chains) and size >= MIN_SIZE
     is_long = run.n_steps >= MIN_WEIGHED_STEPS and run.n_steps * size >= MIN_WEIGHED_WORK
     return is_long and size >= MIN_WEIGHED_SIZE
 

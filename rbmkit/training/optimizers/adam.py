@@ -5,7 +5,9 @@ from math import sqrt
 
 import numpy as np
 
-from rbmkit.backends.protocols import AdamStep, Gradient, Moments, Trainable
+from rbmkit.backends.padded import padded_vector
+from rbmkit.backends.protocols import AdamStep, ColumnSettings, Gradient, Moments, Trainable
+from rbmkit.backends.training import AdamRule
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.protocol import STREAM_UPDATES, Update
 
@@ -34,8 +36,6 @@ class Adam:
     AVERAGING = 20
     # The hidden offsets only precondition the step, so they need not be fresh.
     OFFSET_PERIOD = 16
-    # The native loop reads all of its constants from this class.
-    STREAM_UPDATES = STREAM_UPDATES
     # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
 
@@ -86,12 +86,32 @@ class Adam:
             epsilon=self.EPSILON * correction,
             averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
+            by_column=self._column_settings(model, update.base_rates),
         )
-        model.adam_step(gradient, state.moments, self._adjusted(step))
+        model.adam_step(gradient, state.moments, step)
         return schedule
 
-    def _adjusted(self, step: AdamStep) -> AdamStep:
-        return step
+    def _column_settings(self, model: Trainable, rates: Floats) -> ColumnSettings | None:
+        return None
+
+    def native_rule(
+        self, model: Trainable, state: AdamState, rates: Floats, done: float
+    ) -> AdamRule:
+        state.hidden_offset = np.array(state.hidden_offset, float)
+        return AdamRule(
+            state=state,
+            moments=state.moments,
+            visible_offset=padded_vector(rates, 0),
+            beta1=self.BETA1,
+            beta2=self.BETA2,
+            epsilon=self.EPSILON,
+            averaging=self.AVERAGING,
+            offset_period=self.OFFSET_PERIOD,
+            stream_updates=STREAM_UPDATES,
+            share_memory=self.SHARE_MEMORY,
+            hidden_bias_gain=self.hidden_bias_gain,
+            by_column=self._column_settings(model, rates),
+        )
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average

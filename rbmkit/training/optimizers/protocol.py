@@ -33,7 +33,10 @@ class Update:
 
 
 class Optimizer(Protocol):
-    """A frozen dataclass. Each has its own type of state, and names the models that it takes."""
+    """A frozen dataclass. Each has its own type of state, and names the models that it takes.
+
+    One whose steps the native loop can take also has ``native_rule(model, state, rates, done)``.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 

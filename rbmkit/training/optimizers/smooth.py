@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.backends.protocols import Gradient, Trainable
+from rbmkit.backends.padded import padded_vector
+from rbmkit.backends.protocols import Gradient, Moments, Trainable
+from rbmkit.backends.training import AdamRule, Coefficients, SmoothRule
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.adam import Adam
-from rbmkit.training.optimizers.protocol import Update
+from rbmkit.training.optimizers.protocol import STREAM_UPDATES, Update
 from rbmkit.units.ordinal import Basis
 
 
@@ -28,6 +30,12 @@ class SmoothState:
     average: Params
     hidden_offset: Floats
     n_steps: int = 0
+    # Unlike in `Adam`, a batch's share scales the rate alone.
+    usual_share = 1.0
+
+    def part(self, number: int, functions: Any = None, transposed: Any = None) -> Coefficients:
+        arrays = self.coefficients[number], self.first[number], self.second[number]
+        return Coefficients(*arrays, functions, transposed)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class SmoothAdam:
             change = model.features(rows).mean(axis=0) - state.hidden_offset
             state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
         t = state.n_steps = state.n_steps + 1
-        lam = self._offsets(state, mu)
+        lam = self._offsets(state, mu).astype(np.float32)
         rate = self.learning_rate * update.schedule(t) * update.share * min(t / self.WARM_UP, 1)
 
         W, b, c = model.dense(gradient).arrays
@@ -74,7 +82,7 @@ class SmoothAdam:
         centred = W - mu[:, None] * c - b[:, None] * lam
         by_coefficients = self._gradients(model, centred, state.coefficients)
         *changes, b, c = self._changes(
-            [*by_coefficients, to_biases @ b, c], state, rate, self._gains(update)
+            [*by_coefficients, to_biases @ b, c], state, rate, self._gains(update.fraction_done or 0)
         )
 
         W = self._weights(model, changes)
@@ -106,7 +114,7 @@ class SmoothAdam:
     def _weights(self, model: Trainable, coefficients: list[Floats]) -> Floats:
         return np.asarray(model.visible.ordinals.matrices(self.basis)[0] @ coefficients[0])
 
-    def _gains(self, update: Update) -> list[Any]:
+    def _gains(self, done: float) -> list[Any]:
         """The factor on the rate, for each array of coefficients."""
         return [1, 1, 1]
 
@@ -125,6 +133,34 @@ class SmoothAdam:
             changes.append(-gain * rate * first / np.sqrt(second + self.EPSILON**2))
             theta += changes[-1]
         return changes
+
+    def native_rule(
+        self, model: Trainable, state: SmoothState, rates: Floats, done: float
+    ) -> AdamRule:
+        state.hidden_offset = np.array(state.hidden_offset, float)
+        return AdamRule(
+            state=state,
+            # The moments are those of the coefficients, so only the average is read here.
+            moments=Moments(state.average, state.average, state.average),
+            visible_offset=padded_vector(rates, 0),
+            beta1=self.momentum,
+            beta2=self.BETA2,
+            epsilon=self.EPSILON,
+            averaging=Adam.AVERAGING,
+            offset_period=Adam.OFFSET_PERIOD,
+            stream_updates=STREAM_UPDATES,
+            smooth=self._smooth_rule(model, state, done),
+        )
+
+    def _smooth_rule(self, model: Trainable, state: SmoothState, done: float) -> SmoothRule:
+        for_weights, for_biases, to_weights, to_biases = model.visible.ordinals.matrices(self.basis)
+        return SmoothRule(
+            weights=state.part(0, for_weights, to_weights),
+            visible_bias=state.part(-2, for_biases, to_biases),
+            hidden_bias=state.part(-1),
+            small_norm=self.SMALL_NORM,
+            warm_up=self.WARM_UP,
+        )
 
     def result(self, model: Trainable, state: SmoothState) -> Params:
         return state.average

@@ -2,15 +2,12 @@
 #pragma once
 #include "fixed/shorts.h"
 
-enum {
-    MAX_BLOCKS = 40,
-    /* Small arrays share blocks of this size, as a clamped chain needs dozens of its own. */
-    SHARED_BLOCK_BYTES = 1 << 15,
-};
+/* Small arrays share blocks of this size, as a clamped chain needs dozens of its own. */
+enum { SHARED_BLOCK_BYTES = 1 << 15 };
 
 typedef struct {
-    void *blocks[MAX_BLOCKS];
-    size_t n_blocks;
+    /* Each block's first line points to the block before. */
+    void **last_block;
     /* What is left of the last block. */
     char *spare;
     size_t n_spare_bytes;
@@ -18,12 +15,15 @@ typedef struct {
 } arena;
 
 static void add_block_of(arena *memory, size_t n_bytes) {
-    memory->spare = memory->n_blocks < MAX_BLOCKS ? allocate(n_bytes) : NULL;
-    memory->n_spare_bytes = n_bytes;
-    if (memory->spare)
-        memory->blocks[memory->n_blocks++] = memory->spare;
-    else
+    void **block = allocate(LINE_BYTES + n_bytes);
+    if (!block) {
         memory->has_failed = true;
+        return;
+    }
+    *block = memory->last_block;
+    memory->last_block = block;
+    memory->spare = (char *)block + LINE_BYTES;
+    memory->n_spare_bytes = n_bytes;
 }
 
 /* Uninitialised memory on a cache line's boundary. Look at `has_failed` before using it. */
@@ -55,6 +55,6 @@ static bit_rows reserve_bits(arena *memory, size_t n_rows, size_t n_words) {
 }
 
 static void release_all(arena *memory) {
-    while (memory->n_blocks)
-        release(memory->blocks[--memory->n_blocks]);
+    for (void **block; (block = memory->last_block); release(block))
+        memory->last_block = *block;
 }

@@ -94,7 +94,7 @@ INLINE void compare_segment(segment *units, uint16_t divisor, uint64_t *states) 
 
 /* Draw the undecided units from their whole uniform numbers and their float64 fields. */
 INLINE void draw_undecided_units(const segment *units, const chain_fields *fields, uint64_t key,
-                                 uint64_t *states) {
+                                 size_t n_before, uint64_t *states) {
     uint64_t words = 0;
     for (size_t w = 0; w * WORD_BITS < units->n_vectors * SHORT_LANES; w++)
         words |= (uint64_t)(units->undecided[w] != 0) << w;
@@ -102,14 +102,15 @@ INLINE void draw_undecided_units(const segment *units, const chain_fields *field
         FOR_EACH_BIT (bit, units->undecided[w]) {
             size_t index = w * WORD_BITS + bit, slot = units->first + index;
             unsigned prefix = units->random_bits[index / SHORT_LANES][index % SHORT_LANES] >> 1;
-            double u = whole_uniform(prefix, key, slot);
+            double u = whole_uniform(prefix, key, n_before + slot);
             states[w] |= (uint64_t)(u * (1 + exp(exact_field(fields, slot))) > 1) << bit;
         }
 }
 
+/* The key's first `n_before` numbers are left to other units. Two share a word, so it is even. */
 static void draw_bernoulli(const chain_fields *fields, size_t n_units, unsigned divisor,
-                           uint64_t key, uint64_t *states) {
-    stream numbers = open_stream(key, 0);
+                           uint64_t key, size_t n_before, uint64_t *states) {
+    stream numbers = open_stream(key, n_before / 2);
     segment units;
     for (units.first = 0; units.first < n_units; units.first += SEGMENT_UNITS) {
         units.n_vectors = ceil_div(smaller(SEGMENT_UNITS, n_units - units.first), SHORT_LANES);
@@ -123,6 +124,6 @@ static void draw_bernoulli(const chain_fields *fields, size_t n_units, unsigned 
         for (size_t k = 0, n = units.n_vectors; k < n; k++)
             units.random_bits[k] = (shorts)next_words(&numbers);
         compare_segment(&units, divisor, states + units.first / WORD_BITS);
-        draw_undecided_units(&units, fields, key, states + units.first / WORD_BITS);
+        draw_undecided_units(&units, fields, key, n_before, states + units.first / WORD_BITS);
     }
 }

@@ -98,12 +98,13 @@ INLINE ivec choose_levels(const vec *sums, size_t n_levels, ivec prefixes, unsig
     return min_levels;
 }
 
-/* `codes` must hold whole blocks, and `scratch` all of their slots. */
+/* `codes` must hold whole blocks, and `scratch` all of their slots. The key's first `n_before`
+ * numbers are left to other groups. */
 static void draw_codes(const chain_fields *fields, const slot_layout *layout, uint64_t key,
-                       uint32_t *codes, vec *scratch) {
+                       size_t n_before, uint32_t *codes, vec *scratch) {
     find_odds(scratch, fields, layout);
     key = fold(key, GROUP_STREAM);
-    stream numbers = open_stream(key, 0);
+    stream numbers = open_stream(key, n_before);
     size_t slot = layout->first_group_slot;
     for (size_t first = 0; first < layout->n_groups; first += LANES) {
         size_t n_levels = layout->block_sizes[first / LANES];
@@ -114,7 +115,7 @@ static void draw_codes(const chain_fields *fields, const slot_layout *layout, ui
         uvec sizes = (uvec)load_integers(layout->group_sizes + first);
         undecided |= sign_bits((ivec)(sizes - 1 - (uvec)levels));
         FOR_EACH_BIT (lane, undecided & low_bits(layout->n_groups - first)) {
-            double u = whole_uniform(prefixes[lane], key, first + lane);
+            double u = whole_uniform(prefixes[lane], key, n_before + first + lane);
             levels[lane] =
                 draw_group_exactly(fields, slot + lane, layout->group_sizes[first + lane], u);
         }

@@ -29,10 +29,10 @@ static void draw_chain_chunk(const chain_chunk *chains, const chunk_layer *drawn
     for (size_t chain = 0; chain < chains->n_chains; chain++) {
         chain_fields fields = fields_of(chains, drawn, chain, beta);
         uint64_t own_key = key_of(chains, key, chain);
-        draw_bernoulli(&fields, n_bernoulli, chains->model->divisor, own_key,
+        draw_bernoulli(&fields, n_bernoulli, chains->model->divisor, own_key, 0,
                        words_of(drawn->states.bits, chain));
         if (drawn->states.n_groups)
-            draw_codes(&fields, chains->layout, own_key, codes_of(drawn->states, chain),
+            draw_codes(&fields, chains->layout, own_key, 0, codes_of(drawn->states, chain),
                        chains->block_scratch);
     }
 }

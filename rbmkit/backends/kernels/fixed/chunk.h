@@ -55,17 +55,6 @@ static void copy_states(layer_states to, layer_states from) {
                to.bits.n_rows * round_up(to.n_groups, LANES) * sizeof(uint32_t));
 }
 
-/* Give each chain two lists, which hold one vector more than any layer can turn on. */
-static row_changes *reserve_changes(arena *memory, size_t n_chains, size_t n_rows) {
-    row_changes *changes = reserve(memory, n_chains, sizeof(row_changes));
-    size_t length = n_rows + LANES;
-    uint32_t *lists = reserve(memory, 2 * n_chains * length, sizeof(uint32_t));
-    for (size_t chain = 0; chain < n_chains && !memory->has_failed; chain++)
-        changes[chain] = (row_changes){.added = lists + 2 * chain * length,
-                                       .removed = lists + (2 * chain + 1) * length};
-    return changes;
-}
-
 /* A layer whose chains all have the origins of `slots`. */
 static chunk_layer reserve_chunk_layer(arena *memory, const fixed_layer *slots, size_t n_chains,
                                        size_t n_bases) {
@@ -138,11 +127,7 @@ static void store_visible(const chain_chunk *chains, size_t chain) {
     const uint32_t *codes = codes_of(chains->visible.states, chain);
     for (size_t w = 0; w < chains->run->visible.states.n_words; w++)
         row[w] &= ~layout->drawn[w];
-    for (size_t w = 0; w < chains->visible.states.bits.n_words; w++)
-        FOR_EACH_BIT (bit, bits[w])
-            set_bit(row, layout->units[w * WORD_BITS + bit]);
-    for (size_t group = 0; group < layout->n_groups; group++)
-        set_bit(row, codes[group]);
+    set_units(row, layout, bits, codes);
 }
 
 static void load_chain_chunk(const chain_chunk *chains) {
@@ -185,17 +170,22 @@ INLINE void list_changes(row_changes *changes, const chunk_layer *drawn, layer_s
 }
 
 INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs,
-                       const uint32_t *rows) {
-    for (size_t chain = 0; chain < chains->n_chains; chain++)
-        list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
-    update_sums(drawn->sums, chains->changes, drawn->slots->weights);
+                       size_t n_bits, const uint32_t *rows) {
+    bit_rows before = drawn->has_sums ? drawn->summed_inputs.bits : (bit_rows){0};
+    if (!inputs.n_groups && tables_pay(inputs.bits, before, n_bits)) {
+        sum_by_tables(drawn->sums, drawn->origins, inputs.bits, n_bits, drawn->slots->weights, rows);
+    } else {
+        for (size_t chain = 0; chain < chains->n_chains; chain++)
+            list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
+        update_sums(drawn->sums, chains->changes, drawn->slots->weights);
+    }
     copy_states(drawn->summed_inputs, inputs);
     drawn->has_sums = true;
 }
 
 static void sum_upward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->units);
+    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->n_bernoulli, chains->layout->units);
 }
 static void sum_downward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->visible, chains->hidden.states, NULL);
+    sum_inputs(chains, &chains->visible, chains->hidden.states, chains->model->source.weights.n_cols, NULL);
 }

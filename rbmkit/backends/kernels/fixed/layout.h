@@ -7,6 +7,7 @@
 #pragma once
 #include "fixed/arena.h"
 #include "vectors/bits.h"
+#include "vectors/tiling.h"
 
 #define NO_PLACE UINT32_MAX
 
@@ -40,6 +41,20 @@ INLINE size_t group_start(const visible_types *types, size_t group) {
 }
 INLINE size_t group_end(const visible_types *types, size_t group) {
     return group_start(types, group) + types->groups.columns[group].n_units;
+}
+
+/* The first group that ends after `unit`. */
+static size_t group_from(const visible_types *types, size_t unit) {
+    size_t group = 0;
+    while (group < types->groups.n_columns && group_end(types, group) <= unit)
+        group++;
+    return group;
+}
+
+/* The units of the column that starts at `unit`. `group` is the first that has not been passed. */
+INLINE span next_column(const visible_types *types, size_t unit, size_t *group) {
+    bool is_group = *group < types->groups.n_columns && group_start(types, *group) == unit;
+    return (span){unit, is_group ? group_end(types, (*group)++) - unit : 1};
 }
 
 INLINE bool group_is_free(const visible_types *types, const uint64_t *free, size_t group) {
@@ -136,4 +151,14 @@ static slot_layout lay_out(arena *memory, const visible_types *types, const uint
     place_bernoulli_units(&layout, types, free);
     place_groups(&layout, types, free);
     return layout;
+}
+
+/* Turn on the units of a row that the `bits` of the slots and the `codes` of the groups name. */
+INLINE void set_units(uint64_t *row, const slot_layout *layout, const uint64_t *bits,
+                      const uint32_t *codes) {
+    for (size_t word = 0; word * WORD_BITS < layout->n_bernoulli; word++)
+        FOR_EACH_BIT (bit, bits[word])
+            set_bit(row, layout->units[word * WORD_BITS + bit]);
+    for (size_t group = 0; group < layout->n_groups; group++)
+        set_bit(row, codes[group]);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "fixed/chains.h"
+#include "units/bernoulli.h"
 
 typedef struct {
     const fixed_model *model;

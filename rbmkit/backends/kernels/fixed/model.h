@@ -95,58 +95,52 @@ static void centre_layer(const fixed_layer *slots, const fixed_model *model) {
     }
 }
 
-enum { SQUARE = 8 };
-typedef int16_t square_row __attribute__((vector_size(2 * SQUARE), may_alias));
-
-#if defined(__clang__)
-#define INTERLEAVE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define INTERLEAVE(a, b, ...) __builtin_shuffle(a, b, (square_row){__VA_ARGS__})
-#endif
-
-/* Interleaving the two halves of the rows three times transposes a square of eight. */
-INLINE void transpose_shorts(square_row rows[SQUARE]) {
+/* Interleaving the two halves of the rows three times transposes each piece's square. */
+INLINE void transpose_pieces(shorts rows[PIECE_LANES]) {
     UNROLLED
-    for (int round = 1; round < SQUARE; round *= 2) {
-        square_row zipped[SQUARE];
+    for (int round = 1; round < PIECE_LANES; round *= 2) {
+        shorts zipped[PIECE_LANES];
         UNROLLED
-        for (int i = 0; i < SQUARE / 2; i++) {
-            zipped[2 * i] = INTERLEAVE(rows[i], rows[i + SQUARE / 2], 0, 8, 1, 9, 2, 10, 3, 11);
-            zipped[2 * i + 1] =
-                INTERLEAVE(rows[i], rows[i + SQUARE / 2], 4, 12, 5, 13, 6, 14, 7, 15);
+        for (int i = 0; i < PIECE_LANES / 2; i++) {
+            zipped[2 * i] = zip_low(rows[i], rows[i + PIECE_LANES / 2]);
+            zipped[2 * i + 1] = zip_high(rows[i], rows[i + PIECE_LANES / 2]);
         }
         UNROLLED
-        for (int i = 0; i < SQUARE; i++)
+        for (int i = 0; i < PIECE_LANES; i++)
             rows[i] = zipped[i];
     }
 }
 
-/* Turn the rows of eight `units` in an upward panel into eight columns of the downward weights. */
+/* Turn one vector of the rows of eight `units` into eight columns of the downward weights. */
 INLINE void transpose_units(int16_t *columns, size_t stride, short_matrix up,
                             const uint32_t *units) {
-    const int16_t *rows[SQUARE];
+    shorts rows[PIECE_LANES];
     UNROLLED
-    for (size_t i = 0; i < SQUARE; i++)
-        rows[i] = short_row(up, units[i]);
-    for (size_t hidden = 0; hidden < up.n_cols; hidden += SQUARE) {
-        square_row square[SQUARE];
+    for (int i = 0; i < PIECE_LANES; i++)
+        rows[i] = load_shorts(short_row(up, units[i]));
+    transpose_pieces(rows);
+    UNROLLED
+    for (int number = 0; number < N_PIECES; number++) {
         UNROLLED
-        for (size_t i = 0; i < SQUARE; i++)
-            square[i] = *(const square_row *)(rows[i] + hidden);
-        transpose_shorts(square);
-        UNROLLED
-        for (size_t i = 0; i < SQUARE; i++)
-            *(square_row *)(columns + (hidden + i) * stride) = square[i];
+        for (int i = 0; i < PIECE_LANES; i++, columns += stride)
+            *(piece *)columns = piece_of(rows[i], number);
     }
 }
 
-/* Fill the downward panel that starts at the slot `first` from the upward weights. */
-static void transpose_panel(const visible_layer *down, panel_matrix up, size_t first) {
+/* Fill the rows of some whole vectors of `hidden` units, in the downward panel that starts at the
+ * slot `first`. */
+static void transpose_rows(const visible_layer *down, panel_matrix up, size_t first, span hidden) {
     short_matrix target = panel_from(down->slots.weights, first);
-    for (size_t hidden = 0; hidden < up.n_cols; hidden += up.width)
-        for (size_t col = 0; col < target.n_cols; col += SQUARE)
-            transpose_units(short_row(target, hidden) + col, target.stride, panel_from(up, hidden),
+    for (size_t unit = hidden.first; unit < end_of(hidden); unit += SHORT_LANES) {
+        short_matrix source = columns_from(up, unit);
+        for (size_t col = 0; col < target.n_cols; col += PIECE_LANES)
+            transpose_units(short_row(target, unit) + col, target.stride, source,
                             down->layout.units + first + col);
+    }
+}
+
+static void transpose_panel(const visible_layer *down, panel_matrix up, size_t first) {
+    transpose_rows(down, up, first, (span){0, up.n_cols});
 }
 
 /* Put a number for each visible unit into the order of the slots. */

@@ -31,6 +31,14 @@ INLINE short_matrix panel_from(panel_matrix m, size_t first) {
                           m.width};
 }
 
+/* The columns from any `col` to the end of its panel. */
+INLINE short_matrix columns_from(panel_matrix m, size_t col) {
+    short_matrix panel = panel_from(m, col - col % m.width);
+    panel.data += col % m.width;
+    panel.n_cols -= col % m.width;
+    return panel;
+}
+
 INLINE size_t count_panels(panel_matrix m) { return ceil_div(m.n_cols, m.width); }
 
 static void clear_panels(panel_matrix m) {

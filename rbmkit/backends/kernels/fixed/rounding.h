@@ -27,14 +27,6 @@ typedef struct {
     float widths[RANGE_PARTS];
 } rounding_plan;
 
-/* The first group that ends after `unit`. */
-static size_t group_from(const visible_types *types, size_t unit) {
-    size_t group = 0;
-    while (group < types->groups.n_columns && group_end(types, group) <= unit)
-        group++;
-    return group;
-}
-
 /* No group is split between two parts. */
 static size_t part_start(const fixed_model *model, size_t part) {
     size_t unit = model->source.weights.n_rows * part / RANGE_PARTS;
@@ -83,28 +75,33 @@ INLINE void round_row(panel_matrix target, matrix weights, size_t row, float sca
     }
 }
 
-/* The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
+/* Widen the hidden units' ranges by one column's `units`, and return the widest range of those.
+ * The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
+INLINE float measure_column(fixed_model *model, span units, float *lows, float *highs) {
+    float width = 0;
+    if (units.length == 1)
+        widen_ranges(lows, highs, model->source.weights, units.first, 1);
+    else
+        widen_ranges(lows, highs, model->source.weights, units.first, units.length);
+    for (size_t unit = units.first; unit < end_of(units); unit++) {
+        width = wider(width, measure_row(model, unit));
+        if (model->divisor)
+            round_row(model->up.weights, model->source.weights, unit, scale_of(model));
+    }
+    return width;
+}
+
 static void measure_part(const void *context, size_t part) {
     rounding_plan *plan = (rounding_plan *)context;
     fixed_model *model = plan->model;
-    const visible_types *types = &model->types;
     float *lows = row_of(model->lows, part), *highs = row_of(model->highs, part), width = 0;
     memset(lows, 0, model->lows.n_cols * sizeof(float));
     memset(highs, 0, model->highs.n_cols * sizeof(float));
     size_t unit = part_start(model, part), end = part_start(model, part + 1);
-    for (size_t group = group_from(types, unit); unit < end;) {
-        size_t n_rows = 1;
-        if (group < types->groups.n_columns && group_start(types, group) == unit) {
-            n_rows = group_end(types, group++) - unit;
-            widen_ranges(lows, highs, model->source.weights, unit, n_rows);
-        } else {
-            widen_ranges(lows, highs, model->source.weights, unit, 1);
-        }
-        for (; n_rows; n_rows--, unit++) {
-            width = wider(width, measure_row(model, unit));
-            if (model->divisor)
-                round_row(model->up.weights, model->source.weights, unit, scale_of(model));
-        }
+    for (size_t group = group_from(&model->types, unit); unit < end;) {
+        span units = next_column(&model->types, unit, &group);
+        width = wider(width, measure_column(model, units, lows, highs));
+        unit = end_of(units);
     }
     plan->widths[part] = width;
 }
@@ -127,16 +124,11 @@ static float join_parts(const rounding_plan *plan) {
     return width;
 }
 
-/* The visible units that can be on at once. */
-static size_t count_columns(const fixed_model *model) {
-    return model->down.layout.n_bernoulli + model->down.layout.n_groups;
-}
-
-/* The smallest divisor that is safe for ranges of this width, or 0 if it loses too much. */
-static unsigned choose_divisor(const fixed_model *model, float width) {
-    float n_columns = (float)count_columns(model), n_hidden = (float)model->source.weights.n_cols;
+/* The smallest divisor that is safe for ranges of this width, or 0 if it loses too much. At most
+ * `n_inputs` units of a layer are on at once. */
+static unsigned choose_divisor(size_t n_inputs, float width) {
     /* Rounding may move each weight, and the middle, by a half. */
-    float max_sum = INT16_MAX - (fmaxf(n_columns, n_hidden) + 1) / 2;
+    float max_sum = INT16_MAX - ((float)n_inputs + 1) / 2;
     /* An offset that saturated at the end of int16 still gives a saturated field with any sum. */
     float max_field = RANGE_MARGIN * width / 2 + SATURATED_FIELD;
     float divisor = ceilf(FINEST_SCALE * max_field / max_sum);
@@ -162,9 +154,8 @@ static void pad_biases(float *slots, size_t n_slots, const float *biases, size_t
         slots[slot] = PADDING_BIAS;
 }
 
-static bool fills_its_blocks(const fixed_model *model) {
-    size_t max_slots = MAX_SLOTS_PER_UNIT * model->source.weights.n_rows + SPARE_SLOTS;
-    return count_group_slots(&model->types, NULL, WIDEST_BLOCK) <= max_slots;
+static bool fills_its_blocks(const visible_types *types, size_t n_units) {
+    return count_group_slots(types, NULL, WIDEST_BLOCK) <= MAX_SLOTS_PER_UNIT * n_units + SPARE_SLOTS;
 }
 
 static float round_fixed_model(fixed_model *model, int n_threads) {
@@ -173,7 +164,10 @@ static float round_fixed_model(fixed_model *model, int n_threads) {
     n_threads = threads_for(weights.n_rows * weights.n_cols / 4, n_threads);
     unsigned last_divisor = model->divisor;
     pool_run(measure_part, &plan, RANGE_PARTS, n_threads);
-    model->divisor = fills_its_blocks(model) ? choose_divisor(model, join_parts(&plan)) : 0;
+    size_t n_columns = model->down.layout.n_bernoulli + model->down.layout.n_groups;
+    model->divisor = fills_its_blocks(&model->types, weights.n_rows)
+                         ? choose_divisor(larger(n_columns, weights.n_cols), join_parts(&plan))
+                         : 0;
     if (!model->divisor)
         return 0;
     if (model->divisor != last_divisor)

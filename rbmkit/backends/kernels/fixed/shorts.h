@@ -6,12 +6,19 @@
 #pragma once
 #include "vectors/vector.h"
 
-enum { SHORT_LANES = 2 * LANES, SHORT_BITS = 16, LINE_SHORTS = 32 };
+enum {
+    SHORT_LANES = 2 * LANES,
+    SHORT_BITS = 16,
+    LINE_SHORTS = 32,
+    PIECE_LANES = 8,
+    N_PIECES = SHORT_LANES / PIECE_LANES,
+};
 
 typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef int16_t signed_shorts __attribute__((vector_size(4 * LANES)));
 typedef int16_t half_shorts __attribute__((vector_size(2 * LANES), may_alias));
 typedef shorts stored_shorts __attribute__((may_alias));
+typedef uint16_t piece __attribute__((vector_size(2 * PIECE_LANES), may_alias));
 
 /* high_product   the upper 16 bits of a · b
  * excess         a − b, or 0 where b is the larger
@@ -21,6 +28,8 @@ typedef shorts stored_shorts __attribute__((may_alias));
  * nearest        floats rounded to integers, with ties to even
  * widen          LANES signed shorts as 32-bit integers
  * narrow         a's lanes and then b's, held within the range of int16
+ * zip_low        within each piece of eight lanes, the first four of a and of b in turn
+ * zip_high       the same for the last four
  */
 #if LANES == 16
 #define NATIVE(x) ((__m512i)(x))
@@ -42,6 +51,8 @@ INLINE shorts narrow(ivec a, ivec b) {
     __m512i order = _mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0);
     return (shorts)_mm512_permutexvar_epi64(order, _mm512_packs_epi32(NATIVE(a), NATIVE(b)));
 }
+INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm512_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm512_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
 #elif LANES == 8
 #define NATIVE(x) ((__m256i)(x))
 /* Packing interleaves the halves of its two arguments. */
@@ -62,6 +73,8 @@ INLINE ivec widen(half_shorts x) { return (ivec)_mm256_cvtepi16_epi32((__m128i)x
 INLINE shorts narrow(ivec a, ivec b) {
     return (shorts)IN_ORDER(_mm256_packs_epi32(NATIVE(a), NATIVE(b)));
 }
+INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm256_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm256_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
 #elif defined(__x86_64__)
 #define NATIVE(x) ((__m128i)(x))
 INLINE shorts high_product(shorts a, shorts b) {
@@ -81,6 +94,8 @@ INLINE ivec widen(half_shorts x) {
     return (ivec)_mm_unpacklo_epi16(low, low) >> SHORT_BITS;
 }
 INLINE shorts narrow(ivec a, ivec b) { return (shorts)_mm_packs_epi32(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
 #else
 INLINE shorts high_product(shorts a, shorts b) {
     uint32x4_t low = vmull_u16(vget_low_u16(a), vget_low_u16(b)), high = vmull_high_u16(a, b);
@@ -99,7 +114,17 @@ INLINE vec minimum(vec a, vec b) { return vminq_f32(a, b); }
 INLINE ivec nearest(vec x) { return vcvtnq_s32_f32(x); }
 INLINE ivec widen(half_shorts x) { return vmovl_s16((int16x4_t)x); }
 INLINE shorts narrow(ivec a, ivec b) { return (shorts)vqmovn_high_s32(vqmovn_s32(a), b); }
+INLINE shorts zip_low(shorts a, shorts b) { return vzip1q_u16(a, b); }
+INLINE shorts zip_high(shorts a, shorts b) { return vzip2q_u16(a, b); }
 #endif
+
+INLINE piece piece_of(shorts x, int number) {
+    union {
+        shorts whole;
+        piece pieces[N_PIECES];
+    } parts = {x};
+    return parts.pieces[number];
+}
 
 INLINE shorts splat_short(uint16_t x) { return (shorts){0} + x; }
 INLINE shorts load_shorts(const int16_t *from) { return *(const stored_shorts *)from; }
@@ -131,3 +156,12 @@ typedef struct {
 } short_matrix;
 
 INLINE int16_t *short_row(short_matrix m, size_t row) { return m.data + row * m.stride; }
+
+INLINE short_matrix short_rows(short_matrix m, size_t first, size_t n_rows) {
+    return (short_matrix){short_row(m, first), n_rows, m.n_cols, m.stride};
+}
+
+/* So many times the same row. */
+INLINE short_matrix repeated(int16_t *row, short_matrix like) {
+    return (short_matrix){row, like.n_rows, like.n_cols, 0};
+}

@@ -24,12 +24,18 @@ INLINE vec inverse_root(vec x) {
 }
 
 /* Update the moments, and return the step. */
+INLINE vec adam_change_of(const adam_update *job, vec gradient, vec *mean, vec *square) {
+    *mean = job->beta1 * *mean + (1 - job->beta1) * gradient;
+    *square = job->beta2 * *square + (1 - job->beta2) * gradient * gradient;
+    return -job->rate * *mean * inverse_root(*square + job->epsilon * job->epsilon);
+}
+
 INLINE vec adam_change(const adam_update *job, vec gradient, float *first, float *second) {
-    vec mean = job->beta1 * load(first) + (1 - job->beta1) * gradient;
-    vec square = job->beta2 * load(second) + (1 - job->beta2) * gradient * gradient;
+    vec mean = load(first), square = load(second);
+    vec change = adam_change_of(job, gradient, &mean, &square);
     store(first, mean);
     store(second, square);
-    return -job->rate * mean * inverse_root(square + job->epsilon * job->epsilon);
+    return change;
 }
 
 INLINE void move_and_average(const adam_update *job, vec change, float *value, float *average) {
@@ -63,40 +69,53 @@ INLINE vec penalty_gradient(const adam_update *job, vec weights, size_t i, size_
     return load(row_of(job->by_column, COLUMN_DECAYS) + j) * weights + l1;
 }
 
+/* The gradient by the centred weights of row i, from column j on, given that by the plain ones. */
+INLINE vec centred(const adam_update *job, vec gradient, size_t i, size_t j) {
+    return gradient - job->visible_offset[i] * load(job->gradient.bias + j) -
+           job->gradient.input_bias[i] * load(job->hidden_offset + j);
+}
+
+/* Move some weights of row i, and add what that does to the fields at the offsets to both shifts. */
+INLINE void move_weights(const adam_update *job, vec change, size_t i, size_t j, vec *visible_shift,
+                         float *hidden_shifts) {
+    size_t at = i * job->params.weights.stride + j;
+    move_and_average(job, change, job->params.weights.data + at, job->average.weights.data + at);
+    *visible_shift += change * load(job->hidden_offset + j);
+    store(hidden_shifts + j, load(hidden_shifts + j) + job->visible_offset[i] * change);
+}
+
+/* Step row i, whose gradient is `by_row`. Returns the shift of its visible bias. */
+INLINE float adam_row(const adam_update *job, size_t i, const float *by_row, float *hidden_shifts) {
+    matrix weights = job->params.weights;
+    float gain = job->row_gains ? job->row_gains[i] : 1;
+    vec shift = {0};
+    for (size_t j = 0; j < weights.n_cols; j += LANES) {
+        size_t at = i * weights.stride + j;
+        vec gradient = job->gradient_scale * (centred(job, load(by_row + j), i, j) +
+                                              penalty_gradient(job, load(weights.data + at), i, j));
+        if (job->connections.data) {
+            uint64_t word = words_of(job->connections, i)[j / WORD_BITS];
+            gradient = choose(lanes_of(word >> j % WORD_BITS), gradient, splat(0.0f));
+        }
+        vec change = gain * adam_change(job, gradient, job->first.weights.data + at,
+                                        job->second.weights.data + at);
+        if (job->by_column.data)
+            change *= load(row_of(job->by_column, COLUMN_GAINS) + j);
+        move_weights(job, change, i, j, &shift, hidden_shifts);
+    }
+    return sum_lanes(shift);
+}
+
 static void step_block(const void *context, size_t block) {
     const adam_plan *plan = context;
     const adam_update job = *plan->job;
-    matrix weights = job.params.weights;
     size_t first = block * ADAM_BLOCK_ROWS;
-    size_t n_rows = smaller(ADAM_BLOCK_ROWS, weights.n_rows - first);
+    size_t n_rows = smaller(ADAM_BLOCK_ROWS, job.params.weights.n_rows - first);
     float visible_shifts[ADAM_BLOCK_ROWS] = {0};
     float *hidden_shifts = row_of(plan->hidden_shifts, block);
     memset(hidden_shifts, 0, plan->hidden_shifts.stride * sizeof(float));
-    for (size_t i = first; i < first + n_rows; i++) {
-        float offset = job.visible_offset[i], visible_gradient = job.gradient.input_bias[i];
-        float gain = job.row_gains ? job.row_gains[i] : 1;
-        vec shift = {0};
-        for (size_t j = 0; j < weights.n_cols; j += LANES) {
-            size_t at = i * weights.stride + j;
-            vec hidden_offset = load(job.hidden_offset + j);
-            vec centred = load(job.gradient.weights.data + at) -
-                          offset * load(job.gradient.bias + j) - visible_gradient * hidden_offset;
-            vec gradient = job.gradient_scale *
-                           (centred + penalty_gradient(&job, load(weights.data + at), i, j));
-            if (job.connections.data) {
-                uint64_t word = words_of(job.connections, i)[j / WORD_BITS];
-                gradient = choose(lanes_of(word >> j % WORD_BITS), gradient, splat(0.0f));
-            }
-            vec change = gain * adam_change(&job, gradient, job.first.weights.data + at,
-                                            job.second.weights.data + at);
-            if (job.by_column.data)
-                change *= load(row_of(job.by_column, COLUMN_GAINS) + j);
-            move_and_average(&job, change, weights.data + at, job.average.weights.data + at);
-            shift += change * hidden_offset;
-            store(hidden_shifts + j, load(hidden_shifts + j) + offset * change);
-        }
-        visible_shifts[i - first] = sum_lanes(shift);
-    }
+    for (size_t i = first; i < first + n_rows; i++)
+        visible_shifts[i - first] = adam_row(&job, i, row_of(job.gradient.weights, i), hidden_shifts);
     step_biases(&job, true, first, n_rows, visible_shifts, 1);
 }
 

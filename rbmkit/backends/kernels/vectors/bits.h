@@ -15,6 +15,31 @@ INLINE bit_rows some_rows(bit_rows rows, size_t first, size_t n_rows) {
     return (bit_rows){rows.data ? words_of(rows, first) : NULL, n_rows, rows.n_words};
 }
 
+INLINE size_t count_bytes(bit_rows rows) { return rows.n_rows * rows.n_words * sizeof(uint64_t); }
+
+/* Copy `n_bits` from the place `first` of a row to the start of another, and clear its last word's
+ * other bits. */
+INLINE void extract_bits(uint64_t *to, const uint64_t *from, size_t first, size_t n_bits) {
+    size_t shift = first % WORD_BITS;
+    from += first / WORD_BITS;
+    for (size_t done = 0; done < n_bits; done += WORD_BITS, from++) {
+        bool straddles = shift && n_bits - done > WORD_BITS - shift;
+        uint64_t upper = straddles ? from[1] << (WORD_BITS - shift) : 0;
+        *to++ = (*from >> shift | upper) & low_bits(n_bits - done);
+    }
+}
+
+/* The reverse, into bits that are zero. */
+INLINE void insert_bits(uint64_t *to, const uint64_t *from, size_t first, size_t n_bits) {
+    size_t shift = first % WORD_BITS;
+    to += first / WORD_BITS;
+    for (size_t done = 0; done < n_bits; done += WORD_BITS, to++, from++) {
+        to[0] |= *from << shift;
+        if (shift && n_bits - done > WORD_BITS - shift)
+            to[1] |= *from >> (WORD_BITS - shift);
+    }
+}
+
 /* Write the LANES units from `col` on. Threads never share a byte, as panels end on whole ones. */
 INLINE void put_bits(uint64_t *row, size_t col, unsigned bits) {
     uint8_t *bytes = (uint8_t *)row + col / 8;

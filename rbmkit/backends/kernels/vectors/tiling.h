@@ -22,6 +22,18 @@ typedef struct {
     size_t first_row, n_rows, first_col, n_cols, panel;
 } tile;
 
+typedef struct {
+    size_t first, length;
+} span;
+
+INLINE size_t end_of(span s) { return s.first + s.length; }
+
+/* One of `n_parts` nearly equal parts. */
+INLINE span part_of_span(span whole, size_t part, size_t n_parts) {
+    size_t first = whole.length * part / n_parts;
+    return (span){whole.first + first, whole.length * (part + 1) / n_parts - first};
+}
+
 INLINE int threads_for(size_t n_operations, int n_threads) {
     return (int)smaller(n_threads, n_operations / WORK_PER_THREAD + 1);
 }

@@ -25,6 +25,7 @@ from rbmkit.inference.tempering import Ladder
 from rbmkit.models.rbm.distributed.client import gather
 from rbmkit.models.rbm.distributed.shards import ShardedBatches
 from rbmkit.models.rbm.native import NativeModel
+from rbmkit.models.rbm.updates import RbmUpdater
 from rbmkit.objectives.nce import NceState
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training.optimizers.adam import Adam, AdamState
@@ -73,7 +74,7 @@ def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tupl
         state = TrainState(model, fold(task.key, number))
         batches = replace(shard, base_rates=task.base_rates)
         state.use(task.objective, task.optimizer, batches)
-        updater = Updater(state, task.settings, batches)
+        updater = RbmUpdater(state, task.settings, batches)
         _WORKER_STATES[name] = updater, updater.updates(), Lock()
     updater, updates, lock = _WORKER_STATES[name]
     state = updater.state

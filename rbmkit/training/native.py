@@ -1,0 +1,178 @@
+"""Many updates of SML or CD in one call of the kernels. `kernels/training/` has that loop."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rbmkit.backends._kernels import Trainer
+from rbmkit.backends.native import SLICE_WORK, UNIT_COST
+from rbmkit.backends.training import ContrastiveRun, TrainingPlan
+from rbmkit.core.bits import Bits, Rows, are_packed
+from rbmkit.core.keys import Key, fold
+from rbmkit.core.params import Floats, Indices
+from rbmkit.data.batches import Batches
+from rbmkit.objectives.cd import ContrastiveDivergence
+from rbmkit.objectives.protocol import RESTART_SHARE
+from rbmkit.training.completion import Completion, can_keep_draws, numbered
+from rbmkit.training.descent import MAX_RECORDS
+from rbmkit.training.settings import Settings
+from rbmkit.training.state import TrainState
+from rbmkit.training.updates import Updater, Updates
+
+# Calls of the native loop grow by this factor until one takes these seconds. That keeps max_time
+# and Ctrl-C prompt, and has no effect on the result.
+GROWTH = 4
+CALL_SECONDS = 0.005
+# Ctrl-C is not seen within an update, so a longer one than this is left to the loop in Python.
+MAX_WORK = 8 * SLICE_WORK
+# Separates the draws of missing values from other uses of a key.
+COMPLETING = 2**40
+
+
+class NativeUpdater(Updater, ABC):
+    """The loop in Python serves all other objectives and optimisers, and is this one's test.
+
+    Where it can, it keeps a `Completion` of rows with missing values. An epoch's ``rows`` are then
+    their numbers.
+    """
+
+    STATE = (*Updater.STATE, "completed_rows")
+    MIN_COMPLETING_SWEEPS: ClassVar[int]
+
+    def __init__(
+        self, state: TrainState, settings: Settings, batches: Batches, rows: Batches | None = None
+    ) -> None:
+        super().__init__(state, settings, batches, rows)
+        self._trainer: tuple[object, Trainer] | None = None
+        self._max_at_once = 1
+        self._completion: Completion | None = None
+        self._n_completing = 0
+        if self.is_native and can_keep_draws(settings, self.rows):
+            self._completion = self.first_completion(fold(state.key, COMPLETING))
+            n_sweeps = self._completion.sweeps_for(settings.n_iter, batches.layer.n_units)
+            self._n_completing = max(n_sweeps, self.MIN_COMPLETING_SWEEPS)
+            self.rows = numbered(self.rows)
+
+    @abstractmethod
+    def has_native_objective(self) -> bool:
+        """Whether the kernels have this model, and its objective."""
+
+    @abstractmethod
+    def open_trainer(self, plan: TrainingPlan) -> Trainer: ...
+
+    @abstractmethod
+    def first_completion(self, key: Key) -> Completion: ...
+
+    @abstractmethod
+    def train(self, trainer: Trainer, run: ContrastiveRun) -> None:
+        """Make the updates with the objective's state. That must be kept after Ctrl-C too."""
+
+    @cached_property
+    def is_native(self) -> bool:
+        settings = self.settings
+        n_visible, n_features = self.state.model.params.weights.shape
+        row_work = n_visible * n_features + UNIT_COST * (n_visible + n_features)
+        n_rows = settings.batch_size + max(settings.batch_size, settings.n_chains)
+        is_short = n_rows * settings.gibbs_steps * row_work <= MAX_WORK
+        has_rule = hasattr(self.state.optimizer, "native_rule") and not settings.l1
+        return is_short and has_rule and self.has_native_objective()
+
+    @property
+    def completed_rows(self) -> Bits | None:
+        return self._completion.rows if self._completion else None
+
+    @completed_rows.setter
+    def completed_rows(self, rows: Bits) -> None:
+        if self._completion:
+            self._completion.rows[...] = rows
+
+    @contextmanager
+    def running(self) -> Iterator[Updates]:
+        """Afterwards, the working memory is given back."""
+        try:
+            yield self.updates()
+        finally:
+            self._trainer = None
+
+    def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
+        own_key = fold(key, self.state.n_updates)
+        if self.is_native and not (self._completion or are_packed(rows)):
+            batch = rows[edges[0] : edges[1]]
+            rows = self.state.model.completed(batch, self.batches.base_rates, own_key)
+            edges = np.array([0, len(rows)])
+        if self.is_native and (n_made := self._update_natively(rows, edges, key)):
+            return n_made
+        if self._completion:
+            numbers = rows[edges[0] : edges[1]]
+            own_key = fold(own_key, COMPLETING)
+            rows = self._completion.advance(self.state.model, numbers, self._n_completing, own_key)
+            edges = np.array([0, len(rows)])
+        return super().update_some(rows, edges, key)
+
+    def schedule(self, max_updates: int) -> Floats:
+        """The fraction that is done before each of the next updates, until a record may be due."""
+        done = np.arange(self.n_counted, self.n_counted + max_updates) / self.n_planned
+        done = done[done < 1]
+        if self.settings.follows_score:
+            parts = (done * MAX_RECORDS).astype(int)
+            done = done[parts == parts[:1]]
+        return np.maximum(done, self.fraction_done)
+
+    def _update_natively(self, rows: Rows, edges: Indices, key: Key) -> int:
+        """Returns how many updates it has made, which may be none."""
+        began = time.perf_counter()
+        state = self.state
+        fractions_done = self.schedule(min(self._max_at_once, len(edges) - 1))
+        if not len(fractions_done):
+            return 0
+        run = self._run(rows, edges[: len(fractions_done) + 1], fractions_done, key)
+        n_before = state.n_updates
+        try:
+            self.train(self._current_trainer(), run)
+        finally:
+            # The model is kept after Ctrl-C, and its count must go with its weights.
+            state.n_updates = run.n_updates
+        n_made = state.n_updates - n_before
+        if n_made == self._max_at_once and time.perf_counter() - began < CALL_SECONDS:
+            self._max_at_once *= GROWTH
+        return n_made
+
+    def _current_trainer(self) -> Trainer:
+        """A rollback, or a round of a cluster, replaces the model."""
+        state = self.state
+        if not (self._trainer and self._trainer[0] is state.model):
+            is_persistent = not isinstance(state.objective, ContrastiveDivergence)
+            plan = TrainingPlan(
+                max_batch=min(self.settings.batch_size, self.rows.n_rows),
+                n_chains=state.objective.n_chains if is_persistent else 0,
+                n_steps=state.objective.n_steps,
+                n_completing=self._n_completing,
+            )
+            self._trainer = state.model, self.open_trainer(plan)
+        return self._trainer[1]
+
+    def _run(self, rows: Rows, edges: Indices, fractions_done: Floats, key: Key) -> ContrastiveRun:
+        state = self.state
+        optimizer: Any = state.optimizer
+        kept = self._completion
+        rates = self.batches.base_rates
+        return ContrastiveRun(
+            rows=kept.rows if kept else rows,
+            free=kept.free if kept else None,
+            order=rows.astype(np.uintp) if kept else np.arange(edges[-1], dtype=np.uintp),
+            edges=edges.astype(np.uintp),
+            fractions_done=fractions_done,
+            is_streaming=self.settings.is_stream,
+            batch_size=self.settings.batch_size,
+            key=key,
+            n_updates=state.n_updates,
+            learning_rate=optimizer.learning_rate,
+            weight_decay=optimizer.weight_decay,
+            adam=optimizer.native_rule(state.model, state.optimizer_state, rates, fractions_done[0]),
+            restart_share=RESTART_SHARE * getattr(state.objective, "has_missing", False),
+        )
