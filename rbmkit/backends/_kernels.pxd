@@ -136,7 +136,7 @@ cdef extern from "kernels.h" nogil:
         const double *fractions_done
         size_t n_updates, first_update, batch_size, n_made
         uint64_t key
-        bint is_streaming
+        bint is_streaming, is_continued
         double learning_rate, weight_decay, restart_share
         adam_state *adam
         jump_state *jumps

@@ -81,7 +81,7 @@ cdef class Trainer:
         job.fractions_done = as_doubles(run.fractions_done, job.n_updates)
         job.key, job.batch_size, job.is_streaming = run.key, run.batch_size, run.is_streaming
         job.learning_rate, job.weight_decay = run.learning_rate, run.weight_decay
-        job.restart_share = run.restart_share
+        job.restart_share, job.is_continued = run.restart_share, run.is_continued
         return job
 
     cdef smooth_state as_smooth_state(self, rule) except *:

@@ -112,5 +112,7 @@ class ContrastiveRun:
     weight_decay: float
     adam: AdamRule | None
     restart_share: float
+    # Whether nothing has changed the parameters since the trainer's last run.
+    is_continued: bool = False
     chains: Bits | None = None
     jumps: Jumps | None = None

@@ -62,6 +62,10 @@ class Batches:
         """For each row of the data set, its weight: 1 if none were given."""
         return np.ones(self.dataset.n_rows) if self.weights is None else self.weights
 
+    def numbered(self) -> Self:
+        """The same batches, with each row's number in the place of its contents."""
+        return replace(self, dataset=Dataset(self.dataset.n_rows, Layer.binary(1), np.asarray))
+
     def sorted(self) -> Self:
         """With the rows in the order of their contents, so that their first order has no effect."""
         contents = [row.tobytes() for row in self.dataset.fetch(slice(None))]

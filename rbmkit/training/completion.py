@@ -3,7 +3,7 @@
 A few sweeps whenever a row is used cost far less than a new draw by annealing.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import log
 from typing import Self
 
@@ -16,25 +16,12 @@ from rbmkit.core.keys import Key, fold, row_keys
 from rbmkit.core.params import Indices
 from rbmkit.data.batches import Batches
 from rbmkit.inference.sampling import draw_independent
-from rbmkit.training.settings import Settings
 
 # A sweep keeps about as much of a chain's lag as the share of its row that is missing. So little
 # of it is to be left after this share of the epochs, or after one.
 LAG = 0.01
 SETTLING_SHARE = 0.1
 MAX_SWEEPS = 32
-
-
-def can_keep_draws(settings: Settings, batches: Batches) -> bool:
-    """Chunks of a stream, rows on disk and rows of probabilities get new draws for every batch."""
-    dataset = batches.dataset
-    is_passing = settings.is_stream or dataset.block_rows or dataset.has_probabilities
-    return dataset.has_missing and not is_passing
-
-
-def numbered(batches: Batches) -> Batches:
-    """The same batches, with each row's number in the place of its contents."""
-    return replace(batches, dataset=replace(batches.dataset, fetch=np.asarray, has_missing=False))
 
 
 @dataclass(eq=False)

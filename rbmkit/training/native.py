@@ -16,9 +16,10 @@ from rbmkit.core.bits import Bits, Rows, are_packed
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.batches import Batches
+from rbmkit.data.dataset import Dataset
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.protocol import RESTART_SHARE
-from rbmkit.training.completion import Completion, can_keep_draws, numbered
+from rbmkit.training.completion import Completion
 from rbmkit.training.descent import MAX_RECORDS
 from rbmkit.training.settings import Settings
 from rbmkit.training.state import TrainState
@@ -27,18 +28,26 @@ from rbmkit.training.updates import Updater, Updates
 # Calls of the native loop grow by this factor until one takes these seconds. That keeps max_time
 # and Ctrl-C prompt, and has no effect on the result.
 GROWTH = 4
-CALL_SECONDS = 0.005
+CALL_SECONDS = 0.01
 # Ctrl-C is not seen within an update, so a longer one than this is left to the loop in Python.
 MAX_WORK = 8 * SLICE_WORK
+# Rows are packed once for the whole run if they have no more cells than this.
+MAX_KEPT_CELLS = 2**33
 # Separates the draws of missing values from other uses of a key.
 COMPLETING = 2**40
+
+
+def can_keep(dataset: Dataset, settings: Settings) -> bool:
+    """Chunks of a stream, rows on disk and rows of probabilities are fetched as they are used."""
+    is_passing = settings.is_stream or dataset.block_rows or dataset.has_probabilities
+    return not is_passing and dataset.n_rows * dataset.layer.n_units <= MAX_KEPT_CELLS
 
 
 class NativeUpdater(Updater, ABC):
     """The loop in Python serves all other objectives and optimisers, and is this one's test.
 
-    Where it can, it keeps a `Completion` of rows with missing values. An epoch's ``rows`` are then
-    their numbers.
+    Where it can, it keeps all rows as bits, with a `Completion` of any missing values. An epoch's
+    ``rows`` are then their numbers.
     """
 
     STATE = (*Updater.STATE, "completed_rows")
@@ -50,13 +59,24 @@ class NativeUpdater(Updater, ABC):
         super().__init__(state, settings, batches, rows)
         self._trainer: tuple[object, Trainer] | None = None
         self._max_at_once = 1
+        # The count of updates at which the trainer last had the parameters.
+        self._n_trained: int | None = None
+        self._kept: Bits | None = None
         self._completion: Completion | None = None
         self._n_completing = 0
-        if self.is_native and can_keep_draws(settings, self.rows):
-            self._completion = self.first_completion(fold(state.key, COMPLETING))
-            n_sweeps = self._completion.sweeps_for(settings.n_iter, batches.layer.n_units)
+        if self.is_native and can_keep(self.rows.dataset, settings):
+            self._keep_rows()
+
+    def _keep_rows(self) -> None:
+        dataset = self.rows.dataset
+        if dataset.has_missing:
+            self._completion = self.first_completion(fold(self.state.key, COMPLETING))
+            self._kept = self._completion.rows
+            n_sweeps = self._completion.sweeps_for(self.settings.n_iter, dataset.layer.n_units)
             self._n_completing = max(n_sweeps, self.MIN_COMPLETING_SWEEPS)
-            self.rows = numbered(self.rows)
+        else:
+            self._kept = dataset.fetch(slice(None)) if dataset.is_view else dataset.all_states()
+        self.rows = self.rows.numbered()
 
     @abstractmethod
     def has_native_objective(self) -> bool:
@@ -100,19 +120,20 @@ class NativeUpdater(Updater, ABC):
             self._trainer = None
 
     def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
+        model = self.state.model
         own_key = fold(key, self.state.n_updates)
-        if self.is_native and not (self._completion or are_packed(rows)):
-            batch = rows[edges[0] : edges[1]]
-            rows = self.state.model.completed(batch, self.batches.base_rates, own_key)
-            edges = np.array([0, len(rows)])
+        first = rows[edges[0] : edges[1]]
+        if self.is_native and self._kept is None and not are_packed(rows):
+            rows = first = model.completed(first, self.batches.base_rates, own_key)
+            edges = np.array([0, len(first)])
         if self.is_native and (n_made := self._update_natively(rows, edges, key)):
             return n_made
         if self._completion:
-            numbers = rows[edges[0] : edges[1]]
             own_key = fold(own_key, COMPLETING)
-            rows = self._completion.advance(self.state.model, numbers, self._n_completing, own_key)
-            edges = np.array([0, len(rows)])
-        return super().update_some(rows, edges, key)
+            first = self._completion.advance(model, first, self._n_completing, own_key)
+        elif self._kept is not None:
+            first = self._kept[first]
+        return super().update_some(first, np.array([0, len(first)]), key)
 
     def schedule(self, max_updates: int) -> Floats:
         """The fraction that is done before each of the next updates, until a record may be due."""
@@ -130,13 +151,14 @@ class NativeUpdater(Updater, ABC):
         fractions_done = self.schedule(min(self._max_at_once, len(edges) - 1))
         if not len(fractions_done):
             return 0
+        trainer = self._current_trainer()
         run = self._run(rows, edges[: len(fractions_done) + 1], fractions_done, key)
         n_before = state.n_updates
         try:
-            self.train(self._current_trainer(), run)
+            self.train(trainer, run)
         finally:
             # The model is kept after Ctrl-C, and its count must go with its weights.
-            state.n_updates = run.n_updates
+            state.n_updates = self._n_trained = run.n_updates
         n_made = state.n_updates - n_before
         if n_made == self._max_at_once and time.perf_counter() - began < CALL_SECONDS:
             self._max_at_once *= GROWTH
@@ -154,23 +176,26 @@ class NativeUpdater(Updater, ABC):
                 n_completing=self._n_completing,
             )
             self._trainer = state.model, self.open_trainer(plan)
+            self._n_trained = None
         return self._trainer[1]
 
     def _run(self, rows: Rows, edges: Indices, fractions_done: Floats, key: Key) -> ContrastiveRun:
         state = self.state
         optimizer: Any = state.optimizer
-        kept = self._completion
+        kept = self._kept
+        order = np.arange(edges[0], edges[-1]) if kept is None else rows[edges[0] : edges[-1]]
         rates = self.batches.base_rates
         return ContrastiveRun(
-            rows=kept.rows if kept else rows,
-            free=kept.free if kept else None,
-            order=rows.astype(np.uintp) if kept else np.arange(edges[-1], dtype=np.uintp),
-            edges=edges.astype(np.uintp),
+            rows=rows if kept is None else kept,
+            free=self._completion.free if self._completion else None,
+            order=order.astype(np.uintp),
+            edges=(edges - edges[0]).astype(np.uintp),
             fractions_done=fractions_done,
             is_streaming=self.settings.is_stream,
             batch_size=self.settings.batch_size,
             key=key,
             n_updates=state.n_updates,
+            is_continued=state.n_updates == self._n_trained,
             learning_rate=optimizer.learning_rate,
             weight_decay=optimizer.weight_decay,
             adam=optimizer.native_rule(state.model, state.optimizer_state, rates, fractions_done[0]),

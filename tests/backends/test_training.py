@@ -73,10 +73,12 @@ def checked_updates(monkeypatch, instruction_set):
     monkeypatch.setenv("RBMKIT_ISA", instruction_set)
     # Under small weights, the hidden means hardly differ by more than their rounding.
     monkeypatch.setattr("rbmkit.models.rbm.starting.MAX_INITIAL_WEIGHT", 0.6)
+    monkeypatch.setattr("rbmkit.training.monitor.WORSE_NATS", np.inf)
     monkeypatch.setattr("rbmkit.models.rbm.native.pays_to_round", lambda run, _: run.approximate)
     for module in "contrast", "updates":
         # The two kinds of jumps have different random numbers.
         monkeypatch.setattr(f"rbmkit.models.boltzmann.{module}.MIN_JUMP_RATE", 2)
+    monkeypatch.setattr("rbmkit.training.native.MAX_KEPT_CELLS", 0)
     monkeypatch.setattr(NativeUpdater, "_update_natively", update)
     return errors
 
@@ -143,11 +145,18 @@ def test_a_boltzmann_machine_matches_the_loop_in_python(columns, n_hidden, metho
     assert_agree(checked_updates)
 
 
-def test_the_gains_of_linear_relations_match(checked_updates, monkeypatch):
-    monkeypatch.setattr("rbmkit.training.native.can_keep_draws", lambda *_: False)
+def test_the_gains_of_linear_relations_match(checked_updates):
     X = table("obcoo").mask(np.eye(143, 5, dtype=bool))
     BoltzmannMachine(n_components=8, visible="auto", n_iter=6, batch_size=40).fit(X)
     assert_agree(checked_updates)
+
+
+def test_kept_rows_give_the_result_of_fetched_ones(monkeypatch):
+    rbm, X = RBM(20, visible="auto", n_iter=3, batch_size=30, random_state=0), table("obco")
+    weights = np.arange(len(X)) % 3
+    kept = rbm.fit(X, sample_weight=weights).components_
+    monkeypatch.setattr("rbmkit.training.native.MAX_KEPT_CELLS", 0)
+    assert_array_equal(rbm.fit(X, sample_weight=weights).components_, kept)
 
 
 @pytest.mark.filterwarnings("ignore:Training diverged")

@@ -250,14 +250,15 @@ typedef struct {
  * 1] name. If they have `free` units, new draws of those are written back.
  *
  * `chains` has the hidden states of an RBM's persistent chains, or the visible ones of a Boltzmann
- * machine's. Without `adam` the steps are plain SGD. `n_made` counts the updates that were made. */
+ * machine's. Without `adam` the steps are plain SGD. `n_made` counts the updates that were made. A run
+ * `is_continued` if nothing has changed the parameters since the trainer's last one. */
 typedef struct {
     bit_rows data, free, chains;
     const size_t *order, *edges;
     const double *fractions_done;
     size_t n_updates, first_update, batch_size, n_made;
     uint64_t key;
-    bool is_streaming;
+    bool is_streaming, is_continued;
     double learning_rate, weight_decay, restart_share;
     adam_state *adam;
     jump_state *jumps;

@@ -5,6 +5,7 @@
 #pragma once
 #include "fixed/rounding.h"
 #include "fixed/sums.h"
+#include "fixed/tables.h"
 
 /* A layer's states for each chain: bits for the Bernoulli slots, and a code for each group. */
 typedef struct {
@@ -53,6 +54,17 @@ static void copy_states(layer_states to, layer_states from) {
     if (to.n_groups)
         memcpy(to.codes, from.codes,
                to.bits.n_rows * round_up(to.n_groups, LANES) * sizeof(uint32_t));
+}
+
+/* Give each chain two lists, which hold one vector more than any layer can turn on. */
+static row_changes *reserve_changes(arena *memory, size_t n_chains, size_t n_rows) {
+    row_changes *changes = reserve(memory, n_chains, sizeof(row_changes));
+    size_t length = n_rows + LANES;
+    uint32_t *lists = reserve(memory, 2 * n_chains * length, sizeof(uint32_t));
+    for (size_t chain = 0; chain < n_chains && !memory->has_failed; chain++)
+        changes[chain] = (row_changes){.added = lists + 2 * chain * length,
+                                       .removed = lists + (2 * chain + 1) * length};
+    return changes;
 }
 
 /* A layer whose chains all have the origins of `slots`. */

@@ -21,52 +21,61 @@ INLINE lane_mask mask_of(uint32_t bits) {
 INLINE shorts add_where(shorts sum, shorts term, lane_mask mask) { return sum + (term & mask); }
 #endif
 
+INLINE shorts add_zipped(shorts a, shorts b) { return zip_low(a, b) + zip_high(a, b); }
+
 /* Lane i of the result is the sum of the lanes of sums[i]. */
 INLINE piece sum_each_of_eight(shorts sums[PIECE_LANES]) {
     UNROLLED
-    for (int half = PIECE_LANES / 2; half > 0; half /= 2) {
-        UNROLLED
-        for (int i = 0; i < half; i++)
-            sums[i] = zip_low(sums[i], sums[i + half]) + zip_high(sums[i], sums[i + half]);
-    }
+    for (int i = 0; i < 4; i++)
+        sums[i] = add_zipped(sums[i], sums[i + 4]);
+    shorts all = add_zipped(add_zipped(sums[0], sums[2]), add_zipped(sums[1], sums[3]));
     piece total = {0};
     UNROLLED
     for (int number = 0; number < N_PIECES; number++)
-        total += piece_of(sums[0], number);
+        total += piece_of(all, number);
     return total;
 }
 
-/* The dot products of one chain's `masks` with the rows of eight `units`. */
-INLINE piece dot_units(panel_matrix up, const uint32_t *units, const lane_mask *masks) {
-    shorts sums[PIECE_LANES] = {0};
-    for (size_t first = 0; first < up.n_cols; first += up.width) {
-        short_matrix panel = panel_from(up, first);
-        const int16_t *rows[PIECE_LANES];
+/* A vector of a chain's hidden units, and where its weights lie within a unit's panels. */
+typedef struct {
+    lane_mask mask;
+    size_t offset;
+} masked_vector;
+
+/* Each chain's `sums` are the `origins`, plus its dot products with the rows of eight `units`. */
+static __attribute__((noinline)) void dot_units(short_matrix sums, piece origins, short_matrix up, const uint32_t *units,
+                      const masked_vector *vectors, size_t n_vectors) {
+    const int16_t *rows[PIECE_LANES];
+    UNROLLED
+    for (int i = 0; i < PIECE_LANES; i++)
+        rows[i] = short_row(up, units[i]);
+    for (size_t chain = 0; chain < sums.n_rows; chain++) {
+        shorts dots[PIECE_LANES];
         UNROLLED
         for (int i = 0; i < PIECE_LANES; i++)
-            rows[i] = short_row(panel, units[i]);
-        for (size_t col = 0; col < panel.n_cols; col += SHORT_LANES, masks++) {
+            dots[i] = splat_short(0);
+        for (const masked_vector *end = vectors + n_vectors; vectors < end; vectors++) {
             UNROLLED
             for (int i = 0; i < PIECE_LANES; i++)
-                sums[i] = add_where(sums[i], load_shorts(rows[i] + col), *masks);
+                dots[i] = add_where(dots[i], load_shorts(rows[i] + vectors->offset), vectors->mask);
         }
+        *(piece *)short_row(sums, chain) = origins + sum_each_of_eight(dots);
     }
-    return sum_each_of_eight(sums);
 }
 
-/* `masks` is scratch, with one for each vector of each row of `hidden`. */
+/* `vectors` is scratch, for each vector of each row of `hidden`. */
 static void sum_by_dots(short_matrix sums, const fixed_model *model, bit_rows hidden,
-                        lane_mask *masks) {
+                        masked_vector *vectors) {
     panel_matrix up = model->up.weights;
     size_t n_vectors = up.n_cols / SHORT_LANES;
-    for (size_t row = 0; row < hidden.n_rows; row++)
-        for (size_t k = 0, col = 0; k < n_vectors; k++, col += SHORT_LANES)
-            masks[row * n_vectors + k] =
-                mask_of((uint32_t)(words_of(hidden, row)[col / WORD_BITS] >> col % WORD_BITS));
-    for (size_t slot = 0; slot < sums.n_cols; slot += PIECE_LANES) {
-        piece origins = *(const piece *)(model->down.slots.origins + slot);
-        for (size_t row = 0; row < hidden.n_rows; row++)
-            *(piece *)(short_row(sums, row) + slot) =
-                origins + dot_units(up, model->down.layout.units + slot, masks + row * n_vectors);
+    for (size_t k = 0, col = 0; k < n_vectors; k++, col += SHORT_LANES) {
+        size_t offset = (size_t)(columns_from(up, col).data - up.data);
+        for (size_t row = 0; row < hidden.n_rows; row++) {
+            uint64_t word = words_of(hidden, row)[col / WORD_BITS];
+            vectors[row * n_vectors + k] = (masked_vector){mask_of((uint32_t)(word >> col % WORD_BITS)), offset};
+        }
     }
+    for (size_t slot = 0; slot < sums.n_cols; slot += PIECE_LANES, sums.data += PIECE_LANES)
+        dot_units(sums, *(const piece *)(model->down.slots.origins + slot), panel_from(up, 0),
+                  model->down.layout.units + slot, vectors, n_vectors);
 }

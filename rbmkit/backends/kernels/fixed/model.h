@@ -118,6 +118,10 @@ INLINE void transpose_units(int16_t *columns, size_t stride, short_matrix up,
     UNROLLED
     for (int i = 0; i < PIECE_LANES; i++)
         rows[i] = load_shorts(short_row(up, units[i]));
+    /* The processor cannot follow so many rows, so ask for the next line of each. */
+    UNROLLED
+    for (int i = 0; i < PIECE_LANES; i++)
+        __builtin_prefetch(short_row(up, units[i]) + LINE_SHORTS, 0, 2);
     transpose_pieces(rows);
     UNROLLED
     for (int number = 0; number < N_PIECES; number++) {
@@ -133,9 +137,14 @@ static void transpose_rows(const visible_layer *down, panel_matrix up, size_t fi
     short_matrix target = panel_from(down->slots.weights, first);
     for (size_t unit = hidden.first; unit < end_of(hidden); unit += SHORT_LANES) {
         short_matrix source = columns_from(up, unit);
-        for (size_t col = 0; col < target.n_cols; col += PIECE_LANES)
+        const int16_t *next = short_row(target, unit + SHORT_LANES);
+        for (size_t col = 0; col < target.n_cols; col += PIECE_LANES) {
+            UNROLLED
+            for (int line = 0; line < PIECE_LANES * SHORT_LANES / LINE_SHORTS; line++)
+                __builtin_prefetch(next + col * SHORT_LANES + line * LINE_SHORTS, 1, 2);
             transpose_units(short_row(target, unit) + col, target.stride, source,
                             down->layout.units + first + col);
+        }
     }
 }
 

@@ -35,20 +35,8 @@ static size_t part_start(const fixed_model *model, size_t part) {
                                                  : unit;
 }
 
-/* Keep the middle of a visible unit's range, and return its width. Any NaN reaches the width. */
-INLINE float measure_row(fixed_model *model, size_t unit) {
-    const float *row = row_of(model->source.weights, unit);
-    vec sums = {0}, sizes = {0};
-    for (size_t col = 0; col < model->source.weights.n_cols; col += LANES) {
-        sums += load(row + col);
-        sizes += absolute(load(row + col));
-    }
-    model->visible_middles[unit] = sum_lanes(sums) / 2;
-    return sum_lanes(sizes);
-}
-
 /* Widen the hidden units' ranges by `n_rows` visible units, of which at most one is on. */
-INLINE void widen_ranges(float *lows, float *highs, matrix weights, size_t first, size_t n_rows) {
+static void widen_ranges(float *lows, float *highs, matrix weights, size_t first, size_t n_rows) {
     for (size_t col = 0; col < weights.n_cols; col += LANES) {
         vec low = {0}, high = {0};
         for (size_t row = first; row < first + n_rows; row++) {
@@ -65,30 +53,56 @@ INLINE float wider(float width, float other) {
     return other <= width ? width : isnan(other) ? INFINITY : other;
 }
 
-/* The rounded row may have more padding than the float32 one. */
-INLINE void round_row(panel_matrix target, matrix weights, size_t row, float scale) {
-    for (size_t first = 0; first < weights.n_cols; first += target.width) {
-        const float *from = row_of(weights, row) + first;
-        int16_t *to = short_row(panel_from(target, first), row);
-        for (size_t col = 0; col < smaller(target.width, weights.n_cols - first); col += LANES)
-            store_wrapped(to + col, nearest(load(from + col) * scale));
+/* Round a visible unit's weights to the model's scale, keep the middle of its range, and return the
+ * width of that. Any NaN reaches the width. With `lows`, it also widens the hidden units' ranges. */
+INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float *highs) {
+    const float *row = row_of(model->source.weights, unit);
+    panel_matrix target = model->up.weights;
+    size_t n_cols = model->source.weights.n_cols;
+    float scale = model->divisor ? scale_of(model) : 0;
+    vec low[2] = {0}, high[2] = {0};
+    for (size_t first = 0; first < n_cols; first += target.width) {
+        int16_t *to = short_row(panel_from(target, first), unit);
+        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end; to += SHORT_LANES) {
+            /* The rounded row may have more padding than the float32 one. */
+            ivec rounded[2] = {0};
+            UNROLLED
+            for (int half = 0; half < 2; half++, col += LANES) {
+                if (col >= end)
+                    break;
+                vec weights = load(row + col);
+                vec negative = minimum(splat(0.0f), weights), positive = maximum(splat(0.0f), weights);
+                low[half] += negative;
+                high[half] += positive;
+                if (lows) {
+                    store(lows + col, load(lows + col) + negative);
+                    store(highs + col, load(highs + col) + positive);
+                }
+                rounded[half] = nearest(weights * scale);
+            }
+            store_shorts(to, narrow(rounded[0], rounded[1]));
+        }
     }
+    float lowest = sum_lanes(low[0] + low[1]), highest = sum_lanes(high[0] + high[1]);
+    model->visible_middles[unit] = (lowest + highest) / 2;
+    return highest - lowest;
 }
 
 /* Widen the hidden units' ranges by one column's `units`, and return the widest range of those.
  * The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
-INLINE float measure_column(fixed_model *model, span units, float *lows, float *highs) {
-    float width = 0;
+static __attribute__((nonnull)) float measure_column(const fixed_model *model, span units, float *lows, float *highs) {
     if (units.length == 1)
-        widen_ranges(lows, highs, model->source.weights, units.first, 1);
-    else
-        widen_ranges(lows, highs, model->source.weights, units.first, units.length);
-    for (size_t unit = units.first; unit < end_of(units); unit++) {
-        width = wider(width, measure_row(model, unit));
-        if (model->divisor)
-            round_row(model->up.weights, model->source.weights, unit, scale_of(model));
-    }
+        return round_row(model, units.first, lows, highs);
+    float width = 0;
+    widen_ranges(lows, highs, model->source.weights, units.first, units.length);
+    for (size_t unit = units.first; unit < end_of(units); unit++)
+        width = wider(width, round_row(model, unit, NULL, NULL));
     return width;
+}
+
+static void round_rows(const fixed_model *model, span units) {
+    for (size_t unit = units.first; unit < end_of(units); unit++)
+        round_row(model, unit, NULL, NULL);
 }
 
 static void measure_part(const void *context, size_t part) {
@@ -137,9 +151,7 @@ static unsigned choose_divisor(size_t n_inputs, float width) {
 
 static void round_part(const void *context, size_t part) {
     const fixed_model *model = context;
-    size_t n_rows = model->source.weights.n_rows, end = n_rows * (part + 1) / RANGE_PARTS;
-    for (size_t row = n_rows * part / RANGE_PARTS; row < end; row++)
-        round_row(model->up.weights, model->source.weights, row, scale_of(model));
+    round_rows(model, part_of_span((span){0, model->source.weights.n_rows}, part, RANGE_PARTS));
 }
 
 static void transpose_task(const void *context, size_t panel) {

@@ -1,7 +1,6 @@
 /* Bring the chains' integer sums up to date, by adding the rows of the inputs that have changed. */
 #pragma once
 #include "fixed/model.h"
-#include "fixed/tables.h"
 #include "products/product.h"
 
 /* What one chain's sums become: `start`, plus some rows of weights, and minus some others. */
@@ -10,20 +9,6 @@ typedef struct {
     uint32_t *added, *removed;
     size_t n_added, n_removed;
 } row_changes;
-
-/* `sum_bits` takes so many rows of inputs at a time. */
-enum { MAX_SUMMED_ROWS = 256 };
-
-/* Give each chain two lists, which hold one vector more than any layer can turn on. */
-static row_changes *reserve_changes(arena *memory, size_t n_chains, size_t n_rows) {
-    row_changes *changes = reserve(memory, n_chains, sizeof(row_changes));
-    size_t length = n_rows + LANES;
-    uint32_t *lists = reserve(memory, 2 * n_chains * length, sizeof(uint32_t));
-    for (size_t chain = 0; chain < n_chains && !memory->has_failed; chain++)
-        changes[chain] = (row_changes){.added = lists + 2 * chain * length,
-                                       .removed = lists + (2 * chain + 1) * length};
-    return changes;
-}
 
 /* How many more rows the flips from `before` to `now` take than the units that are on. */
 INLINE int extra_rows_for_bits(const uint64_t *now, const uint64_t *before, size_t n_words) {
@@ -129,18 +114,20 @@ INLINE void list_code_changes(row_changes *changes, const uint32_t *now, const u
     changes->n_removed += n_changed;
 }
 
+INLINE void add_row(shorts *sums, const int16_t *row, bool subtracts, int n_vectors) {
+    /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
+    __asm__("" : "+r"(row));
+    UNROLLED
+    for (int k = 0; k < n_vectors; k++) {
+        shorts term = load_shorts(row + k * SHORT_LANES);
+        sums[k] = subtracts ? sums[k] - term : sums[k] + term;
+    }
+}
+
 INLINE void add_rows(shorts *sums, const int16_t *weights, size_t stride, const uint32_t *rows,
                      size_t n_rows, bool subtracts, int n_vectors) {
-    for (size_t i = 0; i < n_rows; i++) {
-        const int16_t *row = weights + rows[i] * stride;
-        /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
-        __asm__("" : "+r"(row));
-        UNROLLED
-        for (int k = 0; k < n_vectors; k++) {
-            shorts term = load_shorts(row + k * SHORT_LANES);
-            sums[k] = subtracts ? sums[k] - term : sums[k] + term;
-        }
-    }
+    for (size_t i = 0; i < n_rows; i++)
+        add_row(sums, weights + rows[i] * stride, subtracts, n_vectors);
 }
 
 INLINE void update_panel(short_matrix sums, const row_changes *changes, short_matrix weights,
@@ -164,39 +151,5 @@ static void update_sums(short_matrix sums, const row_changes *changes, panel_mat
         short_matrix panel = panel_from(weights, col);
         WITH_CONSTANT(panel.n_cols / SHORT_LANES, SUM_VECTORS, update_panel, sums, changes, panel,
                       col);
-    }
-}
-
-static void sum_by_lists(short_matrix sums, const int16_t *origins, bit_rows now, bit_rows before,
-                         panel_matrix weights, row_changes *changes) {
-    for (size_t row = 0; row < now.n_rows; row++) {
-        row_changes *own = &changes[row];
-        const uint64_t *bits = words_of(now, row);
-        own->n_added = own->n_removed = 0;
-        if (before.data && extra_rows_for_bits(bits, words_of(before, row), now.n_words) < 0) {
-            own->start = short_row(sums, row);
-            list_flips(own, bits, words_of(before, row), now.n_words, NULL);
-        } else {
-            own->start = origins;
-            list_bits(own, bits, now.n_words, NULL);
-        }
-    }
-    update_sums(sums, changes, weights);
-}
-
-/* sums = origins + now · weights, for rows of `n_bits`. If there are inputs from `before`, the sums
- * hold theirs. Integer sums are exact, so the choice of the method changes no result. */
-static void sum_bits(short_matrix sums, int16_t *origins, bit_rows now, bit_rows before,
-                     size_t n_bits, panel_matrix weights, row_changes *changes) {
-    size_t n_parts = ceil_div(now.n_rows, MAX_SUMMED_ROWS);
-    for (size_t part = 0; part < n_parts; part++) {
-        span rows = part_of_span((span){0, now.n_rows}, part, n_parts);
-        short_matrix own = short_rows(sums, rows.first, rows.length);
-        bit_rows bits = some_rows(now, rows.first, rows.length);
-        bit_rows old_bits = some_rows(before, rows.first, rows.length);
-        if (tables_pay(bits, old_bits, n_bits))
-            sum_by_tables(own, repeated(origins, own), bits, n_bits, weights, NULL);
-        else
-            sum_by_lists(own, origins, bits, old_bits, weights, changes);
     }
 }

@@ -69,41 +69,64 @@ INLINE vec penalty_gradient(const adam_update *job, vec weights, size_t i, size_
     return load(row_of(job->by_column, COLUMN_DECAYS) + j) * weights + l1;
 }
 
-/* The gradient by the centred weights of row i, from column j on, given that by the plain ones. */
-INLINE vec centred(const adam_update *job, vec gradient, size_t i, size_t j) {
-    return gradient - job->visible_offset[i] * load(job->gradient.bias + j) -
-           job->gradient.input_bias[i] * load(job->hidden_offset + j);
+/* A row of weights, and what centres it. */
+typedef struct {
+    float *weights, *average, *hidden_shifts;
+    const float *hidden_gradient, *hidden_offset;
+    float visible_gradient, visible_offset;
+    vec visible_shift;
+} centred_row;
+
+INLINE centred_row centre_row(const adam_update *job, size_t i, float *hidden_shifts) {
+    return (centred_row){
+        .weights = row_of(job->params.weights, i),
+        .average = row_of(job->average.weights, i),
+        .hidden_shifts = hidden_shifts,
+        .hidden_gradient = job->gradient.bias,
+        .hidden_offset = job->hidden_offset,
+        .visible_gradient = job->gradient.input_bias[i],
+        .visible_offset = job->visible_offset[i],
+    };
 }
 
-/* Move some weights of row i, and add what that does to the fields at the offsets to both shifts. */
-INLINE void move_weights(const adam_update *job, vec change, size_t i, size_t j, vec *visible_shift,
-                         float *hidden_shifts) {
-    size_t at = i * job->params.weights.stride + j;
-    move_and_average(job, change, job->params.weights.data + at, job->average.weights.data + at);
-    *visible_shift += change * load(job->hidden_offset + j);
-    store(hidden_shifts + j, load(hidden_shifts + j) + job->visible_offset[i] * change);
+/* The gradient by the centred weights from column j on, given that by the plain ones. */
+INLINE vec centred(const centred_row *row, vec gradient, size_t j) {
+    return gradient - row->visible_offset * load(row->hidden_gradient + j) -
+           row->visible_gradient * load(row->hidden_offset + j);
+}
+
+/* Move some weights, and add what that does to the fields at the offsets to both shifts. */
+INLINE void move_weights(const adam_update *job, centred_row *row, vec change, size_t j) {
+    move_and_average(job, change, row->weights + j, row->average + j);
+    row->visible_shift += change * load(row->hidden_offset + j);
+    store(row->hidden_shifts + j, load(row->hidden_shifts + j) + row->visible_offset * change);
 }
 
 /* Step row i, whose gradient is `by_row`. Returns the shift of its visible bias. */
-INLINE float adam_row(const adam_update *job, size_t i, const float *by_row, float *hidden_shifts) {
-    matrix weights = job->params.weights;
-    float gain = job->row_gains ? job->row_gains[i] : 1;
-    vec shift = {0};
-    for (size_t j = 0; j < weights.n_cols; j += LANES) {
-        size_t at = i * weights.stride + j;
-        vec gradient = job->gradient_scale * (centred(job, load(by_row + j), i, j) +
-                                              penalty_gradient(job, load(weights.data + at), i, j));
-        if (job->connections.data) {
-            uint64_t word = words_of(job->connections, i)[j / WORD_BITS];
+static float adam_row(const adam_update *settings, size_t i, const float *by_row, float *hidden_shifts) {
+    adam_update job = *settings;
+    centred_row row = centre_row(&job, i, hidden_shifts);
+    float *first = row_of(job.first.weights, i), *second = row_of(job.second.weights, i);
+    size_t stride = job.params.weights.stride;
+    job.rate *= job.row_gains ? job.row_gains[i] : 1;
+    for (size_t j = 0; j < job.params.weights.n_cols; j += LANES) {
+        /* The processor's own prefetching stops at the end of each page. */
+        const float *arrays[] = {row.weights, row.average, first, second};
+        UNROLLED
+        for (size_t k = 0; k < sizeof arrays / sizeof *arrays; k++)
+            __builtin_prefetch(arrays[k] + stride + j, 1, 2);
+        vec gradient = job.gradient_scale * (centred(&row, load(by_row + j), j) +
+                                             penalty_gradient(&job, load(row.weights + j), i, j));
+        if (job.connections.data) {
+            uint64_t word = words_of(job.connections, i)[j / WORD_BITS];
             gradient = choose(lanes_of(word >> j % WORD_BITS), gradient, splat(0.0f));
         }
-        vec change = gain * adam_change(job, gradient, job->first.weights.data + at,
-                                        job->second.weights.data + at);
-        if (job->by_column.data)
-            change *= load(row_of(job->by_column, COLUMN_GAINS) + j);
-        move_weights(job, change, i, j, &shift, hidden_shifts);
+        vec change = adam_change(&job, gradient, first + j, second + j);
+        if (job.by_column.data)
+            change *= load(row_of(job.by_column, COLUMN_GAINS) + j);
+        move_weights(&job, &row, change, j);
     }
-    return sum_lanes(shift);
+    return sum_lanes(row.visible_shift);
 }
 
 static void step_block(const void *context, size_t block) {

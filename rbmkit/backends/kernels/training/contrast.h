@@ -141,6 +141,16 @@ static void select_rows_by_unit(const gradient_factors *gradient, const worker *
     }
 }
 
+INLINE bool is_always_off(const gradient_factors *gradient, const worker *own, size_t unit) {
+    uint64_t rows = 0;
+    for (size_t run = 0; run < count_runs(gradient); run++) {
+        bit_rows selections = selections_of(gradient, own, run);
+        for (size_t w = 0; w < selections.n_words; w++)
+            rows |= words_of(selections, unit - own->units.first)[w];
+    }
+    return !rows;
+}
+
 /* The gradient by the biases of the worker's visible units. */
 static void sum_visible(const gradient_factors *gradient, const worker *own) {
     for (size_t unit = 0; unit < own->units.length; unit++) {
@@ -177,7 +187,7 @@ static void sum_terms(const trainer *t, const worker *own, span units) {
         bit_rows selections = some_rows(selections_of(gradient, own, run),
                                         units.first - own->units.first, units.length);
         sum_bits(own->last_sums, t->zeros, selections, (bit_rows){0}, rows_in_run(gradient, run),
-                 gradient->terms[run], own->changes);
+                 gradient->terms[run]);
     }
 }
 

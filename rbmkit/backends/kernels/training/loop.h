@@ -28,9 +28,6 @@ static void open_worker(trainer *t, size_t number) {
     for (size_t kind = 0; kind < N_BLOCK_SUMS; kind++)
         own->sums[kind] = reserve_zeros(&own->memory, n_features, sizeof(double));
     own->floats = reserve_zeros(&own->memory, n_features, sizeof(float));
-    size_t n_lists = smaller(larger(t->max_rows, own->last_sums.n_rows), MAX_SUMMED_ROWS);
-    size_t n_inputs = larger(larger(count_visible(t), n_features), RUN_ROWS);
-    own->changes = reserve_changes(&own->memory, n_lists, n_inputs);
 }
 
 static bool reserve_trainer(trainer *t, int n_threads) {
@@ -77,12 +74,11 @@ static trainer *open_trainer(const training_plan *plan, int n_threads) {
     return NULL;
 }
 
-/* Python may have changed the weights since the last call, so an RBM's are rounded afresh. */
 static bool make_updates(step_plan step, training_run *run) {
     trainer *t = step.trainer;
     if (t->strips && !fills_its_blocks(&t->types, count_visible(t)))
         return true;
-    if (t->strips)
+    if (t->strips && !run->is_continued)
         run_workers(t, step_own_blocks, &(step_plan){t, .only_rounds = true});
     for (; run->n_made < run->n_updates; run->n_made++) {
         minibatch batch = batch_of(run, run->n_made);

@@ -35,8 +35,7 @@ static void sum_strip_upward(const trainer *t, const worker *own, span rows, boo
     const strip *part = own->strip;
     bit_rows states = bits_of(part->states, rows), summed = bits_of(part->summed_states, rows);
     sum_bits(short_rows(part->hidden_sums, rows.first, rows.length), t->zeros, states,
-             has_sums ? summed : (bit_rows){0}, part->own.units.length, part->model->up.weights,
-             own->changes);
+             has_sums ? summed : (bit_rows){0}, part->own.units.length, part->model->up.weights);
     copy_rows(summed, states);
 }
 
@@ -49,7 +48,7 @@ static void sum_strip_downward(const trainer *t, const worker *own, span rows, b
         sum_by_dots(sums, part->model, hidden, own->masks);
     else
         sum_bits(sums, slots->origins, hidden, has_sums ? summed : (bit_rows){0}, count_features(t),
-                 slots->weights, own->changes);
+                 slots->weights);
     copy_rows(summed, hidden);
 }
 

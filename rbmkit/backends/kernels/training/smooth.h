@@ -155,18 +155,18 @@ static void step_smooth_block(const trainer *t, const worker *own, const adam_up
     for (size_t k = 0; k < units.length; k++) {
         float *row = row_of(scratch->gradient, k);
         load_gradient(row, t, own, first_row + k);
-        for (size_t col = 0; col < count_features(t); col += LANES)
-            store(row + col, centred(job, load(row + col), units.first + k, col));
+        centred_row centres = centre_row(job, units.first + k, NULL);
+        for (size_t col = 0, n_cols = count_features(t); col < n_cols; col += LANES)
+            store(row + col, centred(&centres, load(row + col), col));
     }
     if (count_coupled(t))
         change_couplings(job, smooth, scratch, units);
     change_hidden_weights(job, smooth, scratch, units, count_coupled(t));
     for (size_t k = 0; k < units.length; k++) {
-        vec shift = {0};
-        for (size_t col = 0; col < count_features(t); col += LANES)
-            move_weights(job, load(row_of(scratch->changes, k) + col), units.first + k, col, &shift,
-                         row_of(own->block_sums, SHIFTS));
-        t->visible_shifts[units.first + k] = sum_lanes(shift);
+        centred_row row = centre_row(job, units.first + k, row_of(own->block_sums, SHIFTS));
+        for (size_t col = 0, n_cols = count_features(t); col < n_cols; col += LANES)
+            move_weights(job, &row, load(row_of(scratch->changes, k) + col), col);
+        t->visible_shifts[units.first + k] = sum_lanes(row.visible_shift);
     }
 }
 

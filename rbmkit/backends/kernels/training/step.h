@@ -15,24 +15,25 @@ typedef struct {
     bool only_rounds;
 } step_plan;
 
-INLINE void sgd_row(const step_plan *step, const worker *own, size_t unit, size_t row) {
+static void sgd_row(const step_plan *step, const worker *own, size_t unit, size_t row) {
     const gradient_factors gradient = step->trainer->gradient;
     const worker sums = *own;
     float *weights = row_of(step->job.params.weights, unit);
     float keep = 1 - step->job.rate * step->job.weight_decay;
     float factor = -step->job.rate / (float)gradient.total;
+    if (keep == 1 && is_always_off(&gradient, own, unit))
+        return;
     for (size_t col = 0, n_cols = step->job.params.weights.n_cols; col < n_cols; col += LANES)
         store(weights + col, keep * load(weights + col) + factor * summed_terms(&gradient, &sums, row, col));
 }
 
 /* Step one column's `units`, of which the first has this `row` of the worker's sums. */
 static void step_column(const step_plan *step, const worker *own, span units, size_t row) {
-    const adam_update job = step->job;
     for (size_t unit = units.first; unit < end_of(units); unit++, row++) {
         if (step->adam) {
             load_gradient(own->floats, step->trainer, own, row);
             step->trainer->visible_shifts[unit] =
-                adam_row(&job, unit, own->floats, row_of(own->block_sums, SHIFTS));
+                adam_row(&step->job, unit, own->floats, row_of(own->block_sums, SHIFTS));
         } else {
             sgd_row(step, own, unit, row);
         }

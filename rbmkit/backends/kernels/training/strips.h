@@ -86,7 +86,7 @@ static void reserve_sweep_scratch(const trainer *t, worker *own) {
     own->codes = reserve_zeros(memory, layout->n_groups, sizeof(uint32_t));
     own->group_odds = reserve(memory, layout->n_slots - layout->first_group_slot, sizeof(float));
     own->masks = reserve(memory, MAX_DOTTED_SUMS * model->up.weights.n_cols / SHORT_LANES,
-                         sizeof(lane_mask));
+                         sizeof(masked_vector));
 }
 
 static bool open_strips(trainer *t) {
@@ -118,10 +118,7 @@ static void close_strips(trainer *t) {
 
 static void round_own_rows(const void *context, size_t number) {
     const worker *own = &((const trainer *)context)->workers[number];
-    const fixed_model *model = own->strip->model;
-    for (size_t unit = own->units.first; unit < end_of(own->units); unit++)
-        round_row(model->up.weights, model->source.weights, unit - own->strip->own.units.first,
-                  scale_of(model));
+    round_rows(own->strip->model, (span){own->units.first - own->strip->own.units.first, own->units.length});
 }
 
 static void renew_downward(const void *context, size_t number) {

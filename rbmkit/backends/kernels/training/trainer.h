@@ -5,9 +5,9 @@
  * cache. All sums across workers are exact, so their number cannot change a result.
  */
 #pragma once
+#include "fixed/bit_sums.h"
 #include "fixed/dots.h"
 #include "fixed/rounding.h"
-#include "fixed/sums.h"
 
 enum {
     BLOCK_UNITS = 32,
@@ -66,13 +66,12 @@ typedef struct {
     /* The widest range of its visible units. */
     float width;
     /* Scratch. */
-    row_changes *changes;
     float *floats;
     int16_t *integers;
     uint64_t *slot_bits, *unit_bits;
     uint32_t *codes;
     vec *group_odds;
-    lane_mask *masks;
+    masked_vector *masks;
     arena memory;
 } worker;
 
