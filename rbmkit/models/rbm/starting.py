@@ -2,22 +2,37 @@
 
 import copy
 from dataclasses import replace
+from math import ceil, inf
 
 import numpy as np
+from scipy.special import logit
 
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.batches import Batches
+from rbmkit.models.rbm.assemblies import Assemblies, find_assemblies
 from rbmkit.models.rbm.methods import Options
 from rbmkit.models.rbm.native import NativeModel
+from rbmkit.training import rules
+from rbmkit.training.job import Job
+from rbmkit.training.settings import Settings
 from rbmkit.training.state import INITIAL, TRAINING, FittedState, TrainState
 from rbmkit.units import Layer
 
 MAX_INITIAL_WEIGHT = 0.02
 # Until a stream has had this many rows, its visible biases follow its base rates.
 SETTLING_ROWS = 200
+# To search a row for assemblies costs about as much as to train on it once. So the search gets one
+# row for so many that the run trains on, and is left out if those would be too few.
+TRAINED_PER_SEARCHED_ROW = 50
+MIN_SEARCHED_ROWS = 1000
+# It looks for twice as many as there are hidden units, within these bounds. In too few dimensions,
+# it would find only mixtures.
+SEARCHED_ASSEMBLIES = (64, 256)
+# So many updates tune a start from assemblies. In more, the spare hidden units fit noise.
+TUNING_UPDATES = 2000
 
 
 def initial_params(
@@ -34,6 +49,58 @@ def initial_params(
     return Params(
         weights, visible_bias, hidden_bias, layer.initial_extras(), hidden.initial_extras()
     )
+
+
+def from_assemblies(
+    job: Job, options: Options, settings: Settings, batches: Batches
+) -> tuple[Params | None, Settings]:
+    """A new model with the assemblies of the rows, if they show any, and the settings for it.
+
+    A run of automatic length is shortened by the share of the correlations that they explain.
+    """
+    training = (options.name, options.hidden, options.sampler, options.optimizer)
+    is_usual = training == ("sml", "bernoulli", "gibbs", "adam") and batches.layer.is_binary
+    n_rows = int(_rows_to_train(job, options, settings, batches) / TRAINED_PER_SEARCHED_ROW)
+    if not is_usual or settings.is_stream or n_rows < MIN_SEARCHED_ROWS:
+        return None, settings
+    key = fold(job.key, INITIAL)
+    n_hidden = options.n_components
+    n_sought = int(np.clip(2 * n_hidden, *SEARCHED_ASSEMBLIES))
+    found = find_assemblies(batches, n_sought, n_rows, job.kernels, key)
+    if not found:
+        return None, settings
+    if settings.is_open_ended and settings.n_iter and len(found.assemblies) <= n_hidden:
+        n_tuning = TUNING_UPDATES / batches.n_batches(settings.batch_size)
+        n_epochs = ceil(max(found.unexplained * settings.n_iter, n_tuning))
+        settings = replace(settings, n_iter=min(n_epochs, settings.n_iter))
+    assemblies = found.assemblies.strongest(n_hidden)
+    return _assembly_params(assemblies, batches, n_hidden, key), settings
+
+
+def _rows_to_train(job: Job, options: Options, settings: Settings, batches: Batches) -> float:
+    """About how many rows the updates will take, by ``n_iter`` and at the nominal speed."""
+    n_weights = max(batches.layer.n_units * options.n_components, rules.MIN_WEIGHTS)
+    row_work = n_weights * (3 + 2 * settings.gibbs_steps)
+    by_time = (job.asked.max_time or inf) * rules.WORK_PER_SECOND / row_work
+    by_epochs = inf if settings.n_iter is None else settings.n_iter * batches.n_rows
+    return min(by_time, by_epochs)
+
+
+def _assembly_params(assemblies: Assemblies, batches: Batches, n_hidden: int, key: Key) -> Params:
+    """The first hidden units are the assemblies. The others are as rare, with small weights."""
+    rates = batches.base_rates
+    n_found = len(assemblies)
+    log_odds = logit(assemblies.rates_on) - logit(assemblies.rates_off)
+    # Log-odds add up, so a unit of several assemblies would tie them into one mode with all on.
+    n_memberships = np.count_nonzero(log_odds, axis=1, keepdims=True)
+    W = initial_params(batches.layer, rates, n_hidden, key).weights
+    W[:, :n_found] = log_odds / np.maximum(n_memberships, 1)
+    shares = np.full(n_hidden, np.median(assemblies.shares))
+    shares[:n_found] = assemblies.shares
+    # The visible units keep their rates, and a hidden unit that is on alone has its share.
+    b = logit(rates) + np.sum(logit(assemblies.rates_off) - logit(rates)[:, None], axis=1)
+    c = logit(shares) - np.sum(np.logaddexp(0, b[:, None] + W) - np.logaddexp(0, b)[:, None], 0)
+    return Params(W, b, c)
 
 
 def continue_stream(batches: Batches, start: Params, old: FittedState) -> tuple[Batches, Params]:
