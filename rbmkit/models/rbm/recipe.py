@@ -16,7 +16,7 @@ from rbmkit.models.rbm import defaults, final_check, low_rank, restart
 from rbmkit.models.rbm.devices import updater_for
 from rbmkit.models.rbm.judges import MaskedJudge
 from rbmkit.models.rbm.methods import Options, make_objective
-from rbmkit.models.rbm.starting import continue_stream, first_state
+from rbmkit.models.rbm.starting import continue_stream, first_state, from_assemblies
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
 from rbmkit.training.descent import Descent, DescentRecipe
@@ -147,11 +147,14 @@ class RbmRecipe(DescentRecipe):
         if self._is_second_try:
             usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
+        start = self._start
+        if not start:
+            start, settings = from_assemblies(job, options, settings, batches)
         smoothing = self._smoothing() if options.is_smooth(batches.layer) else None
         objective = self._objective(options, settings)
         optimizer = defaults.make_optimizer(options, settings, usual, smoothing)
         old = self._old.training if self._old else None
-        state = first_state(options, batches, self._start, old, job.kernels, job.key)
+        state = first_state(options, batches, start, old, job.kernels, job.key)
         if job.asked.n_iter is not None:
             state.n_epochs += self._n_abandoned_epochs
 
