@@ -47,7 +47,9 @@ class Population:
         for spikes in raster:
             odds = self.members[:, spikes] @ evidence[spikes] + log_miss * self.members.sum(axis=1)
             likeliest = self.members[np.argsort(-odds)[:n_summed]]
-            silent = log_quiet[~spikes].sum() + log_miss * states @ likeliest[:, ~spikes].sum(axis=1)
+            silent = log_quiet[~spikes].sum() + log_miss * states @ likeliest[:, ~spikes].sum(
+                axis=1
+            )
             fired = np.log(-np.expm1(log_quiet[spikes] + log_miss * states @ likeliest[:, spikes]))
             scores.append(logsumexp(log_priors + silent + fired.sum(axis=1)))
         return float(np.mean(scores))

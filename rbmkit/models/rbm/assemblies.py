@@ -28,7 +28,7 @@ from rbmkit.models.rbm.independent_components import (
 # glance at so many rows and units thus spares images and tables the search.
 GLANCE_ROWS = 1000
 GLANCE_UNITS = 128
-MAX_ANTICORRELATION = 0.035
+MAX_ANTICORRELATION = 0.032
 # The search holds at most so many rows, and bytes of them.
 MAX_ROWS = 20_000
 MAX_BYTES = 2**28

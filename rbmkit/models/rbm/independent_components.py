@@ -17,10 +17,11 @@ from rbmkit.core.params import Floats
 
 # The search for principal components begins with so many axes, and doubles them if all are needed.
 FIRST_AXES = 32
-POWER_STEPS = 6
-# The rotation has settled when no direction has moved by more than this, in 1 − cosine.
-SETTLED = 1e-4
-MAX_ROTATIONS = 30
+POWER_STEPS = 8
+# The variances of noise lie around 1. With this taken off them all, weak components emerge sooner.
+SHIFT = 0.5
+# An even mixture of two components is left so slowly that it would pass a test of convergence.
+N_ROTATIONS = 30
 # A few coincidences of very rare units would be a component, so each unit counts so many more ones.
 PRIOR_ONES = 10
 TRANSPOSED_ROWS = 16 * bits.WORD_BITS
@@ -70,7 +71,7 @@ def principal_axes(matrix: StandardizedBits, max_axes: int, key: Key) -> Floats:
     while True:
         axes = np.hstack([axes, rng.normal(size=(matrix.n_units, n_axes - axes.shape[1]))])
         for _ in range(POWER_STEPS):
-            axes = orthonormal(matrix.covariance_times(axes))
+            axes = orthonormal(matrix.covariance_times(axes) - SHIFT * matrix.variances * axes)
             if not axes.size:
                 # No unit varies.
                 return axes
@@ -89,14 +90,11 @@ def independent_components(matrix: StandardizedBits, axes: Floats, key: Key) -> 
     white = orthonormal(matrix.times(axes)) * sqrt(matrix.n_rows)
     transposed = np.ascontiguousarray(white.T)
     rotation = orthonormal(np.random.default_rng(key).normal(size=(len(transposed),) * 2))
-    for _ in range(MAX_ROTATIONS):
-        old = rotation
-        rotation = orthonormal(product(kernels, transposed, product(kernels, white, old) ** 2))
+    for _ in range(N_ROTATIONS):
+        rotation = orthonormal(product(kernels, transposed, product(kernels, white, rotation) ** 2))
         if not rotation.size:
             # No direction has any skew.
             return white
-        if rotation.shape == old.shape and (old * rotation).sum(axis=0).min() > 1 - SETTLED:
-            break
     return product(kernels, white, rotation)
 
 

@@ -74,7 +74,7 @@ def from_assemblies(
         n_epochs = ceil(max(found.unexplained * settings.n_iter, n_tuning))
         settings = replace(settings, n_iter=min(n_epochs, settings.n_iter))
     assemblies = found.assemblies.strongest(n_hidden)
-    return _assembly_params(assemblies, batches, n_hidden, key), settings
+    return _assembly_params(assemblies, batches, n_hidden, settings.weight_decay, key), settings
 
 
 def _rows_to_train(job: Job, options: Options, settings: Settings, batches: Batches) -> float:
@@ -86,19 +86,25 @@ def _rows_to_train(job: Job, options: Options, settings: Settings, batches: Batc
     return min(by_time, by_epochs)
 
 
-def _assembly_params(assemblies: Assemblies, batches: Batches, n_hidden: int, key: Key) -> Params:
+def _assembly_params(
+    assemblies: Assemblies, batches: Batches, n_hidden: int, weight_decay: float, key: Key
+) -> Params:
     """The first hidden units are the assemblies. The others are as rare, with small weights."""
-    rates = batches.base_rates
     n_found = len(assemblies)
-    log_odds = logit(assemblies.rates_on) - logit(assemblies.rates_off)
-    # Log-odds add up, so a unit of several assemblies would tie them into one mode with all on.
-    n_memberships = np.count_nonzero(log_odds, axis=1, keepdims=True)
-    W = initial_params(batches.layer, rates, n_hidden, key).weights
-    W[:, :n_found] = log_odds / np.maximum(n_memberships, 1)
     shares = np.full(n_hidden, np.median(assemblies.shares))
     shares[:n_found] = assemblies.shares
+    rates = batches.base_rates
+    on = assemblies.rates_on
+    off = assemblies.rates_off
+    # The decay shrinks each weight now, or early stopping could keep a start that ignores it.
+    curvatures = assemblies.shares * on * (1 - on)
+    shrinkage = curvatures / (curvatures + weight_decay)
+    # Log-odds add up, so a unit of several assemblies would tie them into one mode with all on.
+    n_memberships = np.maximum(np.count_nonzero(on > off, axis=1, keepdims=True), 1)
+    W = initial_params(batches.layer, rates, n_hidden, key).weights
+    W[:, :n_found] = shrinkage * (logit(on) - logit(off)) / n_memberships
     # The visible units keep their rates, and a hidden unit that is on alone has its share.
-    b = logit(rates) + np.sum(logit(assemblies.rates_off) - logit(rates)[:, None], axis=1)
+    b = logit(rates) + np.sum(shrinkage * (logit(off) - logit(rates)[:, None]), axis=1)
     c = logit(shares) - np.sum(np.logaddexp(0, b[:, None] + W) - np.logaddexp(0, b)[:, None], 0)
     return Params(W, b, c)
 
