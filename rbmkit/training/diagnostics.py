@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from rbmkit.core.advice import Advice
 from rbmkit.inference.tempering import Ladder
 from rbmkit.objectives import nce
@@ -9,6 +11,10 @@ from rbmkit.training.descent import Descent
 from rbmkit.training.job import Job
 
 MIN_TIMED_UPDATES = 20
+# Steps leave a weight jittering about zero. So all weights count as zero if none is large enough to
+# matter, and their root mean square is under half that of a new model.
+ZERO_LARGEST = 0.05
+ZERO_TYPICAL = 0.005
 
 
 def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
@@ -22,7 +28,10 @@ def diagnose(descent: Descent, job: Job, advice: Advice) -> Iterator[str]:
             f"max_time={job.asked.max_time:g} allowed only {n_made} updates of this model's "
             f"{state.model.params.weights.size:,} weights, so it has learned little. {cure}"
         )
-    elif problem := _instability(descent, advice, job.asked.learning_rate is not None):
+    elif problem := (
+        _instability(descent, advice, job.asked.learning_rate is not None)
+        or _zeroed_weights(descent, job, advice)
+    ):
         yield problem
     chains = state.objective_state
     if isinstance(chains, nce.NceState) and chains.overlap < nce.MIN_OVERLAP:
@@ -77,3 +86,20 @@ def _instability(descent: Descent, advice: Advice, is_users_rate: bool) -> str:
             f"back to an earlier model, and finished at {rate:g}. Set that or less, or 'auto'."
         )
     return ""
+
+
+def _zeroed_weights(descent: Descent, job: Job, advice: Advice) -> str:
+    """The default decay is not blamed: it zeroes the weights only of columns that share nothing."""
+    penalties = {"l1": descent.settings.l1, "weight_decay": job.asked.weight_decay}
+    used = {name: size for name, size in penalties.items() if size}
+    if not used:
+        return ""
+    weights = np.asarray(descent.params.weights)
+    if abs(weights).max() > ZERO_LARGEST or np.sqrt(np.mean(weights**2)) > ZERO_TYPICAL:
+        return ""
+    cause = " and ".join(f"{name}={size:.2g}" for name, size in used.items())
+    cure = advice.either(**{name: f"lower {name}" for name in used})
+    return (
+        f"The penalty {cause} has shrunk all weights to about zero, so the model takes the columns "
+        f"to be independent. {cure}"
+    )
