@@ -1,12 +1,22 @@
 """Build the native kernels. Everything else is declared in pyproject.toml."""
 
+import os
+import shlex
+import subprocess
+import sys
 from glob import glob
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 KERNELS = "rbmkit/backends/kernels"
+NEEDS_MINGW = (
+    "rbmkit's kernels need GCC's vector extensions and POSIX threads, which MSVC lacks, and {}. "
+    "Install MinGW-w64 with POSIX threads, such as MSYS2's package mingw-w64-ucrt-x86_64-gcc. Then "
+    "put its bin folder first on the PATH, leave CC unset, and install again."
+)
 
 extension = Extension(
     "rbmkit.backends._kernels",
@@ -20,8 +30,25 @@ extension = Extension(
 )
 
 
+def require_mingw() -> None:
+    """Check the command that setuptools' MinGW compiler will run."""
+    command = os.environ.get("CC", "gcc")
+    try:
+        target = subprocess.check_output([*shlex.split(command), "-dumpmachine"], text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        raise PlatformError(NEEDS_MINGW.format(f"{command!r} does not run as GCC")) from None
+    if not (target.startswith("x86_64") and target.endswith(("mingw32", "windows-gnu"))):
+        raise PlatformError(NEEDS_MINGW.format(f"{command!r} builds for {target}"))
+
+
 class BuildKernels(build_ext):
-    """Adds the flags for Windows. setuptools' MinGW compiler ignores CFLAGS and LDFLAGS."""
+    """Takes MinGW for MSVC, and adds its flags, as it ignores CFLAGS and LDFLAGS."""
+
+    def run(self) -> None:
+        if self.compiler == "msvc" or (self.compiler is None and sys.platform == "win32"):
+            require_mingw()
+            self.compiler = "mingw32"
+        super().run()
 
     def build_extension(self, ext: Extension) -> None:
         if self.compiler.compiler_type == "mingw32":

@@ -87,7 +87,7 @@ def test_the_source_archive_is_complete_and_its_wheel_runs(clone, python, tmp_pa
     [archive], [wheel] = clone.glob("dist/*.tar.gz"), clone.glob("dist/*.whl")
     with tarfile.open(archive) as opened:
         packed = {Path(*Path(name).parts[1:]) for name in opened.getnames()}
-    assert {path.parts[0] for path in files - packed} <= {".ci", ".gitignore"}
+    assert {path.parts[0] for path in files - packed} <= {".ci", ".github", ".gitignore"}
 
     run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", wheel)
     shutil.rmtree(clone)
@@ -96,6 +96,39 @@ def test_the_source_archive_is_complete_and_its_wheel_runs(clone, python, tmp_pa
     assert Path(path).with_name("py.typed").exists()
     assert python.with_name("rbmkit").exists()
     assert -23 < float(score) < -18
+
+
+@pytest.fixture
+def build_as_for_msvc(clone, tmp_path):
+    """Runs setup.py with a gcc for some target, or with none. That gcc only prints its flags."""
+    pytest.importorskip("Cython")
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    # Translating the real module would take most of the time.
+    (clone / "rbmkit/backends/_kernels.pyx").write_text("")
+
+    def build(target):
+        if target:
+            script = f'[ "$1" = -dumpmachine ] && echo {target} && exit\necho "gcc got $*"\nexit 1'
+            (folder / "gcc").write_text(f"#!/bin/sh\n{script}\n")
+            (folder / "gcc").chmod(0o755)
+        command = [sys.executable, "setup.py", "build_ext", "--compiler=msvc"]
+        done = subprocess.run(
+            command, cwd=clone, env={"PATH": str(folder)}, capture_output=True, text=True
+        )
+        return done.stdout + done.stderr
+
+    return build
+
+
+def test_a_build_for_msvc_takes_mingw(build_as_for_msvc):
+    assert re.search(r"gcc got .*-DMS_WIN64", build_as_for_msvc("x86_64-w64-mingw32"))
+
+
+@pytest.mark.parametrize("target", [None, "x86_64-pc-cygwin", "i686-w64-mingw32"])
+def test_a_build_for_msvc_without_mingw_says_what_to_install(build_as_for_msvc, target):
+    message = build_as_for_msvc(target).splitlines()[-1]
+    assert re.match(f"error: .*MSVC lacks.*{target or 'does not run'}.*Install MinGW-w64", message)
 
 
 def test_public_names_are_listed_before_their_first_use_and_others_do_not_exist():
