@@ -102,6 +102,7 @@ def test_the_source_archive_is_complete_and_its_wheel_runs(clone, python, tmp_pa
 def build_as_for_msvc(clone, tmp_path):
     """Runs setup.py with a gcc for some target, or with none. That gcc only prints its flags."""
     pytest.importorskip("Cython")
+    pytest.importorskip("setuptools", minversion="77")
     folder = tmp_path / "bin"
     folder.mkdir()
     # Translating the real module would take most of the time.

@@ -53,6 +53,11 @@ class Assemblies:
     def __len__(self) -> int:
         return len(self.shares)
 
+    @property
+    def curvatures(self) -> Floats:
+        """Of the mean log-likelihood, by each unit's log-odds while an assembly is active."""
+        return self.shares * self.rates_on * (1 - self.rates_on)
+
     def strongest(self, n_assemblies: int) -> "Assemblies":
         own = slice(n_assemblies)
         return Assemblies(self.shares[own], self.rates_on[:, own], self.rates_off[:, own])

@@ -50,7 +50,7 @@ class StandardizedBits:
     def times(self, axes: Floats) -> Floats:
         scaled = axes / self.deviations
         offsets = np.einsum("i,ik->k", self.rates, scaled).astype(np.float32)
-        return product(self.kernels, self._rows, scaled) - offsets
+        return np.asarray(product(self.kernels, self._rows, scaled) - offsets)
 
     def sums_over_ones(self, scores: Floats) -> Floats:
         """For each unit, the sum of the ``scores`` of the rows in which it is on."""
@@ -58,14 +58,14 @@ class StandardizedBits:
 
     def covariance_times(self, axes: Floats) -> Floats:
         # The scores sum to zero, so the means of the units drop out.
-        return self.sums_over_ones(self.times(axes)) / (self.n_rows * self.deviations)
+        return np.asarray(self.sums_over_ones(self.times(axes)) / (self.n_rows * self.deviations))
 
 
 def principal_axes(matrix: StandardizedBits, max_axes: int, key: Key) -> Floats:
     """Those with more variance than independent units would give (Marchenko & Pastur, 1967)."""
     noise_edge = (1 + sqrt(matrix.n_units / matrix.n_rows)) ** 2
     rng = np.random.default_rng(key)
-    axes = np.zeros((matrix.n_units, 0))
+    axes: Floats = np.zeros((matrix.n_units, 0))
     max_axes = min(max_axes, matrix.n_units)
     n_axes = min(FIRST_AXES, max_axes)
     while True:

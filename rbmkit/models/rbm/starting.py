@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from math import ceil, inf
+from math import ceil, inf, sqrt
 
 import numpy as np
 from scipy.special import logit
@@ -33,6 +33,10 @@ MIN_SEARCHED_ROWS = 1000
 SEARCHED_ASSEMBLIES = (64, 256)
 # So many updates tune a start from assemblies. In more, the spare hidden units fit noise.
 TUNING_UPDATES = 2000
+# The default decay is at most this share of the curvature of a member's weight. Any l1 penalty in
+# its place is up to so many standard errors of another weight's gradient.
+MAX_DECAY_SHARE = 0.125
+L1_ERRORS = 1.5
 
 
 def initial_params(
@@ -74,6 +78,8 @@ def from_assemblies(
         n_epochs = ceil(max(found.unexplained * settings.n_iter, n_tuning))
         settings = replace(settings, n_iter=min(n_epochs, settings.n_iter))
     assemblies = found.assemblies.strongest(n_hidden)
+    if job.asked.weight_decay is None and job.asked.l1 is None and options.device == "cpu":
+        settings = _with_sparse_prior(settings, assemblies, batches)
     return _assembly_params(assemblies, batches, n_hidden, settings.weight_decay, key), settings
 
 
@@ -84,6 +90,18 @@ def _rows_to_train(job: Job, options: Options, settings: Settings, batches: Batc
     by_time = (job.asked.max_time or inf) * rules.WORK_PER_SECOND / row_work
     by_epochs = inf if settings.n_iter is None else settings.n_iter * batches.n_rows
     return min(by_time, by_epochs)
+
+
+def _with_sparse_prior(settings: Settings, assemblies: Assemblies, batches: Batches) -> Settings:
+    """On few rows, the usual decay would spread each assembly over many units, in small weights."""
+    is_member = assemblies.rates_on > assemblies.rates_off
+    max_decay = MAX_DECAY_SHARE * float(np.median(assemblies.curvatures[is_member]))
+    if settings.weight_decay <= max_decay:
+        return settings
+    variance = np.median(assemblies.shares) * batches.layer.variances(batches.base_rates).mean()
+    error = sqrt(variance / batches.counts.n_rows)
+    l1 = L1_ERRORS * error * (1 - max_decay / settings.weight_decay)
+    return replace(settings, weight_decay=max_decay, l1=l1)
 
 
 def _assembly_params(
@@ -97,8 +115,7 @@ def _assembly_params(
     on = assemblies.rates_on
     off = assemblies.rates_off
     # The decay shrinks each weight now, or early stopping could keep a start that ignores it.
-    curvatures = assemblies.shares * on * (1 - on)
-    shrinkage = curvatures / (curvatures + weight_decay)
+    shrinkage = assemblies.curvatures / (assemblies.curvatures + weight_decay)
     # Log-odds add up, so a unit of several assemblies would tie them into one mode with all on.
     n_memberships = np.maximum(np.count_nonzero(on > off, axis=1, keepdims=True), 1)
     W = initial_params(batches.layer, rates, n_hidden, key).weights

@@ -181,3 +181,14 @@ def test_the_start_does_not_depend_on_the_threads_of_the_kernels_or_of_blas(rast
         return subprocess.check_output([sys.executable, "-c", program], env=env)
 
     assert weights_with(1) == weights_with(3)
+
+
+def test_a_short_recording_gets_an_l1_penalty_unless_the_user_has_set_a_penalty(rng):
+    population = Population.random(rng, n_cells=600, n_assemblies=5, size=40, firing=0.4)
+    X = population.record(1000, rng)
+    settings = {"n_iter": 80, "gibbs_steps": 1, "early_stopping": False}
+    rbm = RBM(8, **settings).fit(X)
+    assert rbm.l1_ > 0
+    assert population.matches(rbm.components_).min() > 0.8
+    own = RBM(8, weight_decay=0.005, **settings).fit(X)
+    assert (own.l1_, own.weight_decay_) == (0, 0.005)
