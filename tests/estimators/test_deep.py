@@ -122,6 +122,7 @@ def test_a_net_refuses_missing_values_and_names_the_cure():
 
 
 @both
+@pytest.mark.filterwarnings("ignore:The penalty")
 def test_a_fit_warns_of_an_unused_layer(kind, rng):
     with pytest.warns(ConvergenceWarning, match="Hidden layer 2 has gone unused"):
         kind((4, 4), n_iter=10, weight_decay=0.1, random_state=0).fit(rng.random((500, 8)) < 0.3)
