@@ -82,7 +82,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
     l1 : float or "auto", default="auto"
         Adds ``l1`` times the sum of absolute weights to the mean loss, which makes the hidden
-        units' features sparse. ``"auto"`` is 0 for Bernoulli hidden units.
+        units' features sparse. ``"auto"`` is 0 for Bernoulli hidden units, unless a fit to few
+        rows starts from assemblies.
     early_stopping : bool or "auto", default="auto"
         Whether `fit` follows the likelihood, stops when it keeps falling, and keeps the best model.
         Without ``X_val``, True holds out a tenth of the rows, and at most 1,000. ``"auto"`` does so
