@@ -27,7 +27,7 @@ docs: .venv/built .venv/has-docs
 	$(BIN)/mkdocs build
 
 pictures: .venv/built .venv/has-benchmark
-	cd docs && for page in plots deep couplings lattices sequences; do \
+	cd docs && for page in plots deep couplings lattices neurons sequences; do \
 		sed -n '/^```[{.]*python/,/^```$$/{/^```/!p}' $$page.md | ../$(BIN)/python - || exit; done
 	rm docs/designs.fasta
 

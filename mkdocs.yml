@@ -31,6 +31,7 @@ nav:
       - couplings.md
       - lattices.md
       - sequences.md
+      - neurons.md
       - words.md
   - Guides:
       - usage.md
