@@ -6,10 +6,10 @@ optimisers. Every model is both. A `Model` is restricted too: it has a hidden la
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from rbmkit.core.bits import Bits, Rows
 from rbmkit.core.blocks import Blocks

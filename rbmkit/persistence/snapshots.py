@@ -32,6 +32,7 @@ from rbmkit.objectives.tempered import TemperedMaximumLikelihood
 from rbmkit.objectives.trajectory import TrajectoryChains, TrajectoryMaximumLikelihood
 from rbmkit.training.monitor import Candidate
 from rbmkit.training.optimizers.adam import Adam, AdamState
+from rbmkit.training.optimizers.kronecker import Factor, KroneckerGradient, KroneckerState
 from rbmkit.training.optimizers.lbfgs import LbfgsState
 from rbmkit.training.optimizers.natural import NaturalGradient, NaturalState
 from rbmkit.training.optimizers.sgd import Sgd
@@ -85,6 +86,12 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "AdamState": (AdamState, "moments hidden_offset n_steps usual_share"),
     "NaturalGradient": (NaturalGradient, "learning_rate weight_decay"),
     "NaturalState": (NaturalState, "average n_steps mean_square"),
+    "KroneckerGradient": (KroneckerGradient, "learning_rate weight_decay"),
+    "KroneckerState": (
+        KroneckerState,
+        "average velocity visible hidden hidden_offset last_rows n_steps",
+    ),
+    "Factor": (Factor, "covariance inverse"),
     "Moments": (Moments, "first second average"),
     "StochasticMaximumLikelihood": (
         sml.StochasticMaximumLikelihood,

@@ -4,7 +4,7 @@ A few sweeps whenever a row is used cost far less than a new draw by annealing.
 """
 
 from dataclasses import dataclass
-from math import log
+from math import ceil, log
 from typing import Self
 
 import numpy as np
@@ -17,10 +17,9 @@ from rbmkit.core.params import Indices
 from rbmkit.data.batches import Batches
 from rbmkit.inference.sampling import draw_independent
 
-# A sweep keeps about as much of a chain's lag as the share of its row that is missing. So little
-# of it is to be left after this share of the epochs, or after one.
-LAG = 0.01
-SETTLING_SHARE = 0.1
+# A sweep keeps about as much of a chain's lag behind the model as the share of its row that is
+# missing. So little of it is left after each use of a row.
+LAG = 0.15
 MAX_SWEEPS = 32
 
 
@@ -52,12 +51,11 @@ class Completion:
             free.append(bits.pack(np.isnan(values)))
         return cls(np.concatenate(rows), np.concatenate(free))
 
-    def sweeps_for(self, n_epochs: int | None, n_units: int) -> int:
-        """The sweeps for each use of a row. A run with no ``n_epochs`` may end after one."""
+    def usual_sweeps(self, n_units: int) -> int:
+        """For each use of a row, by the mean share that is missing around a missing value."""
         n_missing = np.bitwise_count(self.free).sum(axis=1, dtype=float)
         share = np.sum(n_missing**2) / (max(n_missing.sum(), 1) * n_units)
-        n_sweeps = log(LAG) / log(np.clip(share, LAG, 1 - LAG))
-        return min(round(n_sweeps / max(SETTLING_SHARE * (n_epochs or 1), 1)), MAX_SWEEPS)
+        return min(ceil(log(LAG) / log(np.clip(share, LAG, 0.99))), MAX_SWEEPS)
 
     def advance(self, model: Density, numbers: Indices, n_sweeps: int, key: Key) -> Bits:
         """New draws for these rows, which are also kept."""

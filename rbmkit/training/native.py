@@ -51,7 +51,7 @@ class NativeUpdater(Updater, ABC):
     """
 
     STATE = (*Updater.STATE, "completed_rows")
-    MIN_COMPLETING_SWEEPS: ClassVar[int]
+    MIN_COMPLETING_SWEEPS: ClassVar[int] = 1
 
     def __init__(
         self, state: TrainState, settings: Settings, batches: Batches, rows: Batches | None = None
@@ -72,7 +72,7 @@ class NativeUpdater(Updater, ABC):
         if dataset.has_missing:
             self._completion = self.first_completion(fold(self.state.key, COMPLETING))
             self._kept = self._completion.rows
-            n_sweeps = self._completion.sweeps_for(self.settings.n_iter, dataset.layer.n_units)
+            n_sweeps = self._completion.usual_sweeps(dataset.layer.n_units)
             self._n_completing = max(n_sweeps, self.MIN_COMPLETING_SWEEPS)
         else:
             self._kept = dataset.fetch(slice(None)) if dataset.is_view else dataset.all_states()
@@ -198,6 +198,8 @@ class NativeUpdater(Updater, ABC):
             is_continued=state.n_updates == self._n_trained,
             learning_rate=optimizer.learning_rate,
             weight_decay=optimizer.weight_decay,
-            adam=optimizer.native_rule(state.model, state.optimizer_state, rates, fractions_done[0]),
+            adam=optimizer.native_rule(
+                state.model, state.optimizer_state, rates, fractions_done[0]
+            ),
             restart_share=RESTART_SHARE * getattr(state.objective, "has_missing", False),
         )

@@ -44,17 +44,15 @@ MIN_BATCHES = 40
 
 @dataclass(frozen=True)
 class Facts:
-    """About a model of ``n_weights``, its training rows, and the time that it may fill."""
+    """About a model of ``n_weights``, its training rows, and what the user has asked for."""
 
     batches: Batches
     n_weights: int
-    seconds_to_fill: float = 0.0
-    is_stream: bool = False
+    asked: Asked
 
-    @classmethod
-    def of(cls, batches: Batches, n_weights: int, asked: Asked) -> "Facts":
-        seconds = asked.max_time if asked.n_iter is None else None
-        return cls(batches, n_weights, seconds or 0.0, asked.is_stream)
+    @property
+    def seconds_to_fill(self) -> float:
+        return (self.asked.max_time or 0.0) if self.asked.n_iter is None else 0.0
 
     @property
     def n_rows(self) -> float:
@@ -67,7 +65,7 @@ class Facts:
     @cached_property
     def dependence(self) -> Dependence:
         # One chunk of a stream says too little about the whole.
-        if self.is_stream:
+        if self.asked.is_stream:
             return Dependence()
         rates = bit_rates(self.batches.layer, self.batches.base_rates)
         return measure(self.batches.pick(MEASURED_ROWS, 0), rates)

@@ -270,7 +270,7 @@ def test_missing_values_are_drawn_given_the_observed_ones(kind, instruction_set,
     plan = TrainingPlan(max_batch=400, n_chains=5, n_steps=1, n_completing=3)
     chains = bits.zeros(5, 3) if kind == "rbm" else rows[:5].copy()
     model.train(model.trainer(plan), run_of(rows, 160, 400, free=free, chains=chains))
-    probabilities *= (STATES == STATES[-1])[:, ~is_free].all(axis=1)
+    probabilities *= (STATES[-1] == STATES)[:, ~is_free].all(axis=1)
     assert_drawn_from(rows, probabilities / probabilities.sum())
 
 

@@ -250,8 +250,8 @@ typedef struct {
  * 1] name. If they have `free` units, new draws of those are written back.
  *
  * `chains` has the hidden states of an RBM's persistent chains, or the visible ones of a Boltzmann
- * machine's. Without `adam` the steps are plain SGD. `n_made` counts the updates that were made. A run
- * `is_continued` if nothing has changed the parameters since the trainer's last one. */
+ * machine's. Without `adam` the steps are plain SGD. `n_made` counts the updates that were made. A
+ * run `is_continued` if nothing has changed the parameters since the trainer's last one. */
 typedef struct {
     bit_rows data, free, chains;
     const size_t *order, *edges;

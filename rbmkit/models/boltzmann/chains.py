@@ -87,7 +87,7 @@ def chain_descent(
     J = grades.of_units(grades.of_features(start.weights) * is_free)
     model = machine_of(pairwise_params(J, start.visible_bias), job.kernels, batches.layer)
     asked = replace(job.asked, l1=None)
-    facts = Facts.of(batches, model.params.weights.size, asked)
+    facts = Facts(batches, model.params.weights.size, asked)
     settings = resolve(asked, chain_defaults(facts, weight_decay), batches, has_validation=False)
     rate = settings.learning_rate
     optimizer: Optimizer

@@ -183,7 +183,7 @@ def hidden_descent(
     model = GeneralModel(params, job.kernels, layer)
 
     asked = replace(job.asked, l1=None)
-    facts = Facts.of(batches, params.weights.size, asked)
+    facts = Facts(batches, params.weights.size, asked)
     usual, couplings = tuning(facts, is_free.sum() / 2)
     settings = resolve(asked, usual, batches, has_validation=False)
     rate = settings.learning_rate

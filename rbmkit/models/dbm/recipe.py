@@ -112,7 +112,7 @@ class DbmRecipe(DeepRecipe):
         check_range(params)
 
         options = Options(n_components=params.n_hidden)
-        facts = Facts.of(self._batches, params.weights.size, asked)
+        facts = Facts(self._batches, params.weights.size, asked)
         n_sweeps = max(defaults.usual_sweeps(facts, options), MIN_SWEEPS)
         usual = defaults.usual_defaults(facts, options, n_sweeps, passes_per_sweep=3)
         settings = self._settings(asked, usual, self.LAST, batches)
@@ -126,7 +126,7 @@ class DbmRecipe(DeepRecipe):
         state = TrainState(model, fold(self._stage_key, TRAINING))
         state.use(
             JointLikelihood(settings.gibbs_steps, settings.n_chains, batches.counts.has_missing),
-            defaults.make_optimizer(options, settings, usual, smoothing),
+            defaults.make_optimizer(options, settings, usual, batches.layer, smoothing),
             batches,
         )
         held_out = self._validation

@@ -144,7 +144,7 @@ class DeepRecipe(DescentRecipe):
         self, asked: Asked, usual: Defaults, scaling: Scaling, batches: Batches
     ) -> Settings:
         """``usual`` are the defaults of an RBM on the stage's own ``batches``."""
-        facts = Facts(self._batches, self._sizes[0] * self._sizes[1])
+        facts = Facts(self._batches, self._sizes[0] * self._sizes[1], Asked())
         first = defaults.usual_defaults(facts, Options(n_components=self._sizes[1]))
         max_rate = scaling.rate_scale / max(self._n_upper_weights, 1) ** 0.5
         scaled = replace(
@@ -172,11 +172,11 @@ class DeepRecipe(DescentRecipe):
     ) -> tuple[TrainState, Settings]:
         """An RBM on these rows, ready for SML."""
         options = Options(n_components=n_hidden)
-        facts = Facts.of(batches, batches.layer.n_units * n_hidden, asked)
+        facts = Facts(batches, batches.layer.n_units * n_hidden, asked)
         usual = defaults.rbm_defaults(facts, options)
         settings = self._settings(asked, usual, scaling, batches)
         smoothing = SMOOTH if options.is_smooth(batches.layer) else None
-        optimizer = defaults.make_optimizer(options, settings, usual, smoothing)
+        optimizer = defaults.make_optimizer(options, settings, usual, batches.layer, smoothing)
         state = first_state(options, batches, start, None, self._job.kernels, self._stage_key)
         state.use(make_objective(options, settings, batches), optimizer, batches)
         return state, settings

@@ -8,6 +8,7 @@ import numpy as np
 from rbmkit.models.rbm.methods import Options
 from rbmkit.training import rules
 from rbmkit.training.optimizers.adam import Adam
+from rbmkit.training.optimizers.kronecker import KroneckerGradient
 from rbmkit.training.optimizers.natural import NaturalGradient
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.optimizers.sgd import Sgd
@@ -15,6 +16,7 @@ from rbmkit.training.optimizers.smooth import SmoothAdam
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import BATCH_SIZE, Defaults, Length, Settings
 from rbmkit.training.smoothing import SMOOTH, Smoothing
+from rbmkit.units import Layer
 from rbmkit.units.ordinal import Basis
 
 # A model goes from small to large between these weights, and its rows from few to many.
@@ -53,6 +55,11 @@ GRID_LEVELS = 100
 NATURAL_RATE = 0.5
 NATURAL_UPDATES = 1500
 TRAJECTORY_SWEEPS = 4
+# Adam makes too little of a batch of so many rows and chains. Kronecker factors cost the square of
+# a layer's size, which may be up to so many units for each row, and so many in all.
+LARGE_BATCH = 400
+FACTORED_UNITS_PER_ROW = 4
+MAX_FACTORED_UNITS = 4096
 
 
 # No chains lag behind the model here, so it can take more momentum.
@@ -99,15 +106,30 @@ def for_width(defaults: Defaults, facts: Facts, n_hidden: int) -> Defaults:
     return replace(defaults, learning_rate=defaults.learning_rate / factor, length=length)
 
 
+def suits_kronecker_factors(options: Options, settings: Settings, layer: Layer) -> bool:
+    """Whether the batches are large, and the rest allows the natural gradient for them."""
+    n_rows = min(settings.batch_size, settings.n_chains)
+    n_units = max(layer.n_units, options.n_components)
+    is_small = n_units <= min(FACTORED_UNITS_PER_ROW * n_rows, MAX_FACTORED_UNITS)
+    is_discrete = options.hidden == "bernoulli" and not layer.has_continuous
+    is_plain = (options.name, options.sampler) == ("sml", "gibbs") and options.device != "cuda"
+    return n_rows >= LARGE_BATCH and is_small and is_discrete and is_plain
+
+
 def make_optimizer(
-    options: Options, settings: Settings, defaults: Defaults, smoothing: Smoothing | None
+    options: Options,
+    settings: Settings,
+    defaults: Defaults,
+    layer: Layer,
+    smoothing: Smoothing | None,
 ) -> Optimizer:
     rate = settings.learning_rate
     decay = settings.weight_decay
     if smoothing:
         return SmoothAdam(rate, decay, smoothing.momentum, smoothing.basis)
     if options.optimizer == "natural":
-        return NaturalGradient(rate, decay)
+        is_factored = suits_kronecker_factors(options, settings, layer)
+        return (KroneckerGradient if is_factored else NaturalGradient)(rate, decay)
     if options.optimizer == "sgd":
         return Sgd(rate, decay)
     return Adam(rate, decay, defaults.hidden_bias_gain)
@@ -144,10 +166,14 @@ def usual_defaults(
     n_sweeps = usual_sweeps(facts, options) if n_sweeps is None else n_sweeps
     passes = length.passes + length.passes_per_sweep * n_sweeps
     batch_size, gibbs_steps = rules.batch_and_sweeps(facts, n_sweeps, passes)
-    rate = rules.learning_rate(facts, rules.between(RATE_SCALES, largeness))
+    # The rules for these two measure the data, which takes as long as a short fit does.
+    rate = facts.asked.learning_rate or rules.learning_rate(
+        facts, rules.between(RATE_SCALES, largeness)
+    )
+    decay = facts.asked.weight_decay
     return Defaults(
         learning_rate=SGD_RATE if options.optimizer == "sgd" else rate,
-        weight_decay=_decay(facts, options),
+        weight_decay=_decay(facts, options) if decay is None else decay,
         length=length,
         batch_size=batch_size,
         gibbs_steps=gibbs_steps,

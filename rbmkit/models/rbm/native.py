@@ -22,12 +22,7 @@ from rbmkit.core.keys import Key, Keys, row_keys
 from rbmkit.core.params import Floats, Params
 from rbmkit.models.rbm.drelu import DreluFields
 from rbmkit.models.rbm.model import BaseModel
-from rbmkit.models.rbm.rounding import (
-    fixed_model,
-    is_accurate,
-    model_size,
-    pays_to_round,
-)
+from rbmkit.models.rbm.rounding import fixed_model, is_accurate, model_size, pays_to_round
 from rbmkit.units import Layer
 from rbmkit.units.drelu import DoubleRelu
 
@@ -114,7 +109,9 @@ class NativeModel(KernelWeights, BaseModel):
     def _rounded(self, approximate: bool = False) -> FixedModel | None:
         """The weights in 16 bits, or None if they or the types of the units need float32."""
         if not self._fixed_is_current:
-            fixed = self._fixed or fixed_model(self.kernels, self.params.up, self.visible, self.hidden)
+            fixed = self._fixed or fixed_model(
+                self.kernels, self.params.up, self.visible, self.hidden
+            )
             if fixed:
                 fixed.round(self.kernels.n_threads)
             self._fixed = fixed

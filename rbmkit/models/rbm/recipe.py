@@ -142,17 +142,16 @@ class RbmRecipe(DescentRecipe):
         # The natural gradient takes no l1 penalty, and would not keep ordinal columns smooth.
         is_smooth = bool(batches.layer.ordinals.smooth) and not self._options.sampler
         options = self._options.along(sampler, bool(job.asked.l1) or is_smooth)
-        facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
-        usual = self._defaults(facts, options)
-        if self._is_second_try:
-            usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
-        settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
+        usual, settings = self._resolved(options)
         start = self._start
         if not start:
             start, settings = from_assemblies(job, options, settings, batches)
+        if start is self._start and self._has_large_batches(options, settings):
+            options = replace(options, optimizer="natural")
+            usual, settings = self._resolved(options)
         smoothing = self._smoothing() if options.is_smooth(batches.layer) else None
         objective = self._objective(options, settings)
-        optimizer = defaults.make_optimizer(options, settings, usual, smoothing)
+        optimizer = defaults.make_optimizer(options, settings, usual, batches.layer, smoothing)
         old = self._old.training if self._old else None
         state = first_state(options, batches, start, old, job.kernels, job.key)
         if job.asked.n_iter is not None:
@@ -175,6 +174,22 @@ class RbmRecipe(DescentRecipe):
         self._used = options
         deadline = final_check.deadline(job.clock) if self._is_checked else 1.0
         yield Stage(self._descent, deadline, deadline)
+
+    def _resolved(self, options: Options) -> tuple[Defaults, Settings]:
+        batches = self._batches
+        facts = Facts(batches, batches.layer.n_units * options.n_components, self._job.asked)
+        usual = self._defaults(facts, options)
+        if self._is_second_try:
+            usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
+        return usual, resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
+
+    def _has_large_batches(self, options: Options, settings: Settings) -> bool:
+        """Whether the user has asked for those, and for nothing that needs Adam."""
+        asked = self._job.asked
+        layer = self._batches.layer
+        needs_adam = asked.learning_rate or asked.l1 or asked.is_stream or layer.ordinals.smooth
+        is_free = asked.batch_size and not (self._options.optimizer or needs_adam)
+        return bool(is_free) and defaults.suits_kronecker_factors(options, settings, layer)
 
     def _asked_of(self, options: Options, facts: Facts) -> Asked:
         """What the user's parameters mean for a run that the recipe has chosen."""

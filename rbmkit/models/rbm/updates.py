@@ -23,14 +23,15 @@ SHAPE_RATE = 3.0
 class RbmUpdater(NativeUpdater):
     """An update whose weights do not fit into 16 bits is left to the loop in Python."""
 
-    MIN_COMPLETING_SWEEPS = 2
-
     @property
     def _model(self) -> NativeModel:
         return cast("NativeModel", self.state.model)
 
     def has_native_objective(self) -> bool:
-        is_plain = type(self.state.objective) in (StochasticMaximumLikelihood, ContrastiveDivergence)
+        is_plain = type(self.state.objective) in (
+            StochasticMaximumLikelihood,
+            ContrastiveDivergence,
+        )
         return is_plain and self._model.hidden.is_binary and not self._model.visible.has_continuous
 
     def open_trainer(self, plan: TrainingPlan) -> Trainer:

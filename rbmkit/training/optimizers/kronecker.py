@@ -9,8 +9,7 @@ The product misses the curvature between clusters. A step is therefore shortened
 the free energies of the last update's rows, which had no part in it.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,25 +18,22 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.protocol import Update
 
-VISIBLE_DAMPING = 0.02
+VISIBLE_DAMPING = 0.01
 HIDDEN_DAMPING = 0.005
 MOMENTUM = 0.5
 WARM_UP = 10
 AVERAGING = 10
-# The covariances are renewed at each of the first updates, and then at this period. New rows get at
-# least this share of them, and of the hidden offset.
-EARLY_UPDATES = 10
+# Each covariance is renewed when the count of updates has doubled, and the hidden one also at this
+# period. New rows get these shares of that one, and of the hidden offset.
 RENEWAL_PERIOD = 10
-VISIBLE_SHARE = 0.05
 HIDDEN_SHARE = 0.5
 OFFSET_SHARE = 0.3
 # A step goes at most this share of the way to the maximum along its line, by the curvature that so
 # many rows show.
-MAX_NEWTON_SHARE = 0.5
+MAX_NEWTON_SHARE = 0.8
 CURVATURE_ROWS = 256
 # LAPACK inverts a matrix of this size on one thread.
 LAPACK_SIZE = 32
-LOG = []
 
 
 @dataclass
@@ -66,7 +62,6 @@ class KroneckerState:
     hidden_offset: Floats
     last_rows: Rows | None = None
     n_steps: int = 0
-    n_renewals: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,25 +81,26 @@ class KroneckerGradient:
             hidden_offset=np.zeros(params.n_hidden, np.float32),
         )
 
+    # A run that diverges is reported by the monitor, with its cure.
+    @np.errstate(over="ignore", invalid="ignore")
     def step(self, model: Model, gradient: Gradient, state: KroneckerState, update: Update) -> None:
         assert isinstance(gradient, WeightedRows)
         t = state.n_steps = state.n_steps + 1
         mu = update.base_rates.astype(np.float32)
         change = gradient.features[: len(update.batch)].mean(axis=0) - state.hidden_offset
         state.hidden_offset = eta = state.hidden_offset + max(OFFSET_SHARE, 1 / t) * change
-        if t <= EARLY_UPDATES or t % RENEWAL_PERIOD == 0:
-            _renew_factors(model, gradient, state, mu)
+        _renew_factors(model, gradient, state, mu)
 
         centred = self._centred(model, gradient, mu, eta)
         direction = _preconditioned(model, centred, state)
-        rate = self.learning_rate * min(t / WARM_UP, 1) * update.share
-        rows = update.batch if state.last_rows is None else state.last_rows
-        slope = sum(map(_dot, centred.arrays, direction.arrays))
-        curvature = _curvature(model, direction, rows, mu, eta)
-        curvature += self.weight_decay * _dot(direction.weights, direction.weights)
-        LOG.append(slope / curvature)
-        rate = min(rate * update.schedule(t), MAX_NEWTON_SHARE * slope / max(curvature, 1e-30))
+        rows = update.batch[:CURVATURE_ROWS] if state.last_rows is None else state.last_rows
         state.last_rows = update.batch[:CURVATURE_ROWS].copy()
+        slope = sum(map(_dot, centred.arrays, direction.arrays))
+        curvature = _variance_along(model, direction, rows, mu, eta)
+        curvature += self.weight_decay * _dot(direction.weights, direction.weights)
+        rate = self.learning_rate * update.schedule(t) * min(t / WARM_UP, 1) * update.share
+        if rate * curvature > MAX_NEWTON_SHARE * slope > 0:
+            rate = MAX_NEWTON_SHARE * slope / curvature
 
         for velocity, own in zip(state.velocity.arrays, direction.arrays, strict=True):
             velocity *= MOMENTUM
@@ -120,7 +116,7 @@ class KroneckerGradient:
 
     def _centred(self, model: Model, gradient: WeightedRows, mu: Floats, eta: Floats) -> Params:
         """The gradient by the centred parameters, with the decay."""
-        W, b, c = model.dense(WeightedRows(gradient.rows, gradient.features - eta, gradient.weights)).arrays
+        W, b, c = model.dense(replace(gradient, features=gradient.features - eta)).arrays
         W -= mu[:, None] * c
         W += np.float32(self.weight_decay) * model.params.weights
         return Params(W, b, c)
@@ -142,20 +138,22 @@ def inverse(model: Model, matrix: Floats) -> Floats:
 
 
 def _dot(a: Floats, b: Floats) -> float:
-    axes: Any = list(range(a.ndim))
-    return float(np.einsum(a, axes, b, axes, []))
+    return float(np.einsum("ij,ij->", np.atleast_2d(a), np.atleast_2d(b)))
 
 
 def _renew_factors(model: Model, gradient: WeightedRows, state: KroneckerState, mu: Floats) -> None:
     """From the data and the chains alike. A hidden unit also varies given the visible ones."""
-    n = state.n_renewals = state.n_renewals + 1
-    u = model.visible.unpack(gradient.rows) - mu
-    covariance = model.product(u.T, u) / len(u)
-    state.visible.renew(model, covariance, max(VISIBLE_SHARE, 1 / n), VISIBLE_DAMPING)
-    means = gradient.features
-    z = means - state.hidden_offset
-    covariance = model.product(z.T, z) / len(z) + np.diag(np.mean(means * (1 - means), axis=0))
-    state.hidden.renew(model, covariance, max(HIDDEN_SHARE, 1 / n), HIDDEN_DAMPING)
+    t = state.n_steps
+    has_doubled = t.bit_count() == 1
+    if has_doubled:
+        u = model.visible.unpack(gradient.rows) - mu
+        covariance = model.product(u.T, u) / len(u)
+        state.visible.renew(model, covariance, 1 / t.bit_length(), VISIBLE_DAMPING)
+    if has_doubled or t % RENEWAL_PERIOD == 0:
+        means = gradient.features
+        z = means - state.hidden_offset
+        covariance = model.product(z.T, z) / len(z) + np.diag(np.mean(means * (1 - means), axis=0))
+        state.hidden.renew(model, covariance, max(HIDDEN_SHARE, 1 / t), HIDDEN_DAMPING)
 
 
 def _preconditioned(model: Model, centred: Params, state: KroneckerState) -> Params:
@@ -169,8 +167,8 @@ def _preconditioned(model: Model, centred: Params, state: KroneckerState) -> Par
     )
 
 
-def _curvature(model: Model, direction: Params, rows: Rows, mu: Floats, eta: Floats) -> float:
-    """The variance of the change in the energy along ``direction``, over v and h."""
+def _variance_along(model: Model, direction: Params, rows: Rows, mu: Floats, eta: Floats) -> float:
+    """Of the change in the rows' free energies."""
     W, b, c = direction.arrays
     means = model.features(rows)
     fields = model.product(rows, W) - np.einsum("i,ij->j", mu, W) + c

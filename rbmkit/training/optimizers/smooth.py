@@ -82,7 +82,10 @@ class SmoothAdam:
         centred = W - mu[:, None] * c - b[:, None] * lam
         by_coefficients = self._gradients(model, centred, state.coefficients)
         *changes, b, c = self._changes(
-            [*by_coefficients, to_biases @ b, c], state, rate, self._gains(update.fraction_done or 0)
+            [*by_coefficients, to_biases @ b, c],
+            state,
+            rate,
+            self._gains(update.fraction_done or 0),
         )
 
         W = self._weights(model, changes)

@@ -12,7 +12,8 @@ INLINE void add_rows_of_bits(shorts *sums, const int16_t *weights, size_t stride
         add_row(sums, weights + bit * stride, subtracts, n_vectors);
 }
 
-/* Each row adds the weights of the bits that are on, or corrects its sums for those that flipped. */
+/* Each row adds the weights of the bits that are on, or corrects its sums for those that flipped.
+ */
 INLINE void sum_panel(short_matrix sums, const int16_t *origins, bit_rows now, bit_rows before,
                       short_matrix weights, int n_vectors) {
     for (size_t row = 0; row < now.n_rows; row++) {

@@ -181,11 +181,12 @@ INLINE void list_changes(row_changes *changes, const chunk_layer *drawn, layer_s
     }
 }
 
-INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs,
-                       size_t n_bits, const uint32_t *rows) {
+INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs, size_t n_bits,
+                       const uint32_t *rows) {
     bit_rows before = drawn->has_sums ? drawn->summed_inputs.bits : (bit_rows){0};
     if (!inputs.n_groups && tables_pay(inputs.bits, before, n_bits)) {
-        sum_by_tables(drawn->sums, drawn->origins, inputs.bits, n_bits, drawn->slots->weights, rows);
+        sum_by_tables(drawn->sums, drawn->origins, inputs.bits, n_bits, drawn->slots->weights,
+                      rows);
     } else {
         for (size_t chain = 0; chain < chains->n_chains; chain++)
             list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
@@ -196,8 +197,10 @@ INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inp
 }
 
 static void sum_upward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->n_bernoulli, chains->layout->units);
+    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->n_bernoulli,
+               chains->layout->units);
 }
 static void sum_downward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->visible, chains->hidden.states, chains->model->source.weights.n_cols, NULL);
+    sum_inputs(chains, &chains->visible, chains->hidden.states,
+               chains->model->source.weights.n_cols, NULL);
 }

@@ -43,8 +43,9 @@ typedef struct {
 } masked_vector;
 
 /* Each chain's `sums` are the `origins`, plus its dot products with the rows of eight `units`. */
-static __attribute__((noinline)) void dot_units(short_matrix sums, piece origins, short_matrix up, const uint32_t *units,
-                      const masked_vector *vectors, size_t n_vectors) {
+static __attribute__((noinline)) void dot_units(short_matrix sums, piece origins, short_matrix up,
+                                                const uint32_t *units, const masked_vector *vectors,
+                                                size_t n_vectors) {
     const int16_t *rows[PIECE_LANES];
     UNROLLED
     for (int i = 0; i < PIECE_LANES; i++)
@@ -72,7 +73,8 @@ static void sum_by_dots(short_matrix sums, const fixed_model *model, bit_rows hi
         size_t offset = (size_t)(columns_from(up, col).data - up.data);
         for (size_t row = 0; row < hidden.n_rows; row++) {
             uint64_t word = words_of(hidden, row)[col / WORD_BITS];
-            vectors[row * n_vectors + k] = (masked_vector){mask_of((uint32_t)(word >> col % WORD_BITS)), offset};
+            vectors[row * n_vectors + k] =
+                (masked_vector){mask_of((uint32_t)(word >> col % WORD_BITS)), offset};
         }
     }
     for (size_t slot = 0; slot < sums.n_cols; slot += PIECE_LANES, sums.data += PIECE_LANES)

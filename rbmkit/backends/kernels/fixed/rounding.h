@@ -54,7 +54,8 @@ INLINE float wider(float width, float other) {
 }
 
 /* Round a visible unit's weights to the model's scale, keep the middle of its range, and return the
- * width of that. Any NaN reaches the width. With `lows`, it also widens the hidden units' ranges. */
+ * width of that. Any NaN reaches the width. With `lows`, it also widens the hidden units' ranges.
+ */
 INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float *highs) {
     const float *row = row_of(model->source.weights, unit);
     panel_matrix target = model->up.weights;
@@ -63,7 +64,8 @@ INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float
     vec low[2] = {0}, high[2] = {0};
     for (size_t first = 0; first < n_cols; first += target.width) {
         int16_t *to = short_row(panel_from(target, first), unit);
-        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end; to += SHORT_LANES) {
+        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end;
+             to += SHORT_LANES) {
             /* The rounded row may have more padding than the float32 one. */
             ivec rounded[2] = {0};
             UNROLLED
@@ -71,7 +73,8 @@ INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float
                 if (col >= end)
                     break;
                 vec weights = load(row + col);
-                vec negative = minimum(splat(0.0f), weights), positive = maximum(splat(0.0f), weights);
+                vec negative = minimum(splat(0.0f), weights),
+                    positive = maximum(splat(0.0f), weights);
                 low[half] += negative;
                 high[half] += positive;
                 if (lows) {
@@ -90,7 +93,8 @@ INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float
 
 /* Widen the hidden units' ranges by one column's `units`, and return the widest range of those.
  * The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
-static __attribute__((nonnull)) float measure_column(const fixed_model *model, span units, float *lows, float *highs) {
+static __attribute__((nonnull)) float measure_column(const fixed_model *model, span units,
+                                                     float *lows, float *highs) {
     if (units.length == 1)
         return round_row(model, units.first, lows, highs);
     float width = 0;
@@ -167,7 +171,8 @@ static void pad_biases(float *slots, size_t n_slots, const float *biases, size_t
 }
 
 static bool fills_its_blocks(const visible_types *types, size_t n_units) {
-    return count_group_slots(types, NULL, WIDEST_BLOCK) <= MAX_SLOTS_PER_UNIT * n_units + SPARE_SLOTS;
+    return count_group_slots(types, NULL, WIDEST_BLOCK) <=
+           MAX_SLOTS_PER_UNIT * n_units + SPARE_SLOTS;
 }
 
 static float round_fixed_model(fixed_model *model, int n_threads) {

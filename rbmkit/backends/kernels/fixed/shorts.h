@@ -51,8 +51,12 @@ INLINE shorts narrow(ivec a, ivec b) {
     __m512i order = _mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0);
     return (shorts)_mm512_permutexvar_epi64(order, _mm512_packs_epi32(NATIVE(a), NATIVE(b)));
 }
-INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm512_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
-INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm512_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_low(shorts a, shorts b) {
+    return (shorts)_mm512_unpacklo_epi16(NATIVE(a), NATIVE(b));
+}
+INLINE shorts zip_high(shorts a, shorts b) {
+    return (shorts)_mm512_unpackhi_epi16(NATIVE(a), NATIVE(b));
+}
 #elif LANES == 8
 #define NATIVE(x) ((__m256i)(x))
 /* Packing interleaves the halves of its two arguments. */
@@ -73,8 +77,12 @@ INLINE ivec widen(half_shorts x) { return (ivec)_mm256_cvtepi16_epi32((__m128i)x
 INLINE shorts narrow(ivec a, ivec b) {
     return (shorts)IN_ORDER(_mm256_packs_epi32(NATIVE(a), NATIVE(b)));
 }
-INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm256_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
-INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm256_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_low(shorts a, shorts b) {
+    return (shorts)_mm256_unpacklo_epi16(NATIVE(a), NATIVE(b));
+}
+INLINE shorts zip_high(shorts a, shorts b) {
+    return (shorts)_mm256_unpackhi_epi16(NATIVE(a), NATIVE(b));
+}
 #elif defined(__x86_64__)
 #define NATIVE(x) ((__m128i)(x))
 INLINE shorts high_product(shorts a, shorts b) {
@@ -94,8 +102,12 @@ INLINE ivec widen(half_shorts x) {
     return (ivec)_mm_unpacklo_epi16(low, low) >> SHORT_BITS;
 }
 INLINE shorts narrow(ivec a, ivec b) { return (shorts)_mm_packs_epi32(NATIVE(a), NATIVE(b)); }
-INLINE shorts zip_low(shorts a, shorts b) { return (shorts)_mm_unpacklo_epi16(NATIVE(a), NATIVE(b)); }
-INLINE shorts zip_high(shorts a, shorts b) { return (shorts)_mm_unpackhi_epi16(NATIVE(a), NATIVE(b)); }
+INLINE shorts zip_low(shorts a, shorts b) {
+    return (shorts)_mm_unpacklo_epi16(NATIVE(a), NATIVE(b));
+}
+INLINE shorts zip_high(shorts a, shorts b) {
+    return (shorts)_mm_unpackhi_epi16(NATIVE(a), NATIVE(b));
+}
 #else
 INLINE shorts high_product(shorts a, shorts b) {
     uint32x4_t low = vmull_u16(vget_low_u16(a), vget_low_u16(b)), high = vmull_high_u16(a, b);

@@ -28,7 +28,8 @@ static bool tables_pay(bit_rows now, bit_rows before, size_t n_bits) {
         for (size_t w = 0; w < now.n_words; w++) {
             uint64_t word = words_of(now, row)[w];
             n_on += __builtin_popcountll(word);
-            n_flips += before.data ? __builtin_popcountll(word ^ words_of(before, row)[w]) : WORD_BITS;
+            n_flips +=
+                before.data ? __builtin_popcountll(word ^ words_of(before, row)[w]) : WORD_BITS;
         }
         n_listed += smaller(n_on, n_flips);
     }

@@ -103,7 +103,8 @@ INLINE void move_weights(const adam_update *job, centred_row *row, vec change, s
 }
 
 /* Step row i, whose gradient is `by_row`. Returns the shift of its visible bias. */
-static float adam_row(const adam_update *settings, size_t i, const float *by_row, float *hidden_shifts) {
+static float adam_row(const adam_update *settings, size_t i, const float *by_row,
+                      float *hidden_shifts) {
     adam_update job = *settings;
     centred_row row = centre_row(&job, i, hidden_shifts);
     float *first = row_of(job.first.weights, i), *second = row_of(job.second.weights, i);
@@ -138,7 +139,8 @@ static void step_block(const void *context, size_t block) {
     float *hidden_shifts = row_of(plan->hidden_shifts, block);
     memset(hidden_shifts, 0, plan->hidden_shifts.stride * sizeof(float));
     for (size_t i = first; i < first + n_rows; i++)
-        visible_shifts[i - first] = adam_row(&job, i, row_of(job.gradient.weights, i), hidden_shifts);
+        visible_shifts[i - first] =
+            adam_row(&job, i, row_of(job.gradient.weights, i), hidden_shifts);
     step_biases(&job, true, first, n_rows, visible_shifts, 1);
 }
 

@@ -8,7 +8,9 @@
 #include "training/trainer.h"
 #include "vectors/random.h"
 
-INLINE size_t count_runs(const gradient_factors *gradient) { return ceil_div(gradient->n_rows, RUN_ROWS); }
+INLINE size_t count_runs(const gradient_factors *gradient) {
+    return ceil_div(gradient->n_rows, RUN_ROWS);
+}
 
 INLINE size_t rows_in_run(const gradient_factors *gradient, size_t run) {
     return smaller(RUN_ROWS, gradient->n_rows - run * RUN_ROWS);
@@ -40,13 +42,14 @@ static void reserve_gradient_scratch(const trainer *t, worker *own) {
     size_t n_units = smaller(units_at_a_time(t->max_rows) + t->max_block_units, own->units.length);
     own->data_totals = reserve_zeros(&own->memory, n_cols, sizeof(int32_t));
     own->chain_totals = reserve_zeros(&own->memory, n_cols, sizeof(int32_t));
-    own->selections = reserve(&own->memory, n_runs * own->units.length * RUN_WORDS, sizeof(uint64_t));
+    own->selections =
+        reserve(&own->memory, n_runs * own->units.length * RUN_WORDS, sizeof(uint64_t));
     own->last_sums = reserve_shorts(&own->memory, n_units, n_cols);
     own->earlier_sums = reserve_floats(&own->memory, n_runs > 1 ? n_units : 0, n_cols);
 }
 
-/* The shorter side's rows get the largest weight at which no sum of a run can overflow. Those of the
- * other side share the same total as evenly as whole numbers can. */
+/* The shorter side's rows get the largest weight at which no sum of a run can overflow. Those of
+ * the other side share the same total as evenly as whole numbers can. */
 static void weigh_rows(gradient_factors *gradient, size_t n_data, size_t n_chains) {
     size_t n_fewer = smaller(n_data, n_chains), sizes[] = {n_data, n_chains}, row = 0;
     size_t total = n_fewer * (INT16_MAX / smaller(n_fewer, RUN_ROWS) - 1);
@@ -78,8 +81,8 @@ static void clear_totals(const trainer *t, worker *own) {
 }
 
 /* Weigh and round one row's `features`, whose padding is zero. A bit's term is exact. */
-static void store_terms(const gradient_factors *gradient, worker *own, size_t row, const float *features,
-                        uint64_t key) {
+static void store_terms(const gradient_factors *gradient, worker *own, size_t row,
+                        const float *features, uint64_t key) {
     panel_matrix terms = gradient->terms[row / RUN_ROWS];
     ivec *totals = (ivec *)(row < gradient->n_data ? own->data_totals : own->chain_totals);
     float weight = weight_of_row(gradient, row);
@@ -108,7 +111,8 @@ static void sum_features(trainer *t) {
         ivec sum = {0};
         for (const worker *own = t->workers; own < t->workers + t->n_workers; own++)
             sum += *(ivec *)(own->data_totals + col) + *(ivec *)(own->chain_totals + col);
-        store(gradient->by_features + col, __builtin_convertvector(sum, vec) / (float)gradient->total);
+        store(gradient->by_features + col,
+              __builtin_convertvector(sum, vec) / (float)gradient->total);
     }
 }
 
@@ -135,7 +139,8 @@ static void select_rows_by_unit(const gradient_factors *gradient, const worker *
             uint64_t square[WORD_BITS];
             rows_by_unit(square, rows, row, bit / WORD_BITS);
             do
-                words_of(selections, bit - first)[row % RUN_ROWS / WORD_BITS] = square[bit % WORD_BITS];
+                words_of(selections, bit - first)[row % RUN_ROWS / WORD_BITS] =
+                    square[bit % WORD_BITS];
             while (++bit < end && bit % WORD_BITS);
         }
     }
@@ -161,7 +166,8 @@ static void sum_visible(const gradient_factors *gradient, const worker *own) {
                 uint64_t on = words_of(selections, unit)[w];
                 for (size_t kind = 0; kind < N_WEIGHT_CLASSES; kind++)
                     sum += gradient->class_weights[kind] *
-                           __builtin_popcountll(on & words_of(gradient->class_rows, kind)[run * RUN_WORDS + w]);
+                           __builtin_popcountll(
+                               on & words_of(gradient->class_rows, kind)[run * RUN_WORDS + w]);
             }
         }
         gradient->by_visible[own->units.first + unit] = (float)sum / (float)gradient->total;
@@ -169,7 +175,8 @@ static void sum_visible(const gradient_factors *gradient, const worker *own) {
 }
 
 /* A part of the worker's sums, for the gradient by the weights of one unit from `col` on. */
-INLINE vec summed_terms(const gradient_factors *gradient, const worker *own, size_t row, size_t col) {
+INLINE vec summed_terms(const gradient_factors *gradient, const worker *own, size_t row,
+                        size_t col) {
     vec last = load_as_floats(short_row(own->last_sums, row) + col);
     return count_runs(gradient) > 1 ? last + load(row_of(own->earlier_sums, row) + col) : last;
 }

@@ -42,7 +42,8 @@ static void copy_hidden_weights(const trainer *t) {
     layer up = t->machine->sweeps.up, params = t->plan.params;
     size_t n_units = count_visible(t), n_hidden = up.weights.n_cols;
     for (size_t unit = 0; unit < n_units; unit++)
-        memcpy(row_of(up.weights, unit), row_of(params.weights, unit) + n_units, n_hidden * sizeof(float));
+        memcpy(row_of(up.weights, unit), row_of(params.weights, unit) + n_units,
+               n_hidden * sizeof(float));
     pad_biases(up.bias, round_up(n_hidden, ROW_PADDING), params.bias + n_units, n_hidden);
     transpose(up.weights, t->machine->sweeps.down.weights, (int)t->n_workers);
 }
@@ -66,7 +67,8 @@ static bool load_completed_rows(const trainer *t, const minibatch *batch) {
         return true;
     for (size_t row = 0; row < data.n_rows; row++)
         memcpy(words_of(t->machine->free, row), free_row(batch, row), row_bytes);
-    if (!sweep_machine(t, data, t->machine->free, t->plan.n_completing, fold(batch->key, COMPLETING)))
+    if (!sweep_machine(t, data, t->machine->free, t->plan.n_completing,
+                       fold(batch->key, COMPLETING)))
         return false;
     for (size_t row = 0; row < data.n_rows; row++)
         memcpy(data_row(batch, row), words_of(data, row), row_bytes);
@@ -131,7 +133,8 @@ static bool contrast_machine(const trainer *t, const minibatch *batch) {
 
 INLINE void load_square(vec square[LANES], matrix m, size_t row, size_t col) {
     for (size_t i = 0; i < LANES; i++)
-        square[i] = row + i < m.n_rows ? load_within(row_of(m, row + i), col, m.n_cols) : splat(0.0f);
+        square[i] =
+            row + i < m.n_rows ? load_within(row_of(m, row + i), col, m.n_cols) : splat(0.0f);
 }
 
 INLINE void store_square(matrix m, size_t row, size_t col, const vec square[LANES]) {
@@ -156,7 +159,8 @@ static void symmetrise_band(const void *context, size_t band) {
 }
 
 static void symmetrise(matrix m, int n_threads) {
-    pool_run(symmetrise_band, &m, ceil_div(m.n_rows, LANES), threads_for(m.n_rows * m.n_cols / 2, n_threads));
+    pool_run(symmetrise_band, &m, ceil_div(m.n_rows, LANES),
+             threads_for(m.n_rows * m.n_cols / 2, n_threads));
 }
 
 /* A penalty that fades would drive a coupling's two entries apart, so they are averaged. */

@@ -103,7 +103,8 @@ static double log_importance(const jump_plan *plan, size_t row) {
     const uint64_t *state = words_of(plan->candidates, row);
     float largest = -INFINITY;
     for (size_t k = 0; k < plan->anchors.n_rows; k++)
-        largest = scores[k] - plan->cumulants[k] > largest ? scores[k] - plan->cumulants[k] : largest;
+        largest =
+            scores[k] - plan->cumulants[k] > largest ? scores[k] - plan->cumulants[k] : largest;
     vec odds = {0};
     for (size_t k = 0; k < plan->anchors.n_rows; k += LANES)
         odds += exponential(load(scores + k) - load(plan->cumulants + k) - largest);
@@ -122,7 +123,8 @@ static bool jump_chains(jump_plan plan, bit_rows anchors, bit_rows chains, uint6
     int n_threads = (int)plan.n_tasks;
     plan.anchors = anchors;
     plan.key = key;
-    plan.means.n_rows = plan.fields.n_rows = plan.by_unit.n_cols = plan.scores.n_cols = anchors.n_rows;
+    plan.means.n_rows = plan.fields.n_rows = plan.by_unit.n_cols = plan.scores.n_cols =
+        anchors.n_rows;
     if (!place_anchors(&plan, n_threads))
         return false;
     memcpy(plan.candidates.data, chains.data, count_bytes(chains));

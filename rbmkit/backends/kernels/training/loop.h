@@ -1,7 +1,7 @@
 /* Many updates of SML or CD without returning to Python.
  *
- * `objectives/sml.py`, `objectives/cd.py`, `models/boltzmann/contrast.py` and `training/optimizers/`
- * are the readable form of this loop, and its test.
+ * `objectives/sml.py`, `objectives/cd.py`, `models/boltzmann/contrast.py` and
+ * `training/optimizers/` are the readable form of this loop, and its test.
  */
 #pragma once
 #include "training/coupled.h"
@@ -82,7 +82,8 @@ static bool make_updates(step_plan step, training_run *run) {
         run_workers(t, step_own_blocks, &(step_plan){t, .only_rounds = true});
     for (; run->n_made < run->n_updates; run->n_made++) {
         minibatch batch = batch_of(run, run->n_made);
-        weigh_rows(&t->gradient, batch.n_rows, run->chains.data ? run->chains.n_rows : batch.n_rows);
+        weigh_rows(&t->gradient, batch.n_rows,
+                   run->chains.data ? run->chains.n_rows : batch.n_rows);
         if (t->strips && !finish_rounding(t))
             return true;
         if (t->strips)

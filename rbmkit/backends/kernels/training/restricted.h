@@ -66,9 +66,11 @@ static void begin_walk(const void *context, size_t number) {
         return;
     }
     for (size_t row = rows.first; row < end_of(rows); row++) {
-        extract_bits(words_of(part->states, row), data_row(w->batch, row), units.first, units.length);
+        extract_bits(words_of(part->states, row), data_row(w->batch, row), units.first,
+                     units.length);
         if (w->n_steps)
-            extract_bits(words_of(part->free, row), free_row(w->batch, row), units.first, units.length);
+            extract_bits(words_of(part->free, row), free_row(w->batch, row), units.first,
+                         units.length);
     }
     sum_strip_upward(w->trainer, own, rows, false);
 }
@@ -185,9 +187,11 @@ static void infer_hidden_rows(const void *context, size_t number) {
 
 static void keep_completed_strips(const trainer *t, const minibatch *batch) {
     for (size_t row = 0; row < batch->n_rows; row++) {
-        uint64_t *kept = memset(data_row(batch, row), 0, batch->run->data.n_words * sizeof(uint64_t));
+        uint64_t *kept =
+            memset(data_row(batch, row), 0, batch->run->data.n_words * sizeof(uint64_t));
         for (const strip *part = t->strips; part < t->strips + t->n_strips; part++)
-            insert_bits(kept, words_of(part->states, row), part->own.units.first, part->own.units.length);
+            insert_bits(kept, words_of(part->states, row), part->own.units.first,
+                        part->own.units.length);
     }
 }
 

@@ -27,9 +27,11 @@ static smooth_scratch reserve_smooth_scratch(arena *memory, const trainer *t,
                                              const smooth_state *smooth) {
     size_t n_functions = 0, n_cols = larger(count_features(t), smooth->couplings.values.n_cols);
     for (const unit_block *block = t->blocks; block < t->blocks + t->n_blocks; block++) {
-        n_functions = larger(n_functions, functions_of(smooth->weights.functions, block->units).length);
+        n_functions =
+            larger(n_functions, functions_of(smooth->weights.functions, block->units).length);
         if (count_coupled(t))
-            n_functions = larger(n_functions, functions_of(smooth->couplings.functions, block->units).length);
+            n_functions =
+                larger(n_functions, functions_of(smooth->couplings.functions, block->units).length);
     }
     return (smooth_scratch){
         .gradient = reserve_zero_floats(memory, t->max_block_units, count_features(t)),
@@ -74,8 +76,8 @@ INLINE vec load_at(matrix m, size_t row, size_t col) {
 }
 
 /* Step some coefficients by `gain` times Adam's step, and return their change. */
-INLINE vec step_coefficients(const adam_update *job, const smooth_part *part, size_t row, size_t col,
-                             vec gradient, vec gain) {
+INLINE vec step_coefficients(const adam_update *job, const smooth_part *part, size_t row,
+                             size_t col, vec gradient, vec gain) {
     size_t n_cols = part->values.n_cols;
     vec mean = load_at(part->first, row, col), square = load_at(part->second, row, col);
     vec change = gain * adam_change_of(job, gradient, &mean, &square);
@@ -86,16 +88,18 @@ INLINE vec step_coefficients(const adam_update *job, const smooth_part *part, si
 }
 
 /* The penalty of a function's coefficients is their norm. */
-static void step_hidden_function(const adam_update *job, const smooth_state *smooth, size_t function,
-                                 float *gradient) {
+static void step_hidden_function(const adam_update *job, const smooth_state *smooth,
+                                 size_t function, float *gradient) {
     const smooth_part *part = &smooth->weights;
     vec squares = {0};
     for (size_t col = 0; col < part->values.n_cols; col += LANES)
         squares += load_at(part->values, function, col) * load_at(part->values, function, col);
-    float decay = job->weight_decay / sqrtf(sum_lanes(squares) + smooth->small_norm * smooth->small_norm);
+    float decay =
+        job->weight_decay / sqrtf(sum_lanes(squares) + smooth->small_norm * smooth->small_norm);
     for (size_t col = 0; col < part->values.n_cols; col += LANES) {
         vec total = load(gradient + col) + decay * load_at(part->values, function, col);
-        store(gradient + col, step_coefficients(job, part, function, col, total, splat(smooth->hidden_gain)));
+        store(gradient + col,
+              step_coefficients(job, part, function, col, total, splat(smooth->hidden_gain)));
     }
 }
 
@@ -174,7 +178,8 @@ static void step_smooth_block(const trainer *t, const worker *own, const adam_up
 static void step_bias_coefficients(const adam_update *job, const smooth_part *part, float gain,
                                    float *gradient) {
     for (size_t col = 0; col < part->values.n_cols; col += LANES)
-        store(gradient + col, step_coefficients(job, part, 0, col, load(gradient + col), splat(gain)));
+        store(gradient + col,
+              step_coefficients(job, part, 0, col, load(gradient + col), splat(gain)));
 }
 
 /* `spare` has two rows, each as long as either layer and as the visible biases' coefficients. */

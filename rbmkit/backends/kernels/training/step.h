@@ -24,7 +24,8 @@ static void sgd_row(const step_plan *step, const worker *own, size_t unit, size_
     if (keep == 1 && is_always_off(&gradient, own, unit))
         return;
     for (size_t col = 0, n_cols = step->job.params.weights.n_cols; col < n_cols; col += LANES)
-        store(weights + col, keep * load(weights + col) + factor * summed_terms(&gradient, &sums, row, col));
+        store(weights + col,
+              keep * load(weights + col) + factor * summed_terms(&gradient, &sums, row, col));
 }
 
 /* Step one column's `units`, of which the first has this `row` of the worker's sums. */
@@ -47,7 +48,8 @@ static void step_unit_block(const step_plan *step, size_t number, const unit_blo
     const smooth_state *smooth = step->adam ? step->adam->smooth : NULL;
     clear(own->block_sums);
     if (smooth)
-        step_smooth_block(t, own, &step->job, smooth, &step->scratch[number], block->units, first_row);
+        step_smooth_block(t, own, &step->job, smooth, &step->scratch[number], block->units,
+                          first_row);
     size_t group = block->n_groups_before;
     for (size_t unit = block->units.first; unit < end_of(block->units);) {
         span units = next_column(&t->types, unit, &group);
@@ -103,7 +105,8 @@ static void renew_hidden_offset(const trainer *t, const adam_state *adam, double
     for (size_t j = 0; j < count_features(t); j++) {
         if (is_due)
             offset[j] += 0.5 * share * (mean_feature_of_data(t, j) - offset[j]);
-        t->hidden_offset[j] = j < count_coupled(t) ? adam->arrays.visible_offset[j] : (float)offset[j];
+        t->hidden_offset[j] =
+            j < count_coupled(t) ? adam->arrays.visible_offset[j] : (float)offset[j];
     }
 }
 
@@ -164,7 +167,8 @@ static void take_step(step_plan *step, const training_run *run, size_t update) {
         step->job.rate = (float)(run->learning_rate * share);
     }
     step->job.params = t->plan.params;
-    step->job.gradient = (layer){.bias = t->gradient.by_features, .input_bias = t->gradient.by_visible};
+    step->job.gradient =
+        (layer){.bias = t->gradient.by_features, .input_bias = t->gradient.by_visible};
     step->job.hidden_offset = t->hidden_offset;
     step->job.weight_decay = (float)run->weight_decay;
     run_workers(t, step_own_blocks, step);

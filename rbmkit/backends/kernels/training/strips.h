@@ -37,7 +37,8 @@ static bool can_cut(const trainer *t, size_t n_strips) {
 
 /* The number of strips for which the fewest rows of sums and of weights cross between cores. */
 static size_t choose_strips(const trainer *t) {
-    size_t n_sums = count_swept_rows(&t->plan) + t->plan.max_batch, n_weights = 2 * count_visible(t);
+    size_t n_sums = count_swept_rows(&t->plan) + t->plan.max_batch,
+           n_weights = 2 * count_visible(t);
     size_t best = 1, fewest = (t->n_workers - 1) * n_weights;
     for (size_t n_strips = 2; n_strips <= t->n_workers; n_strips++) {
         size_t n_crossing = (n_strips - 1) * n_sums + (t->n_workers / n_strips - 1) * n_weights;
@@ -118,7 +119,8 @@ static void close_strips(trainer *t) {
 
 static void round_own_rows(const void *context, size_t number) {
     const worker *own = &((const trainer *)context)->workers[number];
-    round_rows(own->strip->model, (span){own->units.first - own->strip->own.units.first, own->units.length});
+    round_rows(own->strip->model,
+               (span){own->units.first - own->strip->own.units.first, own->units.length});
 }
 
 static void renew_downward(const void *context, size_t number) {

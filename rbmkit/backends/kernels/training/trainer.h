@@ -1,8 +1,8 @@
 /* The working memory of training, and how it is shared out among threads.
  *
  * The visible units are cut into blocks of whole columns, whatever the threads. Each worker owns
- * some neighbouring blocks for the whole run: their weights, moments and gradient stay in its core's
- * cache. All sums across workers are exact, so their number cannot change a result.
+ * some neighbouring blocks for the whole run: their weights, moments and gradient stay in its
+ * core's cache. All sums across workers are exact, so their number cannot change a result.
  */
 #pragma once
 #include "fixed/bit_sums.h"
@@ -100,7 +100,9 @@ struct trainer {
 
 INLINE size_t count_visible(const trainer *t) { return t->plan.params.weights.n_rows; }
 INLINE size_t count_features(const trainer *t) { return t->plan.params.weights.n_cols; }
-INLINE size_t count_coupled(const trainer *t) { return t->plan.sweep.columns ? count_visible(t) : 0; }
+INLINE size_t count_coupled(const trainer *t) {
+    return t->plan.sweep.columns ? count_visible(t) : 0;
+}
 
 INLINE void run_workers(const trainer *t, pool_task task, const void *context) {
     pool_run(task, context, t->n_workers, (int)t->n_workers);
@@ -131,7 +133,8 @@ static void cut_blocks(trainer *t) {
         unit_block own = next;
         while (own.units.length < BLOCK_UNITS && end_of(own.units) < n_units) {
             size_t n_groups = next.n_groups_before;
-            own.units.length += next_column(&t->types, end_of(own.units), &next.n_groups_before).length;
+            own.units.length +=
+                next_column(&t->types, end_of(own.units), &next.n_groups_before).length;
             next.n_bernoulli_before += next.n_groups_before == n_groups;
         }
         next.units.first = end_of(own.units);
@@ -144,7 +147,8 @@ static void cut_blocks(trainer *t) {
 /* The block at which a worker begins, for about equal numbers of units. */
 static size_t first_block_of(const trainer *t, size_t number) {
     size_t unit = count_visible(t) * number / t->n_workers, block = 0;
-    while (block < t->n_blocks && t->blocks[block].units.first + t->blocks[block].units.length / 2 < unit)
+    while (block < t->n_blocks &&
+           t->blocks[block].units.first + t->blocks[block].units.length / 2 < unit)
         block++;
     return block;
 }

@@ -29,6 +29,7 @@ from rbmkit.models.rbm.updates import RbmUpdater
 from rbmkit.objectives.nce import NceState
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training.optimizers.adam import Adam, AdamState
+from rbmkit.training.optimizers.kronecker import KroneckerState
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.settings import Settings
 from rbmkit.training.state import TrainState
@@ -58,12 +59,32 @@ class _Round:
     optimizer: Optimizer
     base_rates: Floats
     key: Key
-    fractions_done: list[float]
+    fractions_done: Floats
+
+
+class _WorkerUpdater(RbmUpdater):
+    """The driver says how far the run is at each update."""
+
+    def __init__(self, state: TrainState, settings: Settings, batches: Batches) -> None:
+        super().__init__(state, settings, batches)
+        self._updates = self.updates()
+        self.lock = Lock()
+
+    def schedule(self, max_updates: int) -> Floats:
+        return self._fractions_left[:max_updates]
+
+    def make_round(self, model: NativeModel, fractions_done: Floats) -> None:
+        self.state.model = model
+        end = self.state.n_updates + len(fractions_done)
+        while n_left := end - self.state.n_updates:
+            self._fractions_left = fractions_done[-n_left:]
+            self.fraction_done = float(fractions_done[-n_left])
+            next(self._updates)
 
 
 # What a worker's process keeps between rounds, by run and shard. If it is lost with the worker,
 # chains and moments start afresh on another.
-_WORKER_STATES: dict[tuple[str, int], tuple[Updater, Updates, Lock]] = {}
+_WORKER_STATES: dict[tuple[str, int], _WorkerUpdater] = {}
 
 
 def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tuple[Any, ...]:
@@ -74,16 +95,12 @@ def _work(shard: Batches, number: int, model: NativeModel, task: _Round) -> tupl
         state = TrainState(model, fold(task.key, number))
         batches = replace(shard, base_rates=task.base_rates)
         state.use(task.objective, task.optimizer, batches)
-        updater = RbmUpdater(state, task.settings, batches)
-        _WORKER_STATES[name] = updater, updater.updates(), Lock()
-    updater, updates, lock = _WORKER_STATES[name]
+        _WORKER_STATES[name] = _WorkerUpdater(state, task.settings, batches)
+    updater = _WORKER_STATES[name]
     state = updater.state
     # After another worker's death, a round is tried again while its first try may still run here.
-    with lock:
-        state.model = model
-        for fraction_done in task.fractions_done:
-            updater.fraction_done = fraction_done
-            next(updates)
+    with updater.lock:
+        updater.make_round(model, task.fractions_done)
         chains = state.objective_state
         news = chains if isinstance(chains, Ladder) else getattr(chains, "overlap", None)
         return model.params.map(np.copy), state.result().map(np.copy), news
@@ -136,7 +153,7 @@ def _rounds(run_id: str, updater: Updater, batches: ShardedBatches) -> Updates:
         fractions = np.linspace(done, min(done + n_shards * size * pace, 1), size, endpoint=False)
         key = fold(state.key, state.n_updates)
         rates = batches.base_rates
-        task = _Round(run_id, settings, state.objective, optimizer, rates, key, fractions.tolist())
+        task = _Round(run_id, settings, state.objective, optimizer, rates, key, fractions)
         results = gather(batches.client, partial(_submit, batches, state.model, task))
         params, averages, news = map(list, zip(*results, strict=True))
 
@@ -163,6 +180,8 @@ def _take_states(state: TrainState, average: Params, news: Any) -> None:
     """Keep on the driver what the result, the warnings and the fitted attributes need."""
     if isinstance(adam := state.optimizer_state, AdamState):
         adam.moments = replace(adam.moments, average=state.model.adopt(average))
+    elif isinstance(state.optimizer_state, KroneckerState):
+        state.optimizer_state.average = state.model.adopt(average)
     if isinstance(news, Ladder):
         state.objective_state = news
     elif isinstance(state.objective_state, NceState):
