@@ -33,6 +33,11 @@ def unpack(rows: Bits, n_units: int) -> NDArray[np.uint8]:
     return np.unpackbits(rows.view(np.uint8), axis=1, count=n_units, bitorder="little")
 
 
+def zero_filled(rows: Rows, is_missing: NDArray[np.bool_]) -> Rows:
+    # A product of the floats would keep the NaNs. One of their bits zeroes them, with no branch.
+    return np.asarray(rows.view(f"i{rows.itemsize}") * ~is_missing).view(rows.dtype)
+
+
 def slices(n_rows: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most ``size`` rows, none of which reaches past the end."""
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))

@@ -73,7 +73,7 @@ def with_copies_merged(batches: Batches) -> Batches:
     """
     dataset = batches.dataset
     n_rows = dataset.n_rows
-    keys = np.concatenate([_keys(dataset.fetch(chunk)) for chunk in dataset.chunks()])
+    keys = np.concatenate([_keys(dataset, chunk) for chunk in dataset.chunks()])
     firsts, sizes = _groups(keys)
     is_suspect = (sizes > 1) & (sizes <= max(MAX_RECORD_SHARE * n_rows, 2))
     if (sizes[is_suspect] - 1).sum() < MIN_COPIED_SHARE * n_rows:
@@ -115,8 +115,12 @@ def _merge_incomplete(dataset: Dataset, records: Indices, weights: Floats) -> No
         weights[part][own] = 0
 
 
-def _keys(rows: bits.Rows) -> NDArray[np.uint64]:
-    """Packed bits are hashed a byte at a time, which is quicker than unpacking them."""
+def _keys(dataset: Dataset, chunk: slice) -> NDArray[np.uint64]:
+    """Bits, and which of them are missing, are hashed a byte at a time, which is quicker."""
+    rows = dataset.fetch(chunk)
+    is_discrete = not (dataset.has_probabilities or dataset.layer.has_continuous)
+    if is_discrete and not bits.are_packed(rows):
+        rows = np.hstack([bits.pack(rows == 1), bits.pack(np.isnan(rows))])
     if bits.are_packed(rows):
         rows = np.ascontiguousarray(rows).view(np.uint8).astype(np.float32)
     return keys_from_values(rows)

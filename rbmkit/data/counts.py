@@ -76,8 +76,9 @@ class Counts:
                 sums += count_bits(rows, len(sums), own)
                 continue
             if dataset.has_missing:
-                missing += count_bits(bits.pack(np.isnan(rows)), len(sums), own)
-                rows = np.nan_to_num(rows)
+                is_missing = np.isnan(rows)
+                missing += count_bits(bits.pack(is_missing), len(sums), own)
+                rows = bits.zero_filled(rows, is_missing)
             sums += rows.sum(0, np.float64) if own is None else np.einsum("r,ri->i", own, rows)
         if weights is None:
             return cls(sums, n_rows - missing, layer, n_rows, n_rows, 1.0, True, 1.0)

@@ -8,7 +8,6 @@ log-likelihood plus log Z.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from rbmkit.backends.protocols import Base, Clamp, Density
@@ -41,11 +40,6 @@ class Clamped:
     log_weights: Floats
 
 
-def _zero_filled(rows: Floats, is_missing: NDArray[np.bool_]) -> Floats:
-    # A product of the floats would keep the NaNs. One of their bits zeroes them, with no branch.
-    return np.asarray(rows.view(f"i{rows.itemsize}") * ~is_missing).view(rows.dtype)
-
-
 def has_missing(rows: Rows) -> bool:
     return not bits.are_packed(rows) and bool(np.isnan(rows).any())
 
@@ -60,7 +54,7 @@ def _anneal_rows(
     units = model.visible
     is_missing = np.isnan(rows)
     n_chains = keys.shape[1]
-    observed = _zero_filled(rows, is_missing)
+    observed = bits.zero_filled(rows, is_missing)
     base = model.row_bases(observed + is_missing * rates.astype(np.float32), rates, weighs)
     clamp = Clamp(np.repeat(bits.pack(is_missing), n_chains, axis=0), keys.ravel())
     start = np.repeat(units.pack(observed), n_chains, axis=0)
@@ -99,7 +93,7 @@ def fill_missing(model: Density, rows: Rows, rates: Floats, key: Key, n_unseen: 
         return rows if bits.are_packed(rows) else layer.pack(rows)
     is_missing = np.isnan(rows)
     n_missing = np.count_nonzero(is_missing, axis=1)
-    states = layer.pack(_zero_filled(rows, is_missing))
+    states = layer.pack(bits.zero_filled(rows, is_missing))
     keys = row_keys(fold(key, FILLING), len(rows))[:, None]
     lengths = np.searchsorted(FILLING_SHARES, (n_missing - n_unseen) / (layer.n_units - n_unseen))
     for length, n_steps in enumerate(FILLING_STEPS):

@@ -17,7 +17,9 @@ from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats
 from rbmkit.core.resumable import Resumable
 from rbmkit.data.batches import Batches
+from rbmkit.inference.clamping import ROUGH_CHAINS, ROUGH_STEPS
 from rbmkit.inference.log_z.quick import QuickLogZ, quick_log_z, thorough_log_z
+from rbmkit.inference.sampling import sweep_work
 from rbmkit.inference.trajectory import Pool, Trajectory, contradicts, samples_of
 from rbmkit.training.records import MARGIN_ERRORS, Evaluation, Record
 
@@ -29,6 +31,11 @@ MIN_LIKELIHOOD_ROWS = 50
 MAX_LIKELIHOOD_ROWS = 1000
 # An update costs five sweeps a row or more, so annealing for this long adds under a tenth.
 SWEEPS_PER_TRAINED_ROW = 0.4
+# A row with missing values is scored by annealing. One is for so many that are trained on, or as
+# many as this little work pays for, but no fewer than these.
+TRAINED_ROWS_PER_ANNEALED_ROW = 64
+FREE_WORK = 4e9
+MIN_ANNEALED_ROWS = 100
 # The rows of a record may take this share of a stage's time. Their cost is timed on so many.
 ROWS_SHARE = 0.01
 TIMED_ROWS = 8
@@ -122,12 +129,19 @@ class LikelihoodJudge(Judge):
     def plan(self, subject: Subject, n_trained: int, is_scored: bool, seconds: float) -> None:
         super().plan(subject, n_trained, is_scored, seconds)
         if is_scored:
+            most = min(len(self._rows), self._most_rows(subject, n_trained))
             n_rows = _affordable_rows(
                 lambda n_rows: self.log_masses(subject, self._rows[:n_rows]),
                 seconds,
-                (MIN_LIKELIHOOD_ROWS, len(self._rows)),
+                (MIN_LIKELIHOOD_ROWS, most),
             )
             self.max_scored_rows = n_rows if n_rows < len(self._rows) else 0
+
+    def _most_rows(self, subject: Subject, n_trained: int) -> int:
+        if not self._batches.counts.has_missing:
+            return MAX_LIKELIHOOD_ROWS
+        n_free = FREE_WORK / (ROUGH_CHAINS * ROUGH_STEPS * sweep_work(subject.model.params))
+        return int(max(n_trained / TRAINED_ROWS_PER_ANNEALED_ROW, n_free, MIN_ANNEALED_ROWS))
 
     def log_masses(self, subject: Subject, rows: Rows) -> Floats:
         """Each row's log-likelihood plus log Z."""

@@ -46,7 +46,7 @@ class GeneralModel(PairwiseModel):
     _mirror: Direction | None = None
 
     def _forget_copies(self, of_weights: bool = True) -> None:
-        for name in "_couplings", "_hidden_directions":
+        for name in "_couplings", "_hidden_directions", "_joint":
             self.__dict__.pop(name, None)
 
     @cached_property
@@ -145,6 +145,10 @@ class GeneralModel(PairwiseModel):
         return J + self.product(W * np.mean(means * (1 - means), axis=0), W.T)
 
     def joint(self) -> PairwiseModel:
+        return self._joint
+
+    @cached_property
+    def _joint(self) -> PairwiseModel:
         J, b, W, c = parts_of(self.params)
         couplings = np.block([[J, W], [W.T, np.zeros((len(c), len(c)), np.float32)]])
         layer = self.visible

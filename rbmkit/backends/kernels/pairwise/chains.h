@@ -88,22 +88,32 @@ static void draw_block_uniforms(const pairwise_chunk *chunk, column_block block,
     }
 }
 
+/* A level with the largest β x + noise. Both may be read for a vector past their end. */
+INLINE size_t likeliest_level(const float *x, const float *noise, size_t n_levels, float beta) {
+    vec largest = splat(-INFINITY);
+    ivec levels = {0};
+    for (size_t first = 0; first < n_levels; first += LANES) {
+        ivec own = (ivec){LANE_INDICES} + (int32_t)first;
+        vec scores = beta * load(x + first) + load(noise + first);
+        ivec is_larger = (scores > largest) & (own < (int32_t)n_levels);
+        largest = choose(is_larger, scores, largest);
+        levels ^= (levels ^ own) & is_larger;
+    }
+    return (size_t)levels[__builtin_ctz(sign_bits(largest == max_lane(largest)))];
+}
+
 INLINE void draw_column(const pairwise_chunk *chunk, column_block block, size_t r, column own,
                         float beta) {
     const uint64_t *state = words_of(chunk->run->states, chunk->first + r);
-    size_t first = own.first_unit, offset = first - block.first_unit, best = 0;
+    size_t first = own.first_unit, offset = first - block.first_unit;
     const float *x = row_of(chunk->fields, r) + offset, *noise = row_of(chunk->noise, r) + offset;
-    float largest = beta * x[0] + noise[0];
     if (has_bit(chunk->run->bernoulli, first)) {
-        if ((largest > 0) != has_bit(state, first))
-            flip_unit(chunk, block, r, first, largest > 0 ? 1 : -1);
+        bool is_on = beta * x[0] + noise[0] > 0;
+        if (is_on != has_bit(state, first))
+            flip_unit(chunk, block, r, first, is_on ? 1 : -1);
         return;
     }
-    for (size_t level = 1; level < own.n_units; level++) {
-        float score = beta * x[level] + noise[level];
-        best = score > largest ? level : best;
-        largest = score > largest ? score : largest;
-    }
+    size_t best = likeliest_level(x, noise, own.n_units, beta);
     if (has_bit(state, first + best))
         return;
     size_t end = first + own.n_units, old = next_on(state, first, end);

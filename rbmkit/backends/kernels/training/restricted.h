@@ -79,9 +79,14 @@ static void begin_walk(const void *context, size_t number) {
 static const uint64_t *draw_strip(const worker *own, size_t row, uint64_t key) {
     const strip *part = own->strip;
     const fixed_model *model = part->model;
-    const slot_layout *layout = &model->down.layout;
-    chain_fields fields = {&model->down.slots, short_row(part->visible_sums, row),
-                           .resolution = resolution_of(model)};
+    const slot_layout *layout = &part->drawn.layout;
+    const int16_t *sums = short_row(part->visible_sums, row);
+    if (part->slot_of_unit) {
+        for (size_t unit = 0; unit < layout->n_units; unit++)
+            own->slot_sums[part->slot_of_unit[unit]] = sums[unit];
+        sums = own->slot_sums;
+    }
+    chain_fields fields = {&part->drawn.slots, sums, .resolution = resolution_of(model)};
     draw_bernoulli(&fields, layout->n_bernoulli, model->divisor, key, part->own.n_bernoulli_before,
                    own->slot_bits);
     if (!layout->n_groups)

@@ -14,6 +14,9 @@ enum {
     MIN_STRIP_GROUPS = 2 * WIDEST_BLOCK,
 };
 
+/* With more slots for each unit than this, it is quicker to sum by units and then sort the sums. */
+#define MAX_SUMMED_SLOTS 1.4
+
 INLINE size_t workers_per_strip(const trainer *t) { return t->n_workers / t->n_strips; }
 
 /* The rows of chains, or of data with missing values, that an update sweeps: each once a sweep. */
@@ -50,6 +53,15 @@ static size_t choose_strips(const trainer *t) {
     return best;
 }
 
+static void sort_into_slots(strip *part, const visible_types *types) {
+    arena *memory = &part->memory;
+    slot_layout layout = lay_out(memory, types, NULL, part->own.units.length);
+    part->drawn = (visible_layer){layout, reserve_layer(memory, 0, layout.n_slots)};
+    part->slot_of_unit = reserve(memory, layout.n_units + 1, sizeof(uint32_t));
+    for (size_t slot = 0; slot < layout.n_slots && !memory->has_failed; slot++)
+        part->slot_of_unit[layout.units[slot]] = (uint32_t)slot;
+}
+
 static bool open_strip(const trainer *t, strip *part, unit_block first, unit_block end) {
     size_t n_units = end.units.first - first.units.first;
     size_t n_groups = end.n_groups_before - first.n_groups_before;
@@ -66,8 +78,13 @@ static bool open_strip(const trainer *t, strip *part, unit_block first, unit_blo
     layer source = t->plan.params;
     source.weights = rows_of(source.weights, first.units.first, n_units);
     source.input_bias += first.units.first;
-    if (!(part->model = open_fixed_model(source, (column_set){groups, n_groups})))
+    visible_types types = find_types(memory, (column_set){groups, n_groups}, n_units);
+    bool is_padded = count_group_slots(&types, NULL, LANES) > MAX_SUMMED_SLOTS * (double)n_units;
+    if (!(part->model = open_fixed_model(source, is_padded ? (column_set){0} : types.groups)))
         return false;
+    part->drawn = part->model->down;
+    if (is_padded)
+        sort_into_slots(part, &types);
     part->states = reserve_zero_bits(memory, t->max_rows, n_units);
     part->summed_states = reserve_zero_bits(memory, t->max_rows, n_units);
     part->free = reserve_zero_bits(memory, t->plan.max_batch, n_units);
@@ -79,9 +96,10 @@ static bool open_strip(const trainer *t, strip *part, unit_block first, unit_blo
 
 static void reserve_sweep_scratch(const trainer *t, worker *own) {
     const fixed_model *model = own->strip->model;
-    const slot_layout *layout = &model->down.layout;
+    const slot_layout *layout = &own->strip->drawn.layout;
     arena *memory = &own->memory;
     own->integers = reserve_zeros(memory, count_features(t), sizeof(int16_t));
+    own->slot_sums = reserve_zeros(memory, layout->n_slots, sizeof(int16_t));
     own->slot_bits = reserve_zero_bits(memory, 1, layout->n_units).data;
     own->unit_bits = reserve_zero_bits(memory, 1, layout->n_units).data;
     own->codes = reserve_zeros(memory, layout->n_groups, sizeof(uint32_t));
@@ -125,12 +143,15 @@ static void round_own_rows(const void *context, size_t number) {
 
 static void renew_downward(const void *context, size_t number) {
     const trainer *t = context;
-    const fixed_model *model = t->workers[number].strip->model;
+    const strip *part = t->workers[number].strip;
+    const fixed_model *model = part->model;
     panel_matrix down = model->down.slots.weights;
     size_t place = number % workers_per_strip(t);
     span vectors = part_of_span((span){0, down.n_rows / SHORT_LANES}, place, workers_per_strip(t));
     if (place == 0)
         set_visible_biases(&model->down, model);
+    if (place == 0 && part->slot_of_unit)
+        set_visible_biases(&part->drawn, model);
     for (size_t first = 0; first < down.n_cols && !t->uses_dots; first += down.width)
         transpose_rows(&model->down, model->up.weights, first,
                        (span){vectors.first * SHORT_LANES, vectors.length * SHORT_LANES});

@@ -33,6 +33,10 @@ typedef struct {
 typedef struct {
     unit_block own;
     fixed_model *model;
+    /* The units as they are drawn. If blocks of groups would be mostly padding, the model has no
+     * groups, and its sums are sorted into these slots by `slot_of_unit`. */
+    visible_layer drawn;
+    uint32_t *slot_of_unit;
     bit_rows states, free, summed_states, summed_hidden;
     short_matrix hidden_sums, visible_sums;
     arena memory;
@@ -67,7 +71,7 @@ typedef struct {
     float width;
     /* Scratch. */
     float *floats;
-    int16_t *integers;
+    int16_t *integers, *slot_sums;
     uint64_t *slot_bits, *unit_bits;
     uint32_t *codes;
     vec *group_odds;

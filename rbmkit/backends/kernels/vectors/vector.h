@@ -92,6 +92,14 @@ INLINE float sum_lanes(vec x) {
     return x[0];
 }
 
+/* Of lanes that are not NaN. */
+INLINE float max_lane(vec x) {
+    UNROLLED
+    for (int width = LANES; width > 1; width /= 2)
+        x = maximum(SHUFFLE(x, x, ZIP_LOW), SHUFFLE(x, x, ZIP_HIGH));
+    return x[0];
+}
+
 INLINE float *row_of(matrix m, size_t row) { return m.data + row * m.stride; }
 
 enum { LINE_BYTES = 64 };
