@@ -45,9 +45,9 @@ class Adam:
         return AdamState(moments, hidden_offset=model.resting_features())
 
     def step(self, model: Trainable, gradient: Gradient, state: AdamState, update: Update) -> None:
-        if state.n_steps % self.OFFSET_PERIOD == 0:
+        if offset_rate := self.offset_rate(state, update):
             change = model.features(update.batch).mean(axis=0) - state.hidden_offset
-            state.hidden_offset = state.hidden_offset + 0.5 * update.share * change
+            state.hidden_offset = state.hidden_offset + offset_rate * change
         schedule = self._centred_step(model, gradient, state, update)
         if model.params.visible_extras:
             model.scale_step(update.batch, self.learning_rate * schedule * update.share)
@@ -68,6 +68,15 @@ class Adam:
         self, model: Trainable, gradient: Gradient, state: AdamState, update: Update
     ) -> float:
         """Step W, b and c. Returns the schedule's factor."""
+        model.adam_step(gradient, state.moments, self.next_step(state, update))
+        return update.schedule(state.n_steps)
+
+    def offset_rate(self, state: AdamState, update: Update) -> float:
+        """How far the hidden offsets move towards the batch's means, before the next step."""
+        return 0.5 * update.share if state.n_steps % self.OFFSET_PERIOD == 0 else 0.0
+
+    def next_step(self, state: AdamState, update: Update) -> AdamStep:
+        """Count a step, and return its settings."""
         t = state.n_steps = state.n_steps + 1
         schedule = update.schedule(t)
         correction = sqrt(1 - self.BETA2**t)
@@ -87,8 +96,7 @@ class Adam:
             averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
         )
-        model.adam_step(gradient, state.moments, self._adjusted(step))
-        return schedule
+        return self._adjusted(step)
 
     def _adjusted(self, step: AdamStep) -> AdamStep:
         return step
