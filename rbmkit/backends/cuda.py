@@ -1,32 +1,57 @@
-"""Finding a GPU. No other module imports CuPy or PyTorch."""
+"""Finding a GPU, and refusing what it cannot do. This needs neither PyTorch nor Triton."""
 
-from importlib import import_module
+from collections.abc import Collection, Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
-import numpy as np
+from rbmkit.units import Layer
 
-from rbmkit.backends.device import Device
+if TYPE_CHECKING:
+    from rbmkit.backends.gpu.device import Gpu
+
+# The kernels rely on the tensor cores and the asynchronous copies of Ampere.
+MIN_CAPABILITY = (8, 0)
+# Annealing runs so many chains each way. Fewer would leave most of a large GPU idle.
+ANNEALED_CHAINS = 1024
 
 
-def torch_device(device: str) -> Device:
-    xp = import_module("array_api_compat.torch")
-    return Device(xp, device, xp.float32, lambda tensor: np.asarray(tensor.cpu().numpy()))
+def find_gpu() -> "Gpu":
+    """PyTorch's current device."""
+    for package in "torch", "triton":
+        if not find_spec(package):
+            _give_up(f"{package} is not installed")
+    import torch
+
+    if not torch.cuda.is_available() or torch.version.hip:
+        _give_up("PyTorch finds no NVIDIA GPU")
+    if torch.cuda.get_device_capability() < MIN_CAPABILITY:
+        _give_up(f"the {torch.cuda.get_device_name()} is too old")
+    from rbmkit.backends.gpu.device import Gpu
+
+    return Gpu("cuda")
 
 
-def find_gpu() -> Device:
-    """The current device of PyTorch or, failing that, of CuPy."""
-    reason = "neither PyTorch nor CuPy is installed"
-    if not find_spec("array_api_compat"):
-        reason = "array-api-compat is not installed"
-    elif (has_torch := find_spec("torch")) and import_module("torch").cuda.is_available():
-        return torch_device("cuda")
-    elif (has_cupy := find_spec("cupy")) and (cupy := import_module("cupy")).is_available():
-        xp: Any = import_module("array_api_compat.cupy")
-        return Device(xp, cupy.cuda.Device(), xp.float32, cupy.asnumpy)
-    elif has_torch or has_cupy:
-        reason = "no GPU was found"
+def _give_up(reason: str) -> NoReturn:
     raise RuntimeError(
-        f"device='cuda' cannot be used: {reason}. Set device='cpu'; or on a machine with an NVIDIA "
-        "GPU, install rbmkit[cuda], and CuPy or a CUDA build of PyTorch."
+        f"device='cuda' cannot be used: {reason}. Set device='cpu'; or install rbmkit[cuda] on a "
+        "machine with an NVIDIA GPU of compute capability 8.0 or more."
     )
+
+
+def refuse(what: str, cure: str = "") -> NoReturn:
+    """``cure`` is any other than to use the processor."""
+    cures = f"{cure}, or set" if cure else "Set"
+    raise ValueError(f"device='cuda' does not take {what}. {cures} device='cpu'.")
+
+
+def check_arguments(given: Mapping[str, object], taken: Mapping[str, Collection[object]]) -> None:
+    """``taken`` has the values that a GPU takes, for each argument that it restricts."""
+    for name, values in taken.items():
+        if given[name] not in values:
+            refuse(f"{name}={given[name]!r}", f"Use {name}={' or '.join(map(repr, values))}")
+
+
+def check_columns(layer: Layer) -> None:
+    if layer.has_continuous:
+        number = int(layer.columns_of("gaussian").argmax())
+        refuse(f"Gaussian columns, such as column {number}", "Make them 'ordinal' in visible")

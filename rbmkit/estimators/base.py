@@ -1,7 +1,7 @@
 """The base of the estimators: the one fit pipeline, and the fitted model that it leaves."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from numbers import Integral
@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from rbmkit.backends import cuda
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.protocols import Density
 from rbmkit.backends.threads import Seed, kernels_for, key_from
@@ -83,6 +84,8 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
 
     # The rules of this class's arguments.
     _RULES: ClassVar[Mapping[str, Rule]] = RULES
+    # For each argument of which training on a GPU does not take all values, those that it takes.
+    _GPU_ARGUMENTS: ClassVar[Mapping[str, Collection[object]]] = {}
     _state: FittedState
 
     def _train(
@@ -94,6 +97,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
         `Outcome.report`. ``owner`` is the imputer around this model, if there is one.
         """
         arguments = self._arguments()
+        if self._uses_gpu:
+            cuda.check_arguments(arguments, self._GPU_ARGUMENTS)
+            cuda.find_gpu()
         keeper = owner or self
         continues = (
             is_stream or self._argument("warm_start", False)
@@ -237,6 +243,16 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
     def _model(self, kernels: Kernels | None = None) -> Density:
         """The model that has the log Z, from `_model_parts`."""
 
+    @property
+    def _uses_gpu(self) -> bool:
+        """It does not look for a Dask client, as `_argument` may."""
+        self._RULES["device"].check("device", device := getattr(self, "device", "cpu"))
+        return device == "cuda"
+
+    def _on_gpu(self, model: Any) -> Density:
+        """The same as this result of `_model`, with chains that run on a GPU."""
+        cuda.refuse(f"a {type(self).__name__}")
+
     def _model_parts(self, kernels: Kernels | None) -> tuple[Params, Kernels, Layer]:
         layer = self._layer_for(self._schema())
         params = self._params()
@@ -280,6 +296,9 @@ class BaseMachine(Saves, BaseEstimator):  # type: ignore[misc]
             found = InferenceCache()
             key = fold(key, 0)
         general = Inference(model, seeds, tolerance, key, found, cure=self._advice.for_modes)
+        if self._uses_gpu:
+            on_gpu = self._on_gpu(model)
+            general = replace(general, model=on_gpu, host=model, n_chains=cuda.ANNEALED_CHAINS)
         return self._own_inference(general)
 
     def _own_inference(self, general: Inference) -> Inference:

@@ -39,6 +39,7 @@ from rbmkit.io.files import FilePath
 from rbmkit.models.boltzmann.coupled import CoupledUnits, pairwise_params
 from rbmkit.models.boltzmann.free import Graph
 from rbmkit.models.boltzmann.general import density_of, general_params, parts_of
+from rbmkit.models.boltzmann.gpu import model as gpu
 from rbmkit.models.boltzmann.hidden import MAX_UNITS
 from rbmkit.models.boltzmann.model import between_columns
 from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
@@ -159,6 +160,8 @@ class BoltzmannMachine(_HiddenFeatures):
     visible : str, list or dict, default="auto"
         As in `RBM`, but with no Gaussian columns. An ordinal one is coupled through one score for
         each level. With hidden units it has a few smooth functions of the level.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the pseudolikelihood, annealing and sampling run. A GPU takes no hidden units.
     max_time, binarize, score_tol, checkpoint, warm_start, n_threads, random_state, verbose
         As in `RBM`.
 
@@ -209,7 +212,9 @@ class BoltzmannMachine(_HiddenFeatures):
         "n_components": integer(0) | AUTO,
         "l1": NOT_NEGATIVE | one_of("ebic"),
         "graph": GRAPH | NONE,
+        "device": one_of("cpu", "cuda"),
     }
+    _GPU_ARGUMENTS = gpu.ARGUMENTS
 
     def __init__(
         self,
@@ -233,6 +238,7 @@ class BoltzmannMachine(_HiddenFeatures):
         random_state: Seed = None,
         verbose: int = 0,
         checkpoint: FilePath | None = None,
+        device: str = "cpu",
     ) -> None:
         self.method = method
         self.n_components = n_components
@@ -253,6 +259,7 @@ class BoltzmannMachine(_HiddenFeatures):
         self.random_state = random_state
         self.verbose = verbose
         self.checkpoint = checkpoint
+        self.device = device
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of X, as `RBM.fit` does. Ctrl-C keeps the model trained so far."""
@@ -360,7 +367,7 @@ class BoltzmannMachine(_HiddenFeatures):
             return ~np.eye(schema.n_columns, dtype=bool)
         graph = column_graph(given, schema)
         is_plain = self._method_name == "pseudolikelihood" and self.l1 != "ebic"
-        is_sparse = graph.nnz <= MAX_DENSITY * schema.n_columns**2
+        is_sparse = graph.nnz <= MAX_DENSITY * schema.n_columns**2 and not self._uses_gpu
         return graph if is_plain and is_sparse and schema.layer.is_binary else graph.toarray()
 
     def _require_memory(self, n_units: int) -> None:
@@ -369,6 +376,8 @@ class BoltzmannMachine(_HiddenFeatures):
     def _recipe(self, job: Job, continues: bool) -> BoltzmannRecipe:
         schema = job.data.schema
         n_hidden = self._chosen("n_components")
+        if self._uses_gpu:
+            gpu.check_layer(schema.layer, has_graph=self.graph is not None)
         graph = None if self.graph is None else self._graph(schema)
         if not issparse(graph):
             n_units = schema.layer.n_units
@@ -379,7 +388,13 @@ class BoltzmannMachine(_HiddenFeatures):
         start = self._model().params if continues else None
         selects_l1 = self.l1 == "ebic"
         return BoltzmannRecipe(
-            job, self._method_name, n_hidden, selects_l1=selects_l1, graph=graph, start=start
+            job,
+            self._method_name,
+            n_hidden,
+            selects_l1=selects_l1,
+            graph=graph,
+            start=start,
+            uses_gpu=self._uses_gpu,
         )
 
     def _set_model(self, params: Params, state: FittedState) -> None:
@@ -407,6 +422,9 @@ class BoltzmannMachine(_HiddenFeatures):
         params, kernels, layer = self._model_parts(kernels)
         _check_couplings(parts_of(params)[0], layer)
         return density_of(params, kernels, layer)
+
+    def _on_gpu(self, model: CoupledUnits) -> CoupledUnits:
+        return gpu.on_gpu(model)
 
     def _shifts(self, dataset: Dataset) -> Shifts:
         """Only a machine with hidden units is smooth in the levels."""

@@ -329,5 +329,6 @@ class ShallowModel(ConditionalModel):
         dataset = imputation.require_complete(self._encode(X, kernels=kernels), "gibbs")
         key = key_from(random_state)
         model = self._at(beta)._model(kernels)
+        model = self._on_gpu(model) if self._uses_gpu else model
         rows = model.gibbs(dataset.all_states(fold(key, 0)), int(n_steps), fold(key, 1))
         return decoding.to_table(self._schema(), dataset.layer.unpack(rows), key)

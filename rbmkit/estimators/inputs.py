@@ -122,8 +122,6 @@ def prepare_training_data(
         return TrainingData(schema, batches)
     table = open_table(estimator, X_val, "X_val", kernels, schema.n_columns, schema.frame)
     validation = schema.encode(table, unknown_as_missing=True)
-    if validation.has_missing and reading.device == "cuda":
-        raise ValueError("device='cuda' cannot take missing values in X_val. Set device='cpu'.")
     return TrainingData(schema, batches, validation)
 
 

@@ -31,9 +31,11 @@ from rbmkit.inference.mixing import Mixing
 from rbmkit.inference.samples import Samples
 from rbmkit.io.files import FilePath
 from rbmkit.models.rbm.defaults import usual_units
+from rbmkit.models.rbm.gpu import defaults as gpu_defaults
+from rbmkit.models.rbm.gpu.model import GpuModel
 from rbmkit.models.rbm.inference import RbmInference
 from rbmkit.models.rbm.methods import Options
-from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.native import NativeModel, native_model
 from rbmkit.models.rbm.predictions import MeanField
 from rbmkit.models.rbm.recipe import RbmRecipe
 from rbmkit.objectives import Objective
@@ -121,7 +123,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         ends with the same bits as a run that was never stopped.
     device : {"cpu", "cuda", "dask"}, default="cpu"
         Where training, annealing and sampling run: here, on a GPU, or on the workers of the current
-        Dask client. A `partial_fit` is too short for a cluster, and runs here.
+        Dask client. A `partial_fit` is too short for a cluster, and runs here. A GPU trains
+        Bernoulli hidden units by SML or CD, and its default batches are larger.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted model.
     n_threads : int, optional
@@ -187,6 +190,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
     __module__ = "rbmkit"
     _RULES = RULES | {"n_components": integer(1) | AUTO}
     _SAVED_AS = "RBM"
+    _GPU_ARGUMENTS = gpu_defaults.ARGUMENTS
     _SAVED_ATTRIBUTES = (
         *("batch_size_", "learning_rate_", "weight_decay_", "gibbs_steps_", "n_chains_"),
         *("n_iter_", "n_updates_", "inverse_temperatures_", "swap_rates_"),
@@ -334,6 +338,9 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
             replace(options, method=self._method_name) if isinstance(self.method, str) else options
         )
 
+    def _on_gpu(self, model: NativeModel) -> GpuModel:
+        return GpuModel.of(model)
+
     def _recipe(self, job: Job, continues: bool) -> RbmRecipe:
         start, old = (self._params(), self._state) if continues else (None, None)
         return RbmRecipe(job, self._options(job, start), start, old)
@@ -341,7 +348,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
     @property
     def _advice(self) -> Advice:
         advice = super()._advice
-        is_open = getattr(self, "sampler_", None) != "trajectory"
+        is_open = getattr(self, "sampler_", None) != "trajectory" and not self._uses_gpu
         is_plain = (
             advice.method == "sml" and self.n_temperatures == 1 and self.hidden == "bernoulli"
         )

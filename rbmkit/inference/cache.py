@@ -69,7 +69,9 @@ class Inference:
     Z to aim for. ``cache`` must come from the same model, seeds, tolerance and key. ``place``
     returns a copy of the model on the device that runs long chains, and is called only when they
     are needed. ``cure`` is advice on training, for the end of a message. ``bar``
-    follows a draw of samples.
+    follows a draw of samples. ``n_chains`` replaces the usual number of annealing. If ``model``
+    runs all its chains on a GPU, ``host`` is the same on the processor, so that an exact log Z
+    needs none.
     """
 
     model: Density
@@ -80,6 +82,8 @@ class Inference:
     place: Callable[[], Density] | None = None
     cure: str = ""
     bar: ProgressBar = NO_BAR
+    n_chains: int | None = None
+    host: Density | None = None
 
     # Whether even a complete row has hidden layers that its posterior must sum over.
     has_hidden_sums: ClassVar[bool] = False
@@ -132,7 +136,7 @@ class Inference:
         is_default = n_steps is None and n_chains is None
         if is_default and self.cache.annealed:
             return self.cache.annealed
-        config = AisConfig(self.tolerance, n_steps, n_chains)
+        config = AisConfig(self.tolerance, n_steps, n_chains or self.n_chains)
         show = self.bar.part(ANNEALED_SHARE)
         annealed = run_ais(self._placed, self.seeds, config, fold(self.key, ANNEALING), show)
         if is_default:
@@ -216,5 +220,6 @@ class Inference:
         # An unreliable estimate may be far too high, and would raise a false alarm. The forward
         # estimate is a stochastic lower bound.
         safe_value = log_z.value if log_z.reliable else min(log_z.value, log_z.forward)
-        message = far_from_data(self.model, self.seeds, safe_value, fold(self.key, FAR_MASS))
+        model = self.host if self.host and log_z.method == "exact" else self.model
+        message = far_from_data(model, self.seeds, safe_value, fold(self.key, FAR_MASS))
         return replace(log_z, message=f"{log_z.message} {message}".strip())

@@ -1,4 +1,4 @@
-"""Beyond memory and one machine: rows on disk, a Dask cluster, and the array-API back end."""
+"""Beyond memory and one machine: rows on disk, and a Dask cluster."""
 
 import os
 import pickle
@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import CancelledError
 from itertools import count
 
-import array_api_strict
 import dask
 import dask.array as da
 import joblib
@@ -15,16 +14,11 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from rbmkit import RBM, image_windows, load
-from rbmkit.backends import cuda
-from rbmkit.backends.device import Device, DeviceArray
+from rbmkit import RBM
 from rbmkit.data import batches, chunks, disk
-from rbmkit.estimators.conversions import Convertible
-from rbmkit.inference import cache, samples
-from rbmkit.inference.log_z.ais import AisConfig
 from rbmkit.models.rbm import native
 from rbmkit.models.rbm.distributed import rounds, shards
 from rbmkit.objectives import weighted_gradient
@@ -275,127 +269,6 @@ def test_a_grid_search_runs_through_joblibs_dask_back_end(client, digits):
     assert_array_equal(found, expected)
 
 
-@pytest.fixture(params=["strict", "torch"])
-def gpu(request, monkeypatch):
-    """The GPU's code on the processor. The strict library refuses to mix its devices."""
-    if request.param == "torch":
-        pytest.importorskip("torch", reason="needs PyTorch: run `make test-extras`")
-        place = cuda.torch_device("cpu")
-    else:
-        xp = array_api_strict
-        place = Device(
-            xp,
-            xp.Device("device1"),
-            xp.float32,
-            lambda x: np.from_dlpack(x.to_device(xp.Device("CPU_DEVICE"))),
-        )
-    monkeypatch.setattr(cuda, "find_gpu", lambda: place)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        *({"method": m} for m in ("sml", "cd", "nce", "pseudolikelihood", "ratio_matching", "mpf")),
-        {"method": "pseudolikelihood", "blocks": image_windows((8, 8), 2, stride=2)},
-        {"method": "nce", "noise": "independent"},
-        {"n_temperatures": 3},
-        {"optimizer": "adam", "learning_rate": 0.006},
-    ],
-    ids=lambda settings: str(settings)[:50],
-)
-def test_every_method_trains_on_a_device_as_on_the_kernels(gpu, settings, digits):
-    # Adam magnifies the rounding of gradients near zero, so the weights are compared under SGD.
-    settings = {"optimizer": "sgd", "n_iter": 2, "gibbs_steps": 2, "random_state": 0} | settings
-    there, here = (RBM(6, device=d, **settings).fit(digits.train[:300]) for d in ("cuda", "cpu"))
-    twin = pickle.loads(pickle.dumps(there)).set_params(device="cpu").partial_fit(digits.valid)
-    tolerance = 1e-5 if settings["optimizer"] == "sgd" else 2e-3
-    assert_allclose(twin.components_, here.partial_fit(digits.valid).components_, atol=tolerance)
-
-
-@pytest.mark.slow
-def test_annealing_on_a_device_holds_the_truth(gpu, digits):
-    rbm = RBM(6, n_iter=10, random_state=0).fit(digits.train)
-    truth = rbm.log_partition().value
-    log_z = rbm.set_params(device="cuda").log_partition("ais", n_steps=64, n_chains=64)
-    assert abs(log_z.value - truth) < 4 * log_z.stderr < 0.3
-    assert_allclose(rbm.sample(200, random_state=0).mean(0), digits.train.mean(0), atol=0.15)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The samples may not")
-@pytest.mark.parametrize("mixes", [True, False])
-def test_every_public_method_answers_on_a_device(gpu, mixes, tmp_path, monkeypatch):
-    # The stand-in is slow, and short chains take the same paths through the code.
-    monkeypatch.setattr("rbmkit.inference.mixing.WINDOW_SWEEPS", (256, 256))
-    monkeypatch.setattr(samples, "N_EXCHANGES", 1)
-    monkeypatch.setattr(samples, "DECORRELATION_SWEEPS", (5, 5))
-    monkeypatch.setattr(cache, "AisConfig", lambda tolerance, *_: AisConfig(tolerance, 24, 64))
-    rng = np.random.default_rng(0)
-    W = rng.normal(size=(2, 6)) / 2 if mixes else np.full((2, 6), 4.0)
-    X = rng.integers(2, size=(20, 6)) if mixes else np.arange(120).reshape(20, 6) // 6 % 2
-    gaps = np.where(rng.random(X.shape) < 0.2, np.nan, X)
-    here, there = (RBM.from_params(W, -W.sum(0) / 2, -W.sum(1) / 2, data=X) for _ in range(2))
-    there.set_params(device="cuda", n_temperatures=3, random_state=0, n_iter=1, warm_start=True)
-    here.set_params(**there.get_params() | {"device": "cpu"})
-    same = {
-        **dict.fromkeys(["transform", "score_samples", "score", "score_stderr"], (gaps,)),
-        **dict.fromkeys(["impute", "impute_proba"], (gaps,)),
-        **dict.fromkeys(["free_energy", "pseudo_log_likelihood"], (X,)),
-        "inverse_transform": (np.eye(2),),
-    }
-    for name, arguments in same.items():
-        assert_allclose(getattr(there, name)(*arguments), getattr(here, name)(*arguments))
-    assert (there.to_ising(), there.to_qubo()) == (here.to_ising(), here.to_qubo())
-    for method in "importance", "bridge":
-        log_z = there.log_partition(method, n_chains=2000)
-        assert log_z.value == pytest.approx(here.log_partition().value, abs=4 * log_z.stderr + 0.05)
-    mixing = there.diagnose_mixing()
-    assert (mixing.mixed, len(mixing.swap_rates)) == (mixes, 2)
-    assert there.sample(500).mean() == pytest.approx(0.5, abs=0.15)
-    assert there.sample(5, given={0: 1})[:, 0].all()
-    assert_array_equal(there.gibbs(X, random_state=0), here.gibbs(X, random_state=0))
-    there.save(tmp_path / "model")
-    assert load(tmp_path / "model").fit(X).partial_fit(X).fit_transform(X).shape == (20, 2)
-    assert there.check_fit(X).mean_error < 1
-    others = "check_fit to_ising to_qubo log_partition diagnose_mixing sample gibbs save fit"
-    # Only dReLU units have hidden_params_, so the next test checks those.
-    others += " partial_fit hidden_params_"
-    public = {name for name in vars(RBM) | vars(Convertible) if not name.startswith(("_", "from"))}
-    assert {name for name in public if not name.endswith("_request")} <= {*same, *others.split()}
-
-
-def test_drelu_units_give_their_shapes_on_a_device_and_refuse_to_run_chains_there(gpu, rng):
-    shapes = {
-        "gamma_plus": [0.5, 2.0],
-        "gamma_minus": [1.5, 0.75],
-        "theta_plus": [1.0, -1.5],
-        "theta_minus": [-0.5, 0.25],
-    }
-    arrays = rng.normal(size=(2, 6)), np.zeros(6), np.zeros(2)
-    here, there = (RBM.from_params(*arrays, hidden="drelu", hidden_params=shapes) for _ in range(2))
-    there.set_params(device="cuda")
-    for rbm in here, there:
-        assert {name: row.tolist() for name, row in rbm.hidden_params_.items()} == shapes
-    assert there.score(np.eye(6)) == here.score(np.eye(6))
-    for call in there.sample, lambda: there.log_partition("ais"):
-        with pytest.raises(ValueError, match=r"chains of dReLU units.*device='cpu'"):
-            call()
-
-
-@pytest.mark.parametrize("method", ["sml", "cd", "nce", "pseudolikelihood"])
-def test_rows_and_chains_do_not_leave_the_device_for_an_update(gpu, method, digits, monkeypatch):
-    fetched, fetch = [], DeviceArray.__array__
-    monkeypatch.setattr(
-        DeviceArray,
-        "__array__",
-        lambda self, *a, **k: fetched.append(self.is_states) or fetch(self, *a, **k),
-    )
-    RBM(4, method=method, n_iter=1, batch_size=30, gibbs_steps=1, device="cuda").fit(digits.train)
-    assert sum(fetched) < 6
-
-
-@pytest.mark.parametrize("device", ["cuda", "dask"])
-def test_a_device_that_is_not_there_gets_a_clear_error(device, digits, monkeypatch):
-    monkeypatch.setattr(cuda, "find_spec", lambda name: name == "array_api_compat")
-    with pytest.raises(RuntimeError, match=f"device='{device}'.*device='cpu'"):
-        RBM(2, device=device).fit(digits.train)
+def test_a_cluster_that_is_not_there_gets_a_clear_error(digits):
+    with pytest.raises(RuntimeError, match=r"device='dask'.*device='cpu'"):
+        RBM(2, device="dask").fit(digits.train)

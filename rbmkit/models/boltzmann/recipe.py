@@ -22,6 +22,7 @@ from rbmkit.models.boltzmann.ebic import GraphSearch
 from rbmkit.models.boltzmann.fits import WITHOUT_CHAINS, Fits
 from rbmkit.models.boltzmann.free import Graph, graph_of
 from rbmkit.models.boltzmann.general import density_of, general_params, machine_of, parts_of
+from rbmkit.models.boltzmann.gpu.fits import GpuFits
 from rbmkit.models.boltzmann.grades import expanded
 from rbmkit.models.boltzmann.inverse_covariance import set_mean_field
 from rbmkit.models.boltzmann.minimization import EXACT, ROUGH
@@ -79,6 +80,7 @@ class BoltzmannRecipe(Recipe):
         graph: Graph = None,
         start: Params | None = None,
         tuning: hidden.Tuning = hidden.usual_tuning,
+        uses_gpu: bool = False,
     ) -> None:
         """With no ``n_hidden``, it is that of ``start`` or else the usual number.
 
@@ -120,7 +122,7 @@ class BoltzmannRecipe(Recipe):
         decay = precision / batches.counts.n_rows if is_free else job.asked.weight_decay or 0.0
         # The pseudolikelihood knows nothing of hidden units, and starts without their model.
         self._first = _independent_params(job) if self._has_hidden else self._start
-        self._fits = Fits(job, method, self._first, graph, decay)
+        self._fits = (GpuFits if uses_gpu else Fits)(job, method, self._first, graph, decay)
         self._em = StochasticEm()
         self._search = GraphSearch()
         self._n_phases_done = self._n_decay_updates = 0

@@ -78,7 +78,7 @@ class Options:
 
     def check(self, layer: Layer, has_l1: bool) -> None:
         """Refuse what does not go together."""
-        special = {"sampler": "trajectory", "optimizer": "natural", "device": "cuda"}
+        special = {"sampler": "trajectory", "optimizer": "natural"}
         for name, value in special.items():
             if getattr(self, name) != value:
                 continue
@@ -92,7 +92,7 @@ class Options:
                     f"{name}={value!r} takes no l1 penalty. Leave either that or {name} at its "
                     "default."
                 )
-            if self.device != "cpu" and name != "device":
+            if self.device != "cpu":
                 raise ValueError(
                     f"{name}={value!r} does not run on device={self.device!r}. Set device='cpu', "
                     f"or {name}='auto'."

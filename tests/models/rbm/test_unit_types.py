@@ -6,14 +6,12 @@ The truth enumerates the joint energy, with a fine grid for each Gaussian unit.
 import pickle
 from itertools import product
 
-import array_api_strict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.device import Device
 from rbmkit.backends.native import choose_kernels
 from rbmkit.backends.protocols import Base, Clamp, WeightedRows
 from rbmkit.core import bits, keys
@@ -169,16 +167,6 @@ def test_sweeps_and_annealing_match_enumeration(mixes, instruction_set):
 def test_the_kernels_match_the_reference(mixes, instruction_set):
     case = Case(mixes, Kernels(instruction_set, 3), scale=0.2)
     case.assert_agreement(case.reference)
-
-
-@pytest.mark.parametrize("mixes", [("gbcgb", "bbb"), ("bcb", "cgb")], ids="-".join)
-def test_the_reference_needs_only_the_array_api(mixes):
-    xp, case = array_api_strict, Case(mixes, choose_kernels())
-    host = xp.Device("CPU_DEVICE")
-    device = Device(
-        xp, xp.Device("device1"), xp.float32, lambda x: np.from_dlpack(x.to_device(host))
-    )
-    case.assert_agreement(ReferenceModel(case.params, device, *case.layers))
 
 
 def test_clamped_units_keep_their_values():
