@@ -65,7 +65,7 @@ class RestrictedMachine(BaseMachine):
         return usable_device(value) if name == "device" and value == "dask" else value
 
     def _require_memory(self, n_units: int) -> None:
-        is_here = self._argument("device", "cpu") == "cpu"
+        is_here = self._argument("device", "cpu") != "dask"
         optimizer = self._argument("optimizer", "adam") if is_here else "sgd"
         n_hidden = self._chosen("n_components") or usual_units(n_units, inf)
         require_training_memory(n_units * n_hidden, True, optimizer)

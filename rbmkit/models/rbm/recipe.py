@@ -13,7 +13,7 @@ from rbmkit.inference.sampling import ChainSeeds, FairSamples, find_chain_seeds,
 from rbmkit.inference.tempering import Ladder
 from rbmkit.inference.trajectory import Trajectory, from_samples
 from rbmkit.models.rbm import defaults, final_check, low_rank, restart
-from rbmkit.models.rbm.devices import updater_for
+from rbmkit.models.rbm.devices import defaults_on, updater_for
 from rbmkit.models.rbm.judges import MaskedJudge
 from rbmkit.models.rbm.methods import Options, make_objective
 from rbmkit.models.rbm.starting import continue_stream, first_state
@@ -143,7 +143,7 @@ class RbmRecipe(DescentRecipe):
         is_smooth = bool(batches.layer.ordinals.smooth) and not self._options.sampler
         options = self._options.along(sampler, bool(job.asked.l1) or is_smooth)
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
-        usual = self._defaults(facts, options)
+        usual = defaults_on(options.device, self._defaults(facts, options), facts)
         if self._is_second_try:
             usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
