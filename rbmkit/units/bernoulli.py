@@ -1,30 +1,26 @@
 """Bernoulli units, which are 0 or 1."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import entr, expit, logit
 
 from rbmkit.core.keys import Keys
 from rbmkit.core.params import Floats, Params
-from rbmkit.units.protocol import Array, UnitType, uniform
+from rbmkit.units.protocol import UnitType, uniform
 
 
 class Bernoulli(UnitType):
     """The cumulant function is the softplus, and the mean is the sigmoid."""
 
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
-        return xp.maximum(fields, xp.zeros_like(fields)) + xp.log1p(xp.exp(-abs(fields)))
+    def cumulants(self, fields: Floats) -> Floats:
+        return np.asarray(np.maximum(fields, 0) + np.log1p(np.exp(-abs(fields))))
 
-    def means(self, fields: Array, xp: Any = np) -> Array:
-        if xp is np:
-            return expit(fields)
-        return xp.exp((fields - abs(fields)) / 2) / (1 + xp.exp(-abs(fields)))
+    def means(self, fields: Floats) -> Floats:
+        return np.asarray(expit(fields))
 
-    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
-        odds = xp.exp(-abs(fields))
-        takes_rarer_state = uniform(keys, self.units, fields.device, xp) * (1 + odds) < odds
-        return xp.astype((fields >= 0) != takes_rarer_state, fields.dtype)
+    def sample(self, fields: Floats, keys: Keys) -> Floats:
+        odds = np.exp(-abs(fields))
+        takes_rarer_state = uniform(keys, self.units) * (1 + odds) < odds
+        return np.asarray((fields >= 0) != takes_rarer_state, fields.dtype)
 
     def fields(self, means: Floats) -> Floats:
         return np.asarray(logit(means))

@@ -3,43 +3,39 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import entr
 
 from rbmkit.core.keys import Keys
 from rbmkit.core.params import Floats, Params
-from rbmkit.units.protocol import Array, UnitType, exponential, take
+from rbmkit.units.protocol import UnitType, exponential
 
 
 class Categorical(UnitType):
     """The cumulant function is the log-sum-exp, and the means are the softmax."""
 
-    def _per_column(self, ufunc: np.ufunc, reduction: Any, values: Array, xp: Any) -> Array:
-        """Reduce each column's units. The array API has no counterpart of NumPy's ``reduceat``."""
-        ends = np.cumsum(self.sizes)
-        if xp is np:
-            return ufunc.reduceat(values, ends - self.sizes, axis=-1)
-        groups = map(slice, (ends - self.sizes).tolist(), ends.tolist())
-        return xp.stack([reduction(values[..., group], axis=-1) for group in groups], axis=-1)
+    def _per_column(self, ufunc: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        return ufunc.reduceat(values, np.cumsum(self.sizes) - self.sizes, axis=-1)
 
-    def _per_unit(self, values: Array, xp: Any) -> Array:
-        return take(values, np.repeat(np.arange(len(self.sizes)), self.sizes), xp)
+    def _per_unit(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.repeat(self.sizes, axis=-1)
 
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
-        largest = self._per_column(np.maximum, xp.max, fields, xp)
-        odds = xp.exp(fields - self._per_unit(largest, xp))
-        return largest + xp.log(self._per_column(np.add, xp.sum, odds, xp))
+    def cumulants(self, fields: Floats) -> Floats:
+        largest = self._per_column(np.maximum, fields)
+        odds = np.exp(fields - self._per_unit(largest))
+        return np.asarray(largest + np.log(self._per_column(np.add, odds)))
 
-    def means(self, fields: Array, xp: Any = np) -> Array:
-        return xp.exp(fields - self._per_unit(self.cumulants(fields, xp), xp))
+    def means(self, fields: Floats) -> Floats:
+        return np.asarray(np.exp(fields - self._per_unit(self.cumulants(fields))))
 
-    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+    def sample(self, fields: Floats, keys: Keys) -> Floats:
         """The Gumbel-max trick. A tie goes to the first unit."""
-        scores = fields - xp.log(exponential(keys, self.units, fields.device, xp))
-        is_best = scores == self._per_unit(self._per_column(np.maximum, xp.max, scores, xp), xp)
-        priorities = xp.arange(len(self.units), 0, -1, device=fields.device)
-        ranks = xp.astype(is_best, xp.int64) * priorities
-        winners = self._per_unit(self._per_column(np.maximum, xp.max, ranks, xp), xp)
-        return xp.astype(ranks == winners, fields.dtype)
+        scores = fields - np.log(exponential(keys, self.units))
+        is_best = scores == self._per_unit(self._per_column(np.maximum, scores))
+        priorities = np.arange(len(self.units), 0, -1)
+        ranks = is_best * priorities
+        winners = self._per_unit(self._per_column(np.maximum, ranks))
+        return np.asarray(ranks == winners, fields.dtype)
 
     def fields(self, means: Floats) -> Floats:
         return np.log(means)

@@ -5,18 +5,17 @@ a unit is thus a mix of two truncated Gaussians. On the side ±, |h|·√γ is t
 normal variable over z = ±(θ − x) / √γ, and the side's mass is M(z) / √γ, where M is Mills's ratio.
 
 Equal sides give a Gaussian unit. θ₊ above θ₋ gives a unit that stays near zero, and θ₊ below θ₋ one
-with two modes, like a spin. The extras are the rows γ₊, γ₋, θ₊ and θ₋. These units need NumPy.
+with two modes, like a spin. The extras are the rows γ₊, γ₋, θ₊ and θ₋.
 """
 
 from math import log, pi
-from typing import Any
 
 import numpy as np
 from scipy.special import erfcx, expit, log_ndtr, ndtri_exp
 
 from rbmkit.core.keys import Keys, fold
 from rbmkit.core.params import Floats, Params
-from rbmkit.units.protocol import Array, UnitType, exponential, uniform
+from rbmkit.units.protocol import UnitType, exponential, uniform
 
 PARAM_NAMES = ("gamma_plus", "gamma_minus", "theta_plus", "theta_minus")
 MAX_PARAM = 1e6
@@ -56,23 +55,22 @@ class DoubleRelu(UnitType):
         squares = shares * self._scales**2 * (1 - z * excess) / 2
         return np.concatenate([squares, SIDES * shares * self._scales * excess], axis=-2)
 
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
-        return np.logaddexp.reduce(self._sides(fields)[1], axis=-2)
+    def cumulants(self, fields: Floats) -> Floats:
+        return np.asarray(np.logaddexp.reduce(self._sides(fields)[1], axis=-2))
 
-    def means(self, fields: Array, xp: Any = np) -> Array:
-        return self.statistics(fields)[..., 2:, :].sum(axis=-2).astype(fields.dtype)
+    def means(self, fields: Floats) -> Floats:
+        return np.asarray(self.statistics(fields)[..., 2:, :].sum(axis=-2), fields.dtype)
 
-    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+    def sample(self, fields: Floats, keys: Keys) -> Floats:
         """Choose a side, and invert the distribution function of its truncated normal."""
         (z, logs) = self._sides(fields)
         positions = np.arange(len(self.units))
         side_keys, size_keys = fold(keys, np.arange(2, dtype=np.uint64)[:, None])
-        is_plus = uniform(side_keys, positions, "cpu", np) <= expit(logs[:, 0] - logs[:, 1])
+        is_plus = uniform(side_keys, positions) <= expit(logs[:, 0] - logs[:, 1])
         z = np.where(is_plus, z[:, 0], z[:, 1])
-        excess = -ndtri_exp(log_ndtr(-z) - exponential(size_keys, positions, "cpu", np)) - z
-        return (np.maximum(excess, 0) * np.where(is_plus, *SIDES * self._scales)).astype(
-            fields.dtype
-        )
+        excess = -ndtri_exp(log_ndtr(-z) - exponential(size_keys, positions)) - z
+        values = np.maximum(excess, 0) * np.where(is_plus, *SIDES * self._scales)
+        return np.asarray(values, fields.dtype)
 
     def fields(self, means: Floats) -> Floats:
         """By bisection. The mean rises with the field, and lies near one of the sides' lines."""

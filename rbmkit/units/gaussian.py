@@ -6,13 +6,12 @@ training method follows that gradient.
 """
 
 from math import log, pi
-from typing import Any
 
 import numpy as np
 
 from rbmkit.core.keys import Keys, fold
 from rbmkit.core.params import Floats, Params
-from rbmkit.units.protocol import Array, UnitType, exponential, uniform
+from rbmkit.units.protocol import UnitType, exponential, uniform
 
 LOG_ROOT_TWO_PI = log(2 * pi) / 2
 # In a column with many equal values the learned standard deviation would fall without end, so it is
@@ -29,19 +28,18 @@ class Gaussian(UnitType):
 
     is_continuous = True
 
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
+    def cumulants(self, fields: Floats) -> Floats:
         return fields**2 / 2
 
-    def means(self, fields: Array, xp: Any = np) -> Array:
+    def means(self, fields: Floats) -> Floats:
         return fields
 
-    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+    def sample(self, fields: Floats, keys: Keys) -> Floats:
         """The Box-Muller transform."""
         positions = np.arange(len(self.units))
-        device = fields.device
         radius_keys, angle_keys = fold(keys, np.arange(2, dtype=np.uint64)[:, None])
-        radii = xp.sqrt(2 * exponential(radius_keys, positions, device, xp))
-        return fields + radii * xp.sin(pi * (uniform(angle_keys, positions, device, xp) - 0.5))
+        radii = np.sqrt(2 * exponential(radius_keys, positions))
+        return np.asarray(fields + radii * np.sin(pi * (uniform(angle_keys, positions) - 0.5)))
 
     def fields(self, means: Floats) -> Floats:
         return means

@@ -18,7 +18,7 @@ from rbmkit.units.categorical import Categorical
 from rbmkit.units.drelu import DoubleRelu
 from rbmkit.units.gaussian import Gaussian
 from rbmkit.units.ordinal import Levels, Ordinals
-from rbmkit.units.protocol import Array, UnitType, select, take
+from rbmkit.units.protocol import UnitType, select
 
 # In the order of the list in `backends/kernels/units/types.h`.
 UNIT_TYPES: dict[str, type[UnitType]] = {
@@ -138,24 +138,24 @@ class Layer:
     def values(self, inputs: Floats) -> Floats:
         return inputs * self._scales if self.has_continuous else inputs
 
-    def _by_type(self, name: str, array: Array, *arguments: Any, xp: Any = np) -> Any:
+    def _by_type(self, name: str, array: Floats, *arguments: Any) -> Any:
         """Call each type's method on its units of ``array``, and merge the results."""
         types = self.types.values()
-        results = [getattr(own, name)(select(array, own.units, xp), *arguments) for own in types]
+        results = [getattr(own, name)(select(array, own.units), *arguments) for own in types]
         if len(results) == 1:
             return results[0]
         positions = [own.columns if name == "cumulants" else own.units for own in types]
-        return take(xp.concat(results, axis=-1), np.concatenate(positions).argsort(), xp)
+        return np.concatenate(results, axis=-1).take(np.concatenate(positions).argsort(), axis=-1)
 
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
+    def cumulants(self, fields: Floats) -> Floats:
         """The log normaliser of each column."""
-        return self._by_type("cumulants", fields, xp, xp=xp)
+        return np.asarray(self._by_type("cumulants", fields))
 
-    def sample_inputs(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
-        return self._by_type("sample", fields, keys, xp, xp=xp)
+    def sample_inputs(self, fields: Floats, keys: Keys) -> NDArray[Any]:
+        return np.asarray(self._by_type("sample", fields, keys))
 
-    def mean_inputs(self, fields: Array, xp: Any = np) -> Array:
-        return self._by_type("means", fields, xp, xp=xp)
+    def mean_inputs(self, fields: Floats) -> Floats:
+        return np.asarray(self._by_type("means", fields))
 
     def means(self, fields: Floats) -> Floats:
         return self.values(self.mean_inputs(fields))

@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from rbmkit.core.keys import Keys
+from rbmkit.core.keys import uniform as uniform_rows
 from rbmkit.core.params import Floats, Indices, Params
-
-# An array of the array-API namespace ``xp``, which is NumPy unless it is given.
-Array = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +30,15 @@ class UnitType(ABC):
     is_continuous: ClassVar[bool] = False
 
     @abstractmethod
-    def cumulants(self, fields: Array, xp: Any = np) -> Array:
+    def cumulants(self, fields: Floats) -> Floats:
         """The log normaliser of each column."""
 
     @abstractmethod
-    def means(self, fields: Array, xp: Any = np) -> Array:
+    def means(self, fields: Floats) -> Floats:
         """The mean of each unit, which is the derivative of the cumulant function."""
 
     @abstractmethod
-    def sample(self, fields: Array, keys: Keys, xp: Any = np) -> Array:
+    def sample(self, fields: Floats, keys: Keys) -> Floats:
         """A draw for each row, from the random numbers that the kernels take from its key."""
 
     @abstractmethod
@@ -86,27 +84,16 @@ class UnitType(ABC):
         return self.extras
 
 
-def take(array: Array, positions: Indices, xp: Any) -> Array:
-    """``array[..., positions]``, for any array library."""
-    return xp.take(array, xp.asarray(positions, device=array.device), axis=array.ndim - 1)
+def select(array: Floats, positions: Indices) -> Floats:
+    """``array[..., positions]`` for increasing positions, with no copy if they are all of them."""
+    return array if len(positions) == array.shape[-1] else array.take(positions, axis=-1)
 
 
-def select(array: Array, positions: Indices, xp: Any) -> Array:
-    """`take` for increasing positions, with no copy if they are all there are."""
-    return array if len(positions) == array.shape[-1] else take(array, positions, xp)
+def uniform(keys: Keys, positions: Indices) -> Floats:
+    """`core.keys.uniform` at these increasing positions."""
+    return select(uniform_rows(keys, int(positions[-1]) + 1), positions)
 
 
-def uniform(keys: Keys, positions: Indices, device: Any, xp: Any) -> Array:
-    """`core.keys.uniform` at these positions, in int64: some libraries lack unsigned products."""
-    low_bits = 2**32 - 1
-    halves = xp.asarray(keys.view(np.uint32).astype(np.int64).reshape(-1, 2), device=device)
-    counters = select(xp.arange(int(positions[-1]) + 1, device=device), positions, xp)
-    x = (halves[:, :1] + counters * 0x9E3779B9) & low_bits
-    x = ((x ^ (x >> 16)) * 0x7FEB352D) & low_bits
-    x = ((x ^ (x >> 15) ^ halves[:, 1:]) * (0x846CA68B - 2**32)) & low_bits
-    return xp.astype((x >> 1) | 1, xp.float32) * 2.0**-31
-
-
-def exponential(keys: Keys, positions: Indices, device: Any, xp: Any) -> Array:
+def exponential(keys: Keys, positions: Indices) -> Floats:
     """Standard exponential variates, as `next_exponential` of `kernels/vectors/random.h`."""
-    return 3e-8 - xp.log(uniform(keys, positions, device, xp))
+    return 3e-8 - np.log(uniform(keys, positions))
