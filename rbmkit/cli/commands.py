@@ -102,13 +102,21 @@ def _oddest_cells(model: DensityModel, X: Any) -> dict[str, Any]:
 @data_argument
 @click.option("--rows", "by_row", is_flag=True, help="List each row's score and its oddest cell.")
 @console.table_output
+@console.device_option
 @console.reading_options
 def score(
-    model: Path, data: Path, by_row: bool, path: Path | None, as_json: bool, reading: ReadOptions
+    model: Path,
+    data: Path,
+    by_row: bool,
+    path: Path | None,
+    device: str | None,
+    as_json: bool,
+    reading: ReadOptions,
 ) -> None:
     """Compute the log-likelihood of DATA, in nats a row. Higher is better."""
     check_table_output(path, model, data)
     rbm, loaded = open_with_model(model, data, reading)
+    console.move_to(rbm, device)
     if by_row or path:
         unit, places = loaded.document.places(np.arange(len(loaded.X)))
         lines = {"line": places} if unit == "line" else {}
@@ -164,6 +172,7 @@ def _value_of(rbm: DensityModel, index: int, name: str, text: str) -> Any:
 )
 @click.option("--beta", type=click.FloatRange(0), default=1.0, help="The inverse temperature.")
 @console.table_output
+@console.device_option
 @console.seed_option
 @console.json_option
 def sample(
@@ -172,12 +181,14 @@ def sample(
     given: tuple[str, ...],
     beta: float,
     path: Path | None,
+    device: str | None,
     seed: int,
     as_json: bool,
 ) -> None:
     """Draw new rows from the model. Those of an alignment go to stdout as FASTA."""
     check_table_output(path, model)
     rbm = load_model(model)
+    console.move_to(rbm, device)
     names = schema_of(rbm).names
     values: dict[int, list[Any]] = {}
     for index, value in (_given_value(rbm, pair) for pair in given):

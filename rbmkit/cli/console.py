@@ -33,6 +33,10 @@ table_output = click.option(
 drop_option = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, help="The random seed.")
+device_option = click.option(
+    "--device", type=click.Choice(["cpu", "cuda"]),
+    help="With cuda, an RBM or a bm without hidden units runs on an NVIDIA GPU.",
+)  # fmt: skip
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
@@ -72,6 +76,13 @@ def load_as(path: Path, kind: Any, takes: str = "") -> Any:
         )
     # The command has no Dask client, and the GPU that trained the model may be elsewhere.
     return model.set_params(device="cpu") if hasattr(model, "device") else model
+
+
+def move_to(model: Any, device: str | None) -> None:
+    if device == "cuda":
+        if not hasattr(model, "device"):
+            raise click.UsageError(f"A {type(model).__name__} takes no --device. Leave it out.")
+        model.set_params(device=device)
 
 
 def _parse_types(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

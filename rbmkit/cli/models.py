@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import rbmkit
-from rbmkit.cli.console import POSITIVE, if_given
+from rbmkit.cli.console import POSITIVE, device_option, if_given
 from rbmkit.core.memory import require_training_memory
 from rbmkit.data.alphabets import is_alignment
 from rbmkit.units import HIDDEN_KINDS
@@ -30,6 +30,7 @@ OPTIONS = {
     "learning_rate": "--learning-rate",
     "weight_decay": "--weight-decay",
     "l1": "--l1",
+    "device": "--device",
 }
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS = 1000
@@ -79,6 +80,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
             "--l1", type=_strength, metavar="NUMBER|ebic",
             help="A penalty that makes weights sparse. For bm, ebic chooses it.",
         ),
+        device_option,
     ]  # fmt: skip
     for option in reversed(options):
         command = option(command)
@@ -104,7 +106,8 @@ def with_model(given: Mapping[str, Any], schema: "Schema") -> Mapping[str, Any]:
     needs_rbm = layer.has_continuous or layer.n_units > MAX_COUPLED_UNITS or given["hidden"]
     # For an RBM these two mean something else than for couplings.
     needs_rbm = needs_rbm or given["l1"] or given["method"] in ("pseudolikelihood", "mean_field")
-    if not is_table or needs_rbm:
+    # A GPU takes no hidden units beside couplings.
+    if not is_table or needs_rbm or given["device"] == "cuda":
         return {**given, "model": "rbm"}
     return {**given, "model": "bm", "n_components": given["n_components"] or ("auto",)}
 

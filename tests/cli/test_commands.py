@@ -404,8 +404,7 @@ def test_the_plain_program_imports_no_extra(run):
         "distributed",
         "zarr",
         "torch",
-        "cupy",
-        "array_api_compat",
+        "triton",
         "matplotlib",
     } & set(done.stdout.split())
 
