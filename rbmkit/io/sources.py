@@ -16,7 +16,6 @@ from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import chardet
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,6 +66,9 @@ def _decompressed(path: Path) -> Iterator[Any]:
 
 def _encoding_of(path: Path, head: bytes, shows_guess: bool = True) -> str:
     """Only UTF-8 and a byte order mark are sure. The user is shown a word of any other guess."""
+    # Only files need it, so models work on a machine that lacks it and can install nothing.
+    import chardet
+
     # Among all encodings, the label WT+Vehicle1 would make a file UTF-7.
     in_use = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(head, encoding_era=in_use, max_bytes=len(head) + 1)["encoding"]
