@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv, given only Python and a C compiler.
+# Each target but `gpu` sets up what it needs in .venv, given only Python and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
@@ -7,7 +7,7 @@ NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
 	$(KERNELS)
 C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
-.PHONY: demo test test-slow test-all test-extras docs pictures lint format benchmark-tools
+.PHONY: demo test test-slow test-all test-extras gpu docs pictures lint format benchmark-tools
 
 demo: .venv/built
 	$(BIN)/python -m benchmarks.demo
@@ -20,8 +20,15 @@ test-slow: .venv/built .venv/has-test
 
 test-all: test test-slow
 
-# After this, `make test` also runs the few tests that need PyTorch or gensim.
+# After this, `make test` also runs the few tests that need PyTorch, Triton or gensim.
 test-extras: .venv/has-test-extras
+
+# This one installs nothing and needs no network. It uses the packages that $(PYTHON) already has.
+gpu:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(PYTHON) -c "from rbmkit.backends.cuda import find_gpu; find_gpu()"
+	$(PYTHON) -m pytest -W default tests/gpu
+	$(PYTHON) -m benchmarks.gpu
 
 docs: .venv/built .venv/has-docs
 	$(BIN)/mkdocs build
