@@ -42,6 +42,7 @@ nav:
       - files.md
       - plots.md
       - scaling.md
+      - gpu.md
       - migrating.md
       - objectives.md
   - Reference:
