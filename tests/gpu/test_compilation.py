@@ -22,10 +22,10 @@ WITH_PRODUCTS = {
 MAX_SHARED_BYTES = 99 * 1024
 
 
-def launched_kernels():
-    sources = (path.read_text("utf-8") for path in ROOT.glob("rbmkit/backends/gpu/*.py"))
-    names = re.findall(r"(?:kernels|steps)\.(\w+), ", "".join(sources))
-    return set(names)
+def all_kernels():
+    """The public functions that return nothing. The others are parts of those."""
+    sources = (path.read_text("utf-8") for path in ROOT.glob("rbmkit/backends/gpu/kernels/*.py"))
+    return set(re.findall(r"^def ([a-z]\w*)\([^)]*\) -> None", "".join(sources), re.MULTILINE))
 
 
 @pytest.mark.slow
@@ -38,7 +38,7 @@ def test_kernels_use_tensor_cores_and_fit_in_shared_memory(capability, has_gpu, 
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     kernels = json.loads(done.stdout)
-    assert {kernel["name"] for kernel in kernels} == launched_kernels() > WITH_PRODUCTS
+    assert {kernel["name"] for kernel in kernels} == all_kernels() > WITH_PRODUCTS
     for kernel in kernels:
         assert kernel["shared_bytes"] <= MAX_SHARED_BYTES, kernel
         if kernel["name"] in WITH_PRODUCTS:

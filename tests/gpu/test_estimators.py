@@ -112,7 +112,7 @@ def test_missing_values_are_summed_out_and_drawn_by_clamped_chains(gpu):
     agrees = ((truth.all_states(6) == row) | np.isnan(row)).all(axis=1)
     ratios = np.exp(chains.log_weights - logsumexp(truth.log_scores(params)[agrees]))
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(128) < 0.3
-    rbm = estimator(params).set_params(device="cuda")
+    rbm = estimator(params, ROWS).set_params(device="cuda")
     assert type(rbm._posterior().model) is type(model)
 
 
