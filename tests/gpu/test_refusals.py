@@ -107,6 +107,6 @@ def test_a_boltzmann_machine_takes_no_cluster():
 def test_larger_batches_keep_the_number_of_updates(n_rows, is_stream, batch_size):
     length = Length(fewest=1, most=1e9, work=1e6)
     usual = Defaults(learning_rate=1, weight_decay=0, length=length)
-    own = with_large_batches(usual, SimpleNamespace(n_rows=n_rows, is_stream=is_stream))
+    own = with_large_batches(usual, n_rows, is_stream)
     assert own.batch_size == batch_size
     assert own.length.n_epochs(1, batch_size, 0) == pytest.approx(length.n_epochs(1, 100, 0), abs=1)

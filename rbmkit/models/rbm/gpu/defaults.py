@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbmkit.core.arguments import METHOD_ALIASES
-from rbmkit.training.rules import MIN_BATCHES, Facts
+from rbmkit.training.rules import MIN_BATCHES
 from rbmkit.training.settings import Defaults
 
 ARGUMENTS = {
@@ -22,13 +22,12 @@ BATCH_GRAIN = 128
 MAX_BATCH_SIZE = 1024
 
 
-def with_large_batches(defaults: Defaults, facts: Facts) -> Defaults:
+def with_large_batches(defaults: Defaults, n_rows: float, is_stream: bool) -> Defaults:
     """As many updates as on the processor, each of more rows and as many more chains.
 
     One chunk of a stream says nothing about the number of rows, and the chains must outlast it.
     """
-    n_rows = 0 if facts.is_stream else facts.n_rows
-    wanted = BATCH_GRAIN * int(n_rows / MIN_BATCHES / BATCH_GRAIN)
+    wanted = 0 if is_stream else BATCH_GRAIN * int(n_rows / MIN_BATCHES / BATCH_GRAIN)
     batch_size = int(np.clip(wanted, BATCH_GRAIN, MAX_BATCH_SIZE))
     factor = batch_size / defaults.batch_size
     length = defaults.length

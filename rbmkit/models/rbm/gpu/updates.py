@@ -53,6 +53,8 @@ class GpuUpdater(Updater):
         cuda.check_columns(batches.layer)
         if rows.dataset.has_missing:
             cuda.refuse("missing values in the training rows of an RBM", "Drop those rows")
+        if settings.l1:
+            cuda.refuse("an l1 penalty", "Use l1=0")
         if type(state.optimizer) not in (Adam, Sgd):
             cuda.refuse(f"the optimiser {type(state.optimizer).__name__}", "Use optimizer='adam'")
         super().__init__(state, settings, batches, rows)
