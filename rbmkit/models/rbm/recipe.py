@@ -143,7 +143,8 @@ class RbmRecipe(DescentRecipe):
         is_smooth = bool(batches.layer.ordinals.smooth) and not self._options.sampler
         options = self._options.along(sampler, bool(job.asked.l1) or is_smooth)
         facts = Facts.of(batches, batches.layer.n_units * options.n_components, job.asked)
-        usual = defaults_on(options.device, self._defaults(facts, options), facts)
+        usual = self._defaults(facts, options)
+        usual = defaults_on(options.device, usual, facts.n_rows, job.asked.is_stream)
         if self._is_second_try:
             usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
         settings = resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
