@@ -10,12 +10,12 @@ import pandas as pd
 from rbmkit.backends.threads import kernels_for
 from rbmkit.core.arguments import one_of
 from rbmkit.data.alphabets import ALPHABETS, GAP
+from rbmkit.data.letters import as_letters
 from rbmkit.data.residues import NUCLEOTIDES, guess_alphabet, residues
 from rbmkit.data.table import Table
 from rbmkit.io.alignments import SYMBOLS, Alignment
 from rbmkit.io.files import FilePath, replacing_by_name
 from rbmkit.io.sources import Source
-from rbmkit.sequences.rows import as_letters
 
 
 def read_alignment(

@@ -129,6 +129,23 @@ def test_weights_are_those_of_comparing_all_pairs(family, identity):
     assert_array_equal(sequence_weights(family, identity), 1 / counts)
 
 
+@pytest.mark.parametrize("identity", [0.5, 0.8, 1.0])
+def test_only_a_rows_own_residues_count_towards_identity(family, identity, rng):
+    X = family.mask(rng.random(family.shape) < 0.3, "-").mask(rng.random(family.shape) < 0.1)
+    letters = X.astype(object).fillna("?").to_numpy(str)
+    agree = letters[:, None] == letters
+    is_residue = ~np.isin(letters, ["-", "?"])[:, None]
+    counts = ((agree & is_residue).sum(axis=2) >= identity * is_residue.sum(axis=2)).sum(axis=1)
+    assert_array_equal(sequence_weights(X, identity), 1 / counts)
+    counts = (agree.mean(axis=2) >= identity).sum(axis=1)
+    assert_array_equal(sequence_weights(X, identity, count_gaps=True), 1 / counts)
+
+
+def test_shared_gaps_do_not_make_sequences_alike():
+    rows = [letter * 2 + "-" * 18 for letter in "AACGU"]
+    assert list(sequence_weights(rows)) == [0.5, 0.5, 1, 1, 1]
+
+
 def test_the_rules_take_the_sum_of_sequence_weights_for_the_number_of_rows(family):
     X = pd.concat([family, *[family[:50]] * 20])
     weights = sequence_weights(X, 1.0)
