@@ -92,7 +92,8 @@ def check_size(given: Mapping[str, Any], X: Any) -> None:
     n_hidden = (given["n_components"] or ("auto",))[0]
     n_partners = (1 if n_hidden == "auto" else n_hidden) + n_units * (given["model"] == "bm")
     has_hidden = given["model"] != "bm" or bool(given["n_components"])
-    require_training_memory(n_units * n_partners, has_hidden)
+    # The pseudolikelihood needs the least. The estimator's own check is exact.
+    require_training_memory(n_units * n_partners, has_hidden, "adam" if has_hidden else "lbfgs")
 
 
 def with_model(given: Mapping[str, Any], schema: "Schema") -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 # A container's limit, in version 2 and version 1 of Linux's control groups.
 LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 # Training holds at least this many float32 arrays of the size of the weights.
-WEIGHT_COPIES = {"sgd": 3, "natural": 4, "adam": 7, "auto": 7}
+WEIGHT_COPIES = {"sgd": 3, "natural": 4, "lbfgs": 4, "adam": 7, "auto": 7}
 
 
 @cache

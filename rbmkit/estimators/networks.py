@@ -79,7 +79,9 @@ def on_labels(schema: Schema) -> Any:
 
 def weights_of(model: ShallowModel) -> Any:
     """The weight of each two columns."""
-    return edge_weights(model._couplings(), model._grades())
+    couplings = model._couplings()
+    matrix = couplings if sparse.issparse(couplings) else np.asarray(couplings)
+    return edge_weights(matrix, model._grades())
 
 
 def _names(schema: Schema) -> Any:

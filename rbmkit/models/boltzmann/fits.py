@@ -9,11 +9,11 @@ from rbmkit.core import bits
 from rbmkit.core.keys import fold
 from rbmkit.core.params import Params
 from rbmkit.core.resumable import Resumable
-from rbmkit.models.boltzmann.free import Graph, free_couplings
+from rbmkit.models.boltzmann.free import Graph, WeightedStates, free_couplings
 from rbmkit.models.boltzmann.general import density_of
 from rbmkit.models.boltzmann.grades import Grades
 from rbmkit.models.boltzmann.minimization import Minimization, Precision
-from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem, WeightedStates
+from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem
 from rbmkit.training.job import Job
 from rbmkit.training.loop import Stage
 from rbmkit.training.records import Record
@@ -40,7 +40,7 @@ class Fits(Resumable):
     ``filler`` is the model that draws the missing values of `rows`, and ``n_fillers`` counts those.
     """
 
-    STATE = ("params", "filler", "n_fillers", "graph", "decay", "records", "warnings")
+    STATE = ("_params", "filler", "n_fillers", "graph", "decay", "records", "warnings")
 
     def __init__(self, job: Job, method: str, start: Params, graph: Graph, decay: float) -> None:
         self._job = job
@@ -48,7 +48,8 @@ class Fits(Resumable):
         self._has_chains = method not in WITHOUT_CHAINS
         self.counts = job.data.batches.counts
         self.grades = Grades(self.counts.layer, self.counts.base_rates)
-        self.params = self.filler = start
+        self._start = self.filler = start
+        self._params: Params | None = None
         self.n_fillers = 0
         self.graph = graph
         self.decay = decay
@@ -57,6 +58,14 @@ class Fits(Resumable):
         self.uses_all_rows = True
         self.current: Minimization | None = None
         self._rows: tuple[int, WeightedStates] | None = None
+
+    @property
+    def params(self) -> Params:
+        return self._params or (self.current.params if self.current else self._start)
+
+    @params.setter
+    def params(self, params: Params) -> None:
+        self._params = params
 
     def draw_rows(self, params: Params, n_draws: int, number: int) -> WeightedStates:
         """With missing values drawn from this model. A short time allows only some rows."""
@@ -97,8 +106,8 @@ class Fits(Resumable):
         self, params: Params, graph: Graph = None, rows: WeightedStates | None = None
     ) -> PseudolikelihoodProblem:
         own_graph = self.graph if graph is None else graph
-        free = free_couplings(params, self._job.kernels, self.grades, own_graph)
-        return PseudolikelihoodProblem(free, rows or self.rows, self.counts, self.decay)
+        free = free_couplings(self._job.kernels, self.grades, own_graph)
+        return PseudolikelihoodProblem(free, params, rows or self.rows, self.counts, self.decay)
 
     def _share(self, is_rough: bool) -> float:
         """Of the time and the iterations, by which a fit must end."""
@@ -116,21 +125,44 @@ class Fits(Resumable):
         self, problem: PseudolikelihoodProblem, precision: Precision, l1: float = 0, done: float = 1
     ) -> Generator[Stage, None, Minimization]:
         """One stage, after which ``done`` of its phase is done."""
-        is_rough = precision.is_rough
-        share = self._share(is_rough)
-        n_iter = self._n_iter
-        limit = len(self.records) + MAX_ITERATIONS if n_iter is None else int(share * n_iter)
-        self.current = fit = Minimization(problem, l1, precision, self.records, limit)
-        begin = self._share(is_rough=True) / 2
-        until = done * begin if is_rough else begin + done * (share - begin)
-        yield Stage(fit, until, share)
-        self.current = None
-        if not (is_rough or fit.has_converged or n_iter == 0):
-            if fit.is_out_of_time:
-                cause = f"max_time={self._job.asked.max_time:g} ended the fit"
-                self.warnings = [f"{cause} before it had converged. Raise it."]
-            else:
-                cause = f"The pseudolikelihood had not converged after {len(self.records)}"
-                cure = "weight_decay" if n_iter is None else "n_iter, or weight_decay"
-                self.warnings = [f"{cause} iterations. Raise {cure}."]
+        fit = self._begin(problem, precision, l1)
+        yield self._stage(fit, precision, done)
+        self._end(fit, precision)
         return fit
+
+    def improve(self, precision: Precision, l1: float = 0) -> Generator[Stage, None, bool]:
+        """Minimise from `params`, and replace them. Returns whether the fit has converged."""
+        fit = self._begin(self.problem(self.params), precision, l1)
+        # The fit's vector stands for them meanwhile, which saves a matrix of couplings.
+        self._params = None
+        yield self._stage(fit, precision, done=1)
+        self.params = fit.params
+        self._end(fit, precision)
+        return fit.has_converged
+
+    def _begin(
+        self, problem: PseudolikelihoodProblem, precision: Precision, l1: float
+    ) -> Minimization:
+        n_iter = self._n_iter
+        share = self._share(precision.is_rough)
+        limit = len(self.records) + MAX_ITERATIONS if n_iter is None else int(share * n_iter)
+        self.current = Minimization(problem, l1, precision, self.records, limit)
+        return self.current
+
+    def _stage(self, fit: Minimization, precision: Precision, done: float) -> Stage:
+        share = self._share(precision.is_rough)
+        begin = self._share(is_rough=True) / 2
+        until = done * begin if precision.is_rough else begin + done * (share - begin)
+        return Stage(fit, until, share)
+
+    def _end(self, fit: Minimization, precision: Precision) -> None:
+        self.current = None
+        if precision.is_rough or fit.has_converged or self._n_iter == 0:
+            return
+        if fit.is_out_of_time:
+            cause = f"max_time={self._job.asked.max_time:g} ended the fit"
+            self.warnings = [f"{cause} before it had converged. Raise it."]
+        else:
+            cause = f"The pseudolikelihood had not converged after {len(self.records)}"
+            cure = "weight_decay" if self._n_iter is None else "n_iter, or weight_decay"
+            self.warnings = [f"{cause} iterations. Raise {cure}."]

@@ -4,157 +4,197 @@ A graph is a symmetric Boolean matrix of columns × columns. It is sparse if the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_expit
 
-from rbmkit.backends._kernels import Kernels
-from rbmkit.backends.padded import PaddedParams, padded_matrix
+from rbmkit.backends._kernels import Direction, Kernels
+from rbmkit.backends.padded import padded_matrix, padded_vector
+from rbmkit.core import bits
 from rbmkit.core.bits import Bits, slices
-from rbmkit.core.params import Floats, Params
-from rbmkit.models.boltzmann.coupled import CoupledUnits, pairwise_params
-from rbmkit.models.boltzmann.general import machine_of
-from rbmkit.models.boltzmann.grades import Grades, expanded
-from rbmkit.models.boltzmann.model import PairwiseModel
-from rbmkit.models.boltzmann.sparse import SparseModel, dense
+from rbmkit.core.params import Floats
+from rbmkit.models.boltzmann.grades import Grades
+from rbmkit.models.boltzmann.panels import Panel, panels_of, tiles_of
+from rbmkit.models.boltzmann.sparse import dense
 
 Graph = Any
+# Complete rows, and weights that sum to 1.
+WeightedStates = tuple[Bits, Floats]
 # On a sparse graph, rows are taken in slices that have about so many terms of the gradient.
 SLICE_TERMS = 2**20
+# On a dense one, a slice has about so many fields of one panel.
+SLICE_FIELDS = 2**21
 
 
 class FreeCouplings(ABC):
-    """Each free pair of features once. It changes ``model``, which is its own."""
+    """The places in a vector of the ``n_pairs`` free pairs of features, each once."""
 
-    model: CoupledUnits
+    kernels: Kernels
     grades: Grades
+    n_pairs: int
 
     @abstractmethod
-    def get(self) -> Floats: ...
+    def read(self, couplings: Any, values: Floats) -> None:
+        """Set ``values`` to the free entries of a matrix of couplings."""
 
     @abstractmethod
-    def set(self, values: Floats) -> None:
-        """All other couplings become zero."""
+    def couplings(self, values: Floats) -> Any:
+        """A new matrix, in which all other couplings are zero."""
 
     @abstractmethod
-    def products(self, values: Floats) -> Floats:
-        """For each pair, the product of the values of its two features."""
+    def products(self, factors: Floats) -> Iterator[tuple[slice, Floats]]:
+        """For each pair, the product of the factors of its two features; part by part."""
 
     @abstractmethod
-    def weighted_sums(self, means: Floats) -> Floats:
-        """J · means."""
+    def loss(
+        self, values: Floats, biases: Floats, centres: Floats, rows: WeightedStates, total: Floats
+    ) -> tuple[float, Floats]:
+        """−Σ weights · pseudo-log-likelihood, and its gradient by the biases β.
 
-    @abstractmethod
-    def loss(self, rows: Bits, weights: Floats, centres: Floats) -> tuple[float, Floats, Floats]:
-        """−Σ weights · pseudo-log-likelihood, and its gradients by the couplings and by β.
-
-        The fields are β + J (v − ``centres``).
+        The fields are β + J (v − ``centres``). The gradient by ``values`` is added to ``total``.
         """
 
 
 class DenseCouplings(FreeCouplings):
-    """Each unit is a feature."""
+    """Any columns, a panel at a time."""
 
-    model: PairwiseModel
-
-    def __init__(self, model: PairwiseModel, grades: Grades, graph: Graph) -> None:
-        self.model = model
+    def __init__(self, kernels: Kernels, grades: Grades, graph: Graph) -> None:
+        self.kernels = kernels
         self.grades = grades
-        self._pairs = np.triu(expanded(graph, grades.sizes))
-        size = len(self._pairs)
-        zeros = np.zeros(size)
-        self._scratch = PaddedParams(padded_matrix(size, size), Params(zeros, zeros, zeros))
+        self._n_units = grades.layer.n_units
+        self._panels = panels_of(grades)
+        self._tiles = tiles_of(self._panels, grades, graph)
+        self.n_pairs = self._tiles[-1].place.stop
 
-    def get(self) -> Floats:
-        return np.asarray(self.grades.of_features(self.model.params.weights)[self._pairs])
+    def read(self, couplings: Any, values: Floats) -> None:
+        theta = self.grades.of_features(dense(couplings))
+        for tile in self._tiles:
+            values[tile.place] = tile.free_part(theta[tile.first.features, tile.second.features])
 
-    def set(self, values: Floats) -> None:
-        upper = self._scratch
-        params = self.model.params
-        upper.matrix.fill(0)
-        upper.weights[self._pairs] = values
-        self.model.kernels.transpose(upper.up, params.up)
-        params.weights[...] += upper.weights
+    def couplings(self, values: Floats) -> Floats:
+        J = np.empty((self._n_units, self._n_units), np.float32)
+        for panel in self._panels:
+            self._fill(J[:, panel.units], panel, values)
+        return J
 
-    def products(self, values: Floats) -> Floats:
-        return np.asarray(np.outer(values, values)[self._pairs])
+    def products(self, factors: Floats) -> Iterator[tuple[slice, Floats]]:
+        for tile in self._tiles:
+            outer = factors[tile.first.features, None] * factors[tile.second.features]
+            yield tile.place, tile.free_part(outer)
 
-    def weighted_sums(self, means: Floats) -> Floats:
-        return np.asarray(self.model.weighted_sums(means[None])[0])
+    def loss(
+        self, values: Floats, biases: Floats, centres: Floats, rows: WeightedStates, total: Floats
+    ) -> tuple[float, Floats]:
+        width = max(panel.width for panel in self._panels)
+        J = padded_matrix(self._n_units, width)
+        by_entry = padded_matrix(self._n_units, width)
+        loss = 0.0
+        by_bias = np.empty(self._n_units, np.float32)
+        for panel in self._panels:
+            self._fill(J[:, : panel.width], panel, values)
+            own_biases = padded_vector(biases[panel.units], 0)[None]
+            self.kernels.add_product(own_biases, -centres[None], J, panel.width)
+            own_loss, by_own_bias = self._panel_loss(panel, J, own_biases, rows, by_entry)
+            self.kernels.add_product(by_entry, -centres[:, None], by_own_bias[None], panel.width)
+            self._fold(total, panel, by_entry[:, : panel.width])
+            loss += own_loss
+            by_bias[panel.units] = by_own_bias[: panel.width]
+        return loss, by_bias
 
-    def loss(self, rows: Bits, weights: Floats, centres: Floats) -> tuple[float, Floats, Floats]:
-        loss, by_entry, by_bias = self.model.pseudolikelihood_loss(rows, weights, centres)
-        return loss, self._folded(by_entry), by_bias
+    def _fill(self, target: Floats, panel: Panel, values: Floats) -> None:
+        """Make ``target`` the couplings of all units with the panel's."""
+        for tile in self._tiles:
+            if tile.first is tile.second is panel:
+                upper = tile.couplings(values)
+                np.add(upper, upper.T, out=target[panel.units])
+            elif tile.second is panel:
+                target[tile.first.units] = tile.couplings(values)
+            elif tile.first is panel:
+                target[tile.second.units] = tile.couplings(values).T
 
-    def _folded(self, by_entry: PaddedParams) -> Floats:
-        """A coupling's gradient is the sum of those of its two entries."""
-        self.model.kernels.transpose(by_entry.up, self._scratch.up)
-        self._scratch.matrix += by_entry.matrix
-        return np.asarray(self._scratch.weights[self._pairs])
+    def _fold(self, total: Floats, panel: Panel, by_entry: Floats) -> None:
+        """The reverse of `_fill`: a coupling's gradient is the sum of those of its two entries."""
+        for tile in self._tiles:
+            if tile.first is tile.second is panel:
+                tile.add_gradient(total, by_entry[panel.units] + by_entry[panel.units].T)
+            elif tile.second is panel:
+                tile.add_gradient(total, by_entry[tile.first.units])
+            elif tile.first is panel:
+                tile.add_gradient(total, by_entry[tile.second.units].T)
 
-
-class GradedCouplings(DenseCouplings):
-    """Some columns are ordinal, and have one feature for all their units."""
-
-    def set(self, values: Floats) -> None:
-        upper = self._scratch.weights
-        upper[self._pairs] = values
-        self.model.params.weights[...] = self.grades.of_units(upper + upper.T)
-
-    def _folded(self, by_entry: PaddedParams) -> Floats:
-        by_features = self.grades.summed(by_entry.weights)
-        return np.asarray((by_features + by_features.T)[self._pairs])
+    def _panel_loss(
+        self, panel: Panel, J: Floats, biases: Floats, rows: WeightedStates, by_entry: Floats
+    ) -> tuple[float, Floats]:
+        """For the fields ``biases`` + v·J. It sets ``by_entry``, and all arrays are padded."""
+        states, weights = rows
+        width = panel.width
+        by_bias = padded_vector(np.zeros(width), 0)
+        gradient = Direction(by_entry, by_bias, padded_vector(np.zeros(self._n_units), 0), width)
+        logs = np.empty(len(states))
+        for part in slices(len(states), SLICE_FIELDS // width + 1):
+            given = states[part]
+            own = given if width == self._n_units else panel.states(given)
+            fields = padded_matrix(len(given), width)
+            fields[...] = biases
+            self.kernels.add_product(fields, given, J, width)
+            self.kernels.condition_pairwise(
+                fields, width, panel.groups, panel.bernoulli, own, logs[part]
+            )
+            residuals = fields[:, :width].copy()
+            shares = weights[part].astype(np.float32)
+            self.kernels.add_outer_sum(gradient, given, residuals, shares, bool(part.start), 1)
+        return -float(np.einsum("r,r->", logs, weights)), by_bias
 
 
 class SparseCouplings(FreeCouplings):
     """Bits, for which time and memory grow with the edges of the graph."""
 
-    model: SparseModel
-
-    def __init__(self, params: Params, kernels: Kernels, grades: Grades, graph: Graph) -> None:
+    def __init__(self, kernels: Kernels, grades: Grades, graph: Graph) -> None:
+        self.kernels = kernels
         self.grades = grades
         upper = sparse.triu(graph, format="coo")
+        self.n_pairs = upper.nnz
         self._ends = upper.row, upper.col
         numbers = sparse.csr_array((np.arange(1, upper.nnz + 1), self._ends), upper.shape)
-        numbers = (numbers + numbers.T).sorted_indices()
-        # The edge of each stored entry of J.
-        self._edges = numbers.data - 1
-        self._J = numbers.astype(np.float32)
-        own = pairwise_params(self._J, params.visible_bias.astype(np.float32))
-        self.model = SparseModel(own, kernels, grades.layer)
-        self.set(entries(params.weights, *self._ends))
+        # Each stored entry of J has the number of its edge, from 1.
+        self._numbers = (numbers + numbers.T).sorted_indices()
 
-    def get(self) -> Floats:
-        return entries(self._J, *self._ends)
+    def read(self, couplings: Any, values: Floats) -> None:
+        values[...] = entries(couplings, *self._ends)
 
-    def set(self, values: Floats) -> None:
-        self._J.data[:] = values[self._edges]
+    def couplings(self, values: Floats) -> Any:
+        J = self._numbers.astype(np.float32)
+        J.data[:] = values[self._numbers.data - 1]
+        return J
 
-    def products(self, values: Floats) -> Floats:
-        return np.asarray(values[self._ends[0]] * values[self._ends[1]])
+    def products(self, factors: Floats) -> Iterator[tuple[slice, Floats]]:
+        yield slice(0, self.n_pairs), factors[self._ends[0]] * factors[self._ends[1]]
 
-    def weighted_sums(self, means: Floats) -> Floats:
-        return np.asarray(self._J @ means)
-
-    def loss(self, rows: Bits, weights: Floats, centres: Floats) -> tuple[float, Floats, Floats]:
+    def loss(
+        self, values: Floats, biases: Floats, centres: Floats, rows: WeightedStates, total: Floats
+    ) -> tuple[float, Floats]:
+        packed, weights = rows
         i, j = self._ends
+        J = self.couplings(values)
         loss = 0.0
         by_coupling = np.zeros(len(i))
         by_bias = np.zeros(len(centres))
-        for part in slices(len(rows), SLICE_TERMS // (len(i) + len(centres)) + 16):
+        for part in slices(len(packed), SLICE_TERMS // (len(i) + len(centres)) + 16):
             # As units × rows, the two ends of an edge are contiguous.
-            states = self.model.by_unit(rows[part])
-            fields = self._J @ states + self.model.params.visible_bias[:, None]
+            states = np.ascontiguousarray(bits.unpack(packed[part], len(centres)).T).astype("f4")
+            centred = states - centres[:, None]
+            fields = J @ centred + biases[:, None]
             logs = log_expit((2 * states - 1) * fields).sum(axis=0, dtype=np.float64)
             loss -= float(np.einsum("r,r->", logs, weights[part]))
             residuals = (expit(fields) - states) * np.float32(weights[part])
-            states -= centres[:, None]
             by_bias += residuals.sum(axis=1)
-            by_coupling += np.einsum("er,er->e", residuals[i], states[j])
-            by_coupling += np.einsum("er,er->e", residuals[j], states[i])
-        return loss, by_coupling, by_bias
+            by_coupling += np.einsum("er,er->e", residuals[i], centred[j])
+            by_coupling += np.einsum("er,er->e", residuals[j], centred[i])
+        total += by_coupling
+        return loss, by_bias
 
 
 def entries(matrix: Any, i: Any, j: Any) -> Floats:
@@ -162,13 +202,9 @@ def entries(matrix: Any, i: Any, j: Any) -> Floats:
     return np.asarray(matrix[i, j]).ravel() if len(i) else np.zeros(0, np.float32)
 
 
-def free_couplings(params: Params, kernels: Kernels, grades: Grades, graph: Graph) -> FreeCouplings:
-    """On a copy of ``params``, which have no hidden units."""
-    if sparse.issparse(graph):
-        return SparseCouplings(params, kernels, grades, graph)
-    own = pairwise_params(dense(params.weights), params.visible_bias)
-    kind = GradedCouplings if grades.is_graded.any() else DenseCouplings
-    return kind(machine_of(own, kernels, grades.layer), grades, graph)
+def free_couplings(kernels: Kernels, grades: Grades, graph: Graph) -> FreeCouplings:
+    kind = SparseCouplings if sparse.issparse(graph) else DenseCouplings
+    return kind(kernels, grades, graph)
 
 
 def graph_of(couplings: Any, grades: Grades) -> Graph:

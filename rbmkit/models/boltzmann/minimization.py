@@ -38,7 +38,7 @@ ONE_ROUND = Precision(1e-3, left=0.01)
 
 
 class Minimization(Learner):
-    """From the problem's present model, until it has this ``precision``.
+    """From the problem's present point, until it has this ``precision``.
 
     It adds to ``records`` until they number ``max_records``.
     """
@@ -58,19 +58,26 @@ class Minimization(Learner):
         self._precision = precision
         self._records = records
         self._max_records = max_records
-        self.state: LbfgsState = self._lbfgs.init(problem.vector())
+        self.state: LbfgsState = self._lbfgs.init(problem.x)
         self._first_gap = self.state.gap
         self._is_stuck = self.is_out_of_time = False
 
     def steps(self, clock: Clock) -> Generator[None, None, None]:
+        try:
+            yield from self._steps(clock)
+        finally:
+            # What follows needs the memory, and this learner may outlive its stage.
+            self.state.end()
+
+    def _steps(self, clock: Clock) -> Generator[None, None, None]:
+        state = self.state
         yield
         seconds = 0.0
         while not self.is_finished:
             began = clock.seconds
             if clock.share_used(reserve=seconds) >= 1:
                 self.is_out_of_time = True
-            elif state := self._lbfgs.step(self.state):
-                self.state = state
+            elif self._lbfgs.step(state):
                 self._first_gap = max(self._first_gap, state.gap)
                 number = len(self._records) + 1
                 self._records.append(Record(number, number, clock.seconds, -state.value))
@@ -104,10 +111,9 @@ class Minimization(Learner):
 
     @property
     def model(self) -> CoupledUnits:
-        return self._problem.model
+        return self._problem.model_at(self.state.x)
 
     @property
     def params(self) -> Params:
-        """Those of the latest iterate, which are the model's own until the next step."""
-        self._problem.set_model(self.state.x)
-        return self.model.params
+        """Those of the latest iterate, in new arrays."""
+        return self._problem.params_at(self.state.x)

@@ -8,6 +8,7 @@ length, and EM has converged when a window's couplings are hardly larger than th
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
+from operator import add
 
 import numpy as np
 
@@ -66,13 +67,10 @@ class StochasticEm(Resumable):
                 break
             rows = fits.draw_rows(fits.params, 1, 2 * self.n_rounds + 1)
             done = 1 - 1 / (self.n_rounds + 2) ** 0.5
-            fit = yield from fits.minimize(
-                fits.problem(fits.params, rows=rows), ONE_ROUND, l1, done
-            )
-            fits.params = fit.params
-            self.total = (
-                self.total.map(lambda a, b: a + b, fit.params) if self.total else fit.params
-            )
+            # The parameters stay during the fit, as a resumed run draws the same rows from them.
+            minimization = fits.minimize(fits.problem(fits.params, rows=rows), ONE_ROUND, l1, done)
+            fits.params = (yield from minimization).params
+            self.total = self.total.map(add, fits.params) if self.total else fits.params
             self.n_rounds += 1
             self.n_summed += 1
             if self.n_summed >= WINDOW_SHARE * (self.n_rounds - self.n_summed):

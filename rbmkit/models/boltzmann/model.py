@@ -12,15 +12,7 @@ from rbmkit.backends._kernels import Direction, Kernels
 from rbmkit.backends.chains import column_records
 from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
-from rbmkit.backends.protocols import (
-    AdamStep,
-    Base,
-    ChainRun,
-    Gradient,
-    Moments,
-    Trainable,
-    WeightedRows,
-)
+from rbmkit.backends.protocols import AdamStep, Base, ChainRun, Gradient, Moments, Trainable
 from rbmkit.backends.weights import KernelWeights
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
@@ -144,24 +136,6 @@ class PairwiseModel(KernelWeights, CoupledUnits, Trainable):
         for part in self._slices(len(visible)):
             self._conditionals(visible[part], visible[part], values[part])
         return values
-
-    def pseudolikelihood_loss(
-        self, rows: Bits, weights: Floats, centres: Floats
-    ) -> tuple[float, PaddedParams, Floats]:
-        """−Σ weights · pseudo-log-likelihood, and its gradients by J and by β, in reused memory.
-
-        The fields are β + J (v − ``centres``). A coupling's gradient is the sum of its two entries.
-        """
-        total = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
-        total.hidden_bias.fill(0)
-        values = np.empty(len(rows))
-        for part in self._slices(len(rows)):
-            residuals = self._conditionals(rows[part], rows[part], values[part])
-            term = WeightedRows(rows[part], residuals[:, : self._n_visible].copy(), weights[part])
-            self._add_rows(total, term, keep=bool(part.start), scale=1)
-        by_bias = padded_vector(total.hidden_bias, 0)[None]
-        self._add_product(total.matrix, -centres[:, None], by_bias, self._n_visible)
-        return -float(np.einsum("r,r->", values, weights)), total, total.hidden_bias
 
     def adam_step(self, gradient: Gradient, moments: Moments, step: AdamStep) -> None:
         """A coupling's two entries take the same step, up to rounding. J's columns have no bias."""

@@ -18,10 +18,10 @@ from rbmkit.core.messages import progress_bar
 from rbmkit.core.params import Floats, Indices, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.counts import Counts
-from rbmkit.models.boltzmann.free import Graph, free_couplings
+from rbmkit.models.boltzmann.free import Graph, WeightedStates, free_couplings
 from rbmkit.models.boltzmann.general import density_of
 from rbmkit.models.boltzmann.grades import Grades
-from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem, WeightedStates
+from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem
 from rbmkit.training.optimizers.lbfgs import Lbfgs
 
 # Over the number of rows, this is the decay. It only keeps the couplings finite.
@@ -88,18 +88,16 @@ class Refits:
         return last.map(lambda *arrays: sum(arrays) / len(arrays), *others), rows
 
     def minimized(self, start: Params, rows: WeightedStates, decay: float, l1: float = 0) -> Params:
-        free = free_couplings(start, self.kernels, self.grades, self.graph)
-        problem = PseudolikelihoodProblem(free, rows, self.counts, decay)
+        free = free_couplings(self.kernels, self.grades, self.graph)
+        problem = PseudolikelihoodProblem(free, start, rows, self.counts, decay)
         lbfgs = Lbfgs(problem, problem.l1(l1) if l1 else None)
-        state = lbfgs.init(problem.vector())
+        state = lbfgs.init(problem.x)
         # A parameter that is off by one standard error costs about 1 / rows of the mean loss.
         goal = ERROR_SHARE**2 * len(state.x) / self.counts.n_rows
         for _ in range(MAX_ITERATIONS):
-            if state.gap <= goal or not (better := lbfgs.step(state)):
+            if state.gap <= goal or not lbfgs.step(state):
                 break
-            state = better
-        problem.set_model(state.x)
-        return problem.model.params
+        return problem.params_at(state.x)
 
 
 def bootstrap_weights(batches: Batches, key: Key) -> Floats:

@@ -73,11 +73,16 @@ def test_energies_and_the_pseudolikelihood_are_those_of_their_equations(params, 
 
 def test_the_gradient_on_edges_is_that_of_dense_couplings(params, rng):
     rows = bits.pack(rng.random((300, N_UNITS)) < 0.4)
-    arguments = rows, rng.dirichlet(np.ones(300)), np.float32(rng.random(N_UNITS))
+    weighted = rows, rng.dirichlet(np.ones(300))
+    centres = np.float32(rng.random(N_UNITS))
     graph = params.weights != 0
-    found, expected = (
-        free_couplings(params, choose_kernels(), Grades(LAYER), own).loss(*arguments)
-        for own in (sparse.csr_array(graph), graph)
-    )
+
+    def loss_and_gradients(own_graph):
+        free = free_couplings(choose_kernels(), Grades(LAYER), own_graph)
+        values, total = np.zeros((2, free.n_pairs), np.float32)
+        free.read(params.weights, values)
+        return *free.loss(values, np.float32(params.visible_bias), centres, weighted, total), total
+
+    found, expected = map(loss_and_gradients, (sparse.csr_array(graph), graph))
     for own, other in zip(found, expected, strict=True):
         assert_allclose(own, other, atol=1e-4)
