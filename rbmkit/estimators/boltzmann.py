@@ -21,7 +21,6 @@ from rbmkit.core.arguments import (
     integer,
     one_of,
 )
-from rbmkit.core.memory import require_training_memory
 from rbmkit.core.params import Floats, Params, check_range
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.declared import Categories
@@ -40,6 +39,7 @@ from rbmkit.models.boltzmann.coupled import CoupledUnits, pairwise_params
 from rbmkit.models.boltzmann.free import Graph
 from rbmkit.models.boltzmann.general import density_of, general_params, parts_of
 from rbmkit.models.boltzmann.hidden import MAX_UNITS
+from rbmkit.models.boltzmann.memory import Footprint
 from rbmkit.models.boltzmann.model import between_columns
 from rbmkit.models.boltzmann.recipe import BoltzmannRecipe
 from rbmkit.models.boltzmann.sparse import MAX_DENSE_UNITS, MAX_DENSITY, dense, in_best_storage
@@ -370,14 +370,17 @@ class BoltzmannMachine(_HiddenFeatures):
         schema = job.data.schema
         n_hidden = self._chosen("n_components")
         graph = None if self.graph is None else self._graph(schema)
-        if not issparse(graph):
-            n_units = schema.layer.n_units
-            # L-BFGS keeps about twice the arrays that Adam does.
-            factor = 2 if self._method_name == "pseudolikelihood" else 1
-            n_features = n_units + given_or(n_hidden, MAX_UNITS)
-            require_training_memory(factor * n_units * n_features, n_hidden != 0)
-        start = self._model().params if continues else None
         selects_l1 = self.l1 == "ebic"
+        if not issparse(graph):
+            Footprint(
+                method=self._method_name,
+                n_hidden=given_or(n_hidden, MAX_UNITS),
+                graph=graph,
+                selects_l1=selects_l1,
+                continues=continues,
+                has_checkpoint=bool(self.checkpoint),
+            ).require(job)
+        start = self._model().params if continues else None
         return BoltzmannRecipe(
             job, self._method_name, n_hidden, selects_l1=selects_l1, graph=graph, start=start
         )

@@ -34,7 +34,6 @@ from rbmkit.inference.mixing import Mixing
 from rbmkit.inference.samples import Samples
 from rbmkit.inference.temperature import at_beta
 from rbmkit.models.boltzmann.grades import Grades
-from rbmkit.models.boltzmann.sparse import dense
 from rbmkit.training.settings import given_or
 
 N_STEPS = integer(0)
@@ -301,7 +300,7 @@ class ShallowModel(ConditionalModel):
         FLAG.check("corrected", corrected)
         grades = self._grades()
         n_labels = max(int(grades.sizes.min()), 2)
-        couplings = dense(self._couplings())
+        couplings = self._couplings()
         is_omitted = is_gap(self._schema())
         strengths = block_norms(couplings, grades.layer, grades.level_shares, n_labels, is_omitted)
         return without_average_product(strengths) if corrected else strengths

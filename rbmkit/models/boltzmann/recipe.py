@@ -52,7 +52,10 @@ SPARSE_PRECISIONS = (1.0, 0.1)
 def _independent_params(job: Job) -> Params:
     batches = job.data.batches
     layer = batches.layer
-    zeros = sparse.csr_array((layer.n_units, layer.n_units), dtype=np.float32)
+    shape = layer.n_units, layer.n_units
+    # Neither form takes any memory.
+    repeated = np.broadcast_to(np.float32(0), shape)
+    zeros = sparse.csr_array(shape, dtype=np.float32) if layer.is_binary else repeated
     return in_best_storage(pairwise_params(zeros, layer.fields(batches.base_rates)), layer)
 
 
@@ -169,13 +172,10 @@ class BoltzmannRecipe(Recipe):
         """Empirical Bayes: alternate between the couplings and the variance of their prior."""
         fits = self._fits
         while self._n_decay_updates < MAX_DECAY_UPDATES and self._job.asked.n_iter != 0:
-            problem = fits.problem(fits.params)
-            fit = yield from fits.minimize(problem, ROUGH)
-            fits.params = fit.params
-            if not fit.has_converged:
+            if not (yield from fits.improve(ROUGH)):
                 break
             old = fits.decay
-            new = min(problem.likeliest_decay(), MAX_DECAY)
+            new = min(fits.problem(fits.params).likeliest_decay(), MAX_DECAY)
             fits.decay = max(new, MIN_PRECISION / fits.counts.n_rows)
             self._n_decay_updates += 1
             if abs(log(fits.decay / old)) < SETTLED_DECAY:
@@ -184,8 +184,7 @@ class BoltzmannRecipe(Recipe):
 
     def _maximize(self) -> Iterator[Stage]:
         fits = self._fits
-        fit = yield from fits.minimize(fits.problem(fits.params), EXACT, self._l1)
-        fits.params = fit.params
+        yield from fits.improve(EXACT, self._l1)
         if self._l1:
             fits.graph = graph_of(fits.params.weights, fits.grades)
 
