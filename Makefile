@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 KERNELS := $(wildcard rbmkit/backends/kernels/*.[ch] rbmkit/backends/kernels/*/*.h)
-NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.pxd) \
+NATIVE := setup.py $(wildcard rbmkit/backends/*.pyx rbmkit/backends/*.px[di]) \
 	$(KERNELS)
 C_SOURCES := $(KERNELS) $(wildcard benchmarks/*.c)
 
@@ -34,7 +34,7 @@ docs: .venv/built .venv/has-docs
 	$(BIN)/mkdocs build
 
 pictures: .venv/built .venv/has-benchmark
-	cd docs && for page in plots deep couplings lattices sequences; do \
+	cd docs && for page in plots deep couplings lattices neurons sequences; do \
 		sed -n '/^```[{.]*python/,/^```$$/{/^```/!p}' $$page.md | ../$(BIN)/python - || exit; done
 	rm docs/designs.fasta
 
@@ -42,7 +42,7 @@ pictures: .venv/built .venv/has-benchmark
 lint: .venv/built .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint rbmkit/backends/*.pyx rbmkit/backends/*.px[di]
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports

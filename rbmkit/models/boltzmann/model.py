@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.backends._kernels import Direction, Kernels
+from rbmkit.backends._kernels import Direction, Kernels, Trainer
 from rbmkit.backends.chains import column_records
 from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.padded import PaddedParams, padded_matrix, padded_vector
 from rbmkit.backends.protocols import AdamStep, Base, ChainRun, Gradient, Moments, Trainable
+from rbmkit.backends.training import TrainingPlan
 from rbmkit.backends.weights import KernelWeights
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits, Rows, slices
@@ -143,6 +144,10 @@ class PairwiseModel(KernelWeights, CoupledUnits, Trainable):
         super().adam_step(gradient, moments, replace(step, hidden_offset=offsets))
         for params in self.params, moments.average:
             params.hidden_bias[: self._n_visible] = 0
+
+    def trainer(self, plan: TrainingPlan) -> Trainer:
+        columns = self._groups, self._sweep, self._bits
+        return Trainer(self.kernels, self.params.up, plan, *columns, self.connections)
 
     def scale_step(self, batch: Rows, rate: float) -> None:
         """Discrete units have no scales."""

@@ -5,7 +5,9 @@ from math import sqrt
 
 import numpy as np
 
-from rbmkit.backends.protocols import AdamStep, Gradient, Moments, Trainable
+from rbmkit.backends.padded import padded_vector
+from rbmkit.backends.protocols import AdamStep, ColumnSettings, Gradient, Moments, Trainable
+from rbmkit.backends.training import AdamRule
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.protocol import STREAM_UPDATES, Update
 
@@ -34,8 +36,6 @@ class Adam:
     AVERAGING = 20
     # The hidden offsets only precondition the step, so they need not be fresh.
     OFFSET_PERIOD = 16
-    # The native loop reads all of its constants from this class.
-    STREAM_UPDATES = STREAM_UPDATES
     # The usual share is a running mean over about this many batches.
     SHARE_MEMORY = 100
 
@@ -68,14 +68,14 @@ class Adam:
         self, model: Trainable, gradient: Gradient, state: AdamState, update: Update
     ) -> float:
         """Step W, b and c. Returns the schedule's factor."""
-        model.adam_step(gradient, state.moments, self.next_step(state, update))
+        model.adam_step(gradient, state.moments, self.next_step(model, state, update))
         return update.schedule(state.n_steps)
 
     def offset_rate(self, state: AdamState, update: Update) -> float:
         """How far the hidden offsets move towards the batch's means, before the next step."""
         return 0.5 * update.share if state.n_steps % self.OFFSET_PERIOD == 0 else 0.0
 
-    def next_step(self, state: AdamState, update: Update) -> AdamStep:
+    def next_step(self, model: Trainable, state: AdamState, update: Update) -> AdamStep:
         """Count a step, and return its settings."""
         t = state.n_steps = state.n_steps + 1
         schedule = update.schedule(t)
@@ -84,7 +84,7 @@ class Adam:
         # gradient and the rate keeps the gradient's variance, and so the second moment, steady.
         state.usual_share += (update.share - state.usual_share) / min(t, self.SHARE_MEMORY)
         scale = sqrt(state.usual_share)
-        step = AdamStep(
+        return AdamStep(
             visible_offset=update.base_rates,
             hidden_offset=state.hidden_offset,
             rate=self.learning_rate * schedule * scale * correction / (1 - self.BETA1**t),
@@ -95,11 +95,30 @@ class Adam:
             epsilon=self.EPSILON * correction,
             averaging=self._averaging(t),
             hidden_bias_gain=self.hidden_bias_gain,
+            by_column=self._column_settings(model, update.base_rates),
         )
-        return self._adjusted(step)
 
-    def _adjusted(self, step: AdamStep) -> AdamStep:
-        return step
+    def _column_settings(self, model: Trainable, rates: Floats) -> ColumnSettings | None:
+        return None
+
+    def native_rule(
+        self, model: Trainable, state: AdamState, rates: Floats, done: float
+    ) -> AdamRule:
+        state.hidden_offset = np.array(state.hidden_offset, float)
+        return AdamRule(
+            state=state,
+            moments=state.moments,
+            visible_offset=padded_vector(rates, 0),
+            beta1=self.BETA1,
+            beta2=self.BETA2,
+            epsilon=self.EPSILON,
+            averaging=self.AVERAGING,
+            offset_period=self.OFFSET_PERIOD,
+            stream_updates=STREAM_UPDATES,
+            share_memory=self.SHARE_MEMORY,
+            hidden_bias_gain=self.hidden_bias_gain,
+            by_column=self._column_settings(model, rates),
+        )
 
     def result(self, model: Trainable, state: AdamState) -> Params:
         return state.moments.average

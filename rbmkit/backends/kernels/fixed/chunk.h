@@ -5,6 +5,7 @@
 #pragma once
 #include "fixed/rounding.h"
 #include "fixed/sums.h"
+#include "fixed/tables.h"
 
 /* A layer's states for each chain: bits for the Bernoulli slots, and a code for each group. */
 typedef struct {
@@ -138,11 +139,7 @@ static void store_visible(const chain_chunk *chains, size_t chain) {
     const uint32_t *codes = codes_of(chains->visible.states, chain);
     for (size_t w = 0; w < chains->run->visible.states.n_words; w++)
         row[w] &= ~layout->drawn[w];
-    for (size_t w = 0; w < chains->visible.states.bits.n_words; w++)
-        FOR_EACH_BIT (bit, bits[w])
-            set_bit(row, layout->units[w * WORD_BITS + bit]);
-    for (size_t group = 0; group < layout->n_groups; group++)
-        set_bit(row, codes[group]);
+    set_units(row, layout, bits, codes);
 }
 
 static void load_chain_chunk(const chain_chunk *chains) {
@@ -185,17 +182,22 @@ INLINE void list_changes(row_changes *changes, const chunk_layer *drawn, layer_s
 }
 
 INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs,
-                       const uint32_t *rows) {
-    for (size_t chain = 0; chain < chains->n_chains; chain++)
-        list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
-    update_sums(drawn->sums, chains->changes, drawn->slots->weights);
+                       size_t n_bits, const uint32_t *rows) {
+    bit_rows before = drawn->has_sums ? drawn->summed_inputs.bits : (bit_rows){0};
+    if (!inputs.n_groups && tables_pay(inputs.bits, before, n_bits)) {
+        sum_by_tables(drawn->sums, drawn->origins, inputs.bits, n_bits, drawn->slots->weights, rows);
+    } else {
+        for (size_t chain = 0; chain < chains->n_chains; chain++)
+            list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
+        update_sums(drawn->sums, chains->changes, drawn->slots->weights);
+    }
     copy_states(drawn->summed_inputs, inputs);
     drawn->has_sums = true;
 }
 
 static void sum_upward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->units);
+    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->n_bernoulli, chains->layout->units);
 }
 static void sum_downward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->visible, chains->hidden.states, NULL);
+    sum_inputs(chains, &chains->visible, chains->hidden.states, chains->model->source.weights.n_cols, NULL);
 }

@@ -114,18 +114,20 @@ INLINE void list_code_changes(row_changes *changes, const uint32_t *now, const u
     changes->n_removed += n_changed;
 }
 
+INLINE void add_row(shorts *sums, const int16_t *row, bool subtracts, int n_vectors) {
+    /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
+    __asm__("" : "+r"(row));
+    UNROLLED
+    for (int k = 0; k < n_vectors; k++) {
+        shorts term = load_shorts(row + k * SHORT_LANES);
+        sums[k] = subtracts ? sums[k] - term : sums[k] + term;
+    }
+}
+
 INLINE void add_rows(shorts *sums, const int16_t *weights, size_t stride, const uint32_t *rows,
                      size_t n_rows, bool subtracts, int n_vectors) {
-    for (size_t i = 0; i < n_rows; i++) {
-        const int16_t *row = weights + rows[i] * stride;
-        /* Keep the address in one register: indexed loads cost Intel cores an extra slot each. */
-        __asm__("" : "+r"(row));
-        UNROLLED
-        for (int k = 0; k < n_vectors; k++) {
-            shorts term = load_shorts(row + k * SHORT_LANES);
-            sums[k] = subtracts ? sums[k] - term : sums[k] + term;
-        }
-    }
+    for (size_t i = 0; i < n_rows; i++)
+        add_row(sums, weights + rows[i] * stride, subtracts, n_vectors);
 }
 
 INLINE void update_panel(short_matrix sums, const row_changes *changes, short_matrix weights,

@@ -128,7 +128,7 @@ class GpuUpdater(Updater):
         done = None if self.settings.is_stream else fraction_done
         update = Update(np.empty(0), self.batches.base_rates, share, done)
         offset_rate = optimizer.offset_rate(self.state.optimizer_state, update)
-        step = optimizer.next_step(self.state.optimizer_state, update)
+        step = optimizer.next_step(self.state.model, self.state.optimizer_state, update)
         shared = {name: getattr(step, name) for name in Step._fields if name != "offset_rate"}
         return Step(**shared, offset_rate=offset_rate)
 
