@@ -9,7 +9,7 @@ from rbmkit.core import bits
 from rbmkit.core.keys import fold
 from rbmkit.core.params import Params
 from rbmkit.core.resumable import Resumable
-from rbmkit.models.boltzmann.free import Graph, WeightedStates, free_couplings
+from rbmkit.models.boltzmann.free import FreeCouplings, Graph, WeightedStates, free_couplings
 from rbmkit.models.boltzmann.general import density_of
 from rbmkit.models.boltzmann.grades import Grades
 from rbmkit.models.boltzmann.minimization import Minimization, Precision
@@ -102,11 +102,13 @@ class Fits(Resumable):
             self._rows = self.n_fillers, self.draw_rows(self.filler, n_draws, 2 * self.n_fillers)
         return self._rows[1]
 
+    def free_couplings(self, graph: Graph) -> FreeCouplings:
+        return free_couplings(self._job.kernels, self.grades, graph)
+
     def problem(
         self, params: Params, graph: Graph = None, rows: WeightedStates | None = None
     ) -> PseudolikelihoodProblem:
-        own_graph = self.graph if graph is None else graph
-        free = free_couplings(self._job.kernels, self.grades, own_graph)
+        free = self.free_couplings(self.graph if graph is None else graph)
         return PseudolikelihoodProblem(free, params, rows or self.rows, self.counts, self.decay)
 
     def _share(self, is_rough: bool) -> float:

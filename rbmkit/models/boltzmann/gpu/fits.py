@@ -2,43 +2,40 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from rbmkit.backends import cuda
-from rbmkit.backends.padded import PaddedParams
-from rbmkit.core.bits import Bits
-from rbmkit.core.params import Floats, Params
+from rbmkit.core.params import Floats
+from rbmkit.models.boltzmann.coupled import pairwise_params
 from rbmkit.models.boltzmann.fits import Fits
-from rbmkit.models.boltzmann.free import Graph
-from rbmkit.models.boltzmann.model import PairwiseModel
-from rbmkit.models.boltzmann.problem import PseudolikelihoodProblem, WeightedStates
+from rbmkit.models.boltzmann.free import DenseCouplings, FreeCouplings, Graph, WeightedStates
 
 if TYPE_CHECKING:
     from rbmkit.backends.gpu.pseudolikelihood import PottsPseudolikelihood
 
 
-class _GpuLoss(PairwiseModel):
-    """The model of one problem, whose rows are the same in every call."""
+class GpuCouplings(DenseCouplings):
+    """Those of one problem, whose rows are the same in every call."""
 
     _pseudolikelihood: "PottsPseudolikelihood | None" = None
 
-    def pseudolikelihood_loss(
-        self, rows: Bits, weights: Floats, centres: Floats
-    ) -> tuple[float, PaddedParams, Floats]:
+    def loss(
+        self, values: Floats, biases: Floats, centres: Floats, rows: WeightedStates, total: Floats
+    ) -> tuple[float, Floats]:
         if not self._pseudolikelihood:
             gpu = cuda.find_gpu()
             from rbmkit.backends.gpu.pseudolikelihood import PottsPseudolikelihood
 
-            self._pseudolikelihood = PottsPseudolikelihood(gpu, self.visible, rows, weights)
-        loss, by_entry, by_bias = self._pseudolikelihood.loss(self.params, centres)
-        total = self._scratch_gradient = self._scratch_gradient or self._zero_gradient()
-        total.weights[...] = by_entry
-        return loss, total, by_bias
+            self._pseudolikelihood = PottsPseudolikelihood(gpu, self.grades.layer, *rows)
+        J = self.couplings(values)
+        # einsum, as a matrix product would go to BLAS, whose rounding depends on its threads.
+        params = pairwise_params(J, biases - np.einsum("ij,j->i", J, centres))
+        loss, by_entry, by_bias = self._pseudolikelihood.loss(params, centres)
+        for panel in self._panels:
+            self._fold(total, panel, by_entry[:, panel.units])
+        return loss, by_bias
 
 
 class GpuFits(Fits):
-    def problem(
-        self, params: Params, graph: Graph = None, rows: WeightedStates | None = None
-    ) -> PseudolikelihoodProblem:
-        problem = super().problem(params, graph, rows)
-        model = problem.model
-        problem._free.model = _GpuLoss(PaddedParams.of(model.params), model.kernels, model.visible)
-        return problem
+    def free_couplings(self, graph: Graph) -> FreeCouplings:
+        return GpuCouplings(self._job.kernels, self.grades, graph)
