@@ -22,6 +22,7 @@ from rbmkit.models.boltzmann.ebic import GraphSearch
 from rbmkit.models.boltzmann.fits import WITHOUT_CHAINS, Fits
 from rbmkit.models.boltzmann.free import Graph, graph_of
 from rbmkit.models.boltzmann.general import density_of, general_params, machine_of, parts_of
+from rbmkit.models.boltzmann.gpu.fits import GpuFits
 from rbmkit.models.boltzmann.grades import expanded
 from rbmkit.models.boltzmann.inverse_covariance import set_mean_field
 from rbmkit.models.boltzmann.minimization import EXACT, ROUGH
@@ -52,7 +53,10 @@ SPARSE_PRECISIONS = (1.0, 0.1)
 def _independent_params(job: Job) -> Params:
     batches = job.data.batches
     layer = batches.layer
-    zeros = sparse.csr_array((layer.n_units, layer.n_units), dtype=np.float32)
+    shape = layer.n_units, layer.n_units
+    # Neither form takes any memory.
+    repeated = np.broadcast_to(np.float32(0), shape)
+    zeros = sparse.csr_array(shape, dtype=np.float32) if layer.is_binary else repeated
     return in_best_storage(pairwise_params(zeros, layer.fields(batches.base_rates)), layer)
 
 
@@ -79,6 +83,7 @@ class BoltzmannRecipe(Recipe):
         graph: Graph = None,
         start: Params | None = None,
         tuning: hidden.Tuning = hidden.usual_tuning,
+        uses_gpu: bool = False,
     ) -> None:
         """With no ``n_hidden``, it is that of ``start`` or else the usual number.
 
@@ -120,7 +125,7 @@ class BoltzmannRecipe(Recipe):
         decay = precision / batches.counts.n_rows if is_free else job.asked.weight_decay or 0.0
         # The pseudolikelihood knows nothing of hidden units, and starts without their model.
         self._first = _independent_params(job) if self._has_hidden else self._start
-        self._fits = Fits(job, method, self._first, graph, decay)
+        self._fits = (GpuFits if uses_gpu else Fits)(job, method, self._first, graph, decay)
         self._em = StochasticEm()
         self._search = GraphSearch()
         self._n_phases_done = self._n_decay_updates = 0
@@ -169,13 +174,10 @@ class BoltzmannRecipe(Recipe):
         """Empirical Bayes: alternate between the couplings and the variance of their prior."""
         fits = self._fits
         while self._n_decay_updates < MAX_DECAY_UPDATES and self._job.asked.n_iter != 0:
-            problem = fits.problem(fits.params)
-            fit = yield from fits.minimize(problem, ROUGH)
-            fits.params = fit.params
-            if not fit.has_converged:
+            if not (yield from fits.improve(ROUGH)):
                 break
             old = fits.decay
-            new = min(problem.likeliest_decay(), MAX_DECAY)
+            new = min(fits.problem(fits.params).likeliest_decay(), MAX_DECAY)
             fits.decay = max(new, MIN_PRECISION / fits.counts.n_rows)
             self._n_decay_updates += 1
             if abs(log(fits.decay / old)) < SETTLED_DECAY:
@@ -184,8 +186,7 @@ class BoltzmannRecipe(Recipe):
 
     def _maximize(self) -> Iterator[Stage]:
         fits = self._fits
-        fit = yield from fits.minimize(fits.problem(fits.params), EXACT, self._l1)
-        fits.params = fit.params
+        yield from fits.improve(EXACT, self._l1)
         if self._l1:
             fits.graph = graph_of(fits.params.weights, fits.grades)
 
