@@ -52,6 +52,11 @@ class Dataset:
     block_rows: int = 0
     numbers: Mapping[int, Floats] = field(default_factory=dict)
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a row's `states` differ from one draw to the next."""
+        return self.has_probabilities
+
     def values(self, index: slice | Indices) -> Floats:
         """The rows in float32, even if they are bits."""
         return self.layer.unpack(self.fetch(index))

@@ -25,6 +25,10 @@ class DerivedDataset(Dataset):
     source: Dataset
     derive: Derive
 
+    @property
+    def is_random(self) -> bool:
+        return True
+
     def states(self, index: slice | Indices, key: Key) -> Rows:
         return self.derive(self.source.states(index, key), fold(key, self.layer.n_units))
 

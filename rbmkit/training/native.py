@@ -31,16 +31,22 @@ GROWTH = 4
 CALL_SECONDS = 0.01
 # Ctrl-C is not seen within an update, so a longer one than this is left to the loop in Python.
 MAX_WORK = 8 * SLICE_WORK
-# Rows are packed once for the whole run if they have no more cells than this.
-MAX_KEPT_CELLS = 2**33
+# Rows that are not bits already are packed for the whole run, if they have no more cells than the
+# first of these; or than the second, if that saves annealing their missing values.
+MAX_KEPT_CELLS = 2**27
+MAX_COMPLETED_CELLS = 2**33
 # Separates the draws of missing values from other uses of a key.
 COMPLETING = 2**40
 
 
 def can_keep(dataset: Dataset, settings: Settings) -> bool:
-    """Chunks of a stream, rows on disk and rows of probabilities are fetched as they are used."""
-    is_passing = settings.is_stream or dataset.block_rows or dataset.has_probabilities
-    return not is_passing and dataset.n_rows * dataset.layer.n_units <= MAX_KEPT_CELLS
+    """Chunks of a stream, rows on disk and rows that are drawn are fetched as they are used."""
+    if settings.is_stream or dataset.block_rows or dataset.is_random:
+        return False
+    n_cells = dataset.n_rows * dataset.layer.n_units
+    if dataset.has_missing:
+        return n_cells <= MAX_COMPLETED_CELLS
+    return dataset.is_view or n_cells <= MAX_KEPT_CELLS
 
 
 class NativeUpdater(Updater, ABC):

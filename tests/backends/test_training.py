@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
-from rbmkit import RBM, BoltzmannMachine
+from rbmkit import DBN, RBM, BoltzmannMachine
 from rbmkit.backends._kernels import Kernels
 from rbmkit.backends.padded import PaddedParams
 from rbmkit.backends.training import ContrastiveRun, Jumps, TrainingPlan
@@ -78,7 +78,7 @@ def checked_updates(monkeypatch, instruction_set):
     for module in "contrast", "updates":
         # The two kinds of jumps have different random numbers.
         monkeypatch.setattr(f"rbmkit.models.boltzmann.{module}.MIN_JUMP_RATE", 2)
-    monkeypatch.setattr("rbmkit.training.native.MAX_KEPT_CELLS", 0)
+    monkeypatch.setattr("rbmkit.training.native.can_keep", lambda *_: False)
     monkeypatch.setattr(NativeUpdater, "_update_natively", update)
     return errors
 
@@ -99,7 +99,7 @@ def assert_agree(errors):
 
 @each_setting
 @pytest.mark.parametrize(
-    ("columns", "n_hidden"), [("", 19), ("", 131), ("bc", 19), ("bcc", 999), ("obco", 37)]
+    ("columns", "n_hidden"), [("", 19), ("", 131), ("bc", 19), ("bcc", 259), ("obco", 37)]
 )
 def test_an_rbm_matches_the_loop_in_python(settings, columns, n_hidden, digits, checked_updates):
     n_rows = min(143, 5 * settings["batch_size"] - 1)
@@ -155,8 +155,22 @@ def test_kept_rows_give_the_result_of_fetched_ones(monkeypatch):
     rbm, X = RBM(20, visible="auto", n_iter=3, batch_size=30, random_state=0), table("obco")
     weights = np.arange(len(X)) % 3
     kept = rbm.fit(X, sample_weight=weights).components_
-    monkeypatch.setattr("rbmkit.training.native.MAX_KEPT_CELLS", 0)
+    monkeypatch.setattr("rbmkit.training.native.can_keep", lambda *_: False)
     assert_array_equal(rbm.fit(X, sample_weight=weights).components_, kept)
+
+
+@pytest.mark.filterwarnings("ignore:Hidden layer")
+def test_rows_that_are_drawn_are_not_kept(digits, monkeypatch):
+    """Grey levels give the first layer new bits in each epoch, as that layer gives the second."""
+    train, seen = KernelWeights.train, {64: set(), 30: set()}
+
+    def recording(model, trainer, run):
+        seen[model.visible.n_units].update(map(bytes, run.rows))
+        train(model, trainer, run)
+
+    monkeypatch.setattr(KernelWeights, "train", recording)
+    DBN((30, 4), n_iter=3, random_state=0).fit(0.2 + 0.6 * digits.train[:50])
+    assert min(map(len, seen.values())) > 50
 
 
 @pytest.mark.filterwarnings("ignore:Training diverged")

@@ -16,7 +16,7 @@ from rbmkit.models.rbm import defaults, final_check, low_rank, restart
 from rbmkit.models.rbm.devices import defaults_on, updater_for
 from rbmkit.models.rbm.judges import MaskedJudge
 from rbmkit.models.rbm.methods import Options, make_objective
-from rbmkit.models.rbm.starting import continue_stream, first_state, from_assemblies
+from rbmkit.models.rbm.starting import continue_stream, first_state, from_assemblies, spread_params
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training import rules
 from rbmkit.training.descent import Descent, DescentRecipe
@@ -24,12 +24,14 @@ from rbmkit.training.diagnostics import diagnose
 from rbmkit.training.job import Job
 from rbmkit.training.judges import Judge, LikelihoodJudge, SparingJudge
 from rbmkit.training.loop import Stage
+from rbmkit.training.optimizers.kronecker import KroneckerGradient
 from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Asked, Defaults, Settings, given_or, resolve
 from rbmkit.training.smoothing import SMOOTH, Smoothing
 from rbmkit.training.state import (
     CHAIN_SEEDS,
     CHECKING,
+    INITIAL,
     LOW_RANK,
     THINNING,
     VALIDATION,
@@ -152,6 +154,9 @@ class RbmRecipe(DescentRecipe):
         smoothing = self._smoothing() if options.is_smooth(batches.layer) else None
         objective = self._objective(options, settings)
         optimizer = defaults.make_optimizer(options, settings, usual, batches.layer, smoothing)
+        if isinstance(optimizer, KroneckerGradient) and not start:
+            key = fold(job.key, INITIAL)
+            start = spread_params(batches.layer, batches.base_rates, options.n_components, key)
         old = self._old.training if self._old else None
         state = first_state(options, batches, start, old, job.kernels, job.key)
         if job.asked.n_iter is not None:

@@ -22,6 +22,8 @@ from rbmkit.training.state import INITIAL, TRAINING, FittedState, TrainState
 from rbmkit.units import Layer
 
 MAX_INITIAL_WEIGHT = 0.02
+# Few or rare units get a narrower spread, or their weights would be large.
+MIN_SPREAD_VARIANCE = 4.0
 # Until a stream has had this many rows, its visible biases follow its base rates.
 SETTLING_ROWS = 200
 # To search a row for assemblies costs about as much as to train on it once. So the search gets one
@@ -46,9 +48,25 @@ def initial_params(
     weights = np.random.default_rng(key).random((len(rates), n_hidden), np.float32)
     weights -= 0.5
     weights *= 2 * MAX_INITIAL_WEIGHT
+    return _around_base_rates(weights, layer, rates, kind)
+
+
+def spread_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
+    """For a run of few updates, which cannot wait for small weights to grow.
+
+    A unit's weights are in proportion to its standard deviation, and each hidden field's is 1.
+    """
+    variances = layer.variances(rates)
+    scales = np.sqrt(variances / max(np.sum(variances**2), MIN_SPREAD_VARIANCE))
+    weights = np.random.default_rng(key).standard_normal((len(rates), n_hidden), np.float32)
+    weights *= scales[:, None]
+    return _around_base_rates(weights, layer, rates, "bernoulli")
+
+
+def _around_base_rates(weights: Floats, layer: Layer, rates: Floats, kind: str) -> Params:
     # Use einsum, because a matrix product would go to BLAS, whose rounding depends on its threads.
     hidden_bias = -np.einsum("i,ij->j", rates.astype(np.float32), weights)
-    hidden = Layer.uniform(kind, n_hidden)
+    hidden = Layer.uniform(kind, weights.shape[1])
     visible_bias = layer.fields(rates) - weights.sum(axis=1) * hidden.is_binary / 2
     return Params(
         weights, visible_bias, hidden_bias, layer.initial_extras(), hidden.initial_extras()

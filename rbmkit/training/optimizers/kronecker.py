@@ -18,7 +18,7 @@ from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.protocol import Update
 
-VISIBLE_DAMPING = 0.01
+VISIBLE_DAMPING = 0.02
 HIDDEN_DAMPING = 0.005
 MOMENTUM = 0.5
 WARM_UP = 10

@@ -56,7 +56,7 @@ static void sum_bits(short_matrix sums, int16_t *origins, bit_rows now, bit_rows
         bit_rows bits = some_rows(now, rows.first, rows.length);
         bit_rows old_bits = some_rows(before, rows.first, rows.length);
         if (tables_pay(bits, old_bits, n_bits))
-            sum_by_tables(own, repeated(origins, own), bits, n_bits, weights, NULL);
+            sum_by_tables(own, repeated(origins, own), bits, n_bits, weights);
         else
             sum_by_rows(own, origins, bits, old_bits, weights);
     }

@@ -181,26 +181,32 @@ INLINE void list_changes(row_changes *changes, const chunk_layer *drawn, layer_s
     }
 }
 
-INLINE void sum_inputs(chain_chunk *chains, chunk_layer *drawn, layer_states inputs, size_t n_bits,
-                       const uint32_t *rows) {
-    bit_rows before = drawn->has_sums ? drawn->summed_inputs.bits : (bit_rows){0};
-    if (!inputs.n_groups && tables_pay(inputs.bits, before, n_bits)) {
-        sum_by_tables(drawn->sums, drawn->origins, inputs.bits, n_bits, drawn->slots->weights,
-                      rows);
-    } else {
-        for (size_t chain = 0; chain < chains->n_chains; chain++)
-            list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
-        update_sums(drawn->sums, chains->changes, drawn->slots->weights);
-    }
+INLINE void sum_by_lists(chain_chunk *chains, chunk_layer *drawn, layer_states inputs,
+                         const uint32_t *rows) {
+    for (size_t chain = 0; chain < chains->n_chains; chain++)
+        list_changes(&chains->changes[chain], drawn, inputs, chain, rows);
+    update_sums(drawn->sums, chains->changes, drawn->slots->weights);
+}
+
+INLINE void note_sums(chunk_layer *drawn, layer_states inputs) {
     copy_states(drawn->summed_inputs, inputs);
     drawn->has_sums = true;
 }
 
+/* It leaves the lists of changes, which annealing reads. */
 static void sum_upward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->hidden, chains->visible.states, chains->layout->n_bernoulli,
-               chains->layout->units);
+    sum_by_lists(chains, &chains->hidden, chains->visible.states, chains->layout->units);
+    note_sums(&chains->hidden, chains->visible.states);
 }
+
 static void sum_downward(chain_chunk *chains) {
-    sum_inputs(chains, &chains->visible, chains->hidden.states,
-               chains->model->source.weights.n_cols, NULL);
+    chunk_layer *visible = &chains->visible;
+    layer_states inputs = chains->hidden.states;
+    size_t n_hidden = chains->model->source.weights.n_cols;
+    bit_rows before = visible->has_sums ? visible->summed_inputs.bits : (bit_rows){0};
+    if (tables_pay(inputs.bits, before, n_hidden))
+        sum_by_tables(visible->sums, visible->origins, inputs.bits, n_hidden, visible->slots->weights);
+    else
+        sum_by_lists(chains, visible, inputs, NULL);
+    note_sums(visible, inputs);
 }

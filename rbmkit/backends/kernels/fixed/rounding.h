@@ -61,32 +61,23 @@ INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float
     panel_matrix target = model->up.weights;
     size_t n_cols = model->source.weights.n_cols;
     float scale = model->divisor ? scale_of(model) : 0;
-    vec low[2] = {0}, high[2] = {0};
+    vec low = {0}, high = {0};
     for (size_t first = 0; first < n_cols; first += target.width) {
+        /* The rounded row may have more padding than the float32 one. */
         int16_t *to = short_row(panel_from(target, first), unit);
-        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end;
-             to += SHORT_LANES) {
-            /* The rounded row may have more padding than the float32 one. */
-            ivec rounded[2] = {0};
-            UNROLLED
-            for (int half = 0; half < 2; half++, col += LANES) {
-                if (col >= end)
-                    break;
-                vec weights = load(row + col);
-                vec negative = minimum(splat(0.0f), weights),
-                    positive = maximum(splat(0.0f), weights);
-                low[half] += negative;
-                high[half] += positive;
-                if (lows) {
-                    store(lows + col, load(lows + col) + negative);
-                    store(highs + col, load(highs + col) + positive);
-                }
-                rounded[half] = nearest(weights * scale);
+        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end; col += LANES, to += LANES) {
+            vec weights = load(row + col);
+            vec negative = minimum(splat(0.0f), weights), positive = maximum(splat(0.0f), weights);
+            low += negative;
+            high += positive;
+            if (lows) {
+                store(lows + col, load(lows + col) + negative);
+                store(highs + col, load(highs + col) + positive);
             }
-            store_shorts(to, narrow(rounded[0], rounded[1]));
+            store_wrapped(to, nearest(weights * scale));
         }
     }
-    float lowest = sum_lanes(low[0] + low[1]), highest = sum_lanes(high[0] + high[1]);
+    float lowest = sum_lanes(low), highest = sum_lanes(high);
     model->visible_middles[unit] = (lowest + highest) / 2;
     return highest - lowest;
 }

@@ -36,15 +36,14 @@ static bool tables_pay(bit_rows now, bit_rows before, size_t n_bits) {
     return TABLE_BITS * n_listed > n_bits * (now.n_rows + TABLE_COST_IN_ROWS);
 }
 
-/* The tables for the inputs from `first` on. `rows` may give each its row of weights. */
-INLINE void fill_tables(shorts *tables, short_matrix weights, size_t first, size_t n_bits,
-                        const uint32_t *rows, int n_vectors) {
+/* The tables for the inputs from `first` on. */
+INLINE void fill_tables(shorts *tables, short_matrix weights, size_t first, size_t n_bits, int n_vectors) {
     for (size_t input = first; input < first + TABLED_INPUTS; input += TABLE_BITS) {
         const int16_t *terms[TABLE_BITS];
         for (size_t bit = 0; bit < TABLE_BITS; bit++) {
             /* An input past the end is never on, so any row will do. */
             size_t own = smaller(input + bit, n_bits - 1);
-            terms[bit] = short_row(weights, rows ? rows[own] : own);
+            terms[bit] = short_row(weights, own);
         }
         for (int k = 0; k < n_vectors; k++) {
             shorts entries[TABLE_ENTRIES] = {0};
@@ -84,11 +83,11 @@ INLINE void add_entries(int16_t *to, const int16_t *from, const shorts *tables, 
 }
 
 INLINE void sum_lines_by_tables(short_matrix sums, short_matrix origins, bit_rows bits,
-                                size_t n_bits, short_matrix weights, const uint32_t *rows,
+                                size_t n_bits, short_matrix weights,
                                 int n_lines) {
     shorts tables[N_TABLES * TABLE_ENTRIES * TABLE_LINES * LINE_VECTORS];
     for (size_t first = 0; first < n_bits; first += TABLED_INPUTS, origins = sums) {
-        fill_tables(tables, weights, first, n_bits, rows, n_lines * LINE_VECTORS);
+        fill_tables(tables, weights, first, n_bits, n_lines * LINE_VECTORS);
         for (size_t row = 0; row < bits.n_rows; row++) {
             uint32_t own;
             memcpy(&own, (const uint8_t *)words_of(bits, row) + first / 8, sizeof own);
@@ -100,14 +99,14 @@ INLINE void sum_lines_by_tables(short_matrix sums, short_matrix origins, bit_row
 
 /* sums = origins + bits · weights, for rows of at least one bit. */
 static void sum_by_tables(short_matrix sums, short_matrix origins, bit_rows bits, size_t n_bits,
-                          panel_matrix weights, const uint32_t *rows) {
+                          panel_matrix weights) {
     for (size_t col = 0; col < weights.n_cols;) {
         short_matrix own = columns_from(weights, col);
         size_t n_lines = own.n_cols > LINE_SHORTS ? TABLE_LINES : 1;
         if (n_lines == TABLE_LINES)
-            sum_lines_by_tables(sums, origins, bits, n_bits, own, rows, TABLE_LINES);
+            sum_lines_by_tables(sums, origins, bits, n_bits, own, TABLE_LINES);
         else
-            sum_lines_by_tables(sums, origins, bits, n_bits, own, rows, 1);
+            sum_lines_by_tables(sums, origins, bits, n_bits, own, 1);
         col += n_lines * LINE_SHORTS;
         sums.data += n_lines * LINE_SHORTS;
         origins.data += n_lines * LINE_SHORTS;
