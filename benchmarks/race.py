@@ -90,7 +90,7 @@ def race(workers, work, arguments, n_repeats, *, may_drop=()):
         seconds["sklearn"].append(first_runs["sklearn"][2])
     previous = list(first_runs)[-1]
     for turn in range(n_repeats):
-        best = min(min(seconds[peer], default=np.inf) for peer in PEERS if peer in seconds)
+        best = min((own for peer in PEERS for own in seconds.get(peer, ())), default=np.inf)
         for label in first_runs:
             is_behind = min(seconds[label], default=0) > STRAGGLING * best
             if len(seconds[label]) > turn or (is_behind and label in may_drop):

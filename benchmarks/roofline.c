@@ -9,7 +9,7 @@
 
 typedef float vec __attribute__((vector_size(VECTOR_BYTES)));
 
-enum { N_SUMS = 8, MAX_FLOATS = 1 << 16, LANES = VECTOR_BYTES / sizeof(float) };
+enum { N_SUMS = 8, MAX_FLOATS = 1 << 20, LANES = VECTOR_BYTES / sizeof(float) };
 
 vec values[MAX_FLOATS / LANES], total;
 

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import sysconfig
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from timeit import timeit
@@ -13,6 +14,7 @@ from benchmarks import report
 from rbmkit import RBM
 from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core import bits
+from rbmkit.datasets import load_binarized_mnist
 
 N_TURNS = 25
 N_ROWS = 200
@@ -20,14 +22,21 @@ N_SWEEPS = 32
 # Floats to read over and over: few enough for the first-level cache, and for the second.
 CACHES = {"L1": 2**12, "L2": 2**16}
 PROBE_ADDS = 2**26
+KERNELS = Path(__file__).parent.parent / "rbmkit/backends/kernels"
+# Those of step_kernels.c.
+STRIP, N_HIDDEN, STEP_ROWS, N_DOTTED = 384, 512, 100, 10
+
+
+def _compiled(folder, name, *others):
+    library, compiler = Path(folder, f"{name}.so"), sysconfig.get_config_var("CC").split()
+    flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread", f"-I{KERNELS}"]
+    sources = Path(__file__).with_name(f"{name}.c"), *others
+    subprocess.run([*compiler, *flags, *sources, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
 
 
 def _probe(folder):
-    library, compiler = Path(folder, "probe.so"), sysconfig.get_config_var("CC").split()
-    source = Path(__file__).with_suffix(".c")
-    flags = ["-O2", "-march=native", "-shared", "-fPIC"]
-    subprocess.run([*compiler, *flags, source, "-o", library], check=True)
-    return ctypes.CDLL(str(library)).load_and_add
+    return _compiled(folder, "roofline").load_and_add
 
 
 def _kernels(params, X):
@@ -68,3 +77,38 @@ def roofline(params, X):
     ]
     limits = " and ".join(f"{rates[level]:.1f} from {level}" for level in CACHES)
     return f"One core loads and adds, in 10⁹ floats a second, {limits}.", report.table(rows)
+
+
+def step_roofline():
+    """For each kernel of the training step, the bytes that it must load, over the time it takes.
+
+    Its roofline is the probe's rate on as many bytes as the kernel keeps returning to.
+    """
+    rows = load_binarized_mnist().train[:STEP_ROWS, :STRIP]
+    visible = bits.pack(rows)
+    hidden = bits.pack(np.random.default_rng(0).random((STEP_ROWS, N_HIDDEN)) < 0.5)
+    n_weights = STRIP * N_HIDDEN
+    kernels = {
+        "sparse_sums": (2 * int(rows.sum()) * N_HIDDEN, 2 * n_weights),
+        "table_sums": (2 * STEP_ROWS * n_weights // 4, 2**14),
+        "dot_products": (2 * N_DOTTED * n_weights, 2**13),
+        "rounding": (4 * n_weights, 6 * n_weights),
+        "transposition_of_weights": (2 * n_weights, 4 * n_weights),
+        "adam_rows": (16 * n_weights, 16 * n_weights),
+    }
+    with TemporaryDirectory() as folder:
+        probe, step = _probe(folder), _compiled(folder, "step_kernels", KERNELS / "pool.c")
+    step.prepare(*(ctypes.c_void_p(x.ctypes.data) for x in (visible, hidden)))
+    for name, (n_bytes, working_bytes) in kernels.items():
+        n_passes = 4 * n_bytes // working_bytes + 4
+        calls = getattr(step, name), partial(probe, working_bytes // 4, n_passes)
+        turns = [[timeit(call, number=10) / 10 for call in calls] for _ in range(N_TURNS)]
+        seconds, probe_seconds = np.median(turns, axis=0)
+        rate, limit = n_bytes / seconds / 1e9, n_passes * working_bytes / probe_seconds / 1e9
+        yield {
+            "kernel": name.replace("_", " "),
+            "µs": f"{1e6 * seconds:.0f}",
+            "GB/s": f"{rate:.0f}",
+            "roofline": f"{limit:.0f}",
+            "share": f"{rate / limit:.0%}",
+        }

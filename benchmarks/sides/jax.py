@@ -104,9 +104,10 @@ def _epoch(W, b, c, data, signs, order, keys):
     return jax.lax.scan(update, state, (order, keys))[0][:3]
 
 
-def epoch(params, rows, batch_size, rate):
+def epoch(params, rows, batch_size, rate, n_epochs=1):
     signs = np.repeat(np.float32([1, -1]), batch_size) * np.float32(rate / batch_size)
-    order = np.random.default_rng(0).permutation(len(rows)).reshape(-1, batch_size)
+    rng = np.random.default_rng(0)
+    order = np.reshape([rng.permutation(len(rows)) for _ in range(n_epochs)], (-1, batch_size))
     return _compiled(_epoch, *params, rows, signs, order, _keys(len(order)))
 
 

@@ -46,11 +46,11 @@ def anneal(params, base_bias, rows, n_steps):
     return lambda: model.anneal(bits.pack(rows), base, np.linspace(0, 1, n_steps + 1), 0)[1]
 
 
-def epoch(params, rows, batch_size, rate):
+def epoch(params, rows, batch_size, rate, n_epochs=1):
     """A whole ``fit``, with its checks, its own initial weights and its closing work."""
     rbm = RBM(
         len(params[2]), optimizer="sgd", learning_rate=rate, weight_decay=0, batch_size=batch_size,
-        gibbs_steps=1, n_iter=1, early_stopping=False, random_state=0,
+        gibbs_steps=1, n_iter=n_epochs, early_stopping=False, sampler="gibbs", random_state=0,
     )  # fmt: skip
 
     def run():

@@ -57,7 +57,7 @@ def spread_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Param
     A unit's weights are in proportion to its standard deviation, and each hidden field's is 1.
     """
     variances = layer.variances(rates)
-    scales = np.sqrt(variances / max(np.sum(variances**2), MIN_SPREAD_VARIANCE))
+    scales = np.sqrt(variances / max(float(np.sum(variances**2)), MIN_SPREAD_VARIANCE))
     weights = np.random.default_rng(key).standard_normal((len(rates), n_hidden), np.float32)
     weights *= scales[:, None]
     return _around_base_rates(weights, layer, rates, "bernoulli")

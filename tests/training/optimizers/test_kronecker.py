@@ -93,7 +93,9 @@ def test_large_batches_learn_in_as_many_epochs_as_small_ones(digits):
     ],
     ids=str,
 )
-def test_it_is_the_default_for_large_batches_unless_a_setting_needs_adam(settings, is_taken, digits):
+def test_it_is_the_default_for_large_batches_unless_a_setting_needs_adam(
+    settings, is_taken, digits
+):
     rbm = RBM(8, n_iter=1, **{"batch_size": 500} | settings).fit(digits.train)
     assert isinstance(rbm._state.training.optimizer, KroneckerGradient) == is_taken
     assert (rbm.optimizer_ == "natural") == is_taken

@@ -205,7 +205,8 @@ static void sum_downward(chain_chunk *chains) {
     size_t n_hidden = chains->model->source.weights.n_cols;
     bit_rows before = visible->has_sums ? visible->summed_inputs.bits : (bit_rows){0};
     if (tables_pay(inputs.bits, before, n_hidden))
-        sum_by_tables(visible->sums, visible->origins, inputs.bits, n_hidden, visible->slots->weights);
+        sum_by_tables(visible->sums, visible->origins, inputs.bits, n_hidden,
+                      visible->slots->weights);
     else
         sum_by_lists(chains, visible, inputs, NULL);
     note_sums(visible, inputs);

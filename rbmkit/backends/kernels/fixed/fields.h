@@ -40,12 +40,6 @@ static double exact_field(const chain_fields *fields, size_t slot) {
     return fields->base ? (1 - beta) * fields->base[slot] + beta * x : x;
 }
 
-/* The next LANES words of a stream, mixed so that their lower halves are as good as the upper. */
-INLINE uvec next_words(stream *numbers) {
-    uvec x = next_hashes(numbers);
-    return x ^ (x >> 16);
-}
-
 /* The whole uniform number of a stream's draw, which is neither 0 nor 1. */
 static double whole_uniform(unsigned prefix, uint64_t key, size_t draw) {
     uint64_t bits = (uint64_t)prefix << SUFFIX_BITS | fold(key, draw) >> (WORD_BITS - SUFFIX_BITS);

@@ -65,7 +65,8 @@ INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float
     for (size_t first = 0; first < n_cols; first += target.width) {
         /* The rounded row may have more padding than the float32 one. */
         int16_t *to = short_row(panel_from(target, first), unit);
-        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end; col += LANES, to += LANES) {
+        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end;
+             col += LANES, to += LANES) {
             vec weights = load(row + col);
             vec negative = minimum(splat(0.0f), weights), positive = maximum(splat(0.0f), weights);
             low += negative;

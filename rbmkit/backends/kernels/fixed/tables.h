@@ -37,7 +37,8 @@ static bool tables_pay(bit_rows now, bit_rows before, size_t n_bits) {
 }
 
 /* The tables for the inputs from `first` on. */
-INLINE void fill_tables(shorts *tables, short_matrix weights, size_t first, size_t n_bits, int n_vectors) {
+INLINE void fill_tables(shorts *tables, short_matrix weights, size_t first, size_t n_bits,
+                        int n_vectors) {
     for (size_t input = first; input < first + TABLED_INPUTS; input += TABLE_BITS) {
         const int16_t *terms[TABLE_BITS];
         for (size_t bit = 0; bit < TABLE_BITS; bit++) {
@@ -83,8 +84,7 @@ INLINE void add_entries(int16_t *to, const int16_t *from, const shorts *tables, 
 }
 
 INLINE void sum_lines_by_tables(short_matrix sums, short_matrix origins, bit_rows bits,
-                                size_t n_bits, short_matrix weights,
-                                int n_lines) {
+                                size_t n_bits, short_matrix weights, int n_lines) {
     shorts tables[N_TABLES * TABLE_ENTRIES * TABLE_LINES * LINE_VECTORS];
     for (size_t first = 0; first < n_bits; first += TABLED_INPUTS, origins = sums) {
         fill_tables(tables, weights, first, n_bits, n_lines * LINE_VECTORS);

@@ -39,6 +39,12 @@ INLINE uvec next_hashes(stream *numbers) {
     return hash_counters(counters, (uvec){0} + numbers->salt);
 }
 
+/* The next LANES words of a stream, mixed so that their lower halves are as good as the upper. */
+INLINE uvec next_words(stream *numbers) {
+    uvec x = next_hashes(numbers);
+    return x ^ (x >> 16);
+}
+
 /* Odd multiples of 2^−31: never 0. */
 INLINE vec as_uniform(uvec hashes) {
     return __builtin_convertvector((ivec)((hashes >> 1) | 1), vec) * 0x1p-31f;
