@@ -24,6 +24,8 @@ COMMANDS = {
     "impute": ("imputing", "Fill in the missing values of a table."),
     "transform": ("commands", "Compute the hidden features of each row."),
     "couplings": ("couplings", "List the pairs of columns by the strength of their coupling."),
+    "mutations": ("mutations", "Predict the effects of mutations in a sequence."),
+    "convert": ("converting", "Exchange a Potts model with plmc, EVcouplings or adabmDCA."),
     "compare": ("commands", "Find which of two models fits a table better."),
     "report": ("commands", "Write an HTML page of scores and pictures."),
     "words": ("words", "Train and use next-word models."),

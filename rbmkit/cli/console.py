@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial, wraps
+from importlib import import_module
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import rbmkit
 from rbmkit.cli import log as log
 from rbmkit.cli import printable
 from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.io.archive import is_model
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -60,9 +62,12 @@ def stdout_format(as_json: bool, are_sequences: bool = False) -> str:
 def load_as(path: Path, kind: Any, takes: str = "") -> Any:
     """Load a model, or the RBM inside it, and check that it is of the class ``kind``.
 
-    ``takes`` names the public classes of that kind, if it is none itself.
+    ``takes`` names the public classes of that kind, if it is none itself. The file may also be
+    plmc's or adabmDCA's.
     """
-    model = rbmkit.load(path)
+    is_foreign = path.is_file() and not is_model(path)
+    foreign = is_foreign and import_module("rbmkit.sequences.potts").read_foreign(path)
+    model = foreign or rbmkit.load(path)
     model = getattr(model, "rbm_", model)
     if not isinstance(model, kind):
         raise ValueError(

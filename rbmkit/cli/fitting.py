@@ -24,6 +24,14 @@ from rbmkit.cli.tables.records import ReadOptions
     "--identity", type=click.FloatRange(0, 1), default=0.8,
     help="In an alignment, sequences that are this identical share their weight. 0 weighs none.",
 )  # fmt: skip
+@click.option(
+    "--focus", metavar="NAME",
+    help="The sequence of an alignment that numbers the residues. By default the first.",
+)  # fmt: skip
+@click.option(
+    "--ambiguous", type=click.Choice(["missing", "gap"]), default="missing",
+    callback=console.if_given, help="What X and the like are. Gaps take less time and memory.",
+)  # fmt: skip
 @console.types_option
 @click.option("--binarize", type=float, help="Make numbers above this 1, and the others 0.")
 @console.drop_option
@@ -31,7 +39,7 @@ from rbmkit.cli.tables.records import ReadOptions
     "--holdout",
     type=click.FloatRange(0, 0.9),
     default=0.1,
-    help="The fraction of rows held out for scoring.",
+    help="The fraction of rows held out for scoring. With 0, there is no score.",
 )
 @click.option("--threads", type=COUNT, help="By default all cores.")
 @console.seed_option
@@ -47,6 +55,8 @@ def fit(data: Path, output: Path, report: Path | None, reading: ReadOptions, **g
     outputs.check_outputs([data], model=output, page=report)
     table = TableFile(data, reading, None, given["drop"], given["types"])
     table.leave_out_unusable(given["types"])
+    if given["focus"] is not None or given["ambiguous"]:
+        table.read_as_family(given["focus"], given["ambiguous"])
     check_size(given, table.X)
     # The estimators take seconds to import, and a faulty file should not wait for that.
     from rbmkit.cli.learning import fit_and_score

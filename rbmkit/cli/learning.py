@@ -33,6 +33,8 @@ MIN_ROWS = 20
 DESCRIBED_ROWS = 100_000
 SHOWN_COLUMNS = 60
 MAX_NAME_BYTES = 255
+# A checkpoint of more couplings would double the memory of their fit, and take over 4 GiB of disk.
+MAX_CHECKPOINT_COUPLINGS = 2**27
 
 
 def learn_schema(
@@ -96,9 +98,13 @@ def _checkpoint_of(output: Path) -> Path:
     return output.with_name(f"{name}.checkpoint")
 
 
-def _train_and_save(model: DensityModel, X: Any, weights: Floats, output: Path) -> None:
+def _train_and_save(
+    model: DensityModel, X: Any, weights: Floats, output: Path, n_couplings: int
+) -> None:
     """Until the model is saved it has a checkpoint, from which it resumes if that is there."""
-    if is_stream(output):
+    if is_too_large := n_couplings > MAX_CHECKPOINT_COUPLINGS:
+        log("A model this large keeps no checkpoint, so a run that is stopped cannot be resumed.")
+    if is_too_large or is_stream(output):
         model.fit(X, sample_weight=weights).set_params(n_threads=None, verbose=0).save(output)
         return
     checkpoint = _checkpoint_of(output)
@@ -133,14 +139,23 @@ def fit_and_score(
     columns = describe_columns(schema, X)
     log(f"Read {len(X):,} rows of {schema.n_columns:,} columns from {table.source.path}:")
     _log_columns(columns)
+    if focus := schema.focus:
+        last = focus.start + len(focus.sequence) - 1
+        log(f"The focus is {focus.name}, with the residues {focus.start} to {last}.")
     if is_alignment(schema) and given["identity"]:
         weights = sequence_weights(X, given["identity"], n_threads=given["threads"])
         log(f"At {given['identity']:.0%} identity, they count as {weights.sum():,.0f} sequences.")
         held_out = _hold_out(weights, given["holdout"], given["seed"])
 
     rows = X if chunks.is_too_large(X) else Typed(X, schema)
-    _train_and_save(model, rows, _without(weights, held_out), output)
+    n_couplings = schema.layer.n_units**2 * (given["model"] == "bm")
+    _train_and_save(model, rows, _without(weights, held_out), output, n_couplings)
 
+    if not (given["holdout"] or report):
+        log(f"Saved {output}. No rows were held out, so it is not scored. rbmkit score does that.")
+        facts = {"model": output, "held_out": False, "columns": columns}
+        console.print_result(given["as_json"], facts)
+        return
     log(f"Saved {output}. Scoring it...")
     if len(held_out):
         X = X.iloc[held_out] if isinstance(X, pd.DataFrame) else X[held_out]

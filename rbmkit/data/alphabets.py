@@ -22,10 +22,16 @@ AMBIGUOUS = {
 
 def is_alignment(schema: "Schema") -> bool:
     """Whether all columns have the same letters for categories, in any order, with the gap."""
-    labels = set(schema.column(0).labels)
-    are_letters = all(isinstance(label, str) and len(label) == 1 for label in labels)
-    are_alike = all(set(column.labels) == labels for column in schema.columns)
-    return len(labels) > 2 and GAP in labels and are_letters and are_alike
+    letters = letters_of(schema)
+    return len(letters) > 2 and GAP in letters
+
+
+def letters_of(schema: "Schema") -> str:
+    """The first column's categories, if they are letters that all columns share; or else none."""
+    labels = schema.column(0).labels
+    are_letters = all(isinstance(x, str) and len(x) == 1 and x.isascii() for x in labels)
+    are_alike = all(set(column.labels) == set(labels) for column in schema.columns)
+    return "".join(labels) if are_letters and are_alike else ""
 
 
 def is_gap(schema: "Schema") -> NDArray[np.bool_]:

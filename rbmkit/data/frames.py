@@ -17,12 +17,15 @@ import numpy as np
 from narwhals.dependencies import (
     is_dask_dataframe,
     is_pandas_dataframe,
+    is_pandas_series,
     is_polars_dataframe,
     is_pyarrow_table,
 )
 from numpy.typing import NDArray
 
 from rbmkit.core.params import Indices
+from rbmkit.data.focus import Focus
+from rbmkit.data.letters import aligned_sequences
 from rbmkit.data.series import parsed_label
 
 # For the numbers of some columns: the rows to fill, and the values to put there.
@@ -36,9 +39,12 @@ def is_frame(X: Any) -> bool:
 
 
 def converted(X: Any) -> Any:
-    """A pyarrow table or a Dask data frame as a pandas frame, and anything else as it is."""
+    """A pyarrow table, a Dask data frame or sequences as a pandas frame. Other X is kept."""
     if is_pyarrow_table(X):
         return X.to_pandas(integer_object_nulls=True)
+    if sequences := aligned_sequences(X):
+        index = X.index if is_pandas_series(X) else None
+        return import_module("rbmkit.data.residues").frame_of_sequences(sequences, index)
     is_lazy: bool = is_dask_dataframe(X)
     return X.compute() if is_lazy else X
 
@@ -118,19 +124,22 @@ def _as_pandas(values: NDArray[Any], name: str) -> Any:
 class Frame:
     """The library and the column names of a frame. ``kinds`` has NumPy's letter for each dtype.
 
-    ``dtypes`` has their names, and is empty in a model that the first release has saved.
+    ``dtypes`` has their names, and is empty in a model that the first release has saved. An
+    alignment has a ``focus``.
     """
 
     library: str
     names: tuple[Any, ...]
     kinds: str
     dtypes: tuple[str, ...] = ()
+    focus: Focus | None = None
 
     @classmethod
     def of(cls, X: Any) -> Self | None:
         if is_pandas_dataframe(X):
             kinds = "".join(dtype.kind for dtype in X.dtypes)
-            return cls("pandas", tuple(X.columns), kinds, tuple(map(_pandas_name, X.dtypes)))
+            dtypes = tuple(map(_pandas_name, X.dtypes))
+            return cls("pandas", tuple(X.columns), kinds, dtypes, Focus.of_frame(X))
         if is_polars_dataframe(X):
             schema = nw.from_native(X).schema
             kinds = "".join(map(_kind, schema.dtypes()))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from importlib import import_module
 from numbers import Integral
 from operator import or_
 from typing import Any, Self, cast
@@ -14,11 +15,13 @@ from rbmkit.core import bits
 from rbmkit.core.bits import WORD_BITS, Bits, Rows
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
+from rbmkit.data.alphabets import letters_of
 from rbmkit.data.column_types import learn_columns, report_empty_column
 from rbmkit.data.columns import UNKNOWN, Column, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
+from rbmkit.data.focus import Placement
 from rbmkit.data.frames import Frame
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import MISSING, Series
@@ -103,6 +106,11 @@ class Schema:
     def names(self) -> tuple[Any, ...]:
         return self.frame.names if self.frame else ()
 
+    @property
+    def focus(self) -> Placement | None:
+        """That of the alignment of the fit, on these columns."""
+        return self.frame.focus.within(self.names) if self.frame and self.frame.focus else None
+
     def title(self, number: int) -> str:
         return f"Column {self.names[number] if self.names else number!r}"
 
@@ -124,7 +132,12 @@ class Schema:
         return _encode_matrix(table, self.encoding, self.layer)
 
     def parsed(self, table: Table) -> Table:
-        """With values in place of the training file's notation, if there was such a file."""
+        """With values in place of the training file's notation, and sequences in its alphabet."""
+        if table.sequences and (letters := letters_of(self)):
+            # A few short sequences may not show their alphabet.
+            residues = import_module("rbmkit.data.residues")
+            X = residues.frame_of_sequences(table.sequences, labels=letters)
+            return Table(X, table.kernels, table.name)
         if self.date_layouts is None or not (table.frame and table.frame.library == "pandas"):
             return table
         columns = [self.column(k) for k in range(self.n_columns)]

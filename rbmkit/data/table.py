@@ -22,6 +22,7 @@ from rbmkit.core.bits import Bits
 from rbmkit.core.params import Indices
 from rbmkit.data.encoding import Extent
 from rbmkit.data.frames import ORDERED, Frame, column_of, converted
+from rbmkit.data.letters import aligned_sequences
 from rbmkit.data.series import Series, infinity_error, is_missing
 
 # Frames and sparse matrices are slow to slice, so their chunks are larger.
@@ -39,10 +40,14 @@ class Summary(NamedTuple):
 
 
 class Table:
-    """A checked two-dimensional input. ``name`` is that of its argument, for messages."""
+    """A checked two-dimensional input. ``name`` is that of its argument, for messages.
+
+    If the input was a list of ``sequences``, the table has their letters.
+    """
 
     def __init__(self, X: Any, kernels: Kernels, name: str = "X") -> None:
         came_plain = _is_plain(X)
+        self.sequences = [] if came_plain else aligned_sequences(X)
         self.source = X = X if came_plain else converted(X)
         self.name = name
         self.kernels = kernels

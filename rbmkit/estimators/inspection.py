@@ -1,13 +1,19 @@
-"""What the command, the plots and the tools for sequences read of a fitted estimator."""
+"""What the command, the plots and the tools for sequences use of a fitted estimator."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
 from rbmkit.backends.protocols import Density
+from rbmkit.data.counts import Counts
+from rbmkit.data.focus import Focus
+from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.base import BaseMachine
 from rbmkit.estimators.cells import CellScores
 from rbmkit.estimators.density import ConditionalModel
+
+Machine = TypeVar("Machine", bound=BaseMachine)
 
 
 def schema_of(estimator: BaseMachine) -> Schema:
@@ -17,6 +23,20 @@ def schema_of(estimator: BaseMachine) -> Schema:
 def density_of(estimator: BaseMachine) -> Density:
     """The model that has the log Z."""
     return estimator._model()
+
+
+def counts_of(estimator: BaseMachine) -> Counts | None:
+    """Those of the training rows. A model that was given by its parameters may have none."""
+    estimator._schema()
+    return estimator._state.counts
+
+
+def with_focus(estimator: Machine, focus: Focus) -> Machine:
+    """Give a focus to a model whose columns are numbered as in an alignment."""
+    schema = estimator._schema()
+    frame = replace(cast("Frame", schema.frame), focus=focus)
+    estimator._set_state(replace(estimator._state, schema=replace(schema, frame=frame)))
+    return estimator
 
 
 def table_of(estimator: BaseMachine, X: Any) -> Table:

@@ -37,7 +37,7 @@ class EffectiveCouplings:
         return np.asarray(self[ALL], dtype)
 
 
-def effective_couplings(model: Model, seeds: ChainSeeds | None) -> Any:
+def effective_couplings(model: Model, seeds: ChainSeeds | None) -> EffectiveCouplings:
     """The mean second derivative of an RBM's −F, over rows near its data (Tubiana et al., 2019)."""
     rows = seeds.chains if seeds else starting_chains(model, None, N_KEPT_CHAINS, 0)
     fields = model.params.hidden_bias + model.weighted_sums(rows)

@@ -113,6 +113,27 @@ class Alignment:
         places = [k for k, x in enumerate(text) if not (self.is_ragged and x in INSERTIONS)]
         return np.array(places)[self._columns]
 
+    def find(self, name: str) -> int:
+        """The number of the record that has this name, with or without its range of residues."""
+        names = [record.name for record in self.records]
+        wanted = Record(name.removeprefix(">")).name
+        if wanted in names:
+            return names.index(wanted)
+        alike = [own for own in names if own.rpartition("/")[0] == wanted]
+        if len(set(alike)) == 1:
+            return names.index(alike[0])
+        fault = f"{len(alike) or 'no'} sequences named {name!r}"
+        examples = ", ".join((alike or [own for own in names if wanted in own] or names)[:5])
+        raise ValueError(f"{self.path} has {fault}. Give one name for the focus, as in {examples}.")
+
+    def with_insertions(self, number: int) -> str:
+        """One record as in A3M: its columns in upper case, and its other residues in lower case."""
+        text = self.records[number].text.replace("?", "X")
+        row = [letter.lower() if letter.isalpha() else "" for letter in text]
+        for place in self.matches(number):
+            row[place] = text[place].upper() if text[place].isalpha() else "-"
+        return "".join(row)
+
     def _lines(self) -> Iterator[tuple[int, str, list[tuple[int, str]]]]:
         """Each line's number, its text, and its words after their places in the file."""
         start = 0

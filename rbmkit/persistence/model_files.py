@@ -32,6 +32,7 @@ from rbmkit.persistence.saving import label_from, plain_label
 from rbmkit.persistence.snapshots import (
     field_names,
     from_stored_arrays,
+    from_stored_fields,
     stored_arrays,
     stored_fields,
 )
@@ -111,14 +112,19 @@ def _column_from(saved: Tree) -> Column:
     return LabelColumn(kind, labels, bool(saved["is_declared"]))
 
 
+def _frame_tree(frame: Frame) -> dict[str, Any]:
+    tree = stored_fields(frame) | {"names": list(map(plain_label, frame.names))}
+    focus = tree.pop("focus")
+    return tree | {"focus": stored_fields(focus)} if focus else tree
+
+
 def schema_tree(schema: Schema) -> Tree:
-    frame = _fields(schema.frame)
     layouts = {} if schema.date_layouts is None else {"date_layouts": schema.date_layouts}
     return layouts | {
         "n_columns": schema.n_columns,
         "encoding": _fields(schema.encoding),
         "columns": list(map(_column_tree, schema.columns)),
-        "frame": frame and frame | {"names": list(map(plain_label, schema.names))},
+        "frame": schema.frame and _frame_tree(schema.frame),
     }
 
 
@@ -135,7 +141,9 @@ def schema_from(machine: Tree, n_units: int) -> Schema:
     if (frame := saved["frame"]) is not None:
         names = tuple(map(label_from, frame["names"]))
         dtypes = frame.get("dtypes", ())
-        frame = Frame(frame["library"], names, frame["kinds"], tuple(map(str, dtypes)))
+        focus = from_stored_fields("Focus", frame["focus"]) if "focus" in frame else None
+        require(focus is None or focus.covers(names), "focus")
+        frame = Frame(frame["library"], names, frame["kinds"], tuple(map(str, dtypes)), focus)
         require(len(frame.dtypes) in (0, n_columns), "number of dtypes")
         require(frame.library in ("pandas", "polars") and isinstance(frame.kinds, str), "frame")
         require(len(frame.names) == len(frame.kinds) == n_columns, "number of names")

@@ -17,6 +17,7 @@ from rbmkit.core.params import Extras, Floats, Params
 from rbmkit.data.columns import EmptyColumn, GaussianColumn, LabelColumn, ProbabilityColumn
 from rbmkit.data.counts import Counts
 from rbmkit.data.encoding import Encoding
+from rbmkit.data.focus import Focus
 from rbmkit.data.frames import Frame
 from rbmkit.data.ordinal.bins import Bins
 from rbmkit.data.ordinal.column import OrdinalColumn
@@ -55,7 +56,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Bins": (Bins, "lows highs means counts step heaps heap_counts"),
     "Clock": (Clock, "kind unit zone form"),
     "EmptyColumn": (EmptyColumn, "is_numeric"),
-    "Frame": (Frame, "library names kinds dtypes"),
+    "Frame": (Frame, "library names kinds dtypes focus"),
+    "Focus": (Focus, "name row start"),
     "Counts": (
         Counts,
         "on:sums seen:observed units:layer total:total_weight squares:total_squared_weight "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.backends.threads import kernels_for
-from rbmkit.core.arguments import one_of
+from rbmkit.core.arguments import NONE, Rule, one_of
 from rbmkit.data.alphabets import ALPHABETS, GAP
 from rbmkit.data.letters import as_letters
 from rbmkit.data.residues import NUCLEOTIDES, guess_alphabet, residues
@@ -19,7 +19,7 @@ from rbmkit.io.sources import Source
 
 
 def read_alignment(
-    path: FilePath, *, alphabet: str = "auto", ambiguous: str = "missing"
+    path: FilePath, *, alphabet: str = "auto", ambiguous: str = "missing", focus: str | None = None
 ) -> pd.DataFrame:
     """Read aligned FASTA, A2M, A3M, Stockholm, Clustal or one sequence a line; compressed or not.
 
@@ -33,19 +33,24 @@ def read_alignment(
         ``"auto"`` goes by the letters. T and U are the same base.
     ambiguous : {"missing", "gap"}, default="missing"
         What becomes of letters outside the alphabet, such as X and B in a protein, or N in RNA.
+    focus : str, optional
+        The name of the sequence that numbers the residues, by default the first. Its range, as in
+        ``RASH_HUMAN/5-165``, may be left out.
 
     Returns
     -------
     DataFrame
         A row for each sequence, indexed by the first word of its title. The columns are numbered
-        from 1. Each is categorical over the whole alphabet, with the gap ``"-"`` first.
+        from 1. Each is categorical over the whole alphabet, with the gap ``"-"`` first. Its
+        ``attrs`` hold the focus, which passes to any part of it, and to a model fitted on that.
     """
     one_of("auto", *ALPHABETS).check("alphabet", alphabet)
     one_of("missing", "gap").check("ambiguous", ambiguous)
+    (NONE | Rule(lambda x: isinstance(x, str), "the name of a sequence")).check("focus", focus)
     # Only the names can hold more than ASCII.
     alignment = Alignment(Source(Path(path), shows_guess=False))
     alphabet = guess_alphabet(alignment) if alphabet == "auto" else alphabet
-    return residues(alignment, alphabet, ambiguous)
+    return residues(alignment, alphabet, ambiguous, focus)
 
 
 def fasta_text(X: Any, names: Sequence[Any] | None = None) -> str:

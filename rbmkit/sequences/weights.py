@@ -13,6 +13,7 @@ from rbmkit.data.letters import as_letters
 from rbmkit.data.series import MISSING
 from rbmkit.data.table import Table
 
+IDENTITY = 0.8
 MAX_CODES = np.iinfo(np.uint16).max - 1
 # No label has this code, so a cell that is given it agrees with none.
 UNMATCHED = MAX_CODES + 1
@@ -22,7 +23,7 @@ MIN_SLICE_ROWS = 1024
 
 
 def sequence_weights(
-    X: Any, identity: float = 0.8, *, count_gaps: bool = False, n_threads: int | None = None
+    X: Any, identity: float = IDENTITY, *, count_gaps: bool = False, n_threads: int | None = None
 ) -> Floats:
     """For each row, 1 over the number of rows that are so identical to it, itself included.
 

@@ -35,6 +35,10 @@ class AlignmentFile(Document):
     def read(self, positions: list[int], schema: "Schema | None", types: Mapping[str, str]) -> Any:
         return residues(self._alignment, self._alphabet).iloc[:, positions]
 
+    def for_training(self, positions: list[int], focus: str | None, ambiguous: str) -> Any:
+        """As `read`, with the options of `read_alignment`."""
+        return residues(self._alignment, self._alphabet, ambiguous, focus).iloc[:, positions]
+
     def allowed(self, row: int, number: int) -> str:
         """The letters that the code in this cell stands for."""
         return AMBIGUOUS[self._alphabet][self._letters[row, number].decode().upper()]

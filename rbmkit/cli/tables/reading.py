@@ -101,6 +101,13 @@ class TableFile:
             self.X = self.X.drop(columns=list(names))
         self.document.require_sure(self.positions)
 
+    def read_as_family(self, focus: str | None, ambiguous: str | None) -> None:
+        """Apply the options that only an alignment has."""
+        if not isinstance(self.document, AlignmentFile):
+            fault = f"--focus and --ambiguous are for alignments, and {self.source.path} is a table"
+            raise ValueError(f"{fault}. Leave them out.")
+        self.X = self.document.for_training(self.positions, focus, ambiguous or "missing")
+
     def has_missing_blanks(self, name: str) -> bool:
         """Whether the user has said that this column is no tick box."""
         return "" in self._options.markers_of(name)

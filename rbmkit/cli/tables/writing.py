@@ -81,6 +81,11 @@ def _output(path: Path | None, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
         sys.stdout.buffer.flush()
 
 
+def write_text(text: str, path: Path | None) -> None:
+    with _output(path) as file:
+        file.write(text.encode())
+
+
 def _write_rows(
     rows: Iterable[Sequence[str]], path: Path | None, file: IO[bytes], encoding: str = "utf-8"
 ) -> None:
