@@ -306,8 +306,8 @@ class ShallowModel(ConditionalModel):
         return without_average_product(strengths) if corrected else strengths
 
     @abstractmethod
-    def _couplings(self) -> Floats:
-        """Between each two visible units. It is sparse for a model on a sparse graph."""
+    def _couplings(self) -> Any:
+        """Between each two visible units. It may be sparse, or compute only the rows of a slice."""
 
     def _grades(self) -> Grades:
         layer = self._schema().layer

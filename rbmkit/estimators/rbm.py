@@ -360,7 +360,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         drawn = cast("RbmInference", inference).tempered_sample(n_temperatures, n_samples, key)
         return drawn, "Raise n_temperatures."
 
-    def _couplings(self) -> Floats:
+    def _couplings(self) -> Any:
         return effective_couplings(self._model(), self._state.seeds)
 
     def _set_model(self, params: Params, state: FittedState) -> None:
