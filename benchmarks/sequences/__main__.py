@@ -2,6 +2,7 @@
 
 import argparse
 from importlib import import_module
+from importlib.metadata import version
 from time import perf_counter
 
 import numpy as np
@@ -9,9 +10,13 @@ import numpy as np
 from benchmarks import report
 from benchmarks.sequences import data
 from rbmkit import RBM, BoltzmannMachine
-from rbmkit.sequences import mutant_scores
+from rbmkit.sequences import mutant_scores, sequence_weights
 
-N_SAMPLES, LONG_SWEEPS, PEER_TIME_FACTOR = 10_000, 5000, 6
+N_SAMPLES = 10_000
+LONG_SWEEPS = 5000
+# As many samples as bmDCA has chains, and the most seconds that it gets.
+FEW_SAMPLES = 2000
+PEER_SECONDS = 180
 HELD_OUT_SHARE = 0.2
 
 
@@ -40,11 +45,19 @@ def contacts():
                 X, sample_weight=w
             ),
             "mean_field": lambda X, w: BoltzmannMachine("mean_field").fit(X, sample_weight=w),
-            "plmDCA": peers.plm_dca,
+            "our own plmDCA, in PyTorch": peers.plm_dca,
             "mean-field DCA": peers.mean_field_strengths,
         }
         for title, fit in fits.items():
             yield _contact_row(name, X, title, *timed(fit, X, weights))
+
+
+def sixth():
+    """The tutorial's part of PDZ, which has the wild type."""
+    X = data.family("pdz")[0][::6]
+    potts = BoltzmannMachine(random_state=0)
+    fit = timed(potts.fit, X, sample_weight=sequence_weights(X))
+    yield _contact_row("pdz", X, "BoltzmannMachine", *fit)
 
 
 def drelu():
@@ -65,18 +78,27 @@ def drelu():
 def samples():
     X, weights = data.family("riboswitch")
     model, seconds = timed(BoltzmannMachine("sml", random_state=0).fit, X, sample_weight=weights)
-    peers = import_module("benchmarks.sequences.peers")
-    (chains, n_updates), theirs = timed(peers.bm_dca, X, weights, PEER_TIME_FACTOR * seconds)
     drawn = model.sample(N_SAMPLES, random_state=0)
     later = model.gibbs(drawn[: N_SAMPLES // 2], LONG_SWEEPS, random_state=1)
-    for title, rows, time in [
-        (f"SML: {N_SAMPLES:,} samples", data.one_hot(drawn), seconds),
-        (f"SML: half of them, {LONG_SWEEPS:,} sweeps later", data.one_hot(later), seconds),
-        (f"SML: {len(chains):,} of the first", data.one_hot(drawn[: len(chains)]), seconds),
-        (f"bmDCA: its {len(chains):,} chains after {n_updates} updates", chains, theirs),
+    for title, rows in [
+        (f"{N_SAMPLES:,} samples", drawn),
+        (f"half of them, {LONG_SWEEPS:,} sweeps later", later),
+        (f"{FEW_SAMPLES:,} of the first", drawn[:FEW_SAMPLES]),
     ]:
-        correlation = data.covariance_correlation(X, weights, rows)
-        yield {"rows": title, "correlation": f"{correlation:.3f}", "seconds to fit": f"{time:.1f}"}
+        correlation = data.covariance_correlation(X, weights, data.one_hot(rows))
+        yield {"rows": title, "correlation": f"{correlation:.3f}", "seconds": f"{seconds:.1f}"}
+
+
+def bmdca():
+    """The peer of `samples`."""
+    X, weights = data.family("riboswitch")
+    peers = import_module("benchmarks.sequences.peers")
+    (chains, n_updates), seconds = timed(peers.bm_dca, X, weights, PEER_SECONDS)
+    yield {
+        "rows": f"{len(chains):,} chains of adabmDCA {version('adabmDCA')}, {n_updates} updates",
+        "correlation": f"{data.covariance_correlation(X, weights, chains):.3f}",
+        "seconds": f"{seconds:.1f}",
+    }
 
 
 def units():
@@ -113,7 +135,7 @@ def dna():
         yield {"model": title, "test": score, "seconds": f"{seconds:.1f}"}
 
 
-PARTS = {part.__name__: part for part in (contacts, drelu, samples, units, dna)}
+PARTS = {part.__name__: part for part in (contacts, sixth, drelu, samples, bmdca, units, dna)}
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Mean-field DCA and bmDCA from adabmDCA, and plmDCA in PyTorch."""
+"""Mean-field DCA and bmDCA from adabmDCA, and a plmDCA of our own in PyTorch."""
 
 from time import perf_counter
 

@@ -56,7 +56,8 @@ def residues(
     """
     number = 0 if focus is None else alignment.find(focus)
     names = [record.name for record in alignment.records]
-    X = _frame(alignment.letters, ALPHABETS[alphabet], ambiguous, str(alignment.path))
+    _check_alphabet(alignment.letters, ALPHABETS[alphabet], str(alignment.path))
+    X = _frame(alignment.letters, ALPHABETS[alphabet], ambiguous)
     X.index = pd.Index(names, name="name")
     row = spelled_in(ALPHABETS[alphabet], alignment.with_insertions(number))
     X.attrs = Focus.named(names[number], row).attrs
@@ -66,8 +67,10 @@ def residues(
 def frame_of_sequences(rows: Sequence[str], index: Any = None, labels: str = "") -> pd.DataFrame:
     """The same from strings of one length. Without ``labels``, their letters show the alphabet."""
     letters = np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), -1)
+    if labels:
+        _check_alphabet(letters, labels, "the sequences")
     labels = labels or ALPHABETS[_alphabet_of(letters)]
-    X = _frame(letters, labels, "missing", "the sequences")
+    X = _frame(letters, labels, "missing")
     if index is not None:
         X.index = index
     name = X.index[0] if isinstance(X.index[0], str) else "sequence_1"
@@ -84,10 +87,13 @@ def spelled_in(labels: Sequence[str], letters: str) -> str:
     return letters.translate(str.maketrans(old, new))
 
 
-def _frame(letters: Letters, labels: str, ambiguous: str, source: str) -> pd.DataFrame:
-    codes = _codes_of(labels)[letters]
-    if (share := np.mean(codes == MISSING)) > MAX_AMBIGUOUS_SHARE:
+def _check_alphabet(letters: Letters, labels: str, source: str) -> None:
+    if (share := np.mean(_codes_of(labels)[letters] == MISSING)) > MAX_AMBIGUOUS_SHARE:
         warn(f"In {source}, {share:.0%} of the letters are not among {labels}. Check the alphabet.")
+
+
+def _frame(letters: Letters, labels: str, ambiguous: str) -> pd.DataFrame:
+    codes = _codes_of(labels)[letters]
     if ambiguous == "gap":
         codes = np.maximum(codes, 0)
     dtype = pd.CategoricalDtype(list(labels))

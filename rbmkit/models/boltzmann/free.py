@@ -5,6 +5,7 @@ A graph is a symmetric Boolean matrix of columns × columns. It is sparse if the
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ class DenseCouplings(FreeCouplings):
         self._tiles = tiles_of(self._panels, grades, graph)
         self.n_pairs = self._tiles[-1].place.stop
 
+    @cached_property
+    def _scratch(self) -> tuple[Floats, Floats]:
+        """Room for any panel of the couplings, and for the gradient by it."""
+        width = max(panel.width for panel in self._panels)
+        return padded_matrix(self._n_units, width), padded_matrix(self._n_units, width)
+
     def read(self, couplings: Any, values: Floats) -> None:
         theta = self.grades.of_features(dense(couplings))
         for tile in self._tiles:
@@ -88,9 +95,7 @@ class DenseCouplings(FreeCouplings):
     def loss(
         self, values: Floats, biases: Floats, centres: Floats, rows: WeightedStates, total: Floats
     ) -> tuple[float, Floats]:
-        width = max(panel.width for panel in self._panels)
-        J = padded_matrix(self._n_units, width)
-        by_entry = padded_matrix(self._n_units, width)
+        J, by_entry = self._scratch
         loss = 0.0
         by_bias = np.empty(self._n_units, np.float32)
         for panel in self._panels:

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from rbmkit.core.bits import slices
 from rbmkit.core.params import Floats
 
-# So many steps are remembered as fit in these bytes, between the two bounds.
-HISTORY_BYTES = 2**31
-MIN_MEMORY = 3
-MAX_MEMORY = 6
-# A longer vector is taken in parts that stay in the cache, and is remembered in 16 bits.
+# So many steps are remembered. Of a longer vector than this there are fewer, and in 16 bits, which
+# takes a quarter of the memory.
+MEMORY = 6
+LONG_VECTOR = 2**24
+LONG_MEMORY = 3
+# Vectors are taken in parts whose temporary copies stay in the cache.
 PART_SIZE = 2**16
 # The point, its gradient and the direction; and a trial point with its gradient.
 WORKING_VECTORS = 5
@@ -78,17 +79,13 @@ def dot(a: Floats, b: Floats) -> float:
     return float(blocks.sum(dtype=np.float64)) + rest
 
 
-def memory_for(size: int) -> int:
-    return min(max(HISTORY_BYTES // (4 * size), MIN_MEMORY), MAX_MEMORY)
-
-
 def count_bytes(size: int) -> int:
-    """The most that a minimisation of a long vector holds, with no penalty."""
-    return 4 * size * (WORKING_VECTORS + memory_for(size))
+    """The most that a minimisation of so many variables holds, with no penalty."""
+    return 4 * size * (WORKING_VECTORS + (LONG_MEMORY if size > LONG_VECTOR else 2 * MEMORY))
 
 
 def _stored_difference(new: Floats, old: Floats) -> Stored:
-    if len(new) <= PART_SIZE:
+    if len(new) <= LONG_VECTOR:
         return new - old
     stored = np.empty(len(new), np.uint16)
     for part in slices(len(new), PART_SIZE):
@@ -205,7 +202,7 @@ class Lbfgs:
             y[x == state.x] = 0
         if (sy := _stored_dot(s, y)) > 0:
             state.pairs.append((s, y, sy))
-            del state.pairs[: -memory_for(len(x))]
+            del state.pairs[: -(LONG_MEMORY if len(x) > LONG_VECTOR else MEMORY)]
         state.x[...] = x
         state.value = value
         state.gradient = gradient

@@ -83,7 +83,7 @@ def test_a_short_history_in_16_bits_reaches_the_same_minimum(l1, rng, monkeypatc
     X = alignment(rng, 300, 10)
     exact = BoltzmannMachine(weight_decay=0.02, l1=l1).fit(X)
     monkeypatch.setattr(lbfgs, "PART_SIZE", 5000)
-    monkeypatch.setattr(lbfgs, "HISTORY_BYTES", 0)
+    monkeypatch.setattr(lbfgs, "LONG_VECTOR", 0)
     lean = BoltzmannMachine(weight_decay=0.02, l1=l1).fit(X)
     assert_allclose(lean.couplings_, exact.couplings_, atol=0.03)
     assert lean.n_iter_ <= 1.5 * exact.n_iter_ + 5
@@ -91,7 +91,7 @@ def test_a_short_history_in_16_bits_reaches_the_same_minimum(l1, rng, monkeypatc
 
 def test_the_guard_counts_what_a_long_fit_takes(rng, monkeypatch):
     """A short alignment, with the history and the narrow panels of a long one."""
-    monkeypatch.setattr(lbfgs, "HISTORY_BYTES", 0)
+    monkeypatch.setattr(lbfgs, "LONG_VECTOR", 0)
     monkeypatch.setattr("rbmkit.models.boltzmann.panels.PANEL_UNITS", 64)
     X = alignment(rng, 40, 70)
     peak = peak_bytes(lambda: BoltzmannMachine().fit(X))
