@@ -1,6 +1,7 @@
 """Contacts, mutations, samples and likelihoods of sequence families; and sparse Ising models."""
 
 import argparse
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from time import perf_counter
@@ -36,20 +37,31 @@ def _contact_row(name, X, title, model, seconds):
     return row
 
 
-def contacts():
-    peers = import_module("benchmarks.sequences.peers")
+def _contact_rows(fits):
     for name in ("pdz", "lactamase"):
         X, weights = data.family(name)
-        fits = {
-            "BoltzmannMachine": lambda X, w: BoltzmannMachine(random_state=0).fit(
-                X, sample_weight=w
-            ),
-            "mean_field": lambda X, w: BoltzmannMachine("mean_field").fit(X, sample_weight=w),
-            "our own plmDCA, in PyTorch": peers.plm_dca,
-            "mean-field DCA": peers.mean_field_strengths,
-        }
         for title, fit in fits.items():
             yield _contact_row(name, X, title, *timed(fit, X, weights))
+
+
+def contacts():
+    models = {
+        "BoltzmannMachine": BoltzmannMachine(random_state=0),
+        "mean_field": BoltzmannMachine("mean_field"),
+    }
+    fits = {title: partial(_fit_weighted, model) for title, model in models.items()}
+    return _contact_rows(fits)
+
+
+def _fit_weighted(model, X, weights):
+    return model.fit(X, sample_weight=weights)
+
+
+def dca():
+    """The peers of `contacts`."""
+    peers = import_module("benchmarks.sequences.peers")
+    fits = {"our own plmDCA": peers.plm_dca, "mean-field DCA": peers.mean_field_strengths}
+    return _contact_rows(fits)
 
 
 def sixth():
@@ -135,7 +147,7 @@ def dna():
         yield {"model": title, "test": score, "seconds": f"{seconds:.1f}"}
 
 
-PARTS = {part.__name__: part for part in (contacts, sixth, drelu, samples, bmdca, units, dna)}
+PARTS = {part.__name__: part for part in (contacts, dca, sixth, drelu, samples, bmdca, units, dna)}
 
 
 def main():

@@ -79,7 +79,7 @@ def _read_table(path: Path, reading: ReadOptions) -> pd.DataFrame:
     document = TableFile(path, reading).document
     if reading.header is None and any(map(is_name, document.names or ())):
         document = TableFile(path, replace(reading, header=False)).document
-    rows = document.whole({})
+    rows = document.whole({}).dropna(how="all")
     is_list = not document.names and rows.shape[1] == 1
     return rows.set_axis([MUTANT_COLUMN], axis=1) if is_list else rows
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rbmkit.core.messages import warn
 from rbmkit.data.focus import Placement
 from rbmkit.data.residues import spelled_in
+from rbmkit.data.series import is_missing
 
 _SUBSTITUTION = r"([A-Z])(-?[0-9]{1,9})([A-Z*-])"
 # EVcouplings has commas between the substitutions.
@@ -29,9 +30,8 @@ def is_name(value: Any) -> bool:
 
 def _substitutions(name: Any, letters: str) -> list[Substitution]:
     if not is_name(name):
-        raise ValueError(
-            f"{name!r:.60} names no mutant. Write one such as A24G, or A24G:L30P; or remove it."
-        )
+        shown = "An empty cell" if is_missing(name) else f"{name!r:.60}"
+        raise ValueError(f"{shown} names no mutant. Write A24G or A24G:L30P, or remove it.")
     found = re.findall(_SUBSTITUTION, spelled_in(letters, name.upper()))
     parts = [Substitution(old, int(number), new) for old, number, new in found]
     if len({part.number for part in parts}) < len(parts):

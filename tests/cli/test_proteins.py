@@ -49,7 +49,7 @@ def test_all_single_mutants_are_listed_by_name(table_of):
         "mutant,DMS_score\n" + "".join(f"{name},0.5\n" for name in NAMES),
         "score;variant\r\n" + "".join(f"0,5;{name}\r\n" for name in NAMES),
         "mutant\n" + "\n".join(NAMES),
-        "\n".join(NAMES),
+        "\n \n".join(NAMES),
     ],
     ids=["proteingym", "semicolons", "one column", "list"],
 )

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from rbmkit import RBM, BoltzmannMachine, RBMImputer, load
 from rbmkit.cli import main
+from rbmkit.sequences import mutant_scores
 from tests.persistence.test_files import FILES, NUMBERS
 
 DAYS = pd.Timestamp("1961-02-13") + pd.to_timedelta(NUMBERS * 99, "D")
@@ -47,3 +48,10 @@ def test_files_of_format_3_give_the_answers_that_they_gave(case):
     model = load(FILES / f"format3_{case}.rbm")
     found = getattr(model, "rbm_", model).score_samples(CASES[case][1])
     assert_allclose(found[::12], expected, atol=1e-4)
+
+
+def test_a_file_of_format_3_keeps_its_focus():
+    """It is of the focus a/11-15, "ACgU-A", beside "AGCCA", with no couplings."""
+    scores = mutant_scores(load(FILES / "format3_focus.rbm"))
+    assert list(scores.index) == [11, 12, 14, 15]
+    assert_allclose(scores.loc[14, ["U", "C", "G"]], [0, 0, -np.log(6)], atol=1e-5)

@@ -122,6 +122,11 @@ def test_the_interface_has_all_that_the_release_had_in_the_same_order():
 def test_the_interface_has_all_that_the_second_release_had_in_the_same_order():
     released = json.loads((FILES.parent / "second_release" / "interface.json").read_text())
     current = with_old_defaults(describe_interface(), NEW_DEFAULTS.keys() - {"rbmkit.RBM()"})
+    # `mutant_scores` can do without its sequence, which keeps its place.
+    scores = current["rbmkit.sequences.mutant_scores()"]
+    assert scores[0] == "requires ['model']"
+    scores[0] = "requires ['model', 'sequence']"
+    scores[2] = scores[2].replace("sequence=None", "sequence")
     assert part_that_was_released(current, released) == released
 
 
