@@ -61,7 +61,7 @@ void dot_products(void) {
 
 void rounding(void) {
     for (size_t unit = 0; unit < N_VISIBLE; unit++)
-        measure_column(model, (span){unit, 1}, spare[1], spare[2]);
+        measure_column(model, (span){unit, 1}, (ranges){spare[1], spare[2]});
 }
 
 void transposition_of_weights(void) {

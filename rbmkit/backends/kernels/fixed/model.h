@@ -47,7 +47,7 @@ struct fixed_model {
     visible_layer down;
     /* The middle of each visible unit's range, and partial sums of the hidden units' ranges. */
     float *visible_middles;
-    matrix lows, highs;
+    matrix hidden_sums, hidden_widths;
     arena memory;
 };
 

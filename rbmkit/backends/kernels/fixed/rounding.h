@@ -35,16 +35,26 @@ static size_t part_start(const fixed_model *model, size_t part) {
                                                  : unit;
 }
 
-/* Widen the hidden units' ranges by `n_rows` visible units, of which at most one is on. */
-static void widen_ranges(float *lows, float *highs, matrix weights, size_t first, size_t n_rows) {
+/* Twice the middles of some ranges, and their widths. For single weights, those are the sums of the
+ * weights and of their sizes. */
+typedef struct {
+    float *sums, *widths;
+} ranges;
+
+INLINE void widen_ranges(ranges hidden, size_t col, vec sum, vec width) {
+    store(hidden.sums + col, load(hidden.sums + col) + sum);
+    store(hidden.widths + col, load(hidden.widths + col) + width);
+}
+
+/* Widen the hidden units' ranges by a group's `units`, of which at most one is on. */
+static void measure_group(ranges hidden, matrix weights, span units) {
     for (size_t col = 0; col < weights.n_cols; col += LANES) {
         vec low = {0}, high = {0};
-        for (size_t row = first; row < first + n_rows; row++) {
+        for (size_t row = units.first; row < end_of(units); row++) {
             low = minimum(low, load(row_of(weights, row) + col));
             high = maximum(high, load(row_of(weights, row) + col));
         }
-        store(lows + col, load(lows + col) + low);
-        store(highs + col, load(highs + col) + high);
+        widen_ranges(hidden, col, high + low, high - low);
     }
 }
 
@@ -54,63 +64,61 @@ INLINE float wider(float width, float other) {
 }
 
 /* Round a visible unit's weights to the model's scale, keep the middle of its range, and return the
- * width of that. Any NaN reaches the width. With `lows`, it also widens the hidden units' ranges.
- */
-INLINE float round_row(const fixed_model *model, size_t unit, float *lows, float *highs) {
+ * width of that. Any NaN reaches the width. A unit that `is_alone` in its column also widens the
+ * `hidden` ranges. */
+INLINE float round_row(const fixed_model *model, size_t unit, ranges hidden, bool is_alone) {
     const float *row = row_of(model->source.weights, unit);
     panel_matrix target = model->up.weights;
     size_t n_cols = model->source.weights.n_cols;
     float scale = model->divisor ? scale_of(model) : 0;
-    vec low = {0}, high = {0};
+    vec sum = {0}, width = {0};
     for (size_t first = 0; first < n_cols; first += target.width) {
-        /* The rounded row may have more padding than the float32 one. */
         int16_t *to = short_row(panel_from(target, first), unit);
-        for (size_t col = first, end = smaller(first + target.width, n_cols); col < end;
-             col += LANES, to += LANES) {
-            vec weights = load(row + col);
-            vec negative = minimum(splat(0.0f), weights), positive = maximum(splat(0.0f), weights);
-            low += negative;
-            high += positive;
-            if (lows) {
-                store(lows + col, load(lows + col) + negative);
-                store(highs + col, load(highs + col) + positive);
+        size_t end = smaller(first + target.width, n_cols);
+        for (size_t col = first; col < end; col += SHORT_LANES, to += SHORT_LANES) {
+            /* The rounded row may have more padding than the float32 one. */
+            vec a = load(row + col), b = col + LANES < end ? load(row + col + LANES) : splat(0.0f);
+            sum += a + b;
+            width += absolute(a) + absolute(b);
+            if (is_alone) {
+                widen_ranges(hidden, col, a, absolute(a));
+                widen_ranges(hidden, col + LANES, b, absolute(b));
             }
-            store_wrapped(to, nearest(weights * scale));
+            store_shorts(to, wrapped(nearest(a * scale), nearest(b * scale)));
         }
     }
-    float lowest = sum_lanes(low), highest = sum_lanes(high);
-    model->visible_middles[unit] = (lowest + highest) / 2;
-    return highest - lowest;
+    model->visible_middles[unit] = sum_lanes(sum) / 2;
+    return sum_lanes(width);
 }
 
-/* Widen the hidden units' ranges by one column's `units`, and return the widest range of those.
- * The scale seldom changes, so each row is also rounded to the previous one while it is cached. */
-static __attribute__((nonnull)) float measure_column(const fixed_model *model, span units,
-                                                     float *lows, float *highs) {
-    if (units.length == 1)
-        return round_row(model, units.first, lows, highs);
+/* Returns the widest range of the units. */
+static float round_rows(const fixed_model *model, span units) {
     float width = 0;
-    widen_ranges(lows, highs, model->source.weights, units.first, units.length);
     for (size_t unit = units.first; unit < end_of(units); unit++)
-        width = wider(width, round_row(model, unit, NULL, NULL));
+        width = wider(width, round_row(model, unit, (ranges){0}, false));
     return width;
 }
 
-static void round_rows(const fixed_model *model, span units) {
-    for (size_t unit = units.first; unit < end_of(units); unit++)
-        round_row(model, unit, NULL, NULL);
+/* Widen the `hidden` ranges by one column's `units`, and return the widest range of those. The
+ * scale seldom changes, so each row is also rounded to the previous one while it is cached. */
+static float measure_column(const fixed_model *model, span units, ranges hidden) {
+    if (units.length == 1)
+        return round_row(model, units.first, hidden, true);
+    measure_group(hidden, model->source.weights, units);
+    return round_rows(model, units);
 }
 
 static void measure_part(const void *context, size_t part) {
     rounding_plan *plan = (rounding_plan *)context;
     fixed_model *model = plan->model;
-    float *lows = row_of(model->lows, part), *highs = row_of(model->highs, part), width = 0;
-    memset(lows, 0, model->lows.n_cols * sizeof(float));
-    memset(highs, 0, model->highs.n_cols * sizeof(float));
+    ranges hidden = {row_of(model->hidden_sums, part), row_of(model->hidden_widths, part)};
+    float width = 0;
+    memset(hidden.sums, 0, model->hidden_sums.n_cols * sizeof(float));
+    memset(hidden.widths, 0, model->hidden_widths.n_cols * sizeof(float));
     size_t unit = part_start(model, part), end = part_start(model, part + 1);
     for (size_t group = group_from(&model->types, unit); unit < end;) {
         span units = next_column(&model->types, unit, &group);
-        width = wider(width, measure_column(model, units, lows, highs));
+        width = wider(width, measure_column(model, units, hidden));
         unit = end_of(units);
     }
     plan->widths[part] = width;
@@ -123,13 +131,13 @@ static float join_parts(const rounding_plan *plan) {
     for (size_t part = 0; part < RANGE_PARTS; part++)
         width = wider(width, plan->widths[part]);
     for (size_t col = 0; col < model->up.weights.n_cols; col++) {
-        float low = 0, high = 0;
+        float sum = 0, own_width = 0;
         for (size_t part = 0; part < RANGE_PARTS; part++) {
-            low += row_of(model->lows, part)[col];
-            high += row_of(model->highs, part)[col];
+            sum += row_of(model->hidden_sums, part)[col];
+            own_width += row_of(model->hidden_widths, part)[col];
         }
-        model->up.centres[col] = (low + high) / 2;
-        width = wider(width, high - low);
+        model->up.centres[col] = sum / 2;
+        width = wider(width, own_width);
     }
     return width;
 }
@@ -205,8 +213,8 @@ static fixed_model *open_fixed_model(layer up, column_set groups) {
     model->up = reserve_layer(memory, n_visible + 1, n_slots);
     model->down = reserve_visible_layer(memory, model, NULL);
     model->visible_middles = reserve(memory, n_visible, sizeof(float));
-    model->lows = reserve_floats(memory, RANGE_PARTS, n_slots);
-    model->highs = reserve_floats(memory, RANGE_PARTS, n_slots);
+    model->hidden_sums = reserve_floats(memory, RANGE_PARTS, n_slots);
+    model->hidden_widths = reserve_floats(memory, RANGE_PARTS, n_slots);
     if (memory->has_failed) {
         close_fixed_model(model);
         return NULL;

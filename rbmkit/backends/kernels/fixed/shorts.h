@@ -28,6 +28,7 @@ typedef uint16_t piece __attribute__((vector_size(2 * PIECE_LANES), may_alias));
  * nearest        floats rounded to integers, with ties to even
  * widen          LANES signed shorts as 32-bit integers
  * narrow         a's lanes and then b's, held within the range of int16
+ * wrapped        the lower 16 bits of a's lanes and then of b's
  * zip_low        within each piece of eight lanes, the first four of a and of b in turn
  * zip_high       the same for the last four
  */
@@ -57,6 +58,10 @@ INLINE shorts zip_low(shorts a, shorts b) {
 INLINE shorts zip_high(shorts a, shorts b) {
     return (shorts)_mm512_unpackhi_epi16(NATIVE(a), NATIVE(b));
 }
+INLINE shorts wrapped(ivec a, ivec b) {
+    ivec first = (ivec){LANE_INDICES} * 4, evens = first | (first + 2) << SHORT_BITS;
+    return (shorts)_mm512_permutex2var_epi16(NATIVE(a), NATIVE(evens), NATIVE(b));
+}
 #elif LANES == 8
 #define NATIVE(x) ((__m256i)(x))
 /* Packing interleaves the halves of its two arguments. */
@@ -83,6 +88,9 @@ INLINE shorts zip_low(shorts a, shorts b) {
 INLINE shorts zip_high(shorts a, shorts b) {
     return (shorts)_mm256_unpackhi_epi16(NATIVE(a), NATIVE(b));
 }
+INLINE shorts wrapped(ivec a, ivec b) {
+    return (shorts)IN_ORDER(_mm256_packus_epi32(NATIVE(a & UINT16_MAX), NATIVE(b & UINT16_MAX)));
+}
 #elif defined(__x86_64__)
 #define NATIVE(x) ((__m128i)(x))
 INLINE shorts high_product(shorts a, shorts b) {
@@ -108,6 +116,10 @@ INLINE shorts zip_low(shorts a, shorts b) {
 INLINE shorts zip_high(shorts a, shorts b) {
     return (shorts)_mm_unpackhi_epi16(NATIVE(a), NATIVE(b));
 }
+INLINE shorts wrapped(ivec a, ivec b) {
+    return narrow((ivec)((uvec)a << SHORT_BITS) >> SHORT_BITS,
+                  (ivec)((uvec)b << SHORT_BITS) >> SHORT_BITS);
+}
 #else
 INLINE shorts high_product(shorts a, shorts b) {
     uint32x4_t low = vmull_u16(vget_low_u16(a), vget_low_u16(b)), high = vmull_high_u16(a, b);
@@ -128,6 +140,7 @@ INLINE ivec widen(half_shorts x) { return vmovl_s16((int16x4_t)x); }
 INLINE shorts narrow(ivec a, ivec b) { return (shorts)vqmovn_high_s32(vqmovn_s32(a), b); }
 INLINE shorts zip_low(shorts a, shorts b) { return vzip1q_u16(a, b); }
 INLINE shorts zip_high(shorts a, shorts b) { return vzip2q_u16(a, b); }
+INLINE shorts wrapped(ivec a, ivec b) { return vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
 #endif
 
 INLINE piece piece_of(shorts x, int number) {

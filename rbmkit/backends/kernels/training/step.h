@@ -59,10 +59,11 @@ static void step_unit_block(const step_plan *step, size_t number, const unit_blo
         if (!own->strip)
             continue;
         units.first -= own->strip->own.units.first;
-        float *lows = row_of(own->block_sums, LOWS), *highs = row_of(own->block_sums, HIGHS);
-        own->width = wider(own->width, measure_column(own->strip->model, units, lows, highs));
+        ranges hidden = {row_of(own->block_sums, RANGE_SUMS),
+                         row_of(own->block_sums, RANGE_WIDTHS)};
+        own->width = wider(own->width, measure_column(own->strip->model, units, hidden));
     }
-    for (size_t kind = step->adam ? SHIFTS : LOWS; kind < N_BLOCK_SUMS; kind++)
+    for (size_t kind = step->adam ? SHIFTS : RANGE_SUMS; kind < N_BLOCK_SUMS; kind++)
         add_exactly(own->sums[kind], row_of(own->block_sums, kind), count_features(t));
 }
 

@@ -164,9 +164,8 @@ static bool finish_rounding(trainer *t) {
         width = wider(width, own->width);
     memset(t->hidden.centres, 0, t->hidden.weights.n_cols * sizeof(float));
     for (size_t j = 0; j < count_features(t); j++) {
-        float low = total_of_workers(t, LOWS, j), high = total_of_workers(t, HIGHS, j);
-        t->hidden.centres[j] = (low + high) / 2;
-        width = wider(width, high - low);
+        t->hidden.centres[j] = total_of_workers(t, RANGE_SUMS, j) / 2;
+        width = wider(width, total_of_workers(t, RANGE_WIDTHS, j));
     }
     unit_block end = t->blocks[t->n_blocks];
     size_t n_columns = end.n_groups_before + end.n_bernoulli_before;

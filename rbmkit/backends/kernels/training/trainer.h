@@ -19,7 +19,7 @@ enum {
 };
 
 /* What a worker adds up over its blocks, for each hidden unit. */
-enum { SHIFTS, LOWS, HIGHS, N_BLOCK_SUMS };
+enum { SHIFTS, RANGE_SUMS, RANGE_WIDTHS, N_BLOCK_SUMS };
 
 /* Some whole columns, and the number of groups and of Bernoulli units before them. */
 typedef struct {
