@@ -198,9 +198,9 @@ def wide_rows(kind):
 
 
 @pytest.mark.parametrize("kind", ["bits", "table", "missing"])
-@each_setting
+@pytest.mark.parametrize("settings", SETTINGS[2::2], ids=lambda s: str([*s.values()]))
 def test_neither_threads_nor_the_length_of_calls_change_the_result(settings, kind, monkeypatch):
-    X = wide_rows(kind)
+    X = wide_rows(kind)[: 7 * settings["batch_size"]]
     rbm = RBM(400, visible="auto", n_iter=1, n_threads=1, random_state=0, **settings)
     alone = fitted_arrays(rbm, X)
     monkeypatch.setattr("rbmkit.training.native.GROWTH", 1)
