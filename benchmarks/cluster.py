@@ -10,9 +10,11 @@ from distributed import Client
 
 from benchmarks import report
 from rbmkit import RBM
-from rbmkit.datasets import load_binarized_mnist
+from rbmkit.datasets import load_binarized_digits, load_binarized_mnist
+from rbmkit.models.rbm.distributed.shards import useful_workers
+from rbmkit.training.settings import Asked
 
-N_TURNS, N_ROUND_TRIPS = 3, 20
+N_TURNS, N_ROUND_TRIPS, MANY_WORKERS = 2, 20, 16
 N_STEPS, N_EPOCHS = 14_500, 20
 SETTINGS = {
     # By default each large array is fetched afresh from the system.
@@ -24,10 +26,11 @@ SETTINGS = {
 }
 
 
-def workers(n_workers):
+def workers(n_workers, **options):
+    address = {"host": "127.0.0.1"} if options.get("processes", True) else {}
     with dask.config.set(SETTINGS):
         return Client(
-            n_workers=n_workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+            n_workers=n_workers, threads_per_worker=1, dashboard_address=None, **address, **options
         )
 
 
@@ -67,18 +70,43 @@ def annealing():
     return in_turns(anneal, "log Z", [0, *[1, 2] * N_TURNS])
 
 
-def training(split):
+def training():
     mnist = load_binarized_mnist()
 
     def fit(device, turn):
         RBM(2, n_iter=1, device="dask").fit(mnist.valid[:500])
         model = RBM(500, n_iter=N_EPOCHS, early_stopping=False, n_threads=1, random_state=turn)
         _, seconds = timed(model.set_params(device=device).fit, mnist.train)
-        score = model.set_params(device="cpu", n_threads=2).score(getattr(mnist, split))
+        score = model.set_params(device="cpu", n_threads=2).score(mnist.test)
         return report.with_error(score, model.log_partition()), seconds
 
-    # Workers that share cores still show what averaging costs in likelihood.
-    return in_turns(fit, split, [0, *[1, 2] * N_TURNS, 4, 8, 16])
+    return in_turns(fit, "test", [0, *[1, 2] * N_TURNS])
+
+
+def _validation_score(data, n_hidden, device, settings):
+    model = RBM(n_hidden, device=device, n_threads=1, random_state=0, **settings).fit(data.train)
+    effort = {"n_steps": 4000, "n_chains": 48} if n_hidden > 20 else {}
+    log_z = model.set_params(device="cpu").log_partition(**effort)
+    return report.with_error(model.score(data.valid, log_z=log_z), log_z)
+
+
+def likelihood():
+    """Workers that share this process's cores still show what averaging costs."""
+    sets = {"digits": load_binarized_digits(), "MNIST": load_binarized_mnist()}
+    cases = [
+        ("digits", 16, {"n_iter": 1000}),
+        ("digits", 256, {}),
+        ("digits", 16, {"n_iter": 7000, "gibbs_steps": 3}),
+        ("MNIST", 256, {"n_iter": 20}),
+        ("MNIST", 100, {"n_iter": 80, "gibbs_steps": 3}),
+    ]
+    with workers(MANY_WORKERS, processes=False):
+        for name, n_hidden, settings in cases:
+            n_useful = useful_workers(len(sets[name].train), Asked(**settings))
+            yield {
+                "fit": f"{name}, {n_hidden} hidden units, {settings}",
+                "workers in use": min(n_useful, MANY_WORKERS),
+            } | {d: _validation_score(sets[name], n_hidden, d, settings) for d in ("cpu", "dask")}
 
 
 def empty_round(client, weights):
@@ -100,7 +128,7 @@ def traffic():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--split", choices=["valid", "test"], default="test")
-    split, hardware = parser.parse_args().split, report.hardware("distributed")
-    tables = annealing(), training(split), list(traffic())
-    report.publish("cluster", *map(report.table, tables), hardware)
+    parts = {part.__name__: part for part in (annealing, training, likelihood, traffic)}
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    tables = [report.table(list(parts[name]())) for name in parser.parse_args().parts]
+    report.publish("cluster", *tables, report.hardware("distributed"))

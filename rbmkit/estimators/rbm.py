@@ -79,7 +79,8 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Convertible, Shallo
         ``"adam"`` centres the gradient, lets the rate fall to zero and averages the weights.
         ``"natural"`` does the same with a damped natural gradient, for SML, CD and NCE. ``"sgd"``
         is the textbook rule, with none of these. ``"auto"`` is the natural gradient along the
-        trajectory, unless that would undo ``l1`` or the smoothness of ordinal columns; else Adam.
+        trajectory, and for batches of 400 rows or more if no ``learning_rate`` is set; but not if
+        that would undo ``l1`` or the smoothness of ordinal columns. Otherwise it is Adam.
     weight_decay : float or "auto", default="auto"
         Adds ``weight_decay / 2`` times the sum of squared weights to the mean loss.
     l1 : float or "auto", default="auto"

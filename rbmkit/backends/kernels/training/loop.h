@@ -14,7 +14,11 @@ static size_t count_workers(const trainer *t, int n_threads) {
     matrix weights = t->plan.params.weights;
     size_t n_products = t->max_rows + count_swept_rows(&t->plan);
     size_t work = 2 * product_work(n_products, weights) + weights.n_rows * weights.n_cols;
-    return (size_t)threads_for(work / PHASES, n_threads);
+    /* A power of two can be divided among strips in many ways. */
+    size_t n_useful = 1;
+    while (n_useful < (size_t)n_threads && (2 * n_useful - 1) * WORK_PER_THREAD <= work / PHASES)
+        n_useful *= 2;
+    return smaller(n_useful, (size_t)n_threads);
 }
 
 static void open_worker(trainer *t, size_t number) {
