@@ -83,6 +83,16 @@ def test_log_weights_are_those_of_the_float32_model(betas):
     assert_allclose(log_weights[same], expected_weights[same], atol=5e-4)
 
 
+def test_gains_below_the_precision_of_float32_count():
+    # Long annealing is made of such steps: each unit's term grows by a factor of 1 + 2e-8.
+    c = np.full(67, -10.0)
+    model = on_gpu(Params(np.zeros((1, 67)), np.zeros(1), c + 1))
+    base = Base(np.zeros(1), Layer.binary(1), c)
+    _, log_weights = model.anneal(bits.zeros(1, 1), base, np.array([0, 2**-11]), 0)
+    gain = np.sum(np.logaddexp(0, c + 2**-11) - np.logaddexp(0, c))
+    assert_allclose(log_weights, gain, rtol=0.02)
+
+
 def test_weights_that_float16_would_spoil_are_not_rounded():
     # The fields are 0.4 and −0.4, and would both be 0 with rounded weights.
     W = np.array([[1024.4], [1023.6]])

@@ -17,11 +17,18 @@ _COUNTS = ["number", "n_parts", "n_bases", "n_betas"]
 
 
 @triton.jit
+def _log1p(x: tl.tensor) -> tl.tensor:
+    """It adds back what 1 + x has rounded off, which in a short step of annealing is all of x."""
+    total = 1 + x
+    return tl.log(total) + (x - (total - 1))
+
+
+@triton.jit
 def _softplus_gain(old: tl.tensor, new: tl.tensor) -> tl.tensor:
     """softplus(new) − softplus(old), with one logarithm."""
     old_odds = tl.exp(-tl.abs(old))
     growth = (tl.exp(-tl.abs(new)) - old_odds) / (1 + old_odds)
-    return tl.maximum(new, 0) - tl.maximum(old, 0) + tl.log(1 + growth)
+    return tl.maximum(new, 0) - tl.maximum(old, 0) + _log1p(growth)
 
 
 @triton.jit
