@@ -106,6 +106,17 @@ def test_the_pseudolikelihood_is_that_of_its_equations(sizes, rng, gpu, monkeypa
     assert_array_equal(streamed[1], by_entry)
 
 
+def test_rare_rows_count_beside_a_frequent_one(gpu):
+    host = random_machine([1] * 9)
+    rows = random_states(host.visible, 60)
+    rows[0] = 0
+    weights = np.append(1, np.full(59, 1e-7))
+    by_entry = loss_on(gpu, host, rows, weights, np.zeros(9))[1]
+    v = host.visible.unpack(rows).astype(float)
+    means = host.visible.means(host.params.visible_bias + v @ host.params.weights)
+    assert_allclose(by_entry, v.T @ (weights[:, None] * (means - v)), atol=1e-10)
+
+
 @pytest.mark.usefixtures("large_tiles")
 def test_the_pseudolikelihood_and_its_slope_are_the_enumerated_ones(rng, gpu):
     exact = PottsTruth([3, 1, 61, 1])

@@ -17,6 +17,9 @@ from rbmkit.units import Layer
 # Tensor cores cut their sums off and do not round them, so no sum there runs over more rows.
 MAX_SLICE_ROWS = 4096
 SLOTS_PER_WARP = 16
+# The heaviest row gets this weight. Its residuals then lie at the top of the range of float16,
+# which leaves the most room for those of light rows.
+TOP_WEIGHT = 2.0**15
 
 
 class PottsPseudolikelihood:
@@ -28,8 +31,7 @@ class PottsPseudolikelihood:
         self._rows = rows
         width = layout.padded(visible.n_units)
         n_rows = min(layout.padded(len(rows)), layout.slice_rows(width), MAX_SLICE_ROWS)
-        # Weights that sum to 1 would leave the residuals below the range of float16.
-        self._scale = float(weights.max())
+        self._scale = float(weights.max()) / TOP_WEIGHT
         padded_weights = np.zeros(len(rows) + -len(rows) % n_rows, np.float32)
         padded_weights[: len(rows)] = weights / self._scale
         with self._explaining_memory():
