@@ -46,7 +46,9 @@ class Gpu:
         The kernels must have run before, as loading one is not allowed within a capture.
         """
         graph = torch.cuda.CUDAGraph()
-        capturing = torch.cuda.graph(graph, capture_error_mode="thread_local")
+        # PyTorch's own stream for captures stays on the device of the first capture.
+        stream = torch.cuda.Stream()
+        capturing = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
         with _CAPTURING, _without_collection(), capturing:
             launches()
         replay: Callable[[], None] = graph.replay
@@ -61,7 +63,11 @@ class Gpu:
     def explaining_memory(self, task: str, cure: str) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            # Only PyTorch's allocator has a class for this. A context, a graph and a kernel that
+            # Triton loads need memory too.
+            if not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
+                raise
             raise MemoryError(
                 f"The GPU has too little free memory for {task}. {cure}, end other programs that "
                 "use the GPU, or set device='cpu'."
