@@ -168,5 +168,5 @@ def test_annealing_finds_the_enumerated_log_z_of_bits_and_labels():
 
 def test_weights_beyond_float16_are_refused():
     model = on_gpu(Params(np.array([[1e5]]), np.zeros(1), np.zeros(1)))
-    with pytest.raises(ValueError, match=r"weights beyond ±65504.*device='cpu'"):
+    with pytest.raises(ValueError, match=r"weights beyond ±65504.*learning_rate.*device='cpu'"):
         model.gibbs(bits.zeros(1, 1), 1, 0)

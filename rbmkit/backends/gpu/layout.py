@@ -96,7 +96,10 @@ class HalfWeights:
     def __init__(self, gpu: Gpu, weights: Floats) -> None:
         largest = max(float(weights.max()), -float(weights.min()))
         if largest > MAX_HALF.value:
-            refuse(f"weights beyond ±{MAX_HALF.value:.0f}, and the model has one of {largest:.3g}")
+            refuse(
+                f"weights beyond ±{MAX_HALF.value:.0f}, and the model has one of {largest:.3g}",
+                "If its training has diverged, lower learning_rate",
+            )
         self.can_round = largest < MAX_ROUNDED_WEIGHT
         exact = gpu.zeros(*map(padded, weights.shape))
         put_matrix(gpu, weights, exact)
