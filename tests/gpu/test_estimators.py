@@ -182,10 +182,15 @@ def test_a_model_has_the_attributes_of_the_processors_and_opens_without_pytorch(
     assert moved.partial_fit(ROWS).n_updates_ == 12
 
 
-def test_a_table_of_labels_trains_with_the_batches_of_a_gpu():
+def test_a_short_fit_of_weighted_labels_is_that_of_the_processor():
     X = POTTS.sample(256)
-    rbm = RBM(2, visible="categorical", device="cuda", n_iter=1, gibbs_steps=1).fit(X)
-    assert (rbm.batch_size_, rbm.n_chains_, rbm.n_updates_) == (128, 128, 2)
+    settings = {"visible": "categorical", "optimizer": "sgd", "n_iter": 1, "gibbs_steps": 1}
+    there, here = (
+        RBM(2, device=d, random_state=0, **settings).fit(X, sample_weight=0.5 + X[:, 0])
+        for d in ("cuda", "cpu")
+    )
+    assert (there.batch_size_, there.n_chains_, there.n_updates_) == (100, 100, 3)
+    assert_allclose(there.components_, here.components_, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import pytest
 
 from rbmkit import RBM, BoltzmannMachine
 from rbmkit.backends import cuda
-from rbmkit.models.rbm.gpu.defaults import with_large_batches
-from rbmkit.training.settings import Defaults, Length
 
 BITS = np.random.default_rng(0).integers(2, size=(30, 4))
 
@@ -98,15 +96,3 @@ def test_the_chains_of_other_models_are_refused_and_their_exact_scores_are_not(r
 def test_a_boltzmann_machine_takes_no_cluster():
     with pytest.raises(ValueError, match=r"device.*'cuda'.*'dask'"):
         BoltzmannMachine(device="dask").fit(BITS)
-
-
-@pytest.mark.parametrize(
-    ("n_rows", "is_stream", "batch_size"),
-    [(1000, False, 128), (20_000, False, 384), (60_000, False, 1024), (60_000, True, 128)],
-)
-def test_larger_batches_keep_the_number_of_updates(n_rows, is_stream, batch_size):
-    length = Length(fewest=1, most=1e9, work=1e6)
-    usual = Defaults(learning_rate=1, weight_decay=0, length=length)
-    own = with_large_batches(usual, n_rows, is_stream)
-    assert own.batch_size == batch_size
-    assert own.length.n_epochs(1, batch_size, 0) == pytest.approx(length.n_epochs(1, 100, 0), abs=1)

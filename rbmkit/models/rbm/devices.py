@@ -9,6 +9,7 @@ from rbmkit.models.rbm.gpu.defaults import with_large_batches
 from rbmkit.models.rbm.gpu.updates import GpuUpdater
 from rbmkit.models.rbm.native import NativeModel
 from rbmkit.models.rbm.updates import RbmUpdater
+from rbmkit.training.rules import Facts
 from rbmkit.training.settings import Defaults, Settings
 from rbmkit.training.state import TrainState
 from rbmkit.training.updates import Updater
@@ -22,8 +23,8 @@ def for_chains(device: str, model: NativeModel) -> Model:
     return model
 
 
-def defaults_on(device: str, defaults: Defaults, n_rows: float, is_stream: bool) -> Defaults:
-    return with_large_batches(defaults, n_rows, is_stream) if device == "cuda" else defaults
+def defaults_on(device: str, defaults: Defaults, facts: Facts) -> Defaults:
+    return with_large_batches(defaults, facts) if device == "cuda" else defaults
 
 
 def updater_for(

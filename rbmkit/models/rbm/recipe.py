@@ -179,7 +179,7 @@ class RbmRecipe(DescentRecipe):
         batches = self._batches
         facts = Facts(batches, batches.layer.n_units * options.n_components, self._job.asked)
         usual = self._defaults(facts, options)
-        usual = defaults_on(options.device, usual, facts.n_rows, facts.asked.is_stream)
+        usual = defaults_on(options.device, usual, facts)
         if self._is_second_try:
             usual = replace(usual, weight_decay=SECOND_TRY_DECAY * usual.weight_decay)
         return usual, resolve(self._asked_of(options, facts), usual, batches, self._has_validation)
