@@ -14,6 +14,7 @@ import click
 from click.core import ParameterSource
 
 import rbmkit
+from rbmkit.backends import cuda
 from rbmkit.cli import log as log
 from rbmkit.cli import printable
 from rbmkit.cli.tables.records import ReadOptions
@@ -82,6 +83,8 @@ def move_to(model: Any, device: str | None) -> None:
     if device == "cuda":
         if not hasattr(model, "device"):
             raise click.UsageError(f"A {type(model).__name__} takes no --device. Leave it out.")
+        # The model itself would go on without one.
+        cuda.find_gpu()
         model.set_params(device=device)
 
 
