@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NoReturn
 
+from rbmkit.core.messages import warn
 from rbmkit.units import Layer
 
 if TYPE_CHECKING:
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 MIN_CAPABILITY = (8, 0)
 # Annealing runs so many chains each way. Fewer would leave most of a large GPU idle.
 ANNEALED_CHAINS = 1024
+
+
+class NoGpuError(RuntimeError):
+    """This machine has no GPU that the back end can use."""
 
 
 def find_gpu() -> "Gpu":
@@ -31,8 +36,17 @@ def find_gpu() -> "Gpu":
     return Gpu("cuda")
 
 
+def gpu_for_chains() -> "Gpu | None":
+    """A fitted model may have come from another machine, and must work here too."""
+    try:
+        return find_gpu()
+    except NoGpuError as error:
+        warn(f"The chains of this model run on the processor. {error}")
+        return None
+
+
 def _give_up(reason: str) -> NoReturn:
-    raise RuntimeError(
+    raise NoGpuError(
         f"device='cuda' cannot be used: {reason}. Set device='cpu'; or install rbmkit[cuda] on a "
         "machine with an NVIDIA GPU of compute capability 8.0 or more."
     )

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
-from rbmkit import RBM, BoltzmannMachine
+from rbmkit import RBM, BoltzmannMachine, load
 from rbmkit.backends import cuda
 
 BITS = np.random.default_rng(0).integers(2, size=(30, 4))
@@ -78,6 +79,26 @@ def test_columns_and_rows_are_refused_before_training(rng):
         BoltzmannMachine(graph=[(0, 1)], device="cuda").fit(rng.integers(2, size=(20, 8193)))
 
 
+@pytest.mark.parametrize("kind", [RBM, BoltzmannMachine])
+def test_a_saved_model_runs_its_chains_on_the_processor_if_there_is_no_gpu(
+    kind, tmp_path, monkeypatch
+):
+    model = kind(n_iter=0, random_state=0).fit(BITS)
+    calls = [
+        lambda model: model.sample(5, random_state=0),
+        lambda model: model.gibbs(BITS, random_state=0),
+        lambda model: model.log_partition("ais", n_steps=20, n_chains=64).value,
+    ]
+    model.set_params(device="cuda").save(tmp_path / "model")
+    model.set_params(device="cpu")
+    monkeypatch.setattr(cuda, "find_spec", lambda name: None)
+    for call in calls:
+        with pytest.warns(UserWarning, match="on the processor.*torch is not installed.*'cpu'"):
+            result = call(load(tmp_path / "model"))
+        assert_array_equal(result, call(model))
+
+
+@pytest.mark.usefixtures("idle_gpu")
 def test_the_chains_of_other_models_are_refused_and_their_exact_scores_are_not(rng):
     W = rng.normal(size=(2, 4)) / 4
     rbm = RBM.from_params(W, np.zeros(4), np.zeros(2), hidden="gaussian")

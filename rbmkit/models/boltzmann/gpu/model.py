@@ -1,5 +1,6 @@
 """A Potts model whose chains run on a GPU, and the models that a GPU takes."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from scipy.sparse import issparse
@@ -16,6 +17,7 @@ from rbmkit.models.boltzmann.sparse import MAX_DENSE_UNITS, dense
 from rbmkit.units import Layer
 
 if TYPE_CHECKING:
+    from rbmkit.backends.gpu.device import Gpu
     from rbmkit.backends.gpu.potts import PottsChains
 
 ARGUMENTS = {"n_components": (0,), "method": ("auto", "pseudolikelihood")}
@@ -53,13 +55,17 @@ class GpuPairwiseModel(PairwiseModel):
 
     _chains: "PottsChains | None" = None
 
+    @cached_property
+    def _gpu(self) -> "Gpu | None":
+        return cuda.gpu_for_chains()
+
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
-        if not (len(run.start) and run.n_steps):
+        if not (len(run.start) and run.n_steps and self._gpu):
             return super().run_chains(run)
-        self._chains = self._chains or self._new_chains()
+        self._chains = self._chains or self._new_chains(self._gpu)
         return self._chains.run(run, self._gaps)
 
-    def _new_chains(self) -> "PottsChains":
+    def _new_chains(self, gpu: "Gpu") -> "PottsChains":
         check_layer(self.visible)
         for run in runs_in_couplings(self.params.weights, self.visible):
             if run.stop - run.start >= MIN_CODE_BITS:
@@ -67,7 +73,6 @@ class GpuPairwiseModel(PairwiseModel):
                     f"the chains of a one-hot code, such as units {run.start} to {run.stop - 1}",
                     "Make those bits one categorical column",
                 )
-        gpu = cuda.find_gpu()
         from rbmkit.backends.gpu.potts import PottsChains
 
         return PottsChains(gpu, self.params, self.visible)

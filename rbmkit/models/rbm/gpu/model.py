@@ -1,5 +1,6 @@
 """An RBM whose chains run on a GPU."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rbmkit.backends import cuda
@@ -10,6 +11,7 @@ from rbmkit.models.rbm.native import NativeModel
 
 if TYPE_CHECKING:
     from rbmkit.backends.gpu.chains import RbmChains
+    from rbmkit.backends.gpu.device import Gpu
 
 
 class GpuModel(NativeModel):
@@ -26,17 +28,20 @@ class GpuModel(NativeModel):
         super()._forget_copies(of_weights)
         self._chains = None
 
+    @cached_property
+    def _gpu(self) -> "Gpu | None":
+        return cuda.gpu_for_chains()
+
     def run_chains(self, run: ChainRun) -> tuple[Rows, Floats]:
-        if not (len(run.start) and run.n_steps):
+        if not (len(run.start) and run.n_steps and self._gpu):
             return super().run_chains(run)
-        self._chains = self._chains or self._new_chains()
+        self._chains = self._chains or self._new_chains(self._gpu)
         return self._chains.run(run)
 
-    def _new_chains(self) -> "RbmChains":
+    def _new_chains(self, gpu: "Gpu") -> "RbmChains":
         cuda.check_columns(self.visible)
         if not self.hidden.is_binary:
             cuda.refuse(f"hidden={self.hidden.kinds[0]!r}")
-        gpu = cuda.find_gpu()
         from rbmkit.backends.gpu.chains import RbmChains
 
         return RbmChains(gpu, self.params, self.visible)
