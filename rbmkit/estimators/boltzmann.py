@@ -388,6 +388,7 @@ class BoltzmannMachine(_HiddenFeatures):
                 selects_l1=selects_l1,
                 continues=continues,
                 has_checkpoint=bool(self.checkpoint),
+                uses_gpu=self._uses_gpu,
             ).require(job)
         start = self._model().params if continues else None
         return BoltzmannRecipe(

@@ -117,3 +117,17 @@ def test_the_chains_of_other_models_are_refused_and_their_exact_scores_are_not(r
 def test_a_boltzmann_machine_takes_no_cluster():
     with pytest.raises(ValueError, match=r"device.*'cuda'.*'dask'"):
         BoltzmannMachine(device="dask").fit(BITS)
+
+
+@pytest.mark.usefixtures("idle_gpu")
+def test_the_memory_guard_counts_the_couplings_and_the_gradient_that_cross(monkeypatch):
+    def refuse(n_bytes, task, cure):
+        raise MemoryError(n_bytes)
+
+    def n_bytes_on(device):
+        with pytest.raises(MemoryError) as caught:
+            BoltzmannMachine(device=device).fit(BITS)
+        return caught.value.args[0]
+
+    monkeypatch.setattr("rbmkit.models.boltzmann.memory.require_memory", refuse)
+    assert n_bytes_on("cuda") - n_bytes_on("cpu") == 2 * np.zeros((4, 4), np.float32).nbytes

@@ -22,6 +22,8 @@ HIDDEN_MATRICES = 11
 MISSING_MATRICES = 3
 L1_MATRICES = 1.5
 SEARCH_MATRICES = 3
+# A GPU is sent all couplings at once, and returns their whole gradient.
+GPU_MATRICES = 2
 # And to any method.
 WARM_START_MATRICES = 2
 CHECKPOINT_MATRICES = 3
@@ -37,6 +39,7 @@ class Footprint:
     selects_l1: bool
     continues: bool
     has_checkpoint: bool
+    uses_gpu: bool = False
 
     def count_bytes(self, job: Job) -> int:
         n_units = job.data.batches.layer.n_units
@@ -59,6 +62,7 @@ class Footprint:
         n_more = (
             GRADED_MATRICES * bool(grades.is_graded.any())
             + MISSING_MATRICES * counts.has_missing
+            + GPU_MATRICES * self.uses_gpu
             + (SEARCH_MATRICES if self.selects_l1 else L1_MATRICES * bool(job.asked.l1))
         )
         return max(lbfgs.count_bytes(n_variables), FITTED_MATRICES * matrix) + n_more * matrix
