@@ -18,6 +18,7 @@ from rbmkit.inference.clamping import anneal_missing
 from rbmkit.inference.log_z import exact, modes
 from rbmkit.inference.mixing import Mixing
 from rbmkit.training.descent import Descent
+from rbmkit.training.updates import Updater
 from tests import truth
 from tests.gpu.models import on_gpu
 from tests.potts_truth import PottsTruth
@@ -182,7 +183,9 @@ def test_a_model_has_the_attributes_of_the_processors_and_opens_without_pytorch(
     assert moved.partial_fit(ROWS).n_updates_ == 12
 
 
-def test_a_short_fit_of_weighted_labels_is_that_of_the_processor():
+def test_a_short_fit_of_weighted_labels_is_that_of_the_loop_in_python(monkeypatch):
+    # The processor's native loop draws other random numbers.
+    monkeypatch.setattr("rbmkit.models.rbm.devices.RbmUpdater", Updater)
     X = POTTS.sample(256)
     settings = {"visible": "categorical", "optimizer": "sgd", "n_iter": 1, "gibbs_steps": 1}
     there, here = (
