@@ -5,11 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
-from rbmkit import RBM, BoltzmannMachine
+from rbmkit import RBM, BoltzmannMachine, load
 from rbmkit.backends import cuda
-from rbmkit.models.rbm.gpu.defaults import with_large_batches
-from rbmkit.training.settings import Defaults, Length
 
 BITS = np.random.default_rng(0).integers(2, size=(30, 4))
 
@@ -80,6 +79,26 @@ def test_columns_and_rows_are_refused_before_training(rng):
         BoltzmannMachine(graph=[(0, 1)], device="cuda").fit(rng.integers(2, size=(20, 8193)))
 
 
+@pytest.mark.parametrize("kind", [RBM, BoltzmannMachine])
+def test_a_saved_model_runs_its_chains_on_the_processor_if_there_is_no_gpu(
+    kind, tmp_path, monkeypatch
+):
+    model = kind(n_iter=0, random_state=0).fit(BITS)
+    calls = [
+        lambda model: model.sample(5, random_state=0),
+        lambda model: model.gibbs(BITS, random_state=0),
+        lambda model: model.log_partition("ais", n_steps=20, n_chains=64).value,
+    ]
+    model.set_params(device="cuda").save(tmp_path / "model")
+    model.set_params(device="cpu")
+    monkeypatch.setattr(cuda, "find_spec", lambda name: None)
+    for call in calls:
+        with pytest.warns(UserWarning, match="on the processor.*torch is not installed.*'cpu'"):
+            result = call(load(tmp_path / "model"))
+        assert_array_equal(result, call(model))
+
+
+@pytest.mark.usefixtures("idle_gpu")
 def test_the_chains_of_other_models_are_refused_and_their_exact_scores_are_not(rng):
     W = rng.normal(size=(2, 4)) / 4
     rbm = RBM.from_params(W, np.zeros(4), np.zeros(2), hidden="gaussian")
@@ -100,13 +119,15 @@ def test_a_boltzmann_machine_takes_no_cluster():
         BoltzmannMachine(device="dask").fit(BITS)
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "is_stream", "batch_size"),
-    [(1000, False, 128), (20_000, False, 384), (60_000, False, 1024), (60_000, True, 128)],
-)
-def test_larger_batches_keep_the_number_of_updates(n_rows, is_stream, batch_size):
-    length = Length(fewest=1, most=1e9, work=1e6)
-    usual = Defaults(learning_rate=1, weight_decay=0, length=length)
-    own = with_large_batches(usual, n_rows, is_stream)
-    assert own.batch_size == batch_size
-    assert own.length.n_epochs(1, batch_size, 0) == pytest.approx(length.n_epochs(1, 100, 0), abs=1)
+@pytest.mark.usefixtures("idle_gpu")
+def test_the_memory_guard_counts_the_couplings_and_the_gradient_that_cross(monkeypatch):
+    def refuse(n_bytes, task, cure):
+        raise MemoryError(n_bytes)
+
+    def n_bytes_on(device):
+        with pytest.raises(MemoryError) as caught:
+            BoltzmannMachine(device=device).fit(BITS)
+        return caught.value.args[0]
+
+    monkeypatch.setattr("rbmkit.models.boltzmann.memory.require_memory", refuse)
+    assert n_bytes_on("cuda") - n_bytes_on("cpu") == 2 * np.zeros((4, 4), np.float32).nbytes
