@@ -96,7 +96,6 @@ def likelihood():
     cases = [
         ("digits", 16, {"n_iter": 1000}),
         ("digits", 256, {}),
-        ("digits", 16, {"n_iter": 7000, "gibbs_steps": 3}),
         ("MNIST", 256, {"n_iter": 20}),
         ("MNIST", 100, {"n_iter": 80, "gibbs_steps": 3}),
     ]

@@ -121,12 +121,12 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct training_plan:
         layer params
         column_set groups, sweep
-        size_t max_batch, n_chains, n_steps, n_completing
+        size_t max_batch, n_chains, n_steps, n_completing, n_anchors
 
     ctypedef struct trainer
 
     ctypedef struct jump_state:
-        size_t age, n_anchors
+        size_t age
         double rate, min_rate, share
 
     ctypedef struct training_run:

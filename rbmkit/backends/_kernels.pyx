@@ -158,14 +158,17 @@ cdef chain_run slice_of(
     return run
 
 
-cdef adam_update as_adam_arrays(Direction params, moments, mu, step, connections) except *:
+cdef adam_update as_adam_arrays(
+    Direction params, average, moments, mu, step, connections
+) except *:
     """All of an `AdamStep` that is the same for each step of a run."""
     cdef adam_update job
     memset(&job, 0, sizeof(job))
     job.params = params.c
-    job.first = params.same_shape(moments.first.up)
-    job.second = params.same_shape(moments.second.up)
-    job.average = params.same_shape(moments.average.up)
+    job.average = params.same_shape(average.up)
+    if moments is not None:
+        job.first = params.same_shape(moments.first.up)
+        job.second = params.same_shape(moments.second.up)
     job.visible_offset = as_padded(mu, params.n_inputs)
     job.hidden_bias_gain = step.hidden_bias_gain
     if connections is not None:
@@ -543,7 +546,9 @@ cdef class Kernels:
         self, Direction params not None, Direction gradient, moments, mu, lam, step, connections
     ):
         """``mu`` and ``lam`` are the visible and hidden offsets of ``step``, padded with zeros."""
-        cdef adam_update job = as_adam_arrays(params, moments, mu, step, connections)
+        cdef adam_update job = as_adam_arrays(
+            params, moments.average, moments, mu, step, connections
+        )
         job.gradient = params.same_shape(gradient)
         job.hidden_offset = as_padded(lam, params.n_units)
         job.rate, job.gradient_scale = step.rate, step.gradient_scale

@@ -51,6 +51,7 @@ cdef class Trainer:
             require(params.n_units >= params.n_inputs)
         self.plan.max_batch, self.plan.n_chains = plan.max_batch, plan.n_chains
         self.plan.n_steps, self.plan.n_completing = plan.n_steps, plan.n_completing
+        self.plan.n_anchors = min(plan.n_anchors, plan.max_batch)
         require(self.plan.max_batch > 0 and self.plan.n_steps > 0)
         self.c = self.table.open_trainer(&self.plan, kernels.n_threads)
         succeed(self.c != NULL)
@@ -109,8 +110,9 @@ cdef class Trainer:
         cdef adam_state c
         memset(&c, 0, sizeof(c))
         c.arrays = as_adam_arrays(
-            self.params, rule.moments, rule.visible_offset, rule, self.connections
+            self.params, rule.average, rule.moments, rule.visible_offset, rule, self.connections
         )
+        require(rule.moments is not None or rule.smooth is not None)
         c.hidden_offset = as_doubles(rule.state.hidden_offset, self.params.n_units)
         c.n_steps, c.offset_period = rule.state.n_steps, rule.offset_period
         c.usual_share, c.share_memory = rule.state.usual_share, rule.share_memory
@@ -132,8 +134,8 @@ cdef class Trainer:
                 smooth = self.as_smooth_state(run.adam.smooth)
                 adam.smooth = &smooth
         if (own := run.jumps) is not None:
-            require(self.plan.sweep.n_columns and self.plan.n_chains and own.n_anchors > 0)
-            jumps = jump_state(own.age, own.n_anchors, own.rate, own.min_rate, own.share)
+            require(self.plan.sweep.n_columns and self.plan.n_chains and self.plan.n_anchors)
+            jumps = jump_state(own.age, own.rate, own.min_rate, own.share)
             job.jumps = &jumps
         with nogil:
             is_done = self.table.train_contrastive(self.c, &job)

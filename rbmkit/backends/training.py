@@ -1,7 +1,7 @@
 """The records that the native training loop takes. `kernels/kernels.h` has their C side."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rbmkit.backends.protocols import ColumnSettings, Moments
 from rbmkit.core.bits import Bits
 from rbmkit.core.keys import Key
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Params
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,8 @@ class TrainingPlan:
     n_chains: int
     n_steps: int
     n_completing: int
+    # The most rows of a batch near which a Boltzmann machine's chains are offered jumps.
+    n_anchors: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +59,21 @@ class SmoothRule:
     couplings: CouplingRule | None = None
 
 
+class AdamCounts(Protocol):
+    hidden_offset: Floats
+    n_steps: int
+    usual_share: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdamRule:
     """Adam's constants and arrays, with the names of `AdamStep`. ``visible_offset`` is padded.
 
-    Training advances the ``moments``, and the count, offset and usual share of the ``state``.
+    Training advances the ``state``, the ``average`` and the ``moments``, which ``smooth`` replaces.
     """
 
-    state: Any
-    moments: Moments
+    state: AdamCounts
+    average: Params
     visible_offset: Floats
     beta1: float
     beta2: float
@@ -73,6 +81,7 @@ class AdamRule:
     averaging: float
     offset_period: int
     stream_updates: float
+    moments: Moments | None = None
     share_memory: float = 1.0
     hidden_bias_gain: float = 1.0
     row_gains: Floats | None = None
@@ -86,7 +95,6 @@ class Jumps:
 
     age: int
     rate: float
-    n_anchors: int
     min_rate: float
     share: float
 

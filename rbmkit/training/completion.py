@@ -3,17 +3,16 @@
 A few sweeps whenever a row is used cost far less than a new draw by annealing.
 """
 
-from dataclasses import dataclass
 from math import ceil, log
-from typing import Self
 
 import numpy as np
 
 from rbmkit.backends.protocols import Clamp, Density
 from rbmkit.core import bits
 from rbmkit.core.bits import Bits
-from rbmkit.core.keys import Key, fold, row_keys
+from rbmkit.core.keys import Key, row_keys
 from rbmkit.core.params import Indices
+from rbmkit.core.resumable import Resumable
 from rbmkit.data.batches import Batches
 from rbmkit.inference.sampling import draw_independent
 
@@ -23,33 +22,40 @@ LAG = 0.15
 MAX_SWEEPS = 32
 
 
-@dataclass(eq=False)
-class Completion:
-    """All ``rows`` of a data set, with the latest draws of their ``free`` units."""
+class Completion(Resumable):
+    """All ``rows`` of a data set, with the latest draws of their ``free`` units.
 
-    rows: Bits
-    free: Bits
+    A row gets its first draw when it is first used, so that a short fit pays only for its own rows.
+    """
 
-    @classmethod
-    def from_base_rates(cls, model: Density, batches: Batches, key: Key) -> Self:
-        """For a model that has learned nothing yet."""
-        dataset = batches.dataset
+    STATE = ("rows", "is_drawn")
+
+    def __init__(self, batches: Batches) -> None:
+        self._dataset = dataset = batches.dataset
+        self._base_rates = batches.base_rates
         chunks = map(dataset.values, dataset.chunks())
         planes = [(bits.pack(values == 1), bits.pack(np.isnan(values))) for values in chunks]
-        observed, free = map(np.concatenate, zip(*planes, strict=True))
-        bias = model.visible.fields(batches.base_rates)
-        return cls(observed | (draw_independent(model, bias, len(free), key) & free), free)
+        self.rows, self.free = map(np.concatenate, zip(*planes, strict=True))
+        self.forget_draws()
 
-    @classmethod
-    def by_annealing(cls, model: Density, batches: Batches, key: Key) -> Self:
-        dataset = batches.dataset
-        rows = []
-        free = []
-        for chunk in dataset.chunks():
-            values = dataset.values(chunk)
-            rows.append(model.completed(values, batches.base_rates, fold(key, chunk.start)))
-            free.append(bits.pack(np.isnan(values)))
-        return cls(np.concatenate(rows), np.concatenate(free))
+    def forget_draws(self) -> None:
+        self.is_drawn = np.asarray(~self.free.any(axis=1))
+
+    def draw_at_base_rates(self, model: Density, key: Key) -> None:
+        """All first draws at once, for a model that has learned nothing yet."""
+        bias = model.visible.fields(self._base_rates)
+        self.rows |= draw_independent(model, bias, len(self.rows), key) & self.free
+        self.is_drawn[:] = True
+
+    def prepare(self, model: Density, numbers: Indices, edges: Indices, key: Key) -> int:
+        """Anneal any new rows of the first batch. Returns how many batches in a row are drawn."""
+        first = numbers[edges[0] : edges[1]]
+        if len(new := np.unique(first[~self.is_drawn[first]])):
+            self.rows[new] = model.completed(self._dataset.values(new), self._base_rates, key)
+            self.is_drawn[new] = True
+        is_drawn = self.is_drawn[numbers[edges[0] : edges[-1]]]
+        n_drawn = len(is_drawn) if is_drawn.all() else is_drawn.argmin()
+        return int(np.searchsorted(edges[1:], edges[0] + n_drawn, side="right"))
 
     def usual_sweeps(self, n_units: int) -> int:
         """For each use of a row, by the mean share that is missing around a missing value."""

@@ -11,11 +11,9 @@ from rbmkit.training.judges import Judge, Subject
 from rbmkit.training.loop import Learner, Recipe
 from rbmkit.training.monitor import Candidate, Monitor
 from rbmkit.training.records import Record
-from rbmkit.training.updates import Updater
+from rbmkit.training.updates import MAX_RECORDS, Updater
 
-# A record is made in each of this many equal parts of the run. Unless a score is followed, that
-# happens only at the end of an epoch. With a max_time, all records may take this share of it.
-MAX_RECORDS = 20
+# With a max_time, all records may take this share of it.
 HISTORY_SHARE = 0.2
 # A thorough estimate costs as much as so many records, or at its least effort as the second number.
 THOROUGH_RECORDS = 30

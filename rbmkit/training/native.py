@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from rbmkit.backends.native import SLICE_WORK, UNIT_COST
 from rbmkit.backends.training import ContrastiveRun, TrainingPlan
 from rbmkit.core.bits import Bits, Rows, are_packed
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats, Indices
+from rbmkit.core.params import Floats, Indices, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
+from rbmkit.inference.trajectory import Pool
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.protocol import RESTART_SHARE
 from rbmkit.training.completion import Completion
-from rbmkit.training.descent import MAX_RECORDS
+from rbmkit.training.optimizers.protocol import NativeOptimizer
 from rbmkit.training.settings import Settings
 from rbmkit.training.state import TrainState
 from rbmkit.training.updates import Updater, Updates
@@ -36,12 +37,12 @@ MAX_WORK = 8 * SLICE_WORK
 MAX_KEPT_CELLS = 2**27
 MAX_COMPLETED_CELLS = 2**33
 # Separates the draws of missing values from other uses of a key.
-COMPLETING = 2**40
+MISSING_DRAWS = 2**40
 
 
 def can_keep(dataset: Dataset, settings: Settings) -> bool:
     """Chunks of a stream, rows on disk and rows that are drawn are fetched as they are used."""
-    if settings.is_stream or dataset.block_rows or dataset.is_random:
+    if settings.is_stream or settings.n_iter == 0 or dataset.block_rows or dataset.is_random:
         return False
     n_cells = dataset.n_rows * dataset.layer.n_units
     if dataset.has_missing:
@@ -56,8 +57,8 @@ class NativeUpdater(Updater, ABC):
     ``rows`` are then their numbers.
     """
 
-    STATE = (*Updater.STATE, "completed_rows")
-    MIN_COMPLETING_SWEEPS: ClassVar[int] = 1
+    STATE = (*Updater.STATE, "completion")
+    MIN_MISSING_DRAWS_SWEEPS: ClassVar[int] = 1
 
     def __init__(
         self, state: TrainState, settings: Settings, batches: Batches, rows: Batches | None = None
@@ -67,8 +68,8 @@ class NativeUpdater(Updater, ABC):
         self._max_at_once = 1
         # The count of updates at which the trainer last had the parameters.
         self._n_trained: int | None = None
-        self._kept: Bits | None = None
-        self._completion: Completion | None = None
+        self._complete_rows: Bits | None = None
+        self.completion: Completion | None = None
         self._n_completing = 0
         if self.is_native and can_keep(self.rows.dataset, settings):
             self._keep_rows()
@@ -76,13 +77,18 @@ class NativeUpdater(Updater, ABC):
     def _keep_rows(self) -> None:
         dataset = self.rows.dataset
         if dataset.has_missing:
-            self._completion = self.first_completion(fold(self.state.key, COMPLETING))
-            self._kept = self._completion.rows
-            n_sweeps = self._completion.usual_sweeps(dataset.layer.n_units)
-            self._n_completing = max(n_sweeps, self.MIN_COMPLETING_SWEEPS)
+            self.completion = Completion(self.rows)
+            n_sweeps = self.completion.usual_sweeps(dataset.layer.n_units)
+            self._n_completing = max(n_sweeps, self.MIN_MISSING_DRAWS_SWEEPS)
+        elif dataset.is_view:
+            self._complete_rows = dataset.fetch(slice(None))
         else:
-            self._kept = dataset.fetch(slice(None)) if dataset.is_view else dataset.all_states()
+            self._complete_rows = dataset.all_states()
         self.rows = self.rows.numbered()
+
+    @property
+    def _kept(self) -> Bits | None:
+        return self.completion.rows if self.completion else self._complete_rows
 
     @abstractmethod
     def has_native_objective(self) -> bool:
@@ -90,9 +96,6 @@ class NativeUpdater(Updater, ABC):
 
     @abstractmethod
     def open_trainer(self, plan: TrainingPlan) -> Trainer: ...
-
-    @abstractmethod
-    def first_completion(self, key: Key) -> Completion: ...
 
     @abstractmethod
     def train(self, trainer: Trainer, run: ContrastiveRun) -> None:
@@ -105,17 +108,13 @@ class NativeUpdater(Updater, ABC):
         row_work = n_visible * n_features + UNIT_COST * (n_visible + n_features)
         n_rows = settings.batch_size + max(settings.batch_size, settings.n_chains)
         is_short = n_rows * settings.gibbs_steps * row_work <= MAX_WORK
-        has_rule = hasattr(self.state.optimizer, "native_rule") and not settings.l1
+        has_rule = isinstance(self.state.optimizer, NativeOptimizer) and not settings.l1
         return is_short and has_rule and self.has_native_objective()
 
-    @property
-    def completed_rows(self) -> Bits | None:
-        return self._completion.rows if self._completion else None
-
-    @completed_rows.setter
-    def completed_rows(self, rows: Bits) -> None:
-        if self._completion:
-            self._completion.rows[...] = rows
+    def reset(self, params: Params, others: list[Params], pool: Pool | None) -> None:
+        super().reset(params, others, pool)
+        if self.completion:
+            self.completion.forget_draws()
 
     @contextmanager
     def running(self) -> Iterator[Updates]:
@@ -128,33 +127,27 @@ class NativeUpdater(Updater, ABC):
     def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
         model = self.state.model
         own_key = fold(key, self.state.n_updates)
+        edges = edges[: self._max_at_once + 1]
         first = rows[edges[0] : edges[1]]
-        if self.is_native and self._kept is None and not are_packed(rows):
+        if self.completion:
+            edges = edges[: self.completion.prepare(model, rows, edges, own_key) + 1]
+        elif self.is_native and self._kept is None and not are_packed(rows):
             rows = first = model.completed(first, self.batches.base_rates, own_key)
             edges = np.array([0, len(first)])
         if self.is_native and (n_made := self._update_natively(rows, edges, key)):
             return n_made
-        if self._completion:
-            own_key = fold(own_key, COMPLETING)
-            first = self._completion.advance(model, first, self._n_completing, own_key)
+        if self.completion:
+            own_key = fold(own_key, MISSING_DRAWS)
+            first = self.completion.advance(model, first, self._n_completing, own_key)
         elif self._kept is not None:
             first = self._kept[first]
         return super().update_some(first, np.array([0, len(first)]), key)
-
-    def schedule(self, max_updates: int) -> Floats:
-        """The fraction that is done before each of the next updates, until a record may be due."""
-        done = np.arange(self.n_counted, self.n_counted + max_updates) / self.n_planned
-        done = done[done < 1]
-        if self.settings.follows_score:
-            parts = (done * MAX_RECORDS).astype(int)
-            done = done[parts == parts[:1]]
-        return np.maximum(done, self.fraction_done)
 
     def _update_natively(self, rows: Rows, edges: Indices, key: Key) -> int:
         """Returns how many updates it has made, which may be none."""
         began = time.perf_counter()
         state = self.state
-        fractions_done = self.schedule(min(self._max_at_once, len(edges) - 1))
+        fractions_done = self.schedule(len(edges) - 1)
         if not len(fractions_done):
             return 0
         trainer = self._current_trainer()
@@ -187,13 +180,13 @@ class NativeUpdater(Updater, ABC):
 
     def _run(self, rows: Rows, edges: Indices, fractions_done: Floats, key: Key) -> ContrastiveRun:
         state = self.state
-        optimizer: Any = state.optimizer
+        optimizer: NativeOptimizer = state.optimizer
         kept = self._kept
         order = np.arange(edges[0], edges[-1]) if kept is None else rows[edges[0] : edges[-1]]
         rates = self.batches.base_rates
         return ContrastiveRun(
             rows=rows if kept is None else kept,
-            free=self._completion.free if self._completion else None,
+            free=self.completion.free if self.completion else None,
             order=order.astype(np.uintp),
             edges=(edges - edges[0]).astype(np.uintp),
             fractions_done=fractions_done,

@@ -21,6 +21,9 @@ from rbmkit.training.optimizers.protocol import Update
 from rbmkit.training.settings import Settings
 from rbmkit.training.state import TrainState
 
+# A record is made in each of this many equal parts of a run. Unless a score is followed, that
+# happens only at the end of an epoch.
+MAX_RECORDS = 20
 # An l1 penalty rises to its full strength over this many updates.
 L1_WARM_UP = 300
 
@@ -117,6 +120,15 @@ class Updater(Resumable):
                     n_new = self.update_some(rows, edges, key)
                     yield int(edges[n_new] - edges[0]), self.n_made % self.n_batches == 0
                     edges = edges[n_new:]
+
+    def schedule(self, max_updates: int) -> Floats:
+        """The fraction that is done before each of the next updates, until a record may be due."""
+        done = np.arange(self.n_counted, self.n_counted + max_updates) / self.n_planned
+        done = done[done < 1]
+        if self.settings.follows_score:
+            parts = (done * MAX_RECORDS).astype(int)
+            done = done[parts == parts[:1]]
+        return np.maximum(done, self.fraction_done)
 
     def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
         """Update on the first of the batches that ``edges`` part, or on more. Returns how many."""

@@ -19,6 +19,7 @@ from rbmkit.core.keys import fold
 from rbmkit.core.params import Params
 from rbmkit.models.boltzmann.general import general_params, machine_of
 from rbmkit.models.rbm.native import NativeModel
+from rbmkit.training.completion import Completion
 from rbmkit.training.native import NativeUpdater
 from rbmkit.training.updates import Updater
 from rbmkit.units import Layer
@@ -297,8 +298,10 @@ def test_jumps_keep_the_distribution_and_cross_where_sweeps_cannot(kind, instruc
     probabilities *= np.ptp(STATES[:, :3], axis=1) == 0
     rows = bits.pack(STATES[probabilities > 0])
     chains = np.tile(rows[0], (6000, 1))
-    plan = TrainingPlan(max_batch=len(rows), n_chains=len(chains), n_steps=1, n_completing=0)
-    jumps = Jumps(age=0, rate=1, n_anchors=100, min_rate=0, share=2)
+    plan = TrainingPlan(
+        max_batch=len(rows), n_chains=len(chains), n_steps=1, n_completing=0, n_anchors=100
+    )
+    jumps = Jumps(age=0, rate=1, min_rate=0, share=2)
     model.train(model.trainer(plan), run_of(rows, 60, len(rows), chains=chains, jumps=jumps))
     assert jumps.age == 60
     assert 0 < jumps.rate < 1
@@ -325,3 +328,29 @@ def test_ctrl_c_leaves_the_count_and_the_chains_of_the_weights(is_made, digits, 
     assert rbm.n_updates_ == state.optimizer_state.n_steps == sum(finished)
     assert_array_equal(state.objective_state, states[-1])
     assert np.array_equal(states[-1], states[-2]) != is_made
+
+
+def test_a_short_fit_anneals_only_the_rows_that_it_uses(digits, monkeypatch):
+    X = np.where(np.eye(600, 64)[np.arange(600) % 64], np.nan, digits.train[:600])
+    rbm = RBM(9, n_iter=1, batch_size=50, warm_start=True, early_stopping=False).fit(X)
+    prepare, n_drawn = Completion.prepare, []
+
+    def counting(completion, *arguments):
+        n_batches = prepare(completion, *arguments)
+        n_drawn.append(completion.is_drawn.sum())
+        return n_batches
+
+    monkeypatch.setattr(Completion, "prepare", counting)
+    rbm.set_params(n_iter=2).fit(X)
+    assert n_drawn[:12] == list(range(50, 601, 50))
+
+
+def test_a_large_batch_of_a_boltzmann_machine_takes_memory_in_proportion(instruction_set, rng):
+    """A score for each pair of 200,000 chains and rows would take 320 GB."""
+    model, _ = small_model("visible", instruction_set, rng)
+    rows = bits.pack(np.tile(STATES[0], (200_000, 1)))
+    sizes = {"max_batch": len(rows), "n_chains": len(rows), "n_anchors": 4}
+    jumps = Jumps(age=0, rate=1, min_rate=0, share=2)
+    trainer = model.trainer(TrainingPlan(n_steps=1, n_completing=0, **sizes))
+    model.train(trainer, run_of(rows, 1, len(rows), chains=rows.copy(), jumps=jumps))
+    assert jumps.age == 1

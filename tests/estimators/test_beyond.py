@@ -122,7 +122,7 @@ def cluster():
 @pytest.fixture
 def client(cluster, monkeypatch):
     """Even a short fit takes both workers."""
-    monkeypatch.setattr(shards, "WORKER_UPDATES", 1)
+    monkeypatch.setattr(shards, "WORKER_UPDATES", 0.1)
     with Client(cluster) as client:
         client.wait_for_workers(2)
         yield client
@@ -224,11 +224,11 @@ def test_an_adaptive_cluster_with_no_workers_starts_one(digits, monkeypatch):
             assert RBM(2, n_iter=1, device="dask").fit(digits.train[:300, :9]).n_updates_ == 3
 
 
-@pytest.mark.parametrize(("n_iter", "n_used"), [(1, 1), (4, 2)])
+@pytest.mark.parametrize(("n_iter", "n_used"), [(3, 1), (4, 2)])
 def test_a_fit_takes_only_the_workers_that_it_has_updates_for(
     client, n_iter, n_used, digits, monkeypatch
 ):
-    monkeypatch.setattr(shards, "WORKER_UPDATES", 6)
+    monkeypatch.setattr(shards, "WORKER_UPDATES", 3)
     gather, sizes = client.gather, set()
 
     def counting(futures, **options):

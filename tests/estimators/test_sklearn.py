@@ -42,7 +42,7 @@ def exemptions(estimator):
 
 # The checks feed in numbers of any range, which the estimators rightly warn about.
 @pytest.mark.filterwarnings("ignore:.*X ranges from:UserWarning", "ignore:The features saturate")
-@pytest.mark.filterwarnings("ignore:Hidden layer")
+@pytest.mark.filterwarnings("ignore:Hidden layer", "ignore:The penalty weight_decay=0.1 has shrunk")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
 def test_estimator_checks(estimator, check):
     check(estimator)

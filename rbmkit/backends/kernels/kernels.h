@@ -229,11 +229,12 @@ typedef struct {
  *
  * It is an RBM, unless there is a `sweep`, which lists the columns as a `pairwise_run` does. The
  * weights are then the couplings and those of any hidden units, side by side. `groups` are the
- * softmax columns, in rising order. A row's missing values get `n_completing` sweeps. */
+ * softmax columns, in rising order. A row's missing values get `n_completing` sweeps. Jumps
+ * lead near the first `n_anchors` rows of a batch. */
 typedef struct {
     layer params;
     column_set groups, sweep;
-    size_t max_batch, n_chains, n_steps, n_completing;
+    size_t max_batch, n_chains, n_steps, n_completing, n_anchors;
 } training_plan;
 
 /* The threads' working memory for a plan, whose arrays must outlive it. See `training/loop.h`. */
@@ -242,7 +243,7 @@ typedef struct trainer trainer;
 /* How a Boltzmann machine's chains jump, as in `PersistentContrast`. The updates advance its `age`,
  * and the `rate` at which offers are taken. */
 typedef struct {
-    size_t age, n_anchors;
+    size_t age;
     double rate, min_rate, share;
 } jump_state;
 

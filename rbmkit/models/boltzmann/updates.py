@@ -1,17 +1,16 @@
 """A Boltzmann machine's updates on the native loop."""
 
+from dataclasses import replace
 from typing import cast
 
 from rbmkit.backends._kernels import Trainer
 from rbmkit.backends.training import ContrastiveRun, Jumps, TrainingPlan
-from rbmkit.core.keys import Key
 from rbmkit.core.params import Floats
 from rbmkit.inference.anchors import MIN_JUMP_RATE, N_ANCHORS
 from rbmkit.models.boltzmann.contrast import JUMP_SHARE, PROBE_PERIOD, PersistentContrast
 from rbmkit.models.boltzmann.model import PairwiseModel
 from rbmkit.models.boltzmann.optimizers import CoupledSmoothAdam
 from rbmkit.objectives.cd import ContrastiveDivergence
-from rbmkit.training.completion import Completion
 from rbmkit.training.native import NativeUpdater
 
 
@@ -29,10 +28,7 @@ class MachineUpdater(NativeUpdater):
         return isinstance(self.state.objective, PersistentContrast | ContrastiveDivergence)
 
     def open_trainer(self, plan: TrainingPlan) -> Trainer:
-        return self._model.trainer(plan)
-
-    def first_completion(self, key: Key) -> Completion:
-        return Completion.by_annealing(self._model, self.rows, key)
+        return self._model.trainer(replace(plan, n_anchors=N_ANCHORS))
 
     def schedule(self, max_updates: int) -> Floats:
         """It ends before the next probes, and before the optimiser's gains change."""
@@ -53,9 +49,7 @@ class MachineUpdater(NativeUpdater):
             return
         chains, rate, age = state.objective_state
         run.chains = chains.copy()
-        run.jumps = jumps = Jumps(
-            age=age, rate=rate, n_anchors=N_ANCHORS, min_rate=MIN_JUMP_RATE, share=JUMP_SHARE
-        )
+        run.jumps = jumps = Jumps(age=age, rate=rate, min_rate=MIN_JUMP_RATE, share=JUMP_SHARE)
         try:
             self._model.train(trainer, run)
         finally:

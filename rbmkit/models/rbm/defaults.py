@@ -55,11 +55,14 @@ GRID_LEVELS = 100
 NATURAL_RATE = 0.5
 NATURAL_UPDATES = 1500
 TRAJECTORY_SWEEPS = 4
-# Adam makes too little of a batch of so many rows and chains. Kronecker factors cost the square of
-# a layer's size, which may be up to so many units for each row, and so many in all.
+# Adam makes too little of a batch of so many rows and chains.
 LARGE_BATCH = 400
-FACTORED_UNITS_PER_ROW = 4
+# Kronecker factors cost the square of the larger layer. It may have so many units for each row of a
+# batch, and so many in all. Past the third number, it may be only so many times the other layer.
+FACTORED_UNITS_PER_ROW = 2
 MAX_FACTORED_UNITS = 4096
+CHEAPLY_FACTORED_UNITS = 512
+MAX_LOPSIDEDNESS = 8
 
 
 # No chains lag behind the model here, so it can take more momentum.
@@ -109,8 +112,9 @@ def for_width(defaults: Defaults, facts: Facts, n_hidden: int) -> Defaults:
 def suits_kronecker_factors(options: Options, settings: Settings, layer: Layer) -> bool:
     """Whether the batches are large, and the rest allows the natural gradient for them."""
     n_rows = min(settings.batch_size, settings.n_chains)
-    n_units = max(layer.n_units, options.n_components)
-    is_small = n_units <= min(FACTORED_UNITS_PER_ROW * n_rows, MAX_FACTORED_UNITS)
+    n_fewer, n_units = sorted([layer.n_units, options.n_components])
+    by_shape = max(MAX_LOPSIDEDNESS * n_fewer, CHEAPLY_FACTORED_UNITS)
+    is_small = n_units <= min(FACTORED_UNITS_PER_ROW * n_rows, by_shape, MAX_FACTORED_UNITS)
     is_discrete = options.hidden == "bernoulli" and not layer.has_continuous
     is_plain = (options.name, options.sampler) == ("sml", "gibbs") and options.device != "cuda"
     return n_rows >= LARGE_BATCH and is_small and is_discrete and is_plain

@@ -54,10 +54,13 @@ def initial_params(
 def spread_params(layer: Layer, rates: Floats, n_hidden: int, key: Key) -> Params:
     """For a run of few updates, which cannot wait for small weights to grow.
 
-    A unit's weights are in proportion to its standard deviation, and each hidden field's is 1.
+    A unit's weights are in proportion to its standard deviation. They are as large as gives no
+    field of either layer a standard deviation above 1.
     """
     variances = layer.variances(rates)
-    scales = np.sqrt(variances / max(float(np.sum(variances**2)), MIN_SPREAD_VARIANCE))
+    # A unit's variance is at most a quarter.
+    field_variance = max(float(np.sum(variances**2)), n_hidden / 16, MIN_SPREAD_VARIANCE)
+    scales = np.sqrt(variances / field_variance)
     weights = np.random.default_rng(key).standard_normal((len(rates), n_hidden), np.float32)
     weights *= scales[:, None]
     return _around_base_rates(weights, layer, rates, "bernoulli")

@@ -7,14 +7,16 @@ import numpy as np
 from rbmkit.backends._kernels import Trainer
 from rbmkit.backends.protocols import Gradient, WeightedRows
 from rbmkit.backends.training import ContrastiveRun, TrainingPlan
-from rbmkit.core.keys import Key
+from rbmkit.core.keys import fold
 from rbmkit.core.params import Floats
+from rbmkit.data.batches import Batches
 from rbmkit.models.rbm.native import NativeModel
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
-from rbmkit.training.completion import Completion
-from rbmkit.training.native import NativeUpdater
+from rbmkit.training.native import MISSING_DRAWS, NativeUpdater
 from rbmkit.training.optimizers.protocol import Update
+from rbmkit.training.settings import Settings
+from rbmkit.training.state import TrainState
 
 # The parameters of dReLU units move this many times as fast as weights.
 SHAPE_RATE = 3.0
@@ -22,6 +24,13 @@ SHAPE_RATE = 3.0
 
 class RbmUpdater(NativeUpdater):
     """An update whose weights do not fit into 16 bits is left to the loop in Python."""
+
+    def __init__(
+        self, state: TrainState, settings: Settings, batches: Batches, rows: Batches | None = None
+    ) -> None:
+        super().__init__(state, settings, batches, rows)
+        if self.completion and not state.n_updates:
+            self.completion.draw_at_base_rates(state.model, fold(state.key, MISSING_DRAWS))
 
     @property
     def _model(self) -> NativeModel:
@@ -36,10 +45,6 @@ class RbmUpdater(NativeUpdater):
 
     def open_trainer(self, plan: TrainingPlan) -> Trainer:
         return self._model.trainer(plan)
-
-    def first_completion(self, key: Key) -> Completion:
-        start = Completion.by_annealing if self.state.n_updates else Completion.from_base_rates
-        return start(self._model, self.rows, key)
 
     def train(self, trainer: Trainer, run: ContrastiveRun) -> None:
         state = self.state

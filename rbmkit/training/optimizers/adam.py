@@ -107,6 +107,7 @@ class Adam:
         state.hidden_offset = np.array(state.hidden_offset, float)
         return AdamRule(
             state=state,
+            average=state.moments.average,
             moments=state.moments,
             visible_offset=padded_vector(rates, 0),
             beta1=self.BETA1,

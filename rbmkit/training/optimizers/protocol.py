@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from rbmkit.backends.protocols import Gradient
+from rbmkit.backends.training import AdamRule
 from rbmkit.core.bits import Rows
 from rbmkit.core.params import Floats, Params
 
@@ -33,10 +34,7 @@ class Update:
 
 
 class Optimizer(Protocol):
-    """A frozen dataclass. Each has its own type of state, and names the models that it takes.
-
-    One whose steps the native loop can take also has ``native_rule(model, state, rates, done)``.
-    """
+    """A frozen dataclass. Each has its own type of state, and names the models that it takes."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -51,3 +49,14 @@ class Optimizer(Protocol):
 
     def result(self, model: Any, state: Any) -> Params:
         """The parameters to report."""
+
+
+@runtime_checkable
+class NativeOptimizer(Optimizer, Protocol):
+    """One whose steps the native loop can take."""
+
+    @property
+    def weight_decay(self) -> float: ...
+
+    def native_rule(self, model: Any, state: Any, rates: Floats, done: float) -> AdamRule | None:
+        """For updates from this fraction ``done`` on, with these base ``rates``. None is SGD."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rbmkit.backends.padded import padded_vector
-from rbmkit.backends.protocols import Gradient, Moments, Trainable
+from rbmkit.backends.protocols import Gradient, Trainable
 from rbmkit.backends.training import AdamRule, Coefficients, SmoothRule
 from rbmkit.core.params import Floats, Params
 from rbmkit.training.optimizers.adam import Adam
@@ -143,8 +143,7 @@ class SmoothAdam:
         state.hidden_offset = np.array(state.hidden_offset, float)
         return AdamRule(
             state=state,
-            # The moments are those of the coefficients, so only the average is read here.
-            moments=Moments(state.average, state.average, state.average),
+            average=state.average,
             visible_offset=padded_vector(rates, 0),
             beta1=self.momentum,
             beta2=self.BETA2,

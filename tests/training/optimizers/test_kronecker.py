@@ -12,10 +12,12 @@ from rbmkit.backends.protocols import WeightedRows
 from rbmkit.core import bits
 from rbmkit.core.params import Params
 from rbmkit.models.rbm.native import native_model
+from rbmkit.models.rbm.starting import spread_params
 from rbmkit.objectives.protocol import contrast_weights
 from rbmkit.training.optimizers import kronecker
 from rbmkit.training.optimizers.kronecker import KroneckerGradient
 from rbmkit.training.optimizers.protocol import Update
+from rbmkit.units import Layer
 
 
 @pytest.fixture
@@ -108,3 +110,11 @@ def test_neither_threads_nor_a_pickle_change_a_continued_fit(rng):
     three = pickle.loads(pickle.dumps(RBM(70, n_threads=3, **options).fit(X)))
     assert_array_equal(one.fit(X).components_, three.fit(X).components_)
     assert three._state.training.optimizer_state.n_steps == 12
+
+
+@pytest.mark.parametrize("n_hidden", [4, 500, 5000])
+def test_the_first_weights_saturate_neither_layer(n_hidden, digits):
+    rates = digits.train.mean(axis=0).clip(0.01, 0.99)
+    W = spread_params(Layer.binary(64), rates, n_hidden, 0).weights
+    assert np.mean(rates * (1 - rates) @ W**2) < 1.2
+    assert np.mean(np.sum(W**2, axis=1) / 4) < 1.2

@@ -3,8 +3,9 @@
 #include "vectors/bits.h"
 #include "vectors/random.h"
 
-/* The indices at which an update's key is folded. The first three are those of the objectives. */
-enum { SWEEPS, HIDDEN_STATES, JUMPS = 1, COMPLETING = 1 << 30, ROUNDING };
+/* The indices at which an update's key is folded: as in `objectives/sml.py`, and for other uses. */
+enum { SWEEPS, HIDDEN_STATES };
+enum { JUMPS = 1 << 30, COMPLETING, ROUNDING };
 
 typedef struct {
     const training_run *run;

@@ -81,7 +81,7 @@ static bool jump_if_due(const trainer *t, const minibatch *batch, bit_rows chain
     size_t age = jumps->age++, period = (size_t)(1 + jumps->rate / jumps->share);
     if (jumps->rate < jumps->min_rate || age % period)
         return true;
-    bit_rows anchors = some_rows(t->states, 0, smaller(jumps->n_anchors, batch->n_rows));
+    bit_rows anchors = some_rows(t->states, 0, smaller(t->plan.n_anchors, batch->n_rows));
     return jump_chains(t->machine->jumps, anchors, chains, fold(batch->key, JUMPS), &jumps->rate);
 }
 

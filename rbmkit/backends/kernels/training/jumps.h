@@ -24,7 +24,7 @@ typedef struct {
 } jump_plan;
 
 static jump_plan reserve_jumps(arena *memory, const trainer *t, const pairwise_run *model) {
-    size_t n_units = count_visible(t), n_anchors = t->plan.max_batch, n_rows = 2 * t->plan.n_chains;
+    size_t n_units = count_visible(t), n_anchors = t->plan.n_anchors, n_rows = 2 * t->plan.n_chains;
     size_t n_hidden = model->up.weights.n_cols;
     return (jump_plan){
         .model = model,

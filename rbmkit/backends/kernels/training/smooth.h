@@ -23,10 +23,13 @@ static span functions_of(sparse_matrix functions, span units) {
     return end ? (span){first, end - first} : (span){0};
 }
 
-static smooth_scratch reserve_smooth_scratch(arena *memory, const trainer *t,
+static smooth_scratch reserve_smooth_scratch(arena *memory, const trainer *t, const worker *own,
                                              const smooth_state *smooth) {
-    size_t n_functions = 0, n_cols = larger(count_features(t), smooth->couplings.values.n_cols);
-    for (const unit_block *block = t->blocks; block < t->blocks + t->n_blocks; block++) {
+    size_t n_cols = larger(count_features(t), smooth->couplings.values.n_cols);
+    size_t n_units = 0, n_functions = 0;
+    for (size_t k = own->blocks.first; k < end_of(own->blocks); k++) {
+        const unit_block *block = &t->blocks[k];
+        n_units = larger(n_units, block->units.length);
         n_functions =
             larger(n_functions, functions_of(smooth->weights.functions, block->units).length);
         if (count_coupled(t))
@@ -34,8 +37,8 @@ static smooth_scratch reserve_smooth_scratch(arena *memory, const trainer *t,
                 larger(n_functions, functions_of(smooth->couplings.functions, block->units).length);
     }
     return (smooth_scratch){
-        .gradient = reserve_zero_floats(memory, t->max_block_units, count_features(t)),
-        .changes = reserve_zero_floats(memory, t->max_block_units, count_features(t)),
+        .gradient = reserve_zero_floats(memory, n_units, count_features(t)),
+        .changes = reserve_zero_floats(memory, n_units, count_features(t)),
         .steps = reserve_zero_floats(memory, n_functions, n_cols),
         .spare = reserve_zero_floats(memory, 2, n_cols),
     };

@@ -185,7 +185,7 @@ static step_plan plan_steps(arena *memory, trainer *t, const adam_state *adam) {
     step.bias_scratch =
         reserve_zero_floats(memory, 2, larger(n_cols, adam->smooth->visible_bias.values.n_cols));
     for (size_t number = 0; number < t->n_workers && !memory->has_failed; number++)
-        scratch[number] = reserve_smooth_scratch(memory, t, adam->smooth);
+        scratch[number] = reserve_smooth_scratch(memory, t, &t->workers[number], adam->smooth);
     step.scratch = scratch;
     return step;
 }

@@ -25,8 +25,9 @@ from rbmkit.models.rbm.distributed.client import current_client, start_workers
 from rbmkit.training.settings import BATCH_SIZE, Asked, given_or
 
 GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
-# The mean of the workers' models is as good as one model only if each makes so many updates.
-WORKER_UPDATES = 5000
+# The mean of the workers' models is as good as one model only if each makes so many updates for
+# every worker that there is. On MNIST, 40,000 in all lose 0.3 nats on four workers, and 2 on eight.
+WORKER_UPDATES = 2500
 # A run whose length is left to the defaults makes about so many in all.
 USUAL_UPDATES = 15_000
 
@@ -63,7 +64,7 @@ def useful_workers(n_rows: int, asked: Asked) -> int:
     """More would lose likelihood. Any run takes each row at least once."""
     n_batches = n_rows / given_or(asked.batch_size, BATCH_SIZE)
     n_updates = max(n_batches, USUAL_UPDATES) if asked.n_iter is None else asked.n_iter * n_batches
-    return int(np.clip(n_updates / WORKER_UPDATES, 1, n_rows))
+    return int(np.clip(np.sqrt(n_updates / WORKER_UPDATES), 1, n_rows))
 
 
 def _order(n_rows: int) -> Indices:

@@ -12,12 +12,11 @@ from rbmkit.backends.protocols import Moments
 from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold
-from rbmkit.core.params import Floats, Indices, Params
+from rbmkit.core.params import Indices, Params
 from rbmkit.data.batches import Batches
 from rbmkit.inference.trajectory import Pool
 from rbmkit.models.rbm.gpu.model import GpuModel
 from rbmkit.models.rbm.native import NativeModel
-from rbmkit.training.descent import MAX_RECORDS
 from rbmkit.training.judges import Subject
 from rbmkit.training.optimizers.adam import Adam
 from rbmkit.training.optimizers.protocol import Update
@@ -36,14 +35,6 @@ QUEUED_WORK = 2e12
 MAX_QUEUED = 64
 
 
-class _RowNumbers(Batches):
-    """For rows that are on the device: an epoch gives all their numbers at once."""
-
-    def epoch(self, batch_size: int, key: Key) -> Iterator[tuple[Rows, Indices]]:
-        n_batches = self.n_batches(batch_size)
-        yield self._fetches(batch_size, key)[0], np.arange(n_batches + 1) * self.n_rows // n_batches
-
-
 class GpuUpdater(Updater):
     """SML or CD, with Adam or SGD. It has the result of `Updater`, but for rounding."""
 
@@ -58,6 +49,8 @@ class GpuUpdater(Updater):
         if type(state.optimizer) not in (Adam, Sgd):
             cuda.refuse(f"the optimiser {type(state.optimizer).__name__}", "Use optimizer='adam'")
         super().__init__(state, settings, batches, rows)
+        # Whether all rows are on the device, so that an epoch gives their numbers.
+        self._holds_rows = False
         self._trainer: Trainer | None = None
         self._is_host_behind = False
         n_passes = (settings.batch_size + settings.n_chains) * (settings.gibbs_steps + 2)
@@ -79,11 +72,12 @@ class GpuUpdater(Updater):
             )  # fmt: skip
             n_bytes = dataset.n_rows * bits.zeros(1, dataset.layer.n_units).nbytes
             # Probabilities are drawn afresh for each batch.
-            if not dataset.has_probabilities and gpu.has_room_for_rows(n_bytes):
+            if not dataset.is_random and gpu.has_room_for_rows(n_bytes):
                 trainer.reserve_rows(dataset.n_rows)
                 for chunk in dataset.chunks():
                     trainer.put_rows(dataset.fetch(chunk), chunk.start)
-                self.rows = _RowNumbers(**vars(self.rows))
+                self.rows = self.rows.numbered()
+                self._holds_rows = True
             else:
                 trainer.reserve_rows(self._max_queued * settings.batch_size)
             self._trainer = trainer
@@ -96,11 +90,11 @@ class GpuUpdater(Updater):
     def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
         assert self._trainer
         state = self.state
-        fractions_done = self._fractions_done(min(self._max_queued, len(edges) - 1))
+        fractions_done = self.schedule(min(self._max_queued, len(edges) - 1))
         n_updates = len(fractions_done)
         edges = edges[: n_updates + 1]
         order = rows
-        if not isinstance(self.rows, _RowNumbers):
+        if not self._holds_rows:
             self._trainer.put_rows(rows[edges[0] : edges[-1]])
             edges = edges - edges[0]
             order = np.arange(edges[-1])
@@ -110,13 +104,6 @@ class GpuUpdater(Updater):
         for _ in self._trainer.update(order, edges, keys, steps):
             state.n_updates += 1
         return n_updates
-
-    def _fractions_done(self, max_updates: int) -> Floats:
-        """The fraction that is done before each of the next updates, until a record may be due."""
-        done = np.arange(self.n_counted, self.n_counted + max_updates) / self.n_planned
-        parts = (done * MAX_RECORDS).astype(int)
-        is_early = parts == parts[0] if self.settings.follows_score else done < 1
-        return np.maximum(done[is_early], self.fraction_done)
 
     def _next_step(self, n_rows: int, fraction_done: float) -> "Step":
         from rbmkit.backends.gpu.kernels.steps import Step
