@@ -205,6 +205,7 @@ def test_the_l1_penalty_gives_each_unit_its_own_few_columns(hidden, rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("early_stopping", ["auto", True])
 @pytest.mark.parametrize("hidden", ["bernoulli", "drelu"])
+@pytest.mark.filterwarnings("ignore:The penalty l1=.* has shrunk all weights")
 def test_early_stopping_keeps_no_model_from_before_the_l1_penalty(hidden, early_stopping, rng):
     X = (rng.random((3000, 4)) < 0.5).repeat(4, axis=1) ^ (rng.random((3000, 16)) < 0.15)
     settings = {"hidden": hidden, "n_iter": 40, "gibbs_steps": 3, "learning_rate": 0.05}

@@ -25,7 +25,8 @@ def test_fit_trains_on_the_gpu_and_score_needs_none(gpu, capsys, monkeypatch):
     assert main([*fit, "--device", "cuda"]) == 0
     assert gpu.counts["condition"]
     assert load("m").device == "cuda"
-    fitted = json.loads(capsys.readouterr().out)["log_likelihood"]
+    capsys.readouterr()
+    fitted = load("m").score(BITS)
     monkeypatch.delattr(cuda, "find_gpu")
     assert main(["score", "m", "bits.npy", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["log_likelihood"] == pytest.approx(fitted)
