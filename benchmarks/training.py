@@ -58,31 +58,32 @@ def threads():
             }
 
 
-def _fit(data, n_hidden, batch_size, split):
+def _fit(data, n_hidden, batch_size, effort):
     rbm = RBM(n_hidden, n_iter=LONG_EPOCHS, batch_size=batch_size, random_state=0)
     with warnings.catch_warnings(record=True, action="always") as warned:
         start = perf_counter()
         rbm.fit(data["train"])
         seconds = perf_counter() - start
     with warnings.catch_warnings(action="ignore"):
-        score = report.with_error(rbm.score(data[split]), rbm.log_partition())
+        log_z = rbm.log_partition(**effort)
+        score = report.with_error(rbm.score(data["test"], log_z=log_z), log_z)
     return "; ".join([f"{score} in {seconds:.0f} s", *(str(w.message)[:20] for w in warned)])
 
 
-def _by_batch(data, n_hidden, split):
-    return {f"batch {size}": _fit(data, n_hidden, size, split) for size in BATCH_SIZES}
+def _by_batch(data, n_hidden, **effort):
+    return {f"batch {size}": _fit(data, n_hidden, size, effort) for size in BATCH_SIZES}
 
 
-def large_batches(split="test"):
+def large_batches():
     mnist = load_binarized_mnist()
-    data = {"train": mnist.train, split: getattr(mnist, split)}
+    data = {"train": mnist.train, "test": mnist.test}
     for n_hidden in 256, N_HIDDEN:
-        yield {"hidden units": n_hidden} | _by_batch(data, n_hidden, split)
+        yield {"hidden units": n_hidden} | _by_batch(data, n_hidden)
 
 
 def other_sets():
     for name in SETS:
-        yield {"set": name} | _by_batch(report.density_set(name), 256, "test")
+        yield {"set": name} | _by_batch(report.density_set(name), 256, n_steps=500, n_chains=32)
 
 
 PARTS = {
