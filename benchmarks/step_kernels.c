@@ -1,4 +1,5 @@
-/* The kernels of the training step, each by itself, on the strip of a model that one thread owns. */
+/* The kernels of the training step, each by itself, on the strip of a model that one thread owns.
+ */
 #include "system.h"
 
 #if defined(__AVX512BW__)

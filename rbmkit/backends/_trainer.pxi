@@ -121,8 +121,7 @@ cdef class Trainer:
         return c
 
     def train(self, run):
-        """Make the updates of a `ContrastiveRun`, or as many as an RBM's weights can be rounded for.
-        """
+        """Make the updates of a `ContrastiveRun`, until an RBM's weights cannot be rounded."""
         cdef training_run job = self.as_run(run)
         cdef adam_state adam
         cdef smooth_state smooth
