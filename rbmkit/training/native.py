@@ -58,7 +58,7 @@ class NativeUpdater(Updater, ABC):
     """
 
     STATE = (*Updater.STATE, "completion")
-    MIN_MISSING_DRAWS_SWEEPS: ClassVar[int] = 1
+    MIN_COMPLETING_SWEEPS: ClassVar[int] = 1
 
     def __init__(
         self, state: TrainState, settings: Settings, batches: Batches, rows: Batches | None = None
@@ -79,7 +79,7 @@ class NativeUpdater(Updater, ABC):
         if dataset.has_missing:
             self.completion = Completion(self.rows)
             n_sweeps = self.completion.usual_sweeps(dataset.layer.n_units)
-            self._n_completing = max(n_sweeps, self.MIN_MISSING_DRAWS_SWEEPS)
+            self._n_completing = max(n_sweeps, self.MIN_COMPLETING_SWEEPS)
         elif dataset.is_view:
             self._complete_rows = dataset.fetch(slice(None))
         else:

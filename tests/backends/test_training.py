@@ -18,6 +18,7 @@ from rbmkit.core import bits
 from rbmkit.core.keys import fold
 from rbmkit.core.params import Params
 from rbmkit.models.boltzmann.general import general_params, machine_of
+from rbmkit.models.boltzmann.model import PairwiseModel
 from rbmkit.models.rbm.native import NativeModel
 from rbmkit.training.completion import Completion
 from rbmkit.training.native import NativeUpdater
@@ -354,3 +355,16 @@ def test_a_large_batch_of_a_boltzmann_machine_takes_memory_in_proportion(instruc
     trainer = model.trainer(TrainingPlan(n_steps=1, n_completing=0, **sizes))
     model.train(trainer, run_of(rows, 1, len(rows), chains=rows.copy(), jumps=jumps))
     assert jumps.age == 1
+
+
+def test_a_boltzmann_machine_sweeps_even_a_few_missing_values_three_times(monkeypatch):
+    trainer, n_sweeps = PairwiseModel.trainer, set()
+
+    def recording(model, plan):
+        n_sweeps.add(plan.n_completing)
+        return trainer(model, plan)
+
+    monkeypatch.setattr(PairwiseModel, "trainer", recording)
+    X = table("b" * 19).mask(np.eye(143, 19, dtype=bool))
+    BoltzmannMachine(n_components=4, visible="auto", n_iter=2, random_state=0).fit(X)
+    assert n_sweeps == {3}
