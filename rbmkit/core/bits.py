@@ -33,6 +33,11 @@ def unpack(rows: Bits, n_units: int) -> NDArray[np.uint8]:
     return np.unpackbits(rows.view(np.uint8), axis=1, count=n_units, bitorder="little")
 
 
+def on_and_missing(rows: Rows) -> tuple[Bits, Bits]:
+    """For rows of 0, 1 and NaN: the units that are on, and those that are missing."""
+    return pack(rows == 1), pack(np.isnan(rows))
+
+
 def zero_filled(rows: Rows, is_missing: NDArray[np.bool_]) -> Rows:
     # A product of the floats would keep the NaNs. One of their bits zeroes them, with no branch.
     return np.asarray(rows.view(f"i{rows.itemsize}") * ~is_missing).view(rows.dtype)

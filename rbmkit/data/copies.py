@@ -120,7 +120,7 @@ def _keys(dataset: Dataset, chunk: slice) -> NDArray[np.uint64]:
     rows = dataset.fetch(chunk)
     is_discrete = not (dataset.has_probabilities or dataset.layer.has_continuous)
     if is_discrete and not bits.are_packed(rows):
-        rows = np.hstack([bits.pack(rows == 1), bits.pack(np.isnan(rows))])
+        rows = np.hstack(bits.on_and_missing(rows))
     if bits.are_packed(rows):
         rows = np.ascontiguousarray(rows).view(np.uint8).astype(np.float32)
     return keys_from_values(rows)

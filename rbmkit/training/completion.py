@@ -33,8 +33,7 @@ class Completion(Resumable):
     def __init__(self, batches: Batches) -> None:
         self._dataset = dataset = batches.dataset
         self._base_rates = batches.base_rates
-        chunks = map(dataset.values, dataset.chunks())
-        planes = [(bits.pack(values == 1), bits.pack(np.isnan(values))) for values in chunks]
+        planes = [bits.on_and_missing(dataset.values(chunk)) for chunk in dataset.chunks()]
         self.rows, self.free = map(np.concatenate, zip(*planes, strict=True))
         self.forget_draws()
 

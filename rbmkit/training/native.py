@@ -10,13 +10,14 @@ from typing import ClassVar
 import numpy as np
 
 from rbmkit.backends._kernels import Trainer
-from rbmkit.backends.native import SLICE_WORK, UNIT_COST
+from rbmkit.backends.native import SLICE_WORK
 from rbmkit.backends.training import ContrastiveRun, TrainingPlan
 from rbmkit.core.bits import Bits, Rows, are_packed
 from rbmkit.core.keys import Key, fold
 from rbmkit.core.params import Floats, Indices, Params
 from rbmkit.data.batches import Batches
 from rbmkit.data.dataset import Dataset
+from rbmkit.inference.sampling import sweep_work
 from rbmkit.inference.trajectory import Pool
 from rbmkit.objectives.cd import ContrastiveDivergence
 from rbmkit.objectives.protocol import RESTART_SHARE
@@ -104,8 +105,7 @@ class NativeUpdater(Updater, ABC):
     @cached_property
     def is_native(self) -> bool:
         settings = self.settings
-        n_visible, n_features = self.state.model.params.weights.shape
-        row_work = n_visible * n_features + UNIT_COST * (n_visible + n_features)
+        row_work = sweep_work(self.state.model.params)
         n_rows = settings.batch_size + max(settings.batch_size, settings.n_chains)
         is_short = n_rows * settings.gibbs_steps * row_work <= MAX_WORK
         has_rule = isinstance(self.state.optimizer, NativeOptimizer) and not settings.l1
