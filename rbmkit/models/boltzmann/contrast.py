@@ -9,24 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmkit.backends.protocols import Density, Gradient, WeightedRows
-from rbmkit.core import bits
 from rbmkit.core.bits import Rows
 from rbmkit.core.keys import Key, fold, split
 from rbmkit.data.batches import Batches
 from rbmkit.inference.anchors import MIN_JUMP_RATE, N_ANCHORS, Anchors
 from rbmkit.inference.sampling import draw_independent
+from rbmkit.objectives.probes import PROBE_PERIOD, with_missed_modes
 from rbmkit.objectives.protocol import contrast_weights, with_restarts
 
 # Chains are offered rows near those of the batch, as often as it takes for this share of the
 # chains to move in an update. Offers that are seldom taken are made only with the probes.
 JUMP_SHARE = 0.4
-# Every so many updates, so many probes of each kind make so many sweeps.
-PROBE_PERIOD = 50
-N_PROBES = 16
-PROBE_SWEEPS = 24
-# A state that is this many nats likelier than every chain's takes the place of a chain.
-MARGIN_NATS = 1.0
-MAX_REPLACED_SHARE = 0.04
 
 # The chains, the share of them that took the last offers, and the number of updates.
 State = tuple[Rows, float, int]
@@ -47,7 +40,7 @@ class PersistentContrast:
         sweep_key, jump_key, probe_key = split(key, 3)
         is_probed = (age + 1) % PROBE_PERIOD == 0
         if is_probed:
-            chains = _with_missed_modes(model, chains, batch, probe_key)
+            chains = with_missed_modes(model, chains, probe_key, batch)
         if is_probed or (jump_rate >= MIN_JUMP_RATE and age % int(1 + jump_rate / JUMP_SHARE) == 0):
             anchors = Anchors.at(model, batch[:N_ANCHORS])
             chains, jump_rate = anchors.jump(chains, model.free_energy(chains), jump_key)
@@ -58,17 +51,3 @@ class PersistentContrast:
         if self.has_missing:
             chains = with_restarts(chains, batch, key)
         return gradient, (chains, jump_rate, age + 1)
-
-
-def _with_missed_modes(model: Density, chains: Rows, batch: Rows, key: Key) -> Rows:
-    """Were the chains samples, hardly any state would be much likelier than all of theirs.
-
-    A chain that is put into such a mode lowers it, and leaves once it has become shallow.
-    """
-    starts = bits.repeat_to(chains, N_PROBES)[:N_PROBES]
-    far = model.gibbs(model.varied_starts(N_PROBES, fold(key, 0)), PROBE_SWEEPS, fold(key, 1))
-    found = np.concatenate([*model.probes(starts, PROBE_SWEEPS, fold(key, 2)), far, batch])
-    energies, firsts = np.unique(model.free_energy(found), return_index=True)
-    missed = firsts[energies < model.free_energy(chains).min() - MARGIN_NATS]
-    missed = missed[: max(int(MAX_REPLACED_SHARE * len(chains)), 1)]
-    return np.concatenate([chains[len(missed) :], found[missed]])

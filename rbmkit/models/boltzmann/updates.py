@@ -7,10 +7,11 @@ from rbmkit.backends._kernels import Trainer
 from rbmkit.backends.training import ContrastiveRun, Jumps, TrainingPlan
 from rbmkit.core.params import Floats
 from rbmkit.inference.anchors import MIN_JUMP_RATE, N_ANCHORS
-from rbmkit.models.boltzmann.contrast import JUMP_SHARE, PROBE_PERIOD, PersistentContrast
+from rbmkit.models.boltzmann.contrast import JUMP_SHARE, PersistentContrast
 from rbmkit.models.boltzmann.model import PairwiseModel
 from rbmkit.models.boltzmann.optimizers import CoupledSmoothAdam
 from rbmkit.objectives.cd import ContrastiveDivergence
+from rbmkit.objectives.probes import PROBE_PERIOD
 from rbmkit.training.native import NativeUpdater
 
 

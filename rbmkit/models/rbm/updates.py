@@ -7,11 +7,13 @@ import numpy as np
 from rbmkit.backends._kernels import Trainer
 from rbmkit.backends.protocols import Gradient, WeightedRows
 from rbmkit.backends.training import ContrastiveRun, TrainingPlan
-from rbmkit.core.keys import fold
-from rbmkit.core.params import Floats
+from rbmkit.core.bits import Rows
+from rbmkit.core.keys import Key, fold, split
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data.batches import Batches
 from rbmkit.models.rbm.native import NativeModel
 from rbmkit.objectives.cd import ContrastiveDivergence
+from rbmkit.objectives.probes import PROBE_PERIOD, with_missed_modes
 from rbmkit.objectives.sml import StochasticMaximumLikelihood
 from rbmkit.training.native import MISSING_DRAWS, NativeUpdater
 from rbmkit.training.optimizers.protocol import Update
@@ -20,6 +22,8 @@ from rbmkit.training.state import TrainState
 
 # The parameters of dReLU units move this many times as fast as weights.
 SHAPE_RATE = 3.0
+# Separates the probes from other uses of a key.
+PROBES = 2**41
 
 
 class RbmUpdater(NativeUpdater):
@@ -51,6 +55,30 @@ class RbmUpdater(NativeUpdater):
         if state.objective_state is not None:
             run.chains = state.objective_state = np.array(state.objective_state)
         self._model.train(trainer, run)
+
+    def update_some(self, rows: Rows, edges: Indices, key: Key) -> int:
+        """It stops short of the next probes."""
+        if self._is_probed:
+            n_updates = self.state.n_updates
+            n_since = n_updates % PROBE_PERIOD
+            if n_updates and not n_since:
+                self._probe(fold(fold(key, PROBES), n_updates))
+            edges = edges[: PROBE_PERIOD - n_since + 1]
+        return super().update_some(rows, edges, key)
+
+    @property
+    def _is_probed(self) -> bool:
+        """A mode can grow among the rare bins of ordinal columns, where chains hardly ever go."""
+        is_plain = type(self.state.objective) is StochasticMaximumLikelihood
+        return is_plain and bool(self._model.visible.ordinals.smooth)
+
+    def _probe(self, key: Key) -> None:
+        """The state of the objective is the chains' hidden layer."""
+        model = self._model
+        visible_key, probe_key, hidden_key = split(key, 3)
+        chains = model.gibbs(self.state.objective_state, 1, visible_key, from_hidden=True)
+        chains = with_missed_modes(model, chains, probe_key)
+        self.state.objective_state = model.means_and_draws(chains, hidden_key)[1]
 
     def penalised(self, gradient: Gradient, update: Update, scales: Floats | int = 1) -> Gradient:
         """A continuous unit's penalty is on the scale of its standard deviation."""
