@@ -40,8 +40,9 @@ def mutant_scores(
         Fitted on an alignment, or on other columns that all have the same categories.
     sequence : str, or a row of the alignment, optional
         The wild type, by default the focus. A string is a row if it has a letter or a gap for each
-        column. Any other is ungapped, and is aligned to the family. The focus and its variants have
-        the focus's numbers, a row those of its name, and other sequences count from 1.
+        column, unless it has no gap and fits the family far better once aligned. Any other is
+        ungapped, and is aligned. The focus and its variants have the focus's numbers, a row those
+        of its name, and other sequences count from 1.
     mutants : str, list or table, optional
         Names such as ``"A24G"`` and ``"A24G:L30P"``, or a table with a column ``mutant`` of them.
         By default, all single substitutions.
@@ -71,7 +72,7 @@ def mutant_scores(
         sequence = None
     if mutants is not None:
         return named_scores(model, wild_type_of(model, sequence, start), mutants)
-    if sequence is not None and start is None and (row := aligned_row(schema, sequence)):
+    if sequence is not None and start is None and (row := aligned_row(model, sequence)):
         index = pd.Index(schema.names or range(schema.n_columns), name="column")
         return _single_scores(model, row, range(len(row)), index)
     return residue_scores(model, wild_type_of(model, sequence, start))

@@ -26,6 +26,16 @@ def _log_odds(frequencies: Floats) -> Floats:
     return np.pad(np.log(odds), [(0, 0), (0, 1)])
 
 
+def _match_scores(frequencies: Floats, gaps: Floats) -> Floats:
+    """The log odds that each column has each letter, and no gap."""
+    return _log_odds(frequencies) + np.log1p(-np.minimum(gaps, 1 - OPENING))[:, None]
+
+
+def score_as_row(codes: Indices, frequencies: Floats, gaps: Floats) -> float:
+    """What `align` would give a sequence with one residue in each column."""
+    return float(_match_scores(frequencies, gaps)[np.arange(len(codes)), codes].sum())
+
+
 def _with_insertions(scores: Floats) -> tuple[Floats, Any]:
     """The best score of each prefix if it may end in an insertion, and the prefix before that."""
     lengths = np.arange(len(scores))
@@ -42,7 +52,7 @@ def align(codes: Indices, frequencies: Floats, gaps: Floats) -> tuple[Indices, f
     ``frequencies`` is columns × residues, and ``gaps`` has each column's share of gaps. ``codes``
     number the residues, with -1 for any other letter.
     """
-    matches = _log_odds(frequencies) + np.log1p(-np.minimum(gaps, 1 - OPENING))[:, None]
+    matches = _match_scores(frequencies, gaps)
     # For each prefix of the sequence, its best score if the last column has a residue, or a gap.
     filled = np.zeros(len(codes) + 1)
     empty = np.full(len(codes) + 1, -np.inf)

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.core.memory import require_memory
-from rbmkit.core.params import Floats
+from rbmkit.core.params import Floats, Indices
 from rbmkit.data import frames
-from rbmkit.data.alphabets import GAP, letters_of
+from rbmkit.data.alphabets import GAP, is_alignment, letters_of
 from rbmkit.data.focus import NO_RESIDUE, Focus, Placement
 from rbmkit.data.residues import spelled_in
 from rbmkit.data.schema import Schema
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.inspection import counts_of, schema_of
-from rbmkit.sequences.profiles import align
+from rbmkit.sequences.profiles import align, score_as_row
 
 # A sequence of the focus's length that is so identical to it is a variant of it.
 MIN_VARIANT_IDENTITY = 0.8
@@ -27,14 +27,15 @@ BYTES_PER_STEP = 10
 NAME = "the wild type"
 
 
-def aligned_row(schema: Schema, sequence: Any) -> list[Any] | None:
+def aligned_row(model: ShallowModel, sequence: Any) -> list[Any] | None:
     """A label for each column if ``sequence`` is a row, and None if it is a string to be placed."""
+    schema = schema_of(model)
     if isinstance(sequence, str):
         focus = schema.focus
         is_focus = focus and GAP in focus.letters and _variant(focus, sequence.upper())
         is_row = len(sequence) == schema.n_columns and not is_focus
         has_case = letters_of(schema).isupper() and sequence != sequence.upper()
-        return list(sequence) if is_row and not has_case else None
+        return list(sequence) if is_row and not (has_case or _is_shifted(model, sequence)) else None
     row = np.array(frames.converted(sequence), object).ravel()
     if len(row) != schema.n_columns:
         raise _length_error(len(row), schema)
@@ -58,13 +59,15 @@ def placed(model: ShallowModel, sequence: Any) -> Placement:
         if not focus:
             raise ValueError("The model has no focus sequence. Give the wild type's sequence.")
         return focus
-    row = aligned_row(schema, sequence)
+    row = aligned_row(model, sequence)
     text = sequence if row is None else "".join("X" if pd.isna(x) else str(x) for x in row)
     text = spelled_in(letters, "".join(text.split()).removesuffix("*").replace(".", ""))
     name = getattr(sequence, "name", None)
     name = name if isinstance(name, str) else NAME
     own = Focus.named(name, text.upper() if text.islower() else text)
     is_row = len(own.places) == schema.n_columns
+    if is_row and row is None:
+        is_row = not _is_shifted(model, own.row)
     if focus and name in (NAME, focus.name):
         # A row with gaps says itself where its residues stand.
         has_own_columns = GAP in text and not np.array_equal(own.places < 0, focus.places < 0)
@@ -110,19 +113,38 @@ def column_frequencies(model: ShallowModel, letters: str) -> Floats | None:
     return np.asarray(counts.base_rates[schema.layer.starts[:, None] + orders])
 
 
-def _aligned(model: ShallowModel, sequence: str) -> Placement:
-    """By the family's profile or, if the model has none, by its focus."""
+def _profile(model: ShallowModel) -> tuple[Floats, Floats] | None:
+    """Each column's shares of residues and of gaps, in the family or else around the focus."""
     schema = schema_of(model)
     residues = letters_of(schema).replace(GAP, "")
     frequencies = column_frequencies(model, residues)
     if frequencies is None and (focus := schema.focus):
         frequencies = (np.equal.outer(focus.letters, list(residues)) + 1 / len(residues)) / 2
-    if frequencies is None:
+    return None if frequencies is None else (frequencies, 1 - frequencies.sum(axis=1).clip(max=1))
+
+
+def _codes(model: ShallowModel, sequence: str) -> Indices:
+    residues = letters_of(schema_of(model)).replace(GAP, "")
+    return np.array([residues.find(letter) for letter in sequence], np.intp)
+
+
+def _is_shifted(model: ShallowModel, row: str) -> bool:
+    """Whether ungapped letters are as many as the columns only by chance, and align far better."""
+    is_ungapped = row.isalpha() and row.isupper() and is_alignment(schema_of(model))
+    if not (is_ungapped and (profile := _profile(model))):
+        return False
+    codes = _codes(model, row)
+    _, log_odds = align(codes, *profile)
+    return log_odds - max(score_as_row(codes, *profile), 0) > log(MIN_ODDS * len(row) ** 2)
+
+
+def _aligned(model: ShallowModel, sequence: str) -> Placement:
+    schema = schema_of(model)
+    if not (profile := _profile(model)):
         raise _length_error(len(sequence), schema, ", with no profile to align it by")
     n_steps = len(sequence) * schema.n_columns
     require_memory(BYTES_PER_STEP * n_steps, "Aligning the sequence", "Pass only its domain")
-    codes = np.array([residues.find(letter) for letter in sequence], np.intp)
-    places, log_odds = align(codes, frequencies, 1 - frequencies.sum(axis=1).clip(max=1))
+    places, log_odds = align(_codes(model, sequence), *profile)
     if log_odds < log(MIN_ODDS * n_steps):
         raise _length_error(len(sequence), schema, ", which it is too unlike to be aligned to")
     return Placement(NAME, sequence, 1, places)

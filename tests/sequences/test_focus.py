@@ -104,11 +104,21 @@ def test_named_mutants_score_the_difference_of_their_free_energies(potts):
         (None, {"start": 1}, "Q15D"),
         ("TTTTT" + RESIDUES + "TT", {}, "Q20D"),
         ("TTTVLADEWTTTTHPYFQRCNTT", {}, "Q18D"),
+        ("VLADEWHPYFQRCNT", {}, "Q11D"),
     ],
 )
 def test_every_form_of_the_wild_type_gives_the_same_score(potts, sequence, options, name):
     expected = difference(potts, "VLA-DEWHPYFDRCN")
     assert_allclose(mutant_scores(potts, sequence, name, **options), [expected], atol=1e-4)
+
+
+def test_an_ungapped_sequence_as_long_as_a_row_is_aligned_only_if_it_is_shifted(potts):
+    shifted = mutant_scores(potts, "VLADEWHPYFQRCNT")
+    assert list(shifted.index) == list(range(1, 15))
+    assert shifted.loc[11, "D"] == pytest.approx(difference(potts, "VLA-DEWHPYFDRCN"), abs=1e-4)
+    row = mutant_scores(potts, "VLATDEWHPYFQRCN")
+    expected = difference(potts, "VLATDEWHPYFDRCN", "VLATDEWHPYFQRCN")
+    assert row.loc[12, "D"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_variant_and_a_row_are_their_own_wild_types(potts, family_file):
