@@ -32,7 +32,7 @@ def aligned_row(model: ShallowModel, sequence: Any) -> list[Any] | None:
     schema = schema_of(model)
     if isinstance(sequence, str):
         focus = schema.focus
-        is_focus = focus and GAP in focus.letters and _variant(focus, sequence.upper())
+        is_focus = focus and _variant(focus, sequence.upper())
         is_row = len(sequence) == schema.n_columns and not is_focus
         has_case = letters_of(schema).isupper() and sequence != sequence.upper()
         return list(sequence) if is_row and not (has_case or _is_shifted(model, sequence)) else None

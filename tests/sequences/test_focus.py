@@ -207,3 +207,11 @@ def test_strings_are_read_in_the_models_alphabet(potts):
     assert potts.impute([COLUMNS.replace("W", "X")]).loc[0, 7] == "W"
     with pytest.raises(ValueError, match="Align the sequences first"):
         RBM().fit(["ACGU", "ACG"])
+
+
+def test_a_focus_with_no_gaps_keeps_its_numbers_when_it_is_spelled_out(family_file):
+    model = BoltzmannMachine().fit(read_alignment(family_file, focus="P2"))
+    scores = mutant_scores(model, "VKAGDEWHPYFDRCN")
+    assert list(scores.index) == list(range(7, 22))
+    expected = difference(model, "VKAGDEWHPYFQRCN", "VKAGDEWHPYFDRCN")
+    assert scores.loc[18, "Q"] == pytest.approx(expected, abs=1e-4)
