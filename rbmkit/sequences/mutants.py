@@ -1,6 +1,7 @@
 """The effects of substitutions in a sequence, by a model of its family."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -13,11 +14,11 @@ from rbmkit.core.bits import slices
 from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats
 from rbmkit.data import frames
-from rbmkit.data.alphabets import letters_of
+from rbmkit.data.alphabets import GAP, letters_of
 from rbmkit.data.focus import Placement
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.inspection import schema_of
-from rbmkit.sequences.names import Changes, changes_of, is_name
+from rbmkit.sequences.names import Changes, changes_of
 from rbmkit.sequences.wild_types import aligned_row, placed
 
 # ProteinGym's heading of the names.
@@ -25,6 +26,7 @@ MUTANT_COLUMN = "mutant"
 # Mutants are written out so many letters at a time.
 SLICE_CELLS = 2**22
 START = Rule(lambda x: isinstance(x, Integral), "a whole number") | NONE
+_DIGIT = re.compile("[0-9]")
 
 
 def mutant_scores(
@@ -67,7 +69,9 @@ def mutant_scores(
             "The model's columns do not all have the same categories. Fit it on the frame that "
             "read_alignment gives."
         )
-    if mutants is None and letters_of(schema) and _are_names(sequence):
+    if isinstance(sequence, Iterator):
+        sequence = list(sequence)
+    if mutants is None and _are_names(sequence, letters_of(schema)):
         mutants = sequence
         sequence = None
     if mutants is not None:
@@ -109,11 +113,12 @@ def _names_in(mutants: Any) -> list[Any]:
     return [mutants] if isinstance(mutants, str) else list(mutants)
 
 
-def _are_names(value: Any) -> bool:
-    """Only names have digits."""
-    if frames.is_frame(value):
-        return MUTANT_COLUMN in list(value.columns)
-    return isinstance(value, Iterable) and any(map(is_name, _names_in(value)))
+def _are_names(value: Any, letters: str) -> bool:
+    """Only names have digits, even faulty ones. And no sequence is empty."""
+    if not (letters.replace(GAP, "").isalpha() and isinstance(value, Iterable)):
+        return False
+    cells = np.ravel(np.array(value, object)) if frames.is_frame(value) else _names_in(value)
+    return not len(cells) or any(isinstance(x, str) and _DIGIT.search(x) for x in cells)
 
 
 def _single_scores(

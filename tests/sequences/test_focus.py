@@ -142,6 +142,9 @@ def test_mutants_outside_the_model_have_no_score(potts):
         (["A104K"], "A104, but P1/101-118 has L there"),
         ([["L4K", "Q15D", "W8A"]], "if its start is 1"),
         ([["L104K", "wild type"]], "'wild type' names no mutant"),
+        (["L104"], "'L104' names no mutant"),
+        ([["p.Leu104Lys"]], "'p.Leu104Lys' names no mutant"),
+        ([pd.DataFrame({"variant": ["L104K"]})], "no column 'mutant'"),
         (["L104K:L104D"], "changes one residue twice"),
         (["T" * 30], "too unlike"),
         (["VLA-DEW"], "has 7 letters"),
@@ -215,3 +218,10 @@ def test_a_focus_with_no_gaps_keeps_its_numbers_when_it_is_spelled_out(family_fi
     assert list(scores.index) == list(range(7, 22))
     expected = difference(model, "VKAGDEWHPYFQRCN", "VKAGDEWHPYFDRCN")
     assert scores.loc[18, "Q"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_names_may_come_from_a_generator_or_be_none(potts):
+    scores = mutant_scores(potts, (f"L104{letter}" for letter in "KD"))
+    expected = [difference(potts, COLUMNS.replace("L", letter)) for letter in "KD"]
+    assert_allclose(scores, expected, atol=1e-4)
+    assert mutant_scores(potts, []).empty
