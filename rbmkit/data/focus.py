@@ -48,7 +48,20 @@ class Focus:
         if not (isinstance(saved, Mapping) and saved.keys() == {"name", "row", "start"}):
             return None
         focus = cls(**saved)
-        return focus if focus.covers(list(X.columns)) else None
+        return focus if focus.covers(list(X.columns)) and not focus._is_renumbered(X) else None
+
+    def _is_renumbered(self, X: Any) -> bool:
+        """Whether its own row shows that a part of its columns has been given other numbers."""
+        if X.shape[1] >= len(self.places):
+            return False
+        letters = self.within(list(X.columns)).letters
+
+        def differs(row: Sequence[Any]) -> bool:
+            pairs = zip(row, letters, strict=True)
+            return any(isinstance(cell, str) and cell not in (own, GAP) for cell, own in pairs)
+
+        rows = X[X.index.get_level_values(0) == self.name]
+        return len(rows) > 0 and all(map(differs, rows.to_numpy(object)))
 
     @property
     def attrs(self) -> dict[Any, Any]:

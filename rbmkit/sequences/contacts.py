@@ -27,7 +27,7 @@ def _focus_of(model: Any) -> Placement:
     if not (focus := schema_of(model).focus):
         raise ValueError(
             "The model has no focus sequence to number its residues. Fit it on an alignment's "
-            "file, or on the frame that read_alignment gives."
+            "file, or on the frame that read_alignment gives, and keep its columns' numbers."
         )
     return focus
 

@@ -65,11 +65,18 @@ def test_a_focus_that_is_absent_or_ambiguous_or_lacks_residues_is_reported(tmp_p
             function(model)
 
 
-def test_columns_that_are_renamed_have_no_focus(family_file):
-    model = BoltzmannMachine(n_iter=0).fit(read_alignment(family_file).set_axis(range(15), axis=1))
+@pytest.mark.parametrize(("dropped", "names"), [([], range(15)), ([4], range(1, 15))])
+def test_columns_that_are_renamed_have_no_focus(family_file, dropped, names):
+    X = read_alignment(family_file).drop(columns=dropped).set_axis(names, axis=1)
+    model = BoltzmannMachine(n_iter=0).fit(X)
     for function in mutant_scores, coupled_residues:
         with pytest.raises(ValueError, match="no focus"):
             function(model)
+
+
+def test_the_first_columns_keep_the_focus(family_file):
+    X = read_alignment(family_file).loc[:, :14]
+    assert best_pair(BoltzmannMachine().fit(X)) == ("L", 104, "Q", 115)
 
 
 def test_files_and_pickles_keep_the_focus(potts, family_file, tmp_path):
