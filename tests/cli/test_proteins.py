@@ -91,3 +91,14 @@ def test_wrong_inputs_are_named(run, table_of):
     assert "no columns of names" in run("mutations m.rbm t.csv", 1)[1]
     assert "in use" in run("convert m.rbm -o m.rbm --format plmc", 1)[1]
     assert "own columns" in run("couplings m.rbm --format casp --json", 2)[1]
+
+
+def test_an_alignment_of_another_width_is_refused(run, table_of):
+    run("convert m.rbm -o m.model --format plmc")
+    assert "has 15 columns, and the model's alignment 14" in run("score m.model a.a3m", 1)[1]
+    run("convert m.rbm -o m.dat --format adabmdca")
+    Path("wide.fa").write_text(">a\nTVLA-DEWHPYFQRCN\n")
+    for model in "m.rbm", "m.dat":
+        assert "has 16 columns, and the model's alignment 15" in run(f"score {model} wide.fa", 1)[1]
+    run(f"{FIT} --drop 15")
+    assert len(table_of("score m.rbm a.a3m --rows")) == 402

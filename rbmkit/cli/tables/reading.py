@@ -56,6 +56,13 @@ def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Docu
     return SpelledTable(Sheet(path, DelimitedText(source, options), options), format, schema)
 
 
+def _aligned_width(schema: "Schema") -> int | None:
+    """That of the alignment of a fit, with any columns that were dropped; if the model shows it."""
+    if schema.frame and schema.frame.focus:
+        return len(schema.frame.focus.places)
+    return schema.n_columns if is_numbering(map(str, schema.names)) else None
+
+
 class TableFile:
     """``X`` has a model's columns or, with no ``schema``, those that can be modelled.
 
@@ -144,6 +151,12 @@ class TableFile:
         width = self.document.width
         positions = [k for k in range(width) if k not in self.document.fillers]
         fits = schema.n_columns in (len(positions), width)
+        n_aligned = _aligned_width(schema) if self.is_alignment else None
+        if not fits and n_aligned not in (None, width):
+            raise ValueError(
+                f"{self.source.path} has {width} columns, and the model's alignment {n_aligned}. "
+                "Give it the same columns. A file of plmc has only those of its focus."
+            )
         # A model fitted without a header has numbers for names, with gaps for dropped columns.
         is_numbered = all(name.isdecimal() and int(name) <= width for name in wanted)
         if self.document.names:
