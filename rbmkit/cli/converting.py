@@ -27,7 +27,8 @@ def convert(model: Path, data: Path | None, format: str, output: Path, as_json: 
     """
     if data and format != "plmc":
         raise click.UsageError("Only --format plmc takes an ALIGNMENT. Leave it out.")
-    outputs.check_outputs([model, data], **{"model" if format == "rbmkit" else "result": output})
+    kind = "model" if format == "rbmkit" else "parameters"
+    outputs.check_outputs([model, data], **{kind: output})
     if data:
         fitted, table = open_with_model(model, data, ReadOptions(), Network)
         write_plmc(fitted, output, table.X)

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rbmkit.cli.tables.formats import FOREIGN, ending_of, format_of
+from rbmkit.io import adabmdca, plmc
 from rbmkit.io.archive import is_model
 from rbmkit.io.files import COMPRESSORS, check_writable, is_stream, open_descriptor
+from rbmkit.io.sources import Source
 
 PAGE_ENDINGS = (".html", ".htm")
 
@@ -17,10 +19,15 @@ def check_outputs(
     model: Path | None = None,
     page: Path | None = None,
     result: Path | None = None,
+    parameters: Path | None = None,
 ) -> None:
-    """Each output can be written, is in no other use, and replaces only a file of its own kind."""
+    """Each output can be written, is in no other use, and replaces only a file of its own kind.
+
+    ``parameters`` are a model in the format of another program.
+    """
     taken = [path for path in inputs if path]
-    for path, check in (model, _check_model), (page, _check_page), (result, _check_result):
+    checks = _check_model, _check_page, _check_result, _check_parameters
+    for path, check in zip((model, page, result, parameters), checks, strict=True):
         if path is None:
             continue
         if any(_is_same_file(path, other) for other in taken):
@@ -55,5 +62,21 @@ def _check_page(path: Path) -> None:
 
 
 def _check_result(path: Path) -> None:
-    if _has_content(path) and is_model(path):
+    if _has_content(path) and (is_model(path) or _holds_parameters(path)):
         raise ValueError(f"{path} holds a model, which would be lost. Name another file.")
+
+
+def _check_parameters(path: Path) -> None:
+    if _has_content(path) and not _holds_parameters(path):
+        fault = f"{path} holds no parameters of plmc or adabmDCA, and would be lost"
+        raise ValueError(f"{fault}. Name another file.")
+
+
+def _holds_parameters(path: Path) -> bool:
+    try:
+        # adabmDCA writes ASCII, so no encoding need be guessed.
+        source = Source(path, "utf-8")
+        return plmc.is_plmc(source.read(plmc.HEADER.itemsize)) or adabmdca.is_adabmdca(source)
+    except ValueError:
+        # It is damaged, or too large to open.
+        return False

@@ -102,3 +102,15 @@ def test_an_alignment_of_another_width_is_refused(run, table_of):
         assert "has 16 columns, and the model's alignment 15" in run(f"score {model} wide.fa", 1)[1]
     run(f"{FIT} --drop 15")
     assert len(table_of("score m.rbm a.a3m --rows")) == 402
+
+
+@pytest.mark.parametrize("format", ["plmc", "adabmdca"])
+def test_parameters_replace_only_parameters(run, table_of, format):
+    assert "would be lost" in run(f"convert m.rbm -o a.a3m --format {format}", 1)[1]
+    assert Path("a.a3m").read_text() == family_text()
+    for _ in range(2):
+        run(f"convert m.rbm -o params.dat --format {format}")
+    content = Path("params.dat").read_bytes()
+    for command in "mutations m.rbm", "couplings m.rbm --format evcouplings":
+        assert "holds a model" in run(f"{command} -o params.dat", 1)[1]
+    assert Path("params.dat").read_bytes() == content
