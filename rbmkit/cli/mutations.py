@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,15 @@ def mutations(
         rows = _all_single(fitted, wild_type)
     else:
         scores = named_scores(fitted, wild_type, _names(rows, given["column"], table))
-        heading = f"rbmkit_{SCORE_COLUMN}" if SCORE_COLUMN in rows else SCORE_COLUMN
-        rows[heading] = scores.astype(np.float32)
+        rows[_new_heading(rows)] = scores.astype(np.float32)
     write_table(rows, path, given["as_json"])
+
+
+def _new_heading(rows: pd.DataFrame) -> str:
+    """The table may have measured scores, and those of other models."""
+    own = f"rbmkit_{SCORE_COLUMN}"
+    headings = chain([SCORE_COLUMN, own], (f"{own}_{k}" for k in count(2)))
+    return next(heading for heading in headings if heading not in rows)
 
 
 def _read_wild_type(path: Path) -> tuple[str, int | None]:

@@ -114,3 +114,9 @@ def test_parameters_replace_only_parameters(run, table_of, format):
     for command in "mutations m.rbm", "couplings m.rbm --format evcouplings":
         assert "holds a model" in run(f"{command} -o params.dat", 1)[1]
     assert Path("params.dat").read_bytes() == content
+
+
+def test_earlier_scores_are_kept(table_of):
+    Path("t.csv").write_text("mutant,score,rbmkit_score\nL104L,1,2\n")
+    found = table_of("mutations m.rbm t.csv").iloc[0].to_dict()
+    assert found == {"mutant": "L104L", "score": 1, "rbmkit_score": 2, "rbmkit_score_2": 0}
