@@ -83,7 +83,7 @@ def _read_wild_type(path: Path) -> tuple[str, int | None]:
 
 def _read_table(path: Path, reading: ReadOptions) -> pd.DataFrame:
     """A mere list has no header, so its first row is a name too."""
-    document = TableFile(path, reading).document
+    document = TableFile(path, reading, is_label=is_name).document
     if reading.header is None and any(map(is_name, document.names or ())):
         document = TableFile(path, replace(reading, header=False)).document
     rows = document.whole({}).dropna(how="all")

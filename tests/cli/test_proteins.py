@@ -50,8 +50,10 @@ def test_all_single_mutants_are_listed_by_name(table_of):
         "score;variant\r\n" + "".join(f"0,5;{name}\r\n" for name in NAMES),
         "mutant\n" + "\n".join(NAMES),
         "\n \n".join(NAMES),
+        "mutant,DMS_score\nL104K,<0.1\nL104K:Q115D,0.5\nW108A,0.7\n",
+        "".join(f"{name},{k}\n" for k, name in enumerate(NAMES)),
     ],
-    ids=["proteingym", "semicolons", "one column", "list"],
+    ids=["proteingym", "semicolons", "one column", "list", "a word first", "no header"],
 )
 def test_a_table_of_names_comes_back_with_their_scores(table_of, text):
     Path("t.csv").write_text(text, newline="")
@@ -120,3 +122,8 @@ def test_earlier_scores_are_kept(table_of):
     Path("t.csv").write_text("mutant,score,rbmkit_score\nL104L,1,2\n")
     found = table_of("mutations m.rbm t.csv").iloc[0].to_dict()
     assert found == {"mutant": "L104L", "score": 1, "rbmkit_score": 2, "rbmkit_score_2": 0}
+
+
+def test_one_name_is_a_list(table_of):
+    Path("t.txt").write_text("L104L\n")
+    assert table_of("mutations m.rbm t.txt").to_dict("list") == {"mutant": ["L104L"], "score": [0]}

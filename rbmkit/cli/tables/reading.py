@@ -19,7 +19,7 @@ from rbmkit.cli.tables.header import is_numbering
 from rbmkit.cli.tables.identifiers import unusable
 from rbmkit.cli.tables.records import ReadOptions
 from rbmkit.cli.tables.sheet import Sheet
-from rbmkit.cli.tables.spelled import SpelledTable
+from rbmkit.cli.tables.spelled import LabelTest, SpelledTable
 from rbmkit.data.columns import BLANK
 from rbmkit.data.spelling import with_blanks_as_answers
 from rbmkit.io.alignments import alignment_format
@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 _PACKED_STARTS = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15", b"\x93NUMPY")
 
 
-def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Document:
+def _open(
+    source: Source, options: ReadOptions, schema: "Schema | None", is_label: LabelTest | None
+) -> Document:
     """The ending names a binary format. Text is a table or an alignment by its content."""
     path = source.path
     format = format_of(source.path) or "text"
@@ -46,14 +48,15 @@ def _open(source: Source, options: ReadOptions, schema: "Schema | None") -> Docu
     if format.startswith("Excel"):
         # openpyxl takes a third of a second to import.
         records = import_module("rbmkit.cli.tables.workbooks").Workbook(source, options)
-        return SpelledTable(Sheet(path, records, options), format, schema)
+        return SpelledTable(Sheet(path, records, options), format, schema, is_label)
     if source.read(6).startswith(_PACKED_STARTS):
         fault = f"{path} is compressed or binary, and its name does not say so"
         raise ValueError(f"{fault}. Give it its format's ending, such as .gz, .xlsx or .parquet.")
     is_table = options.delimiter or options.header is not None
     if format != "text" or (not is_table and alignment_format(source, is_expected=False)):
         return AlignmentFile(source, schema)
-    return SpelledTable(Sheet(path, DelimitedText(source, options), options), format, schema)
+    sheet = Sheet(path, DelimitedText(source, options), options)
+    return SpelledTable(sheet, format, schema, is_label)
 
 
 def _aligned_width(schema: "Schema") -> int | None:
@@ -67,7 +70,7 @@ class TableFile:
     """``X`` has a model's columns or, with no ``schema``, those that can be modelled.
 
     ``positions`` are theirs in the ``document``. ``types`` has the user's, by name, and under ""
-    for all.
+    for all. ``is_label`` is as for a `SpelledTable`.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class TableFile:
         schema: "Schema | None" = None,
         dropped: Collection[str] = (),
         types: Mapping[str, str] = {},
+        is_label: LabelTest | None = None,
     ) -> None:
         if is_model(path):
             raise ValueError(f"{path} is a model, and no table. Name a table in its place.")
@@ -85,7 +89,7 @@ class TableFile:
             raise ValueError(f"{fault}. Save it as CSV, .xlsx or Parquet; or sequences as FASTA.")
         self._options = options
         self.source = Source(path, options.encoding)
-        self.document = document = _open(self.source, options, schema)
+        self.document = document = _open(self.source, options, schema, is_label)
         self.titles = document.names or [str(k + 1) for k in range(document.width)]
         self.is_alignment = isinstance(document, AlignmentFile)
         options.check_columns(self.titles)

@@ -1,7 +1,7 @@
 """A table whose values are spelled as text: a delimited file, or a sheet of a workbook."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import starmap
 from typing import IO, TYPE_CHECKING, Any
 
@@ -21,14 +21,22 @@ if TYPE_CHECKING:
 
 N_PEERS = 10
 
+LabelTest = Callable[[str], bool]
+
 
 class SpelledTable(Document):
-    def __init__(self, sheet: Sheet, format: str, schema: "Schema | None") -> None:
+    """``is_label`` tells texts that belong in the rows, and so in no header."""
+
+    def __init__(
+        self, sheet: Sheet, format: str, schema: "Schema | None", is_label: LabelTest | None = None
+    ) -> None:
         self.format = format
         self._sheet = sheet
         names = [cells.normalize(str(name)) for name in schema.names] if schema else []
         columns = schema.columns if schema else ()
-        sheet.take_header(names, {cells.normalize(str(x)) for c in columns for x in c.labels})
+        labels = {cells.normalize(str(x)) for c in columns for x in c.labels}
+        labels.update(filter(is_label, sheet.texts) if is_label else ())
+        sheet.take_header(names, labels)
         sheet.skip_idle_formulas()
         sheet.skip_summaries()
         self.delimiter = sheet.records.delimiter
