@@ -15,6 +15,7 @@ from rbmkit.cli import console
 from rbmkit.cli.commands import check_table_output, load_model, write_table
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.core.messages import warn
 from rbmkit.data.alphabets import GAP
 from rbmkit.data.focus import Focus, Placement
 from rbmkit.estimators.density import ShallowModel
@@ -78,6 +79,8 @@ def _read_wild_type(path: Path) -> tuple[str, int | None]:
     """The first sequence of a file, and its start if its name has a range."""
     alignment = Alignment(Source(path, shows_guess=False))
     first = Focus.named(alignment.records[0].name, alignment.with_insertions(0))
+    if first.doubt:
+        warn(first.doubt)
     return first.row, first.start if first.has_range else None
 
 

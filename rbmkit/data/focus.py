@@ -93,10 +93,11 @@ class Focus:
     def within(self, names: Sequence[int]) -> "Placement":
         """In a frame that has kept only these columns."""
         places = self.places[np.array(names, np.intp) - 1]
-        return Placement(self.name, self.sequence, self.start, places, self._doubt)
+        return Placement(self.name, self.sequence, self.start, places, self.doubt)
 
     @property
-    def _doubt(self) -> str:
+    def doubt(self) -> str:
+        """A warning if its name and its residues disagree, and else empty."""
         numbers = _range_in(self.name)
         if not numbers or len(numbers) == len(self.sequence):
             return ""

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import softmax
 
+from rbmkit.core.messages import warn
 from rbmkit.core.params import Floats, Indices
 from rbmkit.data.alphabets import ALPHABETS, GAP, letters_of
 from rbmkit.data.counts import check_weights
@@ -120,6 +121,8 @@ def write_plmc(
         columns = focus.columns
         target = "".join(focus.letters).replace(GAP, "")
         numbers = focus.numbers
+        if focus.doubt:
+            warn(focus.doubt)
     if unknown := set(target) - set(alphabet):
         raise ValueError(f"The focus has {min(unknown)}, which plmc cannot hold. Name another.")
     if not target:

@@ -127,3 +127,8 @@ def test_earlier_scores_are_kept(table_of):
 def test_one_name_is_a_list(table_of):
     Path("t.txt").write_text("L104L\n")
     assert table_of("mutations m.rbm t.txt").to_dict("list") == {"mutant": ["L104L"], "score": [0]}
+
+
+def test_a_wild_type_that_lacks_residues_of_its_range_is_doubted(run, table_of):
+    Path("wild.fa").write_text(">P2/7-25\nVKAGDEWHPYFDRCN\n")
+    assert "spans 19 residues" in run("mutations m.rbm --sequence wild.fa")[1]

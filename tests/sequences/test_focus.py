@@ -1,6 +1,7 @@
 """Residue numbers, the names of mutants, and sequences as strings."""
 
 import pickle
+from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import DBM, RBM, BoltzmannMachine, RBMClassifier, RBMImputer, load
-from rbmkit.sequences import coupled_residues, mutant_scores, profiles, read_alignment
+from rbmkit.sequences import coupled_residues, mutant_scores, profiles, read_alignment, write_plmc
 from tests.sequences.conftest import COLUMNS, FOCUS, RESIDUES
 
 NUMBERS = [*range(103, 109), *range(111, 119)]
@@ -60,7 +61,7 @@ def test_a_focus_that_is_absent_or_ambiguous_or_lacks_residues_is_reported(tmp_p
     with pytest.raises(ValueError, match="no sequences named 'b'"):
         read_alignment(path, focus="b")
     model = BoltzmannMachine(n_iter=0).fit(read_alignment(path))
-    for function in mutant_scores, coupled_residues:
+    for function in mutant_scores, coupled_residues, partial(write_plmc, path=tmp_path / "m"):
         with pytest.warns(match="spans 9 residues, but the alignment has 4"):
             function(model)
 
