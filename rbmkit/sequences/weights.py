@@ -9,7 +9,7 @@ from rbmkit.core.arguments import FLAG, RULES, SHARE
 from rbmkit.core.bits import slices
 from rbmkit.core.params import Floats
 from rbmkit.data.alphabets import GAP
-from rbmkit.data.letters import as_letters
+from rbmkit.data.letters import aligned_sequences, as_letters
 from rbmkit.data.series import MISSING
 from rbmkit.data.table import Table
 
@@ -50,7 +50,9 @@ def sequence_weights(
     SHARE.check("identity", identity)
     FLAG.check("count_gaps", count_gaps)
     RULES["n_threads"].check("n_threads", n_threads)
-    table = Table(as_letters(X), kernels := kernels_for(n_threads))
+    kernels = kernels_for(n_threads)
+    # Sequences are read as the estimators read them: a dot is a gap, and X is missing.
+    table = Table(X if aligned_sequences(X) else as_letters(X), kernels)
     codes = np.empty(table.shape, np.uint16)
     is_compared = np.ones(table.shape, bool)
     for number in range(table.shape[1]):

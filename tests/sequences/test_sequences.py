@@ -141,8 +141,9 @@ def test_only_a_rows_own_residues_count_towards_identity(family, identity, rng):
     assert_array_equal(sequence_weights(X, identity, count_gaps=True), 1 / counts)
 
 
-def test_shared_gaps_do_not_make_sequences_alike():
-    rows = [letter * 2 + "-" * 18 for letter in "AACGU"]
+@pytest.mark.parametrize("gap", "-.~X")
+def test_shared_gaps_do_not_make_sequences_alike(gap):
+    rows = [letter * 2 + gap * 18 for letter in "AaCGT"]
     assert list(sequence_weights(rows)) == [0.5, 0.5, 1, 1, 1]
 
 
