@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from rbmkit.cli import console
 from rbmkit.cli.commands import check_table_output, load_model, write_table
 from rbmkit.cli.tables.reading import TableFile
 from rbmkit.cli.tables.records import ReadOptions
+from rbmkit.core.messages import warn
 from rbmkit.data.alphabets import GAP
 from rbmkit.data.focus import Focus, Placement
 from rbmkit.estimators.density import ShallowModel
@@ -62,21 +64,29 @@ def mutations(
         rows = _all_single(fitted, wild_type)
     else:
         scores = named_scores(fitted, wild_type, _names(rows, given["column"], table))
-        heading = f"rbmkit_{SCORE_COLUMN}" if SCORE_COLUMN in rows else SCORE_COLUMN
-        rows[heading] = scores.astype(np.float32)
+        rows[_new_heading(rows)] = scores.astype(np.float32)
     write_table(rows, path, given["as_json"])
+
+
+def _new_heading(rows: pd.DataFrame) -> str:
+    """The table may have measured scores, and those of other models."""
+    own = f"rbmkit_{SCORE_COLUMN}"
+    headings = chain([SCORE_COLUMN, own], (f"{own}_{k}" for k in count(2)))
+    return next(heading for heading in headings if heading not in rows)
 
 
 def _read_wild_type(path: Path) -> tuple[str, int | None]:
     """The first sequence of a file, and its start if its name has a range."""
     alignment = Alignment(Source(path, shows_guess=False))
     first = Focus.named(alignment.records[0].name, alignment.with_insertions(0))
+    if first.doubt:
+        warn(first.doubt)
     return first.row, first.start if first.has_range else None
 
 
 def _read_table(path: Path, reading: ReadOptions) -> pd.DataFrame:
     """A mere list has no header, so its first row is a name too."""
-    document = TableFile(path, reading).document
+    document = TableFile(path, reading, is_label=is_name).document
     if reading.header is None and any(map(is_name, document.names or ())):
         document = TableFile(path, replace(reading, header=False)).document
     rows = document.whole({}).dropna(how="all")

@@ -50,8 +50,10 @@ def test_all_single_mutants_are_listed_by_name(table_of):
         "score;variant\r\n" + "".join(f"0,5;{name}\r\n" for name in NAMES),
         "mutant\n" + "\n".join(NAMES),
         "\n \n".join(NAMES),
+        "mutant,DMS_score\nL104K,<0.1\nL104K:Q115D,0.5\nW108A,0.7\n",
+        "".join(f"{name},{k}\n" for k, name in enumerate(NAMES)),
     ],
-    ids=["proteingym", "semicolons", "one column", "list"],
+    ids=["proteingym", "semicolons", "one column", "list", "a word first", "no header"],
 )
 def test_a_table_of_names_comes_back_with_their_scores(table_of, text):
     Path("t.csv").write_text(text, newline="")
@@ -91,3 +93,42 @@ def test_wrong_inputs_are_named(run, table_of):
     assert "no columns of names" in run("mutations m.rbm t.csv", 1)[1]
     assert "in use" in run("convert m.rbm -o m.rbm --format plmc", 1)[1]
     assert "own columns" in run("couplings m.rbm --format casp --json", 2)[1]
+
+
+def test_an_alignment_of_another_width_is_refused(run, table_of):
+    run("convert m.rbm -o m.model --format plmc")
+    assert "has 15 columns, and the model's alignment 14" in run("score m.model a.a3m", 1)[1]
+    run("convert m.rbm -o m.dat --format adabmdca")
+    Path("wide.fa").write_text(">a\nTVLA-DEWHPYFQRCN\n")
+    for model in "m.rbm", "m.dat":
+        assert "has 16 columns, and the model's alignment 15" in run(f"score {model} wide.fa", 1)[1]
+    run(f"{FIT} --drop 15")
+    assert len(table_of("score m.rbm a.a3m --rows")) == 402
+
+
+@pytest.mark.parametrize("format", ["plmc", "adabmdca"])
+def test_parameters_replace_only_parameters(run, table_of, format):
+    assert "would be lost" in run(f"convert m.rbm -o a.a3m --format {format}", 1)[1]
+    assert Path("a.a3m").read_text() == family_text()
+    for _ in range(2):
+        run(f"convert m.rbm -o params.dat --format {format}")
+    content = Path("params.dat").read_bytes()
+    for command in "mutations m.rbm", "couplings m.rbm --format evcouplings":
+        assert "holds a model" in run(f"{command} -o params.dat", 1)[1]
+    assert Path("params.dat").read_bytes() == content
+
+
+def test_earlier_scores_are_kept(table_of):
+    Path("t.csv").write_text("mutant,score,rbmkit_score\nL104L,1,2\n")
+    found = table_of("mutations m.rbm t.csv").iloc[0].to_dict()
+    assert found == {"mutant": "L104L", "score": 1, "rbmkit_score": 2, "rbmkit_score_2": 0}
+
+
+def test_one_name_is_a_list(table_of):
+    Path("t.txt").write_text("L104L\n")
+    assert table_of("mutations m.rbm t.txt").to_dict("list") == {"mutant": ["L104L"], "score": [0]}
+
+
+def test_a_wild_type_that_lacks_residues_of_its_range_is_doubted(run, table_of):
+    Path("wild.fa").write_text(">P2/7-25\nVKAGDEWHPYFDRCN\n")
+    assert "spans 19 residues" in run("mutations m.rbm --sequence wild.fa")[1]

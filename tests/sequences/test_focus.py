@@ -1,6 +1,7 @@
 """Residue numbers, the names of mutants, and sequences as strings."""
 
 import pickle
+from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbmkit import DBM, RBM, BoltzmannMachine, RBMClassifier, RBMImputer, load
-from rbmkit.sequences import coupled_residues, mutant_scores, profiles, read_alignment
+from rbmkit.sequences import coupled_residues, mutant_scores, profiles, read_alignment, write_plmc
 from tests.sequences.conftest import COLUMNS, FOCUS, RESIDUES
 
 NUMBERS = [*range(103, 109), *range(111, 119)]
@@ -60,16 +61,23 @@ def test_a_focus_that_is_absent_or_ambiguous_or_lacks_residues_is_reported(tmp_p
     with pytest.raises(ValueError, match="no sequences named 'b'"):
         read_alignment(path, focus="b")
     model = BoltzmannMachine(n_iter=0).fit(read_alignment(path))
-    for function in mutant_scores, coupled_residues:
+    for function in mutant_scores, coupled_residues, partial(write_plmc, path=tmp_path / "m"):
         with pytest.warns(match="spans 9 residues, but the alignment has 4"):
             function(model)
 
 
-def test_columns_that_are_renamed_have_no_focus(family_file):
-    model = BoltzmannMachine(n_iter=0).fit(read_alignment(family_file).set_axis(range(15), axis=1))
+@pytest.mark.parametrize(("dropped", "names"), [([], range(15)), ([4], range(1, 15))])
+def test_columns_that_are_renamed_have_no_focus(family_file, dropped, names):
+    X = read_alignment(family_file).drop(columns=dropped).set_axis(names, axis=1)
+    model = BoltzmannMachine(n_iter=0).fit(X)
     for function in mutant_scores, coupled_residues:
         with pytest.raises(ValueError, match="no focus"):
             function(model)
+
+
+def test_the_first_columns_keep_the_focus(family_file):
+    X = read_alignment(family_file).loc[:, :14]
+    assert best_pair(BoltzmannMachine().fit(X)) == ("L", 104, "Q", 115)
 
 
 def test_files_and_pickles_keep_the_focus(potts, family_file, tmp_path):
@@ -104,11 +112,21 @@ def test_named_mutants_score_the_difference_of_their_free_energies(potts):
         (None, {"start": 1}, "Q15D"),
         ("TTTTT" + RESIDUES + "TT", {}, "Q20D"),
         ("TTTVLADEWTTTTHPYFQRCNTT", {}, "Q18D"),
+        ("VLADEWHPYFQRCNT", {}, "Q11D"),
     ],
 )
 def test_every_form_of_the_wild_type_gives_the_same_score(potts, sequence, options, name):
     expected = difference(potts, "VLA-DEWHPYFDRCN")
     assert_allclose(mutant_scores(potts, sequence, name, **options), [expected], atol=1e-4)
+
+
+def test_an_ungapped_sequence_as_long_as_a_row_is_aligned_only_if_it_is_shifted(potts):
+    shifted = mutant_scores(potts, "VLADEWHPYFQRCNT")
+    assert list(shifted.index) == list(range(1, 15))
+    assert shifted.loc[11, "D"] == pytest.approx(difference(potts, "VLA-DEWHPYFDRCN"), abs=1e-4)
+    row = mutant_scores(potts, "VLATDEWHPYFQRCN")
+    expected = difference(potts, "VLATDEWHPYFDRCN", "VLATDEWHPYFQRCN")
+    assert row.loc[12, "D"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_variant_and_a_row_are_their_own_wild_types(potts, family_file):
@@ -132,6 +150,9 @@ def test_mutants_outside_the_model_have_no_score(potts):
         (["A104K"], "A104, but P1/101-118 has L there"),
         ([["L4K", "Q15D", "W8A"]], "if its start is 1"),
         ([["L104K", "wild type"]], "'wild type' names no mutant"),
+        (["L104"], "'L104' names no mutant"),
+        ([["p.Leu104Lys"]], "'p.Leu104Lys' names no mutant"),
+        ([pd.DataFrame({"variant": ["L104K"]})], "no column 'mutant'"),
         (["L104K:L104D"], "changes one residue twice"),
         (["T" * 30], "too unlike"),
         (["VLA-DEW"], "has 7 letters"),
@@ -197,3 +218,18 @@ def test_strings_are_read_in_the_models_alphabet(potts):
     assert potts.impute([COLUMNS.replace("W", "X")]).loc[0, 7] == "W"
     with pytest.raises(ValueError, match="Align the sequences first"):
         RBM().fit(["ACGU", "ACG"])
+
+
+def test_a_focus_with_no_gaps_keeps_its_numbers_when_it_is_spelled_out(family_file):
+    model = BoltzmannMachine().fit(read_alignment(family_file, focus="P2"))
+    scores = mutant_scores(model, "VKAGDEWHPYFDRCN")
+    assert list(scores.index) == list(range(7, 22))
+    expected = difference(model, "VKAGDEWHPYFQRCN", "VKAGDEWHPYFDRCN")
+    assert scores.loc[18, "Q"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_names_may_come_from_a_generator_or_be_none(potts):
+    scores = mutant_scores(potts, (f"L104{letter}" for letter in "KD"))
+    expected = [difference(potts, COLUMNS.replace("L", letter)) for letter in "KD"]
+    assert_allclose(scores, expected, atol=1e-4)
+    assert mutant_scores(potts, []).empty
