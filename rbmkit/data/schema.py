@@ -21,7 +21,7 @@ from rbmkit.data.columns import UNKNOWN, Column, GaussianColumn, LabelColumn, Pr
 from rbmkit.data.counts import Counts
 from rbmkit.data.dataset import Dataset
 from rbmkit.data.encoding import Encoding
-from rbmkit.data.focus import Placement
+from rbmkit.data.focus import Focus, Placement
 from rbmkit.data.frames import Frame
 from rbmkit.data.ordinal.column import OrdinalColumn
 from rbmkit.data.series import MISSING, Series
@@ -110,6 +110,11 @@ class Schema:
     def focus(self) -> Placement | None:
         """That of the alignment of the fit, on these columns."""
         return self.frame.focus.within(self.names) if self.frame and self.frame.focus else None
+
+    def with_focus(self, focus: Focus) -> Self:
+        """For a frame whose columns are numbered as in an alignment."""
+        assert self.frame
+        return replace(self, frame=replace(self.frame, focus=focus))
 
     def title(self, number: int) -> str:
         return f"Column {self.names[number] if self.names else number!r}"

@@ -118,11 +118,20 @@ def prepare_training_data(
     else:
         table = open_first(np.asarray(X) if chunks.is_chunked(X) else X)
         schema, batches = _in_memory(table, reading, old, sample_weight)
+        schema = _with_focus_of(table, schema)
     if X_val is None:
         return TrainingData(schema, batches)
     table = open_table(estimator, X_val, "X_val", kernels, schema.n_columns, schema.frame)
     validation = schema.encode(table, unknown_as_missing=True)
     return TrainingData(schema, batches, validation)
+
+
+def _with_focus_of(table: Table, schema: Schema) -> Schema:
+    """Strings name no focus. Their first only stands in for one, and so replaces none."""
+    frame = table.frame
+    if table.sequences or not (frame and frame.focus and frame.names == schema.names):
+        return schema
+    return schema.with_focus(frame.focus)
 
 
 def _is_bits(table: Table) -> bool:

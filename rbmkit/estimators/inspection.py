@@ -1,12 +1,11 @@
 """What the command, the plots and the tools for sequences use of a fitted estimator."""
 
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from rbmkit.backends.protocols import Density
 from rbmkit.data.counts import Counts
 from rbmkit.data.focus import Focus
-from rbmkit.data.frames import Frame
 from rbmkit.data.schema import Schema
 from rbmkit.data.table import Table
 from rbmkit.estimators.base import BaseMachine
@@ -33,9 +32,8 @@ def counts_of(estimator: BaseMachine) -> Counts | None:
 
 def with_focus(estimator: Machine, focus: Focus) -> Machine:
     """Give a focus to a model whose columns are numbered as in an alignment."""
-    schema = estimator._schema()
-    frame = replace(cast("Frame", schema.frame), focus=focus)
-    estimator._set_state(replace(estimator._state, schema=replace(schema, frame=frame)))
+    schema = estimator._schema().with_focus(focus)
+    estimator._set_state(replace(estimator._state, schema=schema))
     return estimator
 
 

@@ -80,6 +80,28 @@ def test_the_first_columns_keep_the_focus(family_file):
     assert best_pair(BoltzmannMachine().fit(X)) == ("L", 104, "Q", 115)
 
 
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (BoltzmannMachine(n_iter=0, warm_start=True), "fit"),
+        (RBM(2, n_iter=1, warm_start=True), "fit"),
+        (RBM(2), "partial_fit"),
+    ],
+    ids=["potts", "rbm", "stream"],
+)
+def test_a_continued_fit_has_the_last_focus_that_a_frame_has_named(family_file, model, method):
+    def numbers_after(X):
+        return list(mutant_scores(getattr(model, method)(X)).index)
+
+    assert numbers_after(read_alignment(family_file)) == NUMBERS
+    X = read_alignment(family_file, focus="P2")[5:]
+    assert numbers_after(X) == list(range(7, 22))
+    bare = X.copy()
+    bare.attrs = {}
+    for unfocused in bare, X.to_numpy(), ["".join(row) for row in X.to_numpy(str)]:
+        assert numbers_after(unfocused) == list(range(7, 22))
+
+
 def test_files_and_pickles_keep_the_focus(potts, family_file, tmp_path):
     potts.save(tmp_path / "m.rbm")
     for twin in load(tmp_path / "m.rbm"), pickle.loads(pickle.dumps(potts)):
