@@ -19,7 +19,7 @@ from rbmkit.data.focus import Placement
 from rbmkit.estimators.density import ShallowModel
 from rbmkit.estimators.inspection import schema_of
 from rbmkit.sequences.names import Changes, changes_of
-from rbmkit.sequences.wild_types import aligned_row, placed
+from rbmkit.sequences.wild_types import HOW_TO_GIVE, aligned_row, placed, plain
 
 # ProteinGym's heading of the names.
 MUTANT_COLUMN = "mutant"
@@ -74,6 +74,7 @@ def mutant_scores(
     if mutants is None and _are_names(sequence, letters_of(schema)):
         mutants = sequence
         sequence = None
+    sequence = plain(sequence)
     if mutants is not None:
         return named_scores(model, wild_type_of(model, sequence, start), mutants)
     if sequence is not None and start is None and (row := aligned_row(model, sequence)):
@@ -137,7 +138,8 @@ def _scores(model: ShallowModel, row: Sequence[Any], mutants: Sequence[Changes])
         if pd.isna(letter) or letter not in labels:
             known = "".join(map(str, labels))
             raise ValueError(
-                f"The sequence has {letter!r} in column {name}. Put one of {known} there."
+                f"The wild type has {letter!r} in column {name}. Give it with one of {known} "
+                f"there, {HOW_TO_GIVE}."
             )
 
     def free_energies(changes: Sequence[Changes]) -> Floats:

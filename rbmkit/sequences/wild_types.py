@@ -1,5 +1,6 @@
 """Puts a wild type on a model's columns, whether it is aligned, ungapped or the model's focus."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import log
 from typing import Any
@@ -25,6 +26,15 @@ MIN_VARIANT_IDENTITY = 0.8
 MIN_ODDS = 100
 BYTES_PER_STEP = 10
 NAME = "the wild type"
+HOW_TO_GIVE = "by --sequence or, in Python, as sequence"
+
+
+def plain(sequence: Any) -> Any:
+    """A frame of one row is that row, and whatever prints as its own letters is that string."""
+    if isinstance(sequence, pd.DataFrame) and len(sequence) == 1:
+        return sequence.iloc[0]
+    is_text = isinstance(sequence, Collection) and str(sequence) == "".join(map(str, sequence))
+    return str(sequence) if is_text else sequence
 
 
 def aligned_row(model: ShallowModel, sequence: Any) -> list[Any] | None:
@@ -39,8 +49,8 @@ def aligned_row(model: ShallowModel, sequence: Any) -> list[Any] | None:
     row = np.array(frames.converted(sequence), object).ravel()
     if len(row) != schema.n_columns:
         raise _length_error(len(row), schema)
-    if isinstance(sequence, pd.Series | pd.DataFrame) and schema.names:
-        own = list(sequence.index if isinstance(sequence, pd.Series) else sequence.columns)
+    if isinstance(sequence, pd.Series) and schema.names:
+        own = list(sequence.index)
         if own != list(schema.names) and set(own) == set(schema.names):
             row = row[[own.index(name) for name in schema.names]]
     return list(row)
@@ -57,7 +67,7 @@ def placed(model: ShallowModel, sequence: Any) -> Placement:
     focus = schema.focus
     if sequence is None:
         if not focus:
-            raise ValueError("The model has no focus sequence. Give the wild type's sequence.")
+            raise ValueError(f"The model has no focus sequence. Give the wild type, {HOW_TO_GIVE}.")
         return focus
     row = aligned_row(model, sequence)
     text = sequence if row is None else "".join("X" if pd.isna(x) else str(x) for x in row)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from rbmkit import load
 from rbmkit.sequences import mutant_scores
-from tests.sequences.conftest import RESIDUES, family_text
+from tests.sequences.conftest import COLUMNS, RESIDUES, family_text
 
 FIT = "fit a.a3m -o m.rbm --model bm --holdout 0 -q"
 NAMES = ["L104K", "L104K:Q115D", "W108A"]
@@ -132,3 +133,13 @@ def test_one_name_is_a_list(table_of):
 def test_a_wild_type_that_lacks_residues_of_its_range_is_doubted(run, table_of):
     Path("wild.fa").write_text(">P2/7-25\nVKAGDEWHPYFDRCN\n")
     assert "spans 19 residues" in run("mutations m.rbm --sequence wild.fa")[1]
+
+
+def test_a_focus_with_an_unknown_residue_is_completed_by_the_option_that_the_error_names(run):
+    Path("a.a3m").write_text(family_text().replace("DEWgs", "DEXgs"))
+    run(FIT)
+    assert re.search("'X' in column 7.*--sequence", run("mutations m.rbm", 1)[1])
+    found = pd.read_csv(io.StringIO(run(f"mutations m.rbm --sequence {RESIDUES}")[0]))
+    energies = load("m.rbm").free_energy([COLUMNS, COLUMNS.replace("W", "A")])
+    score = found.set_index("mutant").score["W108A"]
+    assert score == pytest.approx(energies[0] - energies[1], abs=1e-4)

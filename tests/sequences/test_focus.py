@@ -1,6 +1,7 @@
 """Residue numbers, the names of mutants, and sequences as strings."""
 
 import pickle
+from collections import UserString
 from functools import partial
 from itertools import combinations, pairwise
 
@@ -128,6 +129,7 @@ def test_named_mutants_score_the_difference_of_their_free_energies(potts):
     [
         (RESIDUES, {}, "Q115D"),
         (RESIDUES.lower() + "*", {}, "Q115D"),
+        (UserString(RESIDUES), {}, "Q115D"),
         (FOCUS, {}, "Q115D"),
         (COLUMNS, {}, "Q115D"),
         (COLUMNS.replace("-", ""), {}, "Q115D"),
@@ -158,6 +160,13 @@ def test_a_variant_and_a_row_are_their_own_wild_types(potts, family_file):
     expected = difference(potts, "VKAGDEWHPYFQRCN", "VKAGDEWHPYFDRCN")
     assert_allclose(mutant_scores(potts, row, "D18Q"), [expected], atol=1e-4)
     assert mutant_scores(potts, row).loc[12, "Q"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_frame_of_one_row_has_the_numbers_of_its_name(potts, family_file):
+    row = read_alignment(family_file).loc[["P2/7-21"]]
+    expected = difference(potts, "VKAGDEWHPYFQRCN", "VKAGDEWHPYFDRCN")
+    for frame in row, row.iloc[:, ::-1]:
+        assert_allclose(mutant_scores(potts, frame, "D18Q"), [expected], atol=1e-4)
 
 
 def test_mutants_outside_the_model_have_no_score(potts):
