@@ -88,7 +88,8 @@ def couplings(
         if table:
             found = found.join(_intervals(fitted, table.X, i, j, given))
         on = on_labels(schema)
-        found = found.assign(i_on=on[i], j_on=on[j])
+        if pd.notna(on).any():
+            found = found.assign(i_on=on[i], j_on=on[j])
     write_table(found, path, given["as_json"])
 
 

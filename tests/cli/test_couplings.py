@@ -1,6 +1,7 @@
 """The signs and the intervals of `rbmkit couplings`."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,3 +21,13 @@ def test_couplings_have_signs_the_labels_that_are_on_and_intervals(run, rng):
     assert ((found.low < found.weight) & (found.weight < found.high) & (found.selected == 1)).all()
     assert (found.high - found.low).between(0.5, 2.2).all()
     assert "Give both" in run("couplings m --bootstrap 50", status=2)[1]
+
+
+def test_columns_with_no_order_have_no_labels_that_are_on(run, rng):
+    rows = rng.choice(list("ACGU"), (100, 3))
+    rows[:, 2] = rows[:, 0]
+    Path("a.fa").write_text("".join(f">s{k}\n{''.join(row)}\n" for k, row in enumerate(rows)))
+    run("fit a.fa -o m --model bm --holdout 0 --identity 0")
+    found = pd.read_csv(io.StringIO(run("couplings m a.fa --bootstrap 40 --columns --top 1")[0]))
+    assert list(found) == ["i", "j", "strength", "weight", "low", "high", "selected"]
+    assert found.notna().all(axis=None)
