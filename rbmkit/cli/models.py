@@ -32,6 +32,8 @@ OPTIONS = {
     "l1": "--l1",
     "device": "--device",
 }
+# Only a model of couplings takes these values, so they choose it.
+BM_VALUES = {"method": "mean_field", "l1": "ebic"}
 # With up to this many rows or visible units, few hidden units are enough, and log Z is exact.
 SMALL_ROWS = 1000
 SMALL_UNITS = 24
@@ -70,7 +72,8 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--hidden-type", "hidden", type=click.Choice(HIDDEN_KINDS), help="Of an RBM."),
         click.option(
             "--method", type=methods, default="sml", callback=if_given,
-            help="For bm without hidden units, the default is pseudolikelihood.",
+            help="For bm without hidden units, the default is pseudolikelihood. mean_field "
+            "implies bm.",
         ),
         click.option("--epochs", "n_iter", type=click.IntRange(0), help="Passes over the rows."),
         click.option("--max-time", type=POSITIVE, help="Seconds to train for."),
@@ -78,7 +81,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--weight-decay", type=click.FloatRange(0)),
         click.option(
             "--l1", type=_strength, metavar="NUMBER|ebic",
-            help="A penalty that makes weights sparse. For bm, ebic chooses it.",
+            help="A penalty that makes weights sparse. ebic chooses it, and implies bm.",
         ),
         device_option,
     ]  # fmt: skip
@@ -102,11 +105,13 @@ def with_model(given: Mapping[str, Any], schema: "Schema") -> Mapping[str, Any]:
     """With the model that suits the columns, unless the options ask for another."""
     if given["model"]:
         return given
+    if any(given[parameter] == value for parameter, value in BM_VALUES.items()):
+        return {**given, "model": "bm"}
     layer = schema.layer
     is_table = not (layer.is_binary or is_alignment(schema))
     needs_rbm = layer.has_continuous or layer.n_units > MAX_COUPLED_UNITS or given["hidden"]
     # For an RBM these two mean something else than for couplings.
-    needs_rbm = needs_rbm or given["l1"] or given["method"] in ("pseudolikelihood", "mean_field")
+    needs_rbm = needs_rbm or given["l1"] or given["method"] == "pseudolikelihood"
     # A GPU takes no hidden units beside couplings.
     if not is_table or needs_rbm or given["device"] == "cuda":
         return {**given, "model": "rbm"}
@@ -126,9 +131,9 @@ def check_options(given: Mapping[str, Any]) -> None:
         )
     if name not in ONE_LAYER and given["n_components"] == ("auto",):
         raise click.UsageError(f"--model {name} takes no --hidden auto. Give each layer's size.")
-    for parameter, value in {"method": "mean_field", "l1": "ebic"}.items():
+    for parameter, value in BM_VALUES.items():
         if name != "bm" and given[parameter] == value:
-            raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Add that.")
+            raise click.UsageError(f"{OPTIONS[parameter]} {value} needs --model bm. Use that.")
 
 
 def make_model(given: Mapping[str, Any], n_rows: int, schema: "Schema") -> "DensityModel":

@@ -50,6 +50,14 @@ def test_each_model_is_fitted_scored_sampled_compared_and_reported(run, options,
     assert json.loads(run("compare m.rbm plain.rbm t.csv --json").out)["reliable"]
 
 
+@pytest.mark.parametrize("data", ["t.csv", "a.fasta.gz"])
+@pytest.mark.parametrize("option", ["--l1 ebic", "--method mean_field"])
+def test_a_value_that_only_a_machine_takes_chooses_it(run, data, option):
+    run(f"fit {data} -o chosen.rbm -q --holdout 0 {option}")
+    run(f"fit {data} -o named.rbm -q --holdout 0 {option} --model bm")
+    assert np.array_equal(load("chosen.rbm").couplings_, load("named.rbm").couplings_)
+
+
 def test_a_deep_model_transforms_to_a_layer_and_only_a_machine_imputes(run):
     with_missing(table("bcc"), 0.2).to_csv("holes.csv", index=False, na_rep="NaN")
     for kind in ("dbm", "dbn"):
@@ -101,7 +109,7 @@ def test_an_alignment_is_weighed_fitted_sampled_and_its_couplings_listed(run):
         ("--model dbm --hidden auto", "takes no --hidden auto"),
         ("--model dbn --method cd", "takes no --method"),
         ("--model dbm --hidden-type drelu", "takes no --hidden-type"),
-        ("--l1 ebic", "needs --model bm"),
+        ("--model rbm --l1 ebic", "needs --model bm"),
     ],
 )
 def test_an_option_that_the_model_lacks_is_refused(run, options, message):
