@@ -39,7 +39,8 @@ from rbmkit.cli.tables.records import ReadOptions
     "--holdout",
     type=click.FloatRange(0, 0.9),
     default=0.1,
-    help="The fraction of rows held out for scoring. With 0, there is no score.",
+    help="The fraction of rows held out for scoring. With 0, only --report gives a score, on "
+    "the training rows.",
 )
 @click.option("--threads", type=COUNT, help="By default all cores.")
 @console.seed_option
