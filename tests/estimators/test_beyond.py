@@ -189,6 +189,25 @@ def test_a_data_parallel_fit_is_nearly_as_good_and_outlives_a_worker(
     assert not any(client.run(lambda: len(rounds._WORKER_STATES)).values())
 
 
+@pytest.mark.slow
+def test_the_optimizer_that_a_cluster_has_chosen_can_be_passed_back(client, digits):
+    settings = {"batch_size": 400, "n_iter": 10, "device": "dask", "random_state": 0}
+    chosen = RBM(12, **settings).fit(digits.train)
+    assert chosen.optimizer_ == "natural"
+    named = RBM(12, optimizer=chosen.optimizer_, **settings).fit(digits.train)
+    assert_array_equal(named.components_, chosen.components_)
+
+
+@pytest.mark.slow
+def test_the_natural_gradient_of_small_batches_is_nearly_as_good_on_a_cluster(client, digits):
+    def score(device):
+        rbm = RBM(12, n_iter=25, optimizer="natural", device=device, random_state=0)
+        return rbm.fit(digits.train).score(digits.test)
+
+    # The cluster costs 0.2 nats, and each score varies by 0.1 over seeds. Adam is 1.2 below.
+    assert score("dask") > score("cpu") - 0.8
+
+
 class Stalling(BatchRecorder):
     """Its first step outlasts the pause before a round is tried again."""
 

@@ -92,11 +92,11 @@ class Options:
                     f"{name}={value!r} takes no l1 penalty. Leave either that or {name} at its "
                     "default."
                 )
-            if self.device != "cpu":
-                raise ValueError(
-                    f"{name}={value!r} does not run on device={self.device!r}. Set device='cpu', "
-                    f"or {name}='auto'."
-                )
+        if self.sampler == "trajectory" and self.device != "cpu":
+            raise ValueError(
+                f"sampler='trajectory' does not run on device={self.device!r}. Set device='cpu', "
+                "or sampler='auto'."
+            )
         if self.sampler == "trajectory" and self.n_replicas > 1:
             raise ValueError(
                 "sampler='trajectory' tempers over earlier models, and n_temperatures over "

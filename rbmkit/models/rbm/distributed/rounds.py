@@ -30,6 +30,7 @@ from rbmkit.objectives.nce import NceState
 from rbmkit.objectives.protocol import PackedObjective
 from rbmkit.training.optimizers.adam import Adam, AdamState
 from rbmkit.training.optimizers.kronecker import KroneckerState
+from rbmkit.training.optimizers.natural import NaturalState
 from rbmkit.training.optimizers.protocol import Optimizer
 from rbmkit.training.settings import Settings
 from rbmkit.training.state import TrainState
@@ -180,7 +181,7 @@ def _take_states(state: TrainState, average: Params, news: Any) -> None:
     """Keep on the driver what the result, the warnings and the fitted attributes need."""
     if isinstance(adam := state.optimizer_state, AdamState):
         adam.moments = replace(adam.moments, average=state.model.adopt(average))
-    elif isinstance(state.optimizer_state, KroneckerState):
+    elif isinstance(state.optimizer_state, KroneckerState | NaturalState):
         state.optimizer_state.average = state.model.adopt(average)
     if isinstance(news, Ladder):
         state.objective_state = news
