@@ -46,7 +46,8 @@ class LanguageModel(Saves, BaseEstimator):  # type: ignore[misc]
     """A log-bilinear model of the next word, given the last few.
 
     A sentence is a string, which is split at white space, or a list of words. A corpus is any
-    iterable of sentences, or the `pathlib.Path` of a UTF-8 file with one on each line.
+    iterable of sentences, or the `pathlib.Path` of a file with one on each line. An encoding other
+    than UTF-8, or UTF-16 with a byte order mark, is guessed, with a warning.
 
     Unknown words are scored as ``"<unk>"``. If the corpus has few or none, training sometimes
     replaces its rarest words by that token, so `sample` may return it.
