@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import networkx as nx
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from rbmkit import BoltzmannMachine, load
 from tests.lattice_truth import open_glass, torus, torus_log_z
@@ -124,3 +126,15 @@ def test_a_sparse_fit_resumes_from_its_checkpoint(ctrl_c_when, tmp_path, rng):
     with ctrl_c_when(lambda learner: next(reports) >= 8):
         resumed.fit(X)
     assert_array_equal(resumed.fit(X).couplings_, whole.fit(X).couplings_)
+
+
+@pytest.mark.parametrize("n_columns", [3, 60], ids=["dense", "sparse"])
+def test_columns_that_are_never_observed_together_matter_only_if_they_are_coupled(n_columns, rng):
+    X = np.float32(rng.random((200, n_columns)) < 0.5)
+    X[:100, 0] = np.nan
+    X[100:, 2] = np.nan
+    chain = [(0, 1), (1, 2)]
+    with warnings.catch_warnings(action="error"):
+        BoltzmannMachine(graph=chain, random_state=0).fit(X)
+    with pytest.warns(ConvergenceWarning, match="0 and Column 2 are never observed together"):
+        BoltzmannMachine(graph=[*chain, (2, 0)], random_state=0).fit(X)

@@ -16,7 +16,9 @@ from rbmkit.core.params import Params
 from rbmkit.core.resumable import Resumable
 from rbmkit.data.counts import Counts
 from rbmkit.models.boltzmann.fits import Fits
+from rbmkit.models.boltzmann.free import Graph
 from rbmkit.models.boltzmann.minimization import ONE_ROUND
+from rbmkit.models.boltzmann.sparse import dense
 from rbmkit.training.job import TrainingData
 from rbmkit.training.loop import Stage
 
@@ -93,8 +95,8 @@ class StochasticEm(Resumable):
         self.n_summed = 0
 
 
-def unseen_pairs(data: TrainingData) -> list[str]:
-    """A warning, if no row has both of two columns, as where a survey skips questions."""
+def unseen_pairs(data: TrainingData, graph: Graph) -> list[str]:
+    """A warning, if no row has both ends of an edge, as where a survey skips questions."""
     batches = data.batches
     shares = batches.counts.observed_shares
     columns = np.flatnonzero(shares + shares.min() < 1 + 1e-9)
@@ -104,7 +106,8 @@ def unseen_pairs(data: TrainingData) -> list[str]:
     for chunk in batches.dataset.chunks():
         is_seen = ~np.isnan(batches.dataset.values(chunk)[:, batches.layer.starts[columns]])
         together += is_seen.T.astype(np.float32) @ is_seen
-    pairs = columns[np.argwhere(np.triu(together == 0))]
+    is_edge = dense(graph[np.ix_(columns, columns)])
+    pairs = columns[np.argwhere(np.triu(is_edge & (together == 0)))]
     if not len(pairs):
         return []
     first, second = map(data.schema.title, pairs[0].tolist())

@@ -115,6 +115,8 @@ class BoltzmannRecipe(Recipe):
             )
         n_columns = len(layer.sizes)
         graph = ~np.eye(n_columns, dtype=bool) if graph is None else graph
+        # A penalty may leave out edges, even those of which the rows say nothing.
+        self._allowed_graph = graph
         self._l1 = job.asked.l1 or 0.0
         self._has_l1 = bool(self._l1) or selects_l1
         is_free = job.asked.weight_decay is None and method != "mean_field"
@@ -208,7 +210,7 @@ class BoltzmannRecipe(Recipe):
 
     def check(self) -> list[str]:
         job = self._job
-        unseen = [] if self._has_hidden else unseen_pairs(job.data)
+        unseen = [] if self._has_hidden else unseen_pairs(job.data, self._allowed_graph)
         warnings = [*self._fits.warnings, *unseen]
         if self._descent:
             return [*warnings, *diagnose(self._descent, job, job.advice)]
