@@ -51,7 +51,7 @@ format: .venv/has-lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_SOURCES)
 
-benchmark-tools: .venv/built .venv/has-benchmark
+benchmark-tools: .venv/built .venv/has-benchmark .venv/has-peers
 
 .venv/created:
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 
@@ -38,8 +39,10 @@ class PottsTruth:
 
     def log_scores(self, J=None, b=None):
         J, b = self.J if J is None else J, self.b if b is None else b
-        hidden = np.logaddexp(0, self.c + self.states @ self.W).sum(axis=1)
-        return self.states @ b + np.sum(self.states @ J * self.states, axis=1) / 2 + hidden
+        # Dense products of wide groups would take minutes on an emulated processor.
+        states = csr_array(self.states) if self.states.size > 10**6 else self.states
+        hidden = np.logaddexp(0, self.c + states @ self.W).sum(axis=1)
+        return states @ b + np.sum(states @ J * self.states, axis=1) / 2 + hidden
 
     @property
     def log_z(self):
