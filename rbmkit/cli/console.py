@@ -109,7 +109,7 @@ types_option = click.option(
 
 def _delimiter(text: str) -> str:
     if len(text := {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)) != 1:
-        raise ValueError("Give one character, 'tab' or 'space'.")
+        raise click.BadParameter("Give one character, 'tab' or 'space'.")
     return text
 
 
@@ -117,7 +117,7 @@ def _encoding(name: str) -> str:
     try:
         return codecs.lookup(name).name.removesuffix("-sig")
     except LookupError as error:
-        raise ValueError(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
+        raise click.BadParameter(f"{name!r} is not known. Try utf-8, utf-16 or cp1252.") from error
 
 
 def if_given(context: click.Context, option: click.Parameter, value: str) -> str | None:

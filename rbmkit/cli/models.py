@@ -46,13 +46,14 @@ def _sizes(text: str) -> tuple[int | str, ...]:
         return (text,)
     parts = [part.strip() for part in text.split(",")]
     if not all(part.lstrip("+").isdecimal() and int(part) for part in parts):
-        raise ValueError(f"{text!r} is neither a positive number nor several, such as 500,1000.")
+        fault = f"{text!r} is neither a positive number nor several, such as 500,1000."
+        raise click.BadParameter(fault)
     return tuple(map(int, parts))
 
 
 def _strength(text: str) -> float | str:
     if text != "ebic" and not 0 <= float(text) < inf:
-        raise ValueError("Give a number of at least 0, or ebic.")
+        raise click.BadParameter("Give a number of at least 0, or ebic.")
     return text if text == "ebic" else float(text)
 
 

@@ -180,8 +180,11 @@ def test_a_word_in_the_shape_of_an_error_is_a_label(run):
     [
         pd.date_range("2024-01-13", periods=60, freq="5D").strftime("%d%m%Y")[N % 40],
         pd.date_range("2024-01-13", periods=60, freq="5D").strftime("%y%m%d")[N % 40],
-        np.where(
-            N == 0, "12/31/9999", pd.date_range("2024-01-13", periods=60).strftime("%m/%d/%Y")
+        pytest.param(
+            np.where(
+                N == 0, "12/31/9999", pd.date_range("2024-01-13", periods=60).strftime("%m/%d/%Y")
+            ),
+            marks=pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 parses no year 9999"),
         ),
         10007 + N % 25 * 3011,
     ],

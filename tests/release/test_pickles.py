@@ -9,6 +9,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
 
 from rbmkit import RBM, load
 from tests.release.inputs import BITS, LABELS, Chains, NamedRBM, PersistentChains
@@ -38,6 +39,8 @@ def test_a_pickle_has_its_settings_and_attributes(case):
 
 @pytest.mark.parametrize("case", FITTED)
 def test_a_pickle_and_its_copies_give_the_answers_that_it_gave(case):
+    if case == "pipeline" and "multi_class" in LogisticRegression().get_params():
+        pytest.skip("This scikit-learn cannot run the LogisticRegression of the later one.")
     model = unpickle(case)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model):
         assert_as_recorded(answers_of(twin, CASES[case][0]), recorded("pickled_answers.json")[case])

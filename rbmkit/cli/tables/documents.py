@@ -166,7 +166,7 @@ class ArrowFile(FrameFile):
             self._require_memory(part.count_rows(), len(part.physical_schema))
         table = arrow("feather").read_table(file)
         # Polars cannot read all of its own types back once they are compressed.
-        if file.seek(0, io.SEEK_END) >= table.nbytes:
+        if file.seek(0, io.SEEK_END) >= table.get_total_buffer_size():
             self._layout["compression"] = "uncompressed"
         return table
 
