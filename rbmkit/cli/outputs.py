@@ -76,7 +76,7 @@ def _holds_parameters(path: Path) -> bool:
     try:
         # adabmDCA writes ASCII, so no encoding need be guessed.
         source = Source(path, "utf-8")
-        return plmc.is_plmc(source.read(plmc.HEADER.itemsize)) or adabmdca.is_adabmdca(source)
+        return plmc.is_plmc(source) or adabmdca.is_adabmdca(source)
     except ValueError:
         # It is damaged, or too large to open.
         return False

@@ -37,7 +37,11 @@ class PlmcModel:
     couplings: Floats
 
 
-def is_plmc(head: bytes) -> bool:
+def is_plmc(source: Source) -> bool:
+    return _is_header(source.read(HEADER.itemsize))
+
+
+def _is_header(head: bytes) -> bool:
     """The file has no signature. But text has no zero bytes, which small counts do."""
     if len(head) < HEADER.itemsize:
         return False
@@ -48,7 +52,7 @@ def is_plmc(head: bytes) -> bool:
 
 def read(source: Source) -> PlmcModel:
     with source.open() as file:
-        if not is_plmc(head := file.read(HEADER.itemsize)):
+        if not _is_header(head := file.read(HEADER.itemsize)):
             raise ValueError(f"{source.path} is not a file of plmc. Pass one that plmc -o wrote.")
         n_columns, n_letters, n_used, n_skipped = np.frombuffer(head, "<i4", 4).tolist()
         shape = n_columns, n_letters

@@ -206,6 +206,6 @@ def _frequencies(
 def read_foreign(path: Path) -> BoltzmannMachine | None:
     """The model, if the file's content is plmc's or adabmDCA's."""
     source = Source(path, shows_guess=False)
-    if plmc.is_plmc(source.read(plmc.HEADER.itemsize)):
+    if plmc.is_plmc(source):
         return read_plmc(path)
     return read_adabmdca(path) if adabmdca.is_adabmdca(source) else None

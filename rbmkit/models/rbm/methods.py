@@ -80,18 +80,16 @@ class Options:
         """Refuse what does not go together."""
         special = {"sampler": "trajectory", "optimizer": "natural"}
         for name, value in special.items():
-            if getattr(self, name) != value:
-                continue
-            if self.hidden != "bernoulli":
+            if getattr(self, name) == value and self.hidden != "bernoulli":
                 raise ValueError(
                     f"{name}={value!r} needs hidden='bernoulli'. Leave either that or {name} at "
                     "its default."
                 )
-            if has_l1 and name != "sampler":
-                raise ValueError(
-                    f"{name}={value!r} takes no l1 penalty. Leave either that or {name} at its "
-                    "default."
-                )
+        if self.optimizer == "natural" and has_l1:
+            raise ValueError(
+                "optimizer='natural' takes no l1 penalty. Leave either that or optimizer at its "
+                "default."
+            )
         if self.sampler == "trajectory" and self.device != "cpu":
             raise ValueError(
                 f"sampler='trajectory' does not run on device={self.device!r}. Set device='cpu', "
